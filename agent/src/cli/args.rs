@@ -1,0 +1,149 @@
+//! Commands and flags.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+
+use crate::{decide::labels, run::Settings};
+
+#[derive(Parser)]
+#[command(name = "podhold", version, about)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Look after the pods of one node
+    Agent(AgentArgs),
+    /// Report each mistake in a configuration file
+    CheckConfig { file: PathBuf },
+    /// Show held and stuck pods, or explain one pod
+    Status(StatusArgs),
+    /// End holds for good
+    Release(ReleaseArgs),
+}
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// Configuration file, reloaded when it changes
+    #[arg(long, env = "PODHOLD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Address of /metrics, /healthz and /readyz
+    #[arg(long, env = "PODHOLD_METRICS_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9741", value_parser = address)]
+    metrics_listen: SocketAddr,
+    /// Log and count what would be done; write only to end holds that already exist
+    #[arg(long, env = "PODHOLD_DRY_RUN", value_parser = BoolishValueParser::new())]
+    dry_run: bool,
+    /// Form of the log lines on standard error
+    #[arg(long, env = "PODHOLD_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// Least important level to log
+    #[arg(long, env = "PODHOLD_LOG_LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+}
+
+impl DaemonArgs {
+    pub fn settings(self) -> Settings {
+        Settings { config: self.config, metrics_listen: self.metrics_listen, dry_run: self.dry_run }
+    }
+}
+
+#[derive(Args)]
+pub struct AgentArgs {
+    /// Name of this node
+    #[arg(long, env = "PODHOLD_NODE", value_parser = object_name)]
+    pub node: String,
+    /// Address of the hook
+    #[arg(long, env = "PODHOLD_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9740", value_parser = address)]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub daemon: DaemonArgs,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Explain this pod
+    #[arg(value_parser = pod_name, conflicts_with = "all_namespaces")]
+    pub pod: Option<String>,
+    /// Namespace [default: the kubeconfig's]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Form of the output
+    #[arg(short, long, default_value = "table")]
+    pub output: Output,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct ReleaseArgs {
+    /// Release this pod
+    #[arg(group = "which", value_parser = pod_name)]
+    pub pod: Option<String>,
+    /// Release every pod of this node
+    #[arg(long, group = "which", value_parser = object_name)]
+    pub node: Option<String>,
+    /// Release every pod
+    #[arg(long, group = "which")]
+    pub all: bool,
+    /// Namespace [default: the kubeconfig's for one pod, else all]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+/// Takes brackets round IPv4 too, so that one manifest's `[$(HOST_IP)]:9740` suits both families.
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let parsed = text.rsplit_once(':').and_then(|(host, port)| {
+        let ip = match host.trim_start_matches('[').trim_end_matches(']') {
+            "" => IpAddr::from([0, 0, 0, 0]),
+            "localhost" => IpAddr::from([127, 0, 0, 1]),
+            ip => ip.parse().ok()?,
+        };
+        Some(SocketAddr::new(ip, port.parse().ok()?))
+    });
+    parsed.ok_or("expected an IP address and a port, such as 127.0.0.1:9740")
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    if labels::is_dns_name(text) {
+        Ok(text.into())
+    } else {
+        Err("a Kubernetes name has only lower-case letters, digits, '-' and '.'")
+    }
+}
+
+/// Also as `kubectl get -o name` prints it.
+fn pod_name(text: &str) -> Result<String, &'static str> {
+    match text.split_once('/') {
+        None => object_name(text),
+        Some(("pod" | "pods", name)) => object_name(name),
+        Some(_) => Err("give the pod's name alone, and its namespace with -n"),
+    }
+}

@@ -1,0 +1,20 @@
+//! `podhold check-config`.
+
+use std::path::Path;
+
+use super::{Outcome, print};
+use crate::{
+    decide::duration,
+    input::config_file::{ConfigFile, shown},
+};
+
+/// Token files are not opened: they exist only where the agent runs.
+pub fn run(path: &Path) -> Outcome {
+    let config = ConfigFile::read(path).parse()?;
+    let max_hold = config.limits.max_hold;
+    for rule in config.hold.iter().filter(|rule| rule.settings.delay.max(rule.settings.ack_timeout) > Some(max_hold)) {
+        print(&format!("note: limits.maxHold cuts the holds of {} to {}", rule.name, duration::format(max_hold)));
+    }
+    print(&format!("{}: ok", shown(path)));
+    Ok(())
+}

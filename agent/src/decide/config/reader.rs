@@ -1,0 +1,240 @@
+//! Walks a YAML document and collects every mistake with its place. A derived reader would stop at the first.
+
+use std::{cell::RefCell, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, SeqAccess, Visitor},
+};
+use serde_saphyr::{Location, Spanned};
+
+use crate::decide::text::{alternatives, plain, quoted};
+
+const MAX_MISTAKES: usize = 50;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mistake {
+    pub line: u64,
+    pub column: u64,
+    /// Such as `hold[0].delay`; empty for the whole document.
+    pub path: String,
+    pub message: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.path.is_empty() { "" } else { ": " };
+        write!(f, "{}:{}: {}{separator}{}", self.line, self.column, self.path, self.message)
+    }
+}
+
+pub fn read<T>(yaml: &str, interpret: impl FnOnce(&Value) -> T) -> Result<T, Vec<Mistake>> {
+    let yaml = yaml.trim_start_matches('\u{feff}');
+    let options = serde_saphyr::options! { with_snippet: false };
+    let mut root: Spanned<Node> = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+        let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
+        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        vec![Mistake { line, column, path: String::new(), message: format!("not valid YAML: {}", plain(&cause, 300)) }]
+    })?;
+    restore_spelling(&mut root, yaml);
+    let mistakes = RefCell::default();
+    let result =
+        interpret(&Value { node: &root.value, place: Location::UNKNOWN, path: String::new(), mistakes: &mistakes });
+    let mut mistakes: Vec<Mistake> = mistakes.into_inner();
+    mistakes.sort();
+    if mistakes.is_empty() { Ok(result) } else { Err(mistakes) }
+}
+
+/// YAML reads `no`, `007` and `1e3` as other types, but each may be a namespace's name.
+fn restore_spelling(node: &mut Spanned<Node>, yaml: &str) {
+    match &mut node.value {
+        Node::Typed => {
+            let span = node.defined.span();
+            let range = span
+                .byte_offset()
+                .zip(span.byte_len())
+                .map(|(start, length)| start as usize..(start + length) as usize);
+            node.value = Node::Scalar(
+                range.and_then(|range| yaml.get(range)).unwrap_or_default().trim_matches(['"', '\'']).into(),
+            );
+        }
+        Node::List(items) => items.iter_mut().for_each(|item| restore_spelling(item, yaml)),
+        Node::Map(entries) => entries.iter_mut().for_each(|(_, value)| restore_spelling(value, yaml)),
+        Node::Null | Node::Scalar(_) => {}
+    }
+}
+
+/// A part of the document. Asking for the wrong shape records a mistake and returns nothing.
+pub struct Value<'a> {
+    node: &'a Node,
+    place: Location,
+    path: String,
+    mistakes: &'a RefCell<Vec<Mistake>>,
+}
+
+impl<'a> Value<'a> {
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.node, Node::Null)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.node, Node::Map(_))
+    }
+
+    pub fn is_empty_list(&self) -> bool {
+        matches!(self.node, Node::List(items) if items.is_empty())
+    }
+
+    pub fn reject(&self, message: impl Into<String>) {
+        let mut mistakes = self.mistakes.borrow_mut();
+        if mistakes.len() < MAX_MISTAKES {
+            let (line, column) = (self.place.line().max(1), self.place.column().max(1));
+            mistakes.push(Mistake { line, column, path: self.path.clone(), message: message.into() });
+        }
+    }
+
+    fn reject_shape(&self, expected: &str) {
+        let found = match self.node {
+            Node::Null | Node::Typed => "nothing".into(),
+            Node::Scalar(text) => quoted(text),
+            Node::List(_) => "a list".into(),
+            Node::Map(_) => "keys with values".into(),
+        };
+        self.reject(format!("expected {expected}, found {found}"));
+    }
+
+    /// Reads a single value from its text, so that quoting never changes its meaning.
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let Node::Scalar(text) = self.node else {
+            self.reject_shape("a single value");
+            return None;
+        };
+        parse(text.trim()).map_err(|message| self.reject(message)).ok()
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        let Node::List(items) = self.node else {
+            self.reject_shape("a list");
+            return vec![];
+        };
+        let item = |(index, item): (usize, &'a Spanned<Node>)| Self {
+            node: &item.value,
+            place: item.referenced,
+            path: format!("{}[{index}]", self.path),
+            mistakes: self.mistakes,
+        };
+        items.iter().enumerate().map(item).collect()
+    }
+
+    pub fn parse_items<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+        self.items().iter().filter_map(|item| item.parse(&parse)).collect()
+    }
+
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        let entries = match self.node {
+            Node::Map(entries) => entries.as_slice(),
+            Node::Null => &[],
+            _ => {
+                self.reject_shape("keys with values");
+                &[]
+            }
+        };
+        let dot = if self.path.is_empty() { "" } else { "." };
+        let entry = |(key, node): &'a (Spanned<String>, Spanned<Node>)| {
+            let path = format!("{}{dot}{}", self.path, plain(&key.value, 80));
+            (key.value.as_str(), Self { node: &node.value, place: key.referenced, path, mistakes: self.mistakes })
+        };
+        entries.iter().map(entry).collect()
+    }
+
+    /// Reads a section with fixed keys. Any key that `interpret` does not ask for is a mistake.
+    pub fn fields<T>(&self, interpret: impl FnOnce(&mut Fields<'a>) -> T) -> T {
+        let mut fields = Fields { unread: self.entries(), known: vec![] };
+        let result = interpret(&mut fields);
+        for (key, value) in fields.unread {
+            let letters = |word: &str| word.to_lowercase().replace(['-', '_'], "").trim_end_matches('s').to_owned();
+            match fields.known.iter().find(|known| letters(known) == letters(key)) {
+                Some(known) => value.reject(format!("unknown key; did you mean {known}?")),
+                None => value.reject(format!("unknown key; expected {}", alternatives(fields.known.iter().copied()))),
+            }
+        }
+        result
+    }
+}
+
+pub struct Fields<'a> {
+    unread: Vec<(&'a str, Value<'a>)>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    /// A key with nothing after it counts as absent.
+    pub fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
+        self.known.push(key);
+        let index = self.unread.iter().position(|(found, _)| *found == key)?;
+        Some(self.unread.remove(index).1).filter(|value| !value.is_null())
+    }
+
+    pub fn parse<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        self.get(key)?.parse(parse)
+    }
+}
+
+enum Node {
+    Null,
+    /// A number or boolean, until its spelling is restored.
+    Typed,
+    Scalar(String),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+macro_rules! typed {
+    ($($visit:ident($kind:ty)),+) => {
+        $(fn $visit<E>(self, _: $kind) -> Result<Node, E> {
+            Ok(Node::Typed)
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("any YAML value")
+    }
+
+    typed!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+
+    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
+        Ok(Node::Scalar(text.into()))
+    }
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| seq.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+    }
+}

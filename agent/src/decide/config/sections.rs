@@ -1,0 +1,181 @@
+//! What each key of the configuration means, and which values it takes.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Config, ConsumerSpec, HoldSettings, Job, Matcher, Patience, PendingSettings, Rule,
+    reader::{Fields, Value},
+};
+use crate::decide::{
+    duration, labels,
+    pending::Cause,
+    selector::Selector,
+    state::{Consumer, MAX_CONSUMER_NAME, MAX_CONSUMERS, is_consumer_name},
+    text::{Word, plain, quoted},
+};
+
+const MAX_RULES: usize = 256;
+
+pub fn config(root: &Value) -> Config {
+    let mut config = Config::default();
+    root.fields(|fields| {
+        fields.parse("version", |text| match text {
+            "1" => Ok(()),
+            _ => Err(format!("this podhold reads version 1, not {}", quoted(text))),
+        });
+        if let Some(value) = fields.get("consumers") {
+            config.consumers = consumers(&value);
+        }
+        if let Some(value) = fields.get("hold") {
+            config.hold = rules(&value, |fields| hold(fields, &config));
+        }
+        if let Some(value) = fields.get("pending") {
+            config.pending = rules(&value, pending);
+        }
+        if let Some(value) = fields.get("annotations") {
+            value.fields(|fields| {
+                if let Some(allow) = fields.get("allow") {
+                    config.annotations.allow = allow.parse_items(Job::from_word);
+                }
+                config.annotations.matcher = matcher(fields);
+            });
+        }
+        if let Some(value) = fields.get("limits") {
+            let limits = &mut config.limits;
+            value.fields(|fields| {
+                limits.max_hold = fields.parse("maxHold", duration::parse).unwrap_or(limits.max_hold);
+            });
+        }
+    });
+    config
+}
+
+fn consumers(section: &Value) -> BTreeMap<Consumer, ConsumerSpec> {
+    let entries = section.entries();
+    if entries.len() > MAX_CONSUMERS {
+        section.reject(format!("{} consumers; at most {MAX_CONSUMERS} are allowed", entries.len()));
+    }
+    let read = |(name, value): (&str, Value)| {
+        if !is_consumer_name(name) {
+            value.reject(format!(
+                "a consumer's name is at most {MAX_CONSUMER_NAME} letters and digits, with '-', '_' or '.' between them"
+            ));
+        }
+        (name.into(), value.fields(consumer))
+    };
+    entries.into_iter().map(read).collect()
+}
+
+fn consumer(fields: &mut Fields) -> ConsumerSpec {
+    ConsumerSpec { token_file: fields.parse("tokenFile", not_empty).map(Into::into) }
+}
+
+fn rules<T: Default + PartialEq>(section: &Value, settings: impl Fn(&mut Fields) -> T) -> Vec<Rule<T>> {
+    let items = section.items();
+    if items.len() > MAX_RULES {
+        section.reject(format!("{} rules; at most {MAX_RULES} are allowed", items.len()));
+    }
+    let read = |item: &Value| {
+        if item.is_null() {
+            item.reject("an empty rule would match every pod; write {} if that is meant");
+        }
+        let rule = item.fields(|fields| Rule {
+            name: fields.parse("name", not_empty).map_or_else(|| item.path().to_owned(), |name| plain(&name, 63)),
+            matcher: matcher(fields),
+            skip: fields.parse("skip", boolean).unwrap_or(false),
+            settings: settings(fields),
+        });
+        if rule.skip && rule.settings != T::default() {
+            item.reject("a rule with skip: true takes only name and match");
+        }
+        rule
+    };
+    items.iter().map(read).collect()
+}
+
+fn hold(fields: &mut Fields, config: &Config) -> HoldSettings {
+    let known = |name: &str| config.consumer(name).map(|(name, _)| name.clone());
+    HoldSettings {
+        wait_for: fields.get("waitFor").map(|list| list.parse_items(known)),
+        delay: fields.parse("delay", duration::parse),
+        ack_timeout: fields.parse("ackTimeout", duration::parse),
+    }
+}
+
+fn pending(fields: &mut Fields) -> PendingSettings {
+    let general = patience(fields);
+    let read = |(name, value): (&str, Value)| {
+        let cause = Cause::from_word(name).map_err(|message| value.reject(message)).ok()?;
+        Some((cause, value.fields(patience)))
+    };
+    let causes = fields.get("causes").map(|causes| causes.entries().into_iter().filter_map(read).collect());
+    PendingSettings { general, causes: causes.unwrap_or_default() }
+}
+
+fn patience(fields: &mut Fields) -> Patience {
+    Patience { timeout: fields.parse("timeout", duration::parse_timeout) }
+}
+
+fn matcher(parent: &mut Fields) -> Matcher {
+    // A list that a template left empty must not widen a rule to the whole cluster.
+    let narrowing = |list: Value, parse: fn(&str) -> Result<String, String>| {
+        if list.is_empty_list() {
+            list.reject("an empty list is ambiguous; leave the key out to match all");
+        }
+        list.parse_items(parse)
+    };
+    let read = |fields: &mut Fields| Matcher {
+        namespaces: fields.get("namespaces").map(|list| narrowing(list, namespace)).unwrap_or_default(),
+        exclude_namespaces: fields.get("excludeNamespaces").map(|list| list.parse_items(namespace)).unwrap_or_default(),
+        selector: fields.get("labelSelector").and_then(|value| selector(&value)).unwrap_or_default(),
+        owner_kinds: fields.get("ownerKinds").map(|list| narrowing(list, owner_kind)).unwrap_or_default(),
+    };
+    parent.get("match").map(|value| value.fields(read)).unwrap_or_default()
+}
+
+fn selector(value: &Value) -> Option<Selector> {
+    if value.is_map() {
+        value.reject("write the selector as one string, as for kubectl -l: \"app=etl,tier in (a,b)\"");
+        return None;
+    }
+    value.parse(Selector::parse)
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    if labels::is_dns_label(&text.replace('*', "x")) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{} is not a namespace: use lower-case letters, digits, '-' and the wildcard '*'", quoted(text)))
+    }
+}
+
+fn owner_kind(text: &str) -> Result<String, String> {
+    const INDIRECT: [(&str, &str); 6] = [
+        ("CronJob", "Job"),
+        ("Deployment", "ReplicaSet"),
+        ("Rollout", "ReplicaSet"),
+        ("CronWorkflow", "Workflow"),
+        ("WorkflowTemplate", "Workflow"),
+        ("PipelineRun", "TaskRun"),
+    ];
+    if let Some((owner, direct)) = INDIRECT.iter().find(|(owner, _)| owner.eq_ignore_ascii_case(text)) {
+        return Err(format!("a {owner} does not own its pods directly; use {direct}"));
+    }
+    if text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric()) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{} is not a kind; write it as in ownerReferences, such as Job or Workflow", quoted(text)))
+    }
+}
+
+fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("expected true or false, found {}", quoted(text))),
+    }
+}
+
+fn not_empty(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.to_owned()) }
+}

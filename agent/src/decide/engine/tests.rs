@@ -1,0 +1,258 @@
+use super::*;
+use crate::decide::{
+    fixtures::{at, config, finished, running, seconds, wishing},
+    pod::PodRef,
+    request::{Failure, Write},
+};
+
+const WAIT_FOR_A: &str = "consumers: {a: }\nhold: [{waitFor: [a]}]";
+
+/// An engine whose first list is in, with a hand on its clock.
+struct Bench {
+    engine: Engine,
+    now: Time,
+}
+
+impl Bench {
+    fn new(yaml: &str) -> Self {
+        Self::with_mode(Mode { dry_run: false }, yaml)
+    }
+
+    fn with_mode(mode: Mode, yaml: &str) -> Self {
+        let mut bench = Self { engine: Engine::new(mode, Arc::new(config(yaml)), 1), now: at(0) };
+        for event in [WatchEvent::ListStarted { rewound: false }, WatchEvent::ListDone, WatchEvent::Healthy(true)] {
+            bench.watch(event);
+        }
+        bench
+    }
+
+    fn actions(&mut self) -> Vec<Action> {
+        std::iter::from_fn(|| self.engine.next_action(self.now)).collect()
+    }
+
+    fn input(&mut self, input: Input) -> Vec<Action> {
+        self.engine.handle(input, self.now);
+        self.actions()
+    }
+
+    fn watch(&mut self, event: WatchEvent) -> Vec<Action> {
+        self.input(Input::Watch(event))
+    }
+
+    fn see(&mut self, pod: &Pod) -> Vec<Action> {
+        self.watch(WatchEvent::Seen(Box::new(pod.clone())))
+    }
+
+    fn ack(&mut self, uid: &str) -> Vec<Action> {
+        self.input(Input::Ack { ticket: 7, consumer: "a".into(), uid: uid.into() })
+    }
+
+    /// Plays the API server's success for the one write among `actions`.
+    fn store(&mut self, pod: &mut Pod, actions: &[Action]) -> Vec<Action> {
+        let [write] = writes(actions)[..] else { panic!("expected one write: {actions:?}") };
+        write.apply(pod);
+        pod.id.version += 1;
+        self.input(Input::Reply { uid: pod.id.uid.clone(), reply: Reply::Done(Some(Box::new(pod.clone()))) })
+    }
+
+    fn hold(&mut self, mut pod: Pod) -> Pod {
+        let actions = self.see(&pod);
+        self.store(&mut pod, &actions);
+        pod
+    }
+
+    fn fail(&mut self, uid: &str, failure: Failure) -> Vec<Action> {
+        self.input(Input::Reply { uid: uid.into(), reply: Reply::Failed(failure) })
+    }
+
+    fn sleep(&mut self) -> Vec<Action> {
+        self.now = self.engine.next_wake().expect("a timer");
+        self.actions()
+    }
+}
+
+fn writes(actions: &[Action]) -> Vec<&Write> {
+    actions
+        .iter()
+        .filter_map(|action| if let Action::Send(_, Request::Write(write)) = action { Some(write) } else { None })
+        .collect()
+}
+
+fn reports(actions: &[Action]) -> Vec<&Report> {
+    actions
+        .iter()
+        .filter_map(|action| if let Action::Report(_, report) = action { Some(report) } else { None })
+        .collect()
+}
+
+fn numbered(number: usize, pod: Pod) -> Pod {
+    Pod { id: PodRef { uid: format!("u{number}").into(), ..pod.id.clone() }, ..pod }
+}
+
+const AWAY: Failure = Failure::Unavailable { retry_after: None };
+
+#[test]
+fn an_acknowledgement_is_answered_only_once_it_is_stored() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut pod = bench.hold(finished(0));
+    let actions = bench.ack("u1");
+    assert_eq!(actions.len(), 1);
+    assert!(bench.store(&mut pod, &actions).contains(&Action::Answer(7, AckResult::Stored)));
+}
+
+#[test]
+fn an_acknowledgement_that_could_not_be_stored_is_refused_and_tried_again() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    bench.hold(finished(0));
+    let first = bench.ack("u1");
+    assert_eq!(bench.fail("u1", AWAY), [Action::Answer(7, AckResult::CannotStoreNow)]);
+    assert_eq!(bench.sleep(), first);
+}
+
+#[test]
+fn only_a_current_view_says_that_there_is_no_such_pod() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    assert_eq!(bench.ack("u9"), [Action::Answer(7, AckResult::NoSuchPod)]);
+    bench.watch(WatchEvent::Healthy(false));
+    assert_eq!(bench.ack("u9"), [Action::Answer(7, AckResult::CannotStoreNow)]);
+}
+
+#[test]
+fn an_old_watch_event_does_not_repeat_a_write() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    bench.hold(running());
+    assert_eq!(bench.see(&running()), []);
+    bench.watch(WatchEvent::ListStarted { rewound: true });
+    assert_eq!(writes(&bench.see(&running())).len(), 1);
+}
+
+#[test]
+fn a_release_that_is_answered_with_the_pod_as_it_was_is_not_repeated() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let pod = bench.hold(finished(0));
+    let pod = Pod { deletion: Some(at(0)), id: PodRef { version: 9, ..pod.id.clone() }, ..pod };
+    bench.see(&pod);
+    bench.ack("u1");
+    let actions = bench.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(pod.clone()))) });
+    assert!(actions.contains(&Action::Answer(7, AckResult::Stored)) && writes(&actions).is_empty());
+    assert_eq!(bench.see(&pod), []);
+}
+
+#[test]
+fn a_release_whose_reply_is_lost_is_still_reported_once() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    bench.hold(finished(0));
+    assert_eq!(writes(&bench.sleep()).len(), 1);
+    assert_eq!(bench.fail("u1", AWAY), []);
+    assert_eq!(reports(&bench.watch(WatchEvent::Gone("u1".into()))).len(), 1);
+    assert_eq!((bench.engine.pods.len(), bench.engine.next_wake()), (0, None));
+}
+
+#[test]
+fn a_pod_that_goes_before_its_finalizer_is_on_is_missed_once() {
+    for failure in [Failure::Gone, Failure::TooLate] {
+        let mut bench = Bench::new(WAIT_FOR_A);
+        bench.see(&running());
+        assert_eq!(reports(&bench.fail("u1", failure)), [&Report::Missed]);
+        assert_eq!(bench.watch(WatchEvent::Gone("u1".into())), []);
+    }
+}
+
+#[test]
+fn a_relist_forgets_the_pods_that_it_does_not_show() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    bench.hold(finished(0));
+    bench.watch(WatchEvent::ListStarted { rewound: false });
+    bench.watch(WatchEvent::ListDone);
+    assert_eq!((bench.engine.census(at(0)).pods, bench.engine.holds("a", 0, 9, at(0)).items.len()), (0, 0));
+}
+
+#[test]
+fn an_outage_slows_all_pods_to_one_probe_at_a_time() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut actions: Vec<_> = (0..1000).flat_map(|n| bench.see(&numbered(n, running()))).collect();
+    let mut sent = 0;
+    while bench.now < at(60) {
+        match actions.pop() {
+            Some(Action::Send(pod, _)) => {
+                sent += 1;
+                actions.extend(bench.fail(&pod.uid, AWAY));
+            }
+            _ => actions.extend(bench.sleep()),
+        }
+    }
+    assert!((10..30).contains(&sent), "{sent} requests in a minute");
+}
+
+#[test]
+fn retry_after_pauses_every_request() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    bench.see(&running());
+    bench.fail("u1", Failure::Unavailable { retry_after: Some(seconds(4)) });
+    assert_eq!(bench.see(&numbered(2, running())), []);
+    while bench.sleep().is_empty() {}
+    assert!((at(4)..=at(5)).contains(&bench.now), "{}", bench.now);
+}
+
+#[test]
+fn a_flood_of_releases_leaves_room_for_a_new_pod() {
+    let mut bench = Bench::new("hold: [{delay: 5}]");
+    for number in 0..100 {
+        bench.hold(numbered(number, finished(0)));
+    }
+    let Action::Send(first, _) = &bench.sleep()[0] else { panic!() };
+    assert_eq!(bench.see(&numbered(999, running())), []);
+    assert!(matches!(&bench.fail(&first.uid, Failure::Gone)[..], [Action::Send(pod, _)] if &*pod.uid == "u999"));
+}
+
+#[test]
+fn a_writer_that_undoes_every_write_gets_ever_fewer() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut actions = bench.see(&running());
+    let mut sent = 0;
+    while bench.now < at(60) {
+        actions = if writes(&actions).is_empty() {
+            bench.sleep()
+        } else {
+            sent += 1;
+            bench.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(running()))) })
+        };
+    }
+    assert!((10..25).contains(&sent), "{sent} writes in a minute");
+}
+
+#[test]
+fn a_bad_annotation_is_reported_once() {
+    let mut bench = Bench::new("");
+    let pod = wishing(running(), &[("delay", "soon")]);
+    assert_eq!(reports(&bench.see(&pod)).len(), 1);
+    assert_eq!(bench.see(&pod), []);
+}
+
+#[test]
+fn a_dry_run_writes_only_to_end_real_holds() {
+    let mut bench = Bench::with_mode(Mode { dry_run: true }, "hold: [{delay: 5}]");
+    let actions =
+        [bench.see(&finished(0)), bench.see(&finished(0)), bench.sleep()].into_iter().flatten().collect::<Vec<_>>();
+    assert!(matches!(
+        reports(&actions)[..],
+        [Report::Wrote { pretended: true, .. }, Report::Wrote { pretended: true, .. }]
+    ));
+    assert!(writes(&actions).is_empty());
+
+    let held = Bench::new("hold: [{delay: 9}]").hold(numbered(2, finished(0)));
+    assert_eq!(bench.see(&held), []);
+    assert!(writes(&bench.sleep())[0].can_remove());
+    assert_eq!(bench.now, at(9));
+}
+
+#[test]
+fn annotations_past_the_budget_are_dropped() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    for number in 0..3 {
+        bench.hold(numbered(number, Pod { annotations: Some("x".repeat(1 << 20).into()), ..finished(0) }));
+    }
+    let kept: Vec<_> =
+        bench.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.annotations.is_some()).collect();
+    assert_eq!(kept, [true, true, false]);
+}

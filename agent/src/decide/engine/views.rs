@@ -1,0 +1,79 @@
+//! Read-only views of the engine, for the hook and for metrics.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use super::Engine;
+use crate::decide::{
+    hold::Standing,
+    pending::Cause,
+    pod::{Phase, Pod},
+    state::Consumer,
+    time::Time,
+};
+
+pub struct HoldItem {
+    pub position: u64,
+    pub pod: Pod,
+    pub deadline: Time,
+}
+
+pub struct HoldsPage {
+    pub items: Vec<HoldItem>,
+    /// Every position up to this one has been considered.
+    pub next: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Census {
+    pub pods: usize,
+    pub held: usize,
+    /// Holds that have ended on paper while the finalizer is still on.
+    pub overdue: usize,
+    pub waiting_for: BTreeMap<Consumer, usize>,
+    pub stuck: BTreeMap<(Box<str>, Cause), usize>,
+}
+
+impl Engine {
+    /// Grows whenever a stopped pod begins to wait for a consumer.
+    pub fn last_position(&self) -> u64 {
+        self.last_position
+    }
+
+    pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
+        let item = |(position, uid): (&u64, &_)| {
+            let entry = self.pods.get::<crate::decide::pod::Uid>(uid)?;
+            let Standing::Held(hold) = entry.plan(self.mode, &self.config, now).standing else { return None };
+            let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
+            Some(HoldItem { position: *position, pod: entry.pod.clone(), deadline })
+        };
+        let later = self.waiting.range((Bound::Excluded(after), Bound::Unbounded));
+        let items: Vec<_> = later.filter_map(item).take(limit).collect();
+        let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position, |item| item.position);
+        HoldsPage { items, next }
+    }
+
+    pub fn census(&self, now: Time) -> Census {
+        let mut census = Census::default();
+        for entry in self.pods.values().filter(|entry| !entry.gone) {
+            let pod = &entry.pod;
+            census.pods += 1;
+            if let Some(cause) = pod.flag.as_ref().and_then(|flag| flag.cause()).filter(|_| pod.phase == Phase::Pending)
+            {
+                *census.stuck.entry((pod.id.namespace.clone(), cause)).or_default() += 1;
+            }
+            if !pod.hold.finalizer {
+                continue;
+            }
+            census.held += 1;
+            match entry.plan(self.mode, &self.config, now).standing {
+                Standing::Held(hold) => {
+                    for consumer in hold.missing.into_iter().filter(|_| entry.position.is_some()) {
+                        *census.waiting_for.entry(consumer).or_default() += 1;
+                    }
+                }
+                _ => census.overdue += 1,
+            }
+        }
+        census
+    }
+}

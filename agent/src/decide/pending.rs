@@ -1,0 +1,154 @@
+//! Whether a pod has been Pending too long, and why.
+
+use std::time::Duration;
+
+use super::{
+    pod::{Phase, Pod},
+    policy::PendingPolicy,
+    request::{Request, Write},
+    text::{Word, words},
+    time::{Time, earliest},
+};
+
+pub const LABEL: &str = "podhold.io/stuck";
+pub const CONDITION: &str = "podhold.io/Stuck";
+/// Leaves room for podhold's own words in an Event of 1,024 bytes.
+pub const MAX_MESSAGE: usize = 800;
+
+/// Listing Events is dear, so a pod that stays unexplained is looked at ever more rarely.
+const FIRST_LOOK_AGAIN: Duration = Duration::from_secs(2);
+const LAST_LOOK_AGAIN: Duration = Duration::from_secs(300);
+/// How long a failing init container's new try must run before it counts as healthy.
+const RETRY_PROBATION: Duration = Duration::from_secs(60);
+
+words!(Cause {
+    InvalidImage = "InvalidImage",
+    ImagePull = "ImagePull",
+    ContainerConfig = "ContainerConfig",
+    Volume = "Volume",
+    Network = "Network",
+    InitFailing = "InitFailing",
+    Slow = "Slow",
+    Unschedulable = "Unschedulable",
+    Gated = "Gated",
+});
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// The kubelet's or scheduler's own words.
+    pub message: String,
+}
+
+/// How far a pod that has not started has come.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Startup {
+    /// When it was bound, or an init container last succeeded.
+    pub since: Time,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    /// An init container runs and has never failed.
+    None,
+    /// An init container runs, since this time, after a failure.
+    Retrying(Time),
+    Shown(Diagnosis),
+    /// The status shows no error and no sandbox: only Events can tell why.
+    Unexplained,
+}
+
+/// The label and the condition, each of which another writer may have removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flag {
+    pub label: Option<Cause>,
+    pub condition: Option<Diagnosis>,
+}
+
+/// What a look at the pod's Events gave.
+#[derive(Clone, Debug)]
+pub struct Clue {
+    pub diagnosis: Diagnosis,
+    pub at: Time,
+    /// How many looks came before this one.
+    pub looks: u32,
+}
+
+impl Clue {
+    fn expiry(&self) -> Time {
+        match self.diagnosis.cause {
+            Cause::Slow => self.at + (FIRST_LOOK_AGAIN * 2_u32.pow(self.looks.min(16))).min(LAST_LOOK_AGAIN),
+            _ => self.at + LAST_LOOK_AGAIN,
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Step {
+    pub request: Option<Request>,
+    pub wake: Option<Time>,
+}
+
+pub fn decide(pod: &Pod, policy: Option<&PendingPolicy>, clue: Option<&Clue>, now: Time) -> Step {
+    let unflag = |wake| Step { request: pod.flag.as_ref().map(|_| Request::Write(Write::Unflag)), wake };
+    let Some(startup) = &pod.startup else { return unflag(None) };
+    // A pod that ended or is going without having started keeps its flag: it says why.
+    if pod.phase != Phase::Pending || pod.deletion.is_some() {
+        return Step::default();
+    }
+    let Some(policy) = policy else { return unflag(None) };
+    let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout);
+
+    let (diagnosis, look_again) = match &startup.problem {
+        Problem::Retrying(since) if now < *since + RETRY_PROBATION => {
+            return Step { request: None, wake: Some(*since + RETRY_PROBATION) };
+        }
+        Problem::None | Problem::Retrying(_) => return unflag(None),
+        Problem::Shown(diagnosis) => (diagnosis, None),
+        Problem::Unexplained => {
+            let first_due = [Cause::Volume, Cause::Network, Cause::Slow].into_iter().filter_map(due).min();
+            if first_due.is_none_or(|due| now < due) {
+                return unflag(first_due);
+            }
+            match clue.filter(|clue| now < clue.expiry()) {
+                Some(clue) => (&clue.diagnosis, Some(clue.expiry())),
+                None => return Step { request: Some(Request::ReadEvents), wake: None },
+            }
+        }
+    };
+    match due(diagnosis.cause) {
+        Some(due) if due <= now => Step { request: flag(pod, diagnosis), wake: look_again },
+        later => unflag(earliest(later, look_again)),
+    }
+}
+
+/// Only a new cause is worth a write: the kubelet's message changes with every retry.
+fn flag(pod: &Pod, diagnosis: &Diagnosis) -> Option<Request> {
+    let label = pod.flag.as_ref().and_then(|flag| flag.label);
+    let condition = pod.flag.as_ref().and_then(|flag| flag.condition.as_ref()).map(|shown| shown.cause);
+    let is_current = label == Some(diagnosis.cause) && condition == label;
+    (!is_current).then(|| Request::Write(Write::Flag { diagnosis: diagnosis.clone(), first: condition.is_none() }))
+}
+
+impl Diagnosis {
+    pub fn new(cause: Cause, message: &str) -> Self {
+        Self { cause, message: super::text::plain(message.trim(), MAX_MESSAGE) }
+    }
+}
+
+impl Flag {
+    pub fn cause(&self) -> Option<Cause> {
+        self.condition.as_ref().map(|shown| shown.cause).or(self.label)
+    }
+
+    pub fn read(label: Option<&str>, condition: Option<(&str, &str)>) -> Option<Self> {
+        let condition =
+            condition.and_then(|(reason, message)| Some(Diagnosis::new(Cause::from_word(reason).ok()?, message)));
+        let label = label.and_then(|word| Cause::from_word(word).ok());
+        (label.is_some() || condition.is_some()).then_some(Self { label, condition })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,76 @@
+//! The little that podhold keeps of a pod.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    labels::Labels,
+    pending::{Flag, Startup},
+    state::HoldState,
+    text::words,
+    time::Time,
+};
+
+pub type Uid = Arc<str>;
+
+words!(Phase { Pending = "Pending", Running = "Running", Succeeded = "Succeeded", Failed = "Failed", Unknown = "Unknown" });
+
+impl Phase {
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// What a request needs to reach exactly this pod, and not a successor of the same name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRef {
+    pub uid: Uid,
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub id: PodRef,
+    pub node: Option<Box<str>>,
+    pub owner_kind: Option<Box<str>>,
+    /// A mirror pod or one of podhold's own.
+    pub exempt: bool,
+    pub labels: Labels,
+    /// The users' `podhold.io/` annotations, without the prefix.
+    pub wishes: Box<[(Box<str>, Box<str>)]>,
+    /// All the users' annotations as a JSON object, for consumers. The engine drops it to stay in budget.
+    pub annotations: Option<Box<str>>,
+    pub phase: Phase,
+    /// The deletionTimestamp.
+    pub deletion: Option<Time>,
+    pub grace: Duration,
+    /// When a terminal pod stopped, if its status has a time to trust.
+    pub shown_stop: Option<Time>,
+    pub containers: Box<[Container]>,
+    /// Present until the pod is reported as started.
+    pub startup: Option<Box<Startup>>,
+    pub hold: HoldState,
+    pub flag: Option<Box<Flag>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub name: Box<str>,
+    /// The runtime's ID of the latest run, without its scheme.
+    pub id: Option<Box<str>>,
+    pub restarts: u32,
+}
+
+impl Pod {
+    /// From here on the configuration no longer changes the hold's terms.
+    pub fn terms_are_frozen(&self) -> bool {
+        self.phase.is_terminal() || self.deletion.is_some()
+    }
+}
+
+impl std::fmt::Display for PodRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

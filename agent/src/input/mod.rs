@@ -1,0 +1,10 @@
+//! Everything that reaches podhold from outside, cut down to the types of [`crate::decide`].
+
+pub mod clues;
+pub mod config_file;
+pub mod hook;
+pub mod mailbox;
+pub mod pods;
+pub mod summary;
+pub mod tokens;
+pub mod watch;

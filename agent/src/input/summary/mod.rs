@@ -1,0 +1,94 @@
+//! Cuts a Pod down to a summary straight from its JSON, without building the full object.
+
+mod startup;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use wire::WirePod;
+
+use crate::decide::{
+    annotations,
+    pending::{self, Flag},
+    pod::{Container, Phase, Pod, PodRef},
+    state::{self, FINALIZER, HoldState},
+    text::Word,
+    time::Time,
+};
+
+const MAX_WISHES: usize = 16;
+/// Long enough to name every consumer.
+const MAX_WISH: usize = 2048;
+/// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
+const ADMISSION: Duration = Duration::from_secs(2);
+
+pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_json::Error> {
+    let wire: WirePod = serde_json::from_slice(json)?;
+    let WirePod { metadata, spec, status } = &wire;
+    let phase = Phase::from_word(&status.phase).unwrap_or(Phase::Unknown);
+    let (stored, users): (BTreeMap<_, _>, BTreeMap<_, _>) = metadata
+        .annotations
+        .iter()
+        .map(|(key, value)| (&**key, &**value))
+        .partition(|(key, _)| key.starts_with(state::PREFIX));
+    let wish = |(key, value): (&&str, &&str)| {
+        // An overlong value must not be cut into a valid one.
+        let value = if value.len() > MAX_WISH { "(too long)" } else { value };
+        Some((key.strip_prefix(annotations::PREFIX)?.into(), value.into()))
+    };
+    let label = |key: &str| metadata.labels.get(key).map(String::as_str);
+    let is_own =
+        label("app.kubernetes.io/name") == Some("podhold") && own_namespace.is_none_or(|own| own == metadata.namespace);
+    let owner = metadata.owner_references.iter().find(|owner| owner.controller).or(metadata.owner_references.first());
+    let condition = status.condition(pending::CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
+    Ok(Pod {
+        id: PodRef {
+            uid: metadata.uid.as_str().into(),
+            namespace: metadata.namespace.as_str().into(),
+            name: metadata.name.as_str().into(),
+            version: metadata.resource_version.parse().unwrap_or(0),
+        },
+        node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
+        owner_kind: owner.map(|owner| owner.kind.as_str().into()),
+        exempt: is_own || users.contains_key("kubernetes.io/config.mirror"),
+        labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
+        wishes: users.iter().filter_map(wish).take(MAX_WISHES).collect(),
+        annotations: Some(serde_json::to_string(&users)?.as_str().into()),
+        phase,
+        deletion: metadata.deletion_timestamp,
+        grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
+        shown_stop: if phase.is_terminal() { shown_stop(&wire) } else { None },
+        containers: containers(&wire),
+        startup: startup::of(&wire, phase).map(Box::new),
+        hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
+        flag: Flag::read(label(pending::LABEL), condition).map(Box::new),
+    })
+}
+
+/// The latest sign of a stop. A container's end alone is not enough: a crash-looping pod that is
+/// deleted shows its last crash, which may be minutes old.
+fn shown_stop(pod: &WirePod) -> Option<Time> {
+    let status = &pod.status;
+    let finished = status.all_containers().filter_map(|container| container.state.terminated.as_ref()?.finished_at);
+    let finished = finished.filter(|at| at.0 > 0).max();
+    let since = |kind, value| status.condition(kind, value)?.last_transition_time;
+    let disrupted = since("DisruptionTarget", "True");
+    let sandbox_gone = since("PodReadyToStartContainers", "False")
+        .filter(|at| finished.is_some() || status.start_time.is_none_or(|start| *at > start + ADMISSION));
+    let latest_condition = disrupted.max(sandbox_gone);
+    // While a container still shows as running, another's end says nothing about the pod.
+    let still_running = status.all_containers().any(|container| container.state.running.is_some());
+    if still_running && latest_condition.is_none() { None } else { finished.max(latest_condition) }
+}
+
+fn containers(pod: &WirePod) -> Box<[Container]> {
+    let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).chain(&pod.spec.ephemeral_containers);
+    let summary = |spec: &wire::ContainerSpec| {
+        let status = pod.status.all_containers().find(|status| status.name == spec.name);
+        let id = status.and_then(|status| status.container_id.split_once("://")).map(|(_, id)| id.into());
+        Container { name: spec.name.as_str().into(), id, restarts: status.map_or(0, |status| status.restart_count) }
+    };
+    specs.map(summary).collect()
+}

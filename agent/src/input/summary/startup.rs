@@ -1,0 +1,96 @@
+//! Reads from a pod's status how far its start has come, and what is in the way.
+
+use super::wire::{ContainerStatus, WirePod};
+use crate::decide::{
+    pending::{Cause, Diagnosis, Problem, Startup},
+    pod::Phase,
+    time::Time,
+};
+
+pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
+    let main = &pod.status.container_statuses;
+    let all_ran = !main.is_empty() && main.iter().all(has_run);
+    if all_ran || !matches!(phase, Phase::Pending | Phase::Failed) {
+        return None;
+    }
+    let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
+    let progress = pod.status.init_container_statuses.iter().filter_map(|init| succeeded_at(pod, init)).max();
+    let since = bound.or(pod.metadata.creation_timestamp).max(progress).unwrap_or_default();
+    Some(Startup { since, problem: problem(pod) })
+}
+
+fn has_run(container: &ContainerStatus) -> bool {
+    // The kubelet makes up a terminated state for a container that never started.
+    let really_ended = [&container.state, &container.last_state]
+        .into_iter()
+        .filter_map(|state| state.terminated.as_ref())
+        .any(|ended| ended.reason != "ContainerStatusUnknown");
+    container.state.running.is_some() || really_ended
+}
+
+fn is_sidecar(pod: &WirePod, init: &ContainerStatus) -> bool {
+    pod.spec.init_containers.iter().any(|spec| spec.name == init.name && spec.restart_policy == "Always")
+}
+
+/// A sidecar's success is its first start.
+fn succeeded_at(pod: &WirePod, init: &ContainerStatus) -> Option<Time> {
+    if is_sidecar(pod, init) {
+        init.state.running.as_ref().filter(|_| init.restart_count == 0)?.started_at
+    } else {
+        init.state.terminated.as_ref().filter(|ended| ended.exit_code == 0)?.finished_at
+    }
+}
+
+fn problem(pod: &WirePod) -> Problem {
+    let status = &pod.status;
+    let inits = || status.init_container_statuses.iter();
+    if let Some(diagnosis) =
+        inits().chain(&status.container_statuses).find_map(cannot_start).or_else(|| inits().find_map(failing))
+    {
+        return Problem::Shown(diagnosis);
+    }
+    let is_at_work = |init: &&ContainerStatus| !(is_sidecar(pod, init) && init.started != Some(false));
+    let at_work = inits().filter(is_at_work).find_map(|init| Some((init, init.state.running.as_ref()?)));
+    match at_work {
+        Some((init, run)) if init.restart_count > 0 => run.started_at.map_or(Problem::None, Problem::Retrying),
+        Some(_) => Problem::None,
+        None => Problem::Unexplained,
+    }
+}
+
+fn cannot_start(container: &ContainerStatus) -> Option<Diagnosis> {
+    let waiting = container.state.waiting.as_ref()?;
+    let cause = match &*waiting.reason {
+        "InvalidImageName" => Cause::InvalidImage,
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "ErrImageNeverPull"
+        | "ImageInspectError"
+        | "RegistryUnavailable"
+        | "SignatureValidationFailed" => Cause::ImagePull,
+        "CreateContainerConfigError"
+        | "CreateContainerError"
+        | "RunContainerError"
+        | "PreCreateHookError"
+        | "PreStartHookError"
+        | "PostStartHookError" => Cause::ContainerConfig,
+        _ => return None,
+    };
+    Some(Diagnosis::new(cause, if waiting.message.is_empty() { &waiting.reason } else { &waiting.message }))
+}
+
+fn failing(init: &ContainerStatus) -> Option<Diagnosis> {
+    let message = match (&init.state.waiting, &init.state.terminated) {
+        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() => {
+            waiting.message.clone()
+        }
+        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" => {
+            format!("init container {} keeps failing", init.name)
+        }
+        (_, Some(ended)) if ended.exit_code != 0 => {
+            format!("init container {} exited with code {} ({})", init.name, ended.exit_code, ended.reason)
+        }
+        _ => return None,
+    };
+    Some(Diagnosis::new(Cause::InitFailing, &message))
+}

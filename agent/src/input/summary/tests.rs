@@ -1,0 +1,111 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::decide::{
+    fixtures::at,
+    pending::{Cause, Problem},
+};
+
+fn time(second: i64) -> String {
+    at(second).to_string()
+}
+
+fn pod(status: Value) -> Pod {
+    let spec =
+        json!({"nodeName": "n1", "initContainers": [{"name": "init"}, {"name": "side", "restartPolicy": "Always"}]});
+    let pod = json!({"metadata": {"uid": "u1", "creationTimestamp": time(1)}, "spec": spec, "status": status});
+    summarize(pod.to_string().as_bytes(), None).unwrap()
+}
+
+fn condition(kind: &str, status: &str, second: i64) -> Value {
+    json!({"type": kind, "status": status, "lastTransitionTime": time(second)})
+}
+
+fn ended(name: &str, exit_code: i32, second: i64) -> Value {
+    json!({"name": name, "state": {"terminated": {"exitCode": exit_code, "finishedAt": time(second)}}})
+}
+
+fn running(name: &str, second: i64) -> Value {
+    json!({"name": name, "state": {"running": {"startedAt": time(second)}}})
+}
+
+fn waiting(reason: &str) -> Value {
+    json!({"name": "main", "state": {"waiting": {"reason": reason}}})
+}
+
+#[test]
+fn the_stop_is_the_latest_time_that_can_be_trusted() {
+    let never_ran = json!({"name": "main", "state": {"terminated": {"exitCode": 137, "finishedAt": null}}});
+    let sandbox_gone = |second| condition("PodReadyToStartContainers", "False", second);
+    let cases = [
+        (
+            "crash-looping, then deleted",
+            json!({"containerStatuses": [ended("main", 1, 20)], "conditions": [sandbox_gone(300)]}),
+            Some(300),
+        ),
+        ("never started", json!({"containerStatuses": [never_ran], "conditions": [sandbox_gone(300)]}), Some(300)),
+        ("missing volume", json!({"containerStatuses": [never_ran], "conditions": [sandbox_gone(11)]}), None),
+        ("rejected", json!({}), None),
+        (
+            "sidecar",
+            json!({"containerStatuses": [ended("main", 0, 20)], "initContainerStatuses": [ended("side", 0, 25)]}),
+            Some(25),
+        ),
+        (
+            "node deleted",
+            json!({"containerStatuses": [running("main", 12)], "conditions": [condition("DisruptionTarget", "True", 90)]}),
+            Some(90),
+        ),
+        (
+            "failed by hand",
+            json!({"containerStatuses": [running("main", 12)], "initContainerStatuses": [ended("init", 0, 11)]}),
+            None,
+        ),
+    ];
+    for (case, mut status, expected) in cases {
+        (status["phase"], status["startTime"]) = ("Failed".into(), time(10).into());
+        assert_eq!(pod(status).shown_stop, expected.map(at), "{case}");
+    }
+    assert_eq!(pod(json!({"phase": "Running", "containerStatuses": [ended("main", 1, 20)]})).shown_stop, None);
+}
+
+#[test]
+fn the_pending_clock_starts_at_binding_and_again_after_each_init_container() {
+    let since = |inits: Value| {
+        let status = json!({"phase": "Pending", "conditions": [condition("PodScheduled", "True", 5)], "initContainerStatuses": inits});
+        pod(status).startup.unwrap().since
+    };
+    assert_eq!(since(json!([ended("init", 1, 40)])), at(5));
+    assert_eq!(since(json!([ended("init", 0, 40)])), at(40));
+    assert_eq!(since(json!([ended("init", 0, 40), running("side", 44)])), at(44));
+}
+
+#[test]
+fn the_status_names_the_problem() {
+    let problem = |inits: Value, main: Value| {
+        pod(json!({"phase": "Pending", "initContainerStatuses": inits, "containerStatuses": main}))
+            .startup
+            .unwrap()
+            .problem
+    };
+    let cause = |problem| if let Problem::Shown(diagnosis) = problem { Some(diagnosis.cause) } else { None };
+    assert_eq!(
+        cause(problem(json!([]), json!([running("wait", 3), waiting("InvalidImageName")]))),
+        Some(Cause::InvalidImage)
+    );
+    assert_eq!(cause(problem(json!([running("side", 3)]), json!([waiting("ErrImagePull")]))), Some(Cause::ImagePull));
+    assert_eq!(
+        cause(problem(json!([ended("init", 1, 3)]), json!([waiting("PodInitializing")]))),
+        Some(Cause::InitFailing)
+    );
+    assert_eq!(problem(json!([running("init", 3)]), json!([waiting("PodInitializing")])), Problem::None);
+    assert_eq!(problem(json!([running("side", 3)]), json!([waiting("PodInitializing")])), Problem::Unexplained);
+}
+
+#[test]
+fn only_podholds_own_namespace_can_claim_its_exemption() {
+    let json = json!({"metadata": {"namespace": "team", "labels": {"app.kubernetes.io/name": "podhold"}}}).to_string();
+    let exempt = |own| summarize(json.as_bytes(), own).unwrap().exempt;
+    assert_eq!([exempt(Some("team")), exempt(Some("podhold")), exempt(None)], [true, false, true]);
+    assert!(summarize(br#"{"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}"#, None).unwrap().exempt);
+}

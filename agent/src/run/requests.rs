@@ -1,0 +1,81 @@
+//! Carries out the engine's requests and hands each result back as an input.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use tokio::{sync::watch, task::spawn_local};
+use tracing::{debug, warn};
+
+use crate::{
+    api::{Api, ApiError},
+    decide::{
+        engine::Input,
+        pod::PodRef,
+        request::{Failure, Reply, Request},
+    },
+    input::{clues, mailbox::Mailbox, summary::summarize},
+    output::write,
+};
+
+/// One outage or missing right would otherwise log a line for every pod and try.
+const REPEAT_COMPLAINT: Duration = Duration::from_secs(60);
+
+pub struct Requests(Rc<Shared>);
+
+struct Shared {
+    api: Api,
+    manager: &'static str,
+    mailbox: Mailbox,
+    written: watch::Sender<u64>,
+    complaints: RefCell<HashMap<(&'static str, u16), Instant>>,
+}
+
+impl Requests {
+    pub fn new(api: Api, manager: &'static str, mailbox: Mailbox, written: watch::Sender<u64>) -> Self {
+        Self(Rc::new(Shared { api, manager, mailbox, written, complaints: RefCell::default() }))
+    }
+
+    pub fn start(&self, pod: PodRef, request: Request) {
+        let shared = self.0.clone();
+        spawn_local(async move {
+            let reply =
+                shared.perform(&pod, &request).await.unwrap_or_else(|error| shared.failed(&pod, &request, &error));
+            shared.mailbox.tell(Input::Reply { uid: pod.uid, reply }).await;
+        });
+    }
+}
+
+impl Shared {
+    async fn perform(&self, pod: &PodRef, request: &Request) -> Result<Reply, ApiError> {
+        match request {
+            Request::ReadEvents => clues::diagnose(&self.api, pod).await.map(Reply::Diagnosed),
+            Request::Write(write) => {
+                let json = write::send(&self.api, self.manager, pod, write).await?;
+                let stored = summarize(&json, self.api.own_namespace())?;
+                if stored.id.uid != pod.uid {
+                    return Err(ApiError::Malformed("the answer to a write is not the pod".into()));
+                }
+                self.written.send_replace(stored.id.version);
+                Ok(Reply::Done(Some(Box::new(stored))))
+            }
+        }
+    }
+
+    fn failed(&self, pod: &PodRef, request: &Request, error: &ApiError) -> Reply {
+        let failure = write::classify(error);
+        let doing = if matches!(request, Request::Write(_)) { "write to" } else { "read about" };
+        let mut complaints = self.complaints.borrow_mut();
+        let is_news = complaints.get(&(doing, error.code())).is_none_or(|last| last.elapsed() > REPEAT_COMPLAINT);
+        if is_news && matches!(failure, Failure::Refused | Failure::Unavailable { .. }) {
+            complaints.insert((doing, error.code()), Instant::now());
+            warn!(%pod, "cannot {doing} a pod: {error}; will keep trying");
+        } else {
+            debug!(%pod, "cannot {doing} a pod: {error}");
+        }
+        Reply::Failed(failure)
+    }
+}

@@ -1,0 +1,93 @@
+//! An HTTP server with a bound on connections, header size and idle time.
+
+use std::{convert::Infallible, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{
+    StatusCode,
+    body::Incoming,
+    header::{CONTENT_TYPE, HeaderValue},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Notify, Semaphore},
+    task::spawn_local,
+    time::{sleep, timeout},
+};
+
+/// For a request's headers, which includes the idle time before it.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds the headers, and each connection's memory.
+const BUFFER: usize = 32 * 1024;
+/// Time for a new connection to send its request before it can be asked to make room.
+const YOUTH: Duration = Duration::from_millis(500);
+const LIFETIME: Duration = Duration::from_secs(600);
+/// Longer than the longest request, so that only a client that does not read is cut off.
+const LAST_REQUEST: Duration = Duration::from_secs(90);
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+pub trait Handler: 'static {
+    async fn handle(&self, request: Request, peer: SocketAddr) -> Response;
+}
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// Returns the address too: port 0 leaves the choice to the system.
+pub async fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    bound
+        .map(|(address, listener)| (listener, address))
+        .map_err(|error| format!("cannot listen on {address} ({flag}): {error}"))
+}
+
+pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl Handler) {
+    let shared = Rc::new((Semaphore::new(max_connections), Notify::new(), handler));
+    let (places, crowded, _) = &*shared;
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            // Such as running out of file descriptors, which would otherwise spin.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        // Idle connections make room, so that they can't lock out a caller with something to say.
+        while places.available_permits() == 0 {
+            crowded.notify_waiters();
+            let _ = timeout(Duration::from_millis(50), places.acquire()).await;
+        }
+        places.forget_permits(1);
+        let shared = shared.clone();
+        spawn_local(async move {
+            let (places, crowded, handler) = &*shared;
+            converse(stream, peer, handler, crowded).await;
+            places.add_permits(1);
+        });
+    }
+}
+
+async fn converse(stream: TcpStream, peer: SocketAddr, handler: &impl Handler, crowded: &Notify) {
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request| async move { Ok::<_, Infallible>(handler.handle(request, peer).await) });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let time_to_go = timeout(LIFETIME, async {
+        sleep(YOUTH).await;
+        crowded.notified().await;
+    });
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        _ = time_to_go => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = timeout(LAST_REQUEST, connection).await;
+}
