@@ -1,0 +1,80 @@
+use std::{fs, os::unix::fs::symlink};
+
+use harness::{Scene, Workspace, json, podhold, pods, run};
+
+#[test]
+fn a_reload_changes_running_pods_and_leaves_stopped_ones() {
+    let scene = Scene::shared();
+    let agent = scene.agent("hold: [{delay: 9m}]");
+    scene.create_held("running", json!({}));
+    scene.create_held("stopped", json!({}));
+    scene.finish("stopped");
+
+    agent.reconfigure("hold: [{delay: 8m}]");
+    scene.wait_for("running", "has the new terms", |pod| pods::state(pod, "terms")["delay"] == "8m");
+    agent.reconfigure("");
+    scene.wait_for_release("running");
+    let stopped = scene.get("stopped");
+    assert!(pods::is_held(&stopped) && pods::state(&stopped, "terms")["delay"] == "9m");
+
+    agent.reconfigure("hold: [{delay: 8m}]");
+    scene.wait_for("running", "is held again", pods::is_held);
+    agent.reconfigure("hold: [{delay: 8m}]\nlimits: {maxHold: 0s}");
+    agent.wait_for_metric("held_pods", 0);
+    assert!(!pods::is_held(&scene.get("stopped")));
+}
+
+#[test]
+fn a_config_maps_symlink_swap_is_followed_and_a_bad_file_is_not() {
+    let scene = Scene::shared();
+    let volume = Workspace::default();
+    let publish = |version: &str, content: &str| {
+        volume.write(&format!("{version}/config.yaml"), content);
+        symlink(version, volume.path("..data_tmp")).unwrap();
+        fs::rename(volume.path("..data_tmp"), volume.path("..data")).unwrap();
+    };
+    publish("..1", "");
+    symlink("..data/config.yaml", volume.path("config.yaml")).unwrap();
+    let agent = scene.unstarted_agent("").env("PODHOLD_CONFIG", volume.path("config.yaml")).start();
+    publish("..2", "hold: [{delay: 9m}]");
+    scene.create_held("before", json!({}));
+
+    publish("..3", "hold: [{delay: soon}]");
+    agent.wait_for_metric("config_valid", 0);
+    scene.create_held("after", json!({}));
+    assert_eq!(agent.logged("config.yaml:1:9: hold[0].delay").len(), 1);
+    assert_eq!(agent.metric("config_reloads_total{result=\"error\"}"), 1.0);
+    publish("..4", "hold: [{delay: 9m}]");
+    agent.wait_for_metric("config_valid", 1);
+}
+
+#[test]
+fn a_template_carries_its_own_policy_and_a_bad_annotation_gets_one_event() {
+    let scene = Scene::shared();
+    let mut agent = scene.agent("consumers: {a: }");
+    scene.create_held("good", pods::annotated(json!({"podhold.io/wait-for": "a", "podhold.io/ack-timeout": "45"})));
+    assert_eq!(pods::state(&scene.get("good"), "terms")["ackTimeout"], "45s");
+
+    scene.create("bad", pods::annotated(json!({"podhold.io/delay": "5 min\n\u{1b}[31m"})));
+    let message = scene.wait_for_event("bad", "AnnotationIgnored");
+    assert!(message.contains(r#"podhold.io/delay is ignored: "5 min\n\u{1b}[31m" is not a duration"#), "{message}");
+    agent.restart();
+    agent.wait_for_metric("api_requests_total{verb=\"create\"}", 1);
+    assert_eq!((scene.events("bad", "AnnotationIgnored").len(), pods::is_held(&scene.get("bad"))), (1, false));
+}
+
+#[test]
+fn check_config_lists_every_mistake_with_its_place() {
+    let files = Workspace::default();
+    let check =
+        |content: &[u8]| run(podhold(&files.path("unused")).arg("check-config").arg(files.write("c.yaml", content)));
+    assert!(check(b"\xef\xbb\xbfhold:\r\n  - delay: \"90\"\r\npending:\r\n").ok().ends_with("c.yaml: ok\n"));
+    assert!(check(b"hold: [{delay: 1h}]").ok().contains("limits.maxHold cuts the holds of hold[0] to 10m"));
+
+    let errors = check(b"hold:\n  - match: {ownerKinds: [Deployment]}\n    dealy: 5s\n").failed();
+    let lines: Vec<_> = errors.lines().collect();
+    assert!(lines.len() == 2 && lines[0].contains("c.yaml:2:26") && lines[0].ends_with("use ReplicaSet"), "{errors}");
+    assert!(lines[1].contains("c.yaml:3:5: hold[0].dealy: unknown key"), "{errors}");
+    assert!(check(b"\xff\xfeh\0o\0").failed().contains("save it as UTF-8"));
+    assert!(check(&vec![b'#'; 256 * 1024 + 1]).failed().contains("larger than 256 KiB"));
+}

@@ -1,0 +1,194 @@
+use std::{
+    collections::BTreeSet,
+    io::{Read, Write},
+    net::TcpStream,
+    process::Command,
+};
+
+use harness::{Scene, Value, debian_packages, json, pods, repository, run, skip, until};
+
+use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
+
+fn names(page: &Value) -> Vec<String> {
+    page["items"].as_array().unwrap().iter().map(|item| item["name"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn an_early_acknowledgement_is_final_and_repeatable() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let uid = scene.create_held("job", json!({}));
+    for _ in 0..2 {
+        assert_eq!(agent.ack("a", &uid).ok()["code"], "stored");
+    }
+    assert!(pods::is_held(&scene.get("job")));
+    scene.finish("job");
+    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+    assert_eq!(agent.ack("b", &uid).ok()["code"], "nothing_to_store");
+    assert_eq!(agent.metric("acks_total"), 1.0);
+}
+
+#[test]
+fn an_array_gets_a_result_for_each_item() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_BOTH);
+    let uid = scene.create_held("job", json!({}));
+    let acks =
+        json!([{"consumer": "a", "uid": "0000"}, {"consumer": "z", "uid": uid}, 7, {"consumer": "a", "uid": uid}]);
+    let results = agent.hook.post("/v1/acks", &acks).ok();
+    let codes: Vec<_> = results.as_array().unwrap().iter().map(|result| result["code"].as_str().unwrap()).collect();
+    assert_eq!(codes, ["no_such_pod", "unknown_consumer", "malformed", "stored"]);
+    assert_eq!(pods::state(&scene.get("job"), "ack.a")["uid"], *uid);
+}
+
+#[test]
+fn holds_are_paged_and_a_long_poll_wakes_for_the_next() {
+    let scene = Scene::shared();
+    let mut agent = scene.agent(WAIT_FOR_BOTH);
+    scene.create_held("running", json!({}));
+    for name in ["p1", "p2", "p3", "p4"] {
+        let uid = scene.create_held(name, json!({"metadata": {"labels": {"l": "1"}, "annotations": {"note": "x\ny"}}}));
+        if name == "p2" {
+            agent.ack("a", &uid).ok();
+        }
+        scene.finish(name);
+    }
+    agent.wait_for_metric("waiting_pods{consumer=\"b\"}", 4);
+    let first = agent.holds("consumer=a&limit=2");
+    assert_eq!(names(&first), ["p1", "p3"]);
+    assert_eq!(
+        (&first["items"][0]["labels"], &first["items"][0]["annotations"]),
+        (&json!({"l": "1"}), &json!({"note": "x\ny"}))
+    );
+    let after = |page: &Value| format!("consumer=a&after={}", page["next"].as_str().unwrap());
+    let second = agent.holds(&after(&first));
+    assert_eq!(names(&second), ["p4"]);
+    assert_eq!(names(&agent.holds(&format!("{}&wait=50ms", after(&second)))), [""; 0]);
+
+    std::thread::scope(|threads| {
+        let poll = threads.spawn(|| agent.holds(&format!("{}&wait=60s", after(&second))));
+        scene.settle();
+        scene.finish("running");
+        assert_eq!(names(&poll.join().unwrap()), ["running"]);
+    });
+    agent.restart();
+    assert_eq!(names(&agent.holds(&after(&second))).len(), 4, "an old cursor starts again");
+}
+
+#[test]
+fn annotations_too_large_to_keep_are_still_served() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let large = "x".repeat(200_000);
+    for number in 0..14 {
+        scene.create_held(&format!("p{number}"), pods::annotated(json!({"large": large})));
+        scene.finish(&format!("p{number}"));
+    }
+    let (mut seen, mut cursor) = (BTreeSet::new(), String::new());
+    until("every pod was listed", || {
+        let page = agent.holds(&format!("consumer=a&after={cursor}"));
+        assert!(page["items"].as_array().unwrap().iter().all(|item| item["annotations"]["large"] == *large));
+        assert!(names(&page).into_iter().all(|name| seen.insert(name)));
+        cursor = page["next"].as_str().unwrap().into();
+        seen.len() == 14
+    });
+}
+
+#[test]
+fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
+    let scene = Scene::shared();
+    let workspace = &scene.cluster.workspace;
+    let name = workspace.unique("tokens");
+    let (a, b) = (
+        workspace.write(&name, "\u{feff}secret-old\r\n\r\nsecret-new\r\n"),
+        workspace.write(&workspace.unique("tokens"), "secret-b"),
+    );
+    let config = format!("consumers: {{a: {{tokenFile: {a:?}}}, b: {{tokenFile: {b:?}}}}}");
+    let agent = scene.unstarted_agent(&config).env("PODHOLD_LOG_LEVEL", "debug").start();
+    let status = |token: &str| agent.hook.with_token(token).get("/v1/holds?consumer=a").status;
+    assert_eq!(["secret-old", "secret-new", "secret-b", "secret", ""].map(status), [200, 200, 401, 401, 401]);
+    assert_eq!(agent.ack("a", "0000").status, 401);
+
+    workspace.write(&name, "secret-new\n");
+    until("the old token is refused", || status("secret-old") == 401);
+    assert_eq!(status("secret-new"), 200);
+    std::fs::remove_file(a).unwrap();
+    until("a missing file refuses all", || status("secret-new") == 401);
+    assert_eq!(agent.logged("consumers.a.tokenFile").len(), 1);
+    assert!(!agent.log().contains("secret-") && !agent.log().contains(&scene.cluster.token("podhold")));
+}
+
+#[test]
+fn a_bad_request_names_its_mistake() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let too_many = json!(vec![0; 1001]).to_string();
+    let too_large = " ".repeat(256 * 1024 + 1);
+    let cases = [
+        ("POST", "/v1/acks", "", 400, "not a JSON object"),
+        ("POST", "/v1/acks", r#"{"consumer": "a"}"#, 400, "missing field `uid`"),
+        ("POST", "/v1/acks", r#"{"consumer": "a", "uid": "ns/pod"}"#, 400, "metadata.uid"),
+        (
+            "POST",
+            "/v1/acks",
+            r#"{"consumer": "\u001b[2J", "uid": "1"}"#,
+            400,
+            r#"unknown consumer "\u{1b}[2J": expected a or b"#,
+        ),
+        ("POST", "/v1/acks", &too_many, 413, "at most 1000"),
+        ("POST", "/v1/acks", &too_large, 413, "256 KiB"),
+        ("GET", "/v1/acks", "", 405, "POST"),
+        ("GET", "/v1/holds", "", 400, "\"consumer\" is missing"),
+        ("GET", "/v1/holds?consumer=a&wait=soon", "", 400, "not a duration"),
+        ("GET", "/v1/holds?consumer=a&after=junk", "", 400, "not a cursor"),
+        ("GET", "/v1/holds?consumer=a&cursor=1", "", 400, "expected consumer, after"),
+        ("GET", "/v2/holds", "", 404, "no such route"),
+    ];
+    for (method, path, body, status, cause) in cases {
+        let answer = agent.hook.send(method, path, &[], body.as_bytes());
+        assert!(
+            answer.status == status && answer.json()["error"].as_str().unwrap().contains(cause),
+            "{path}: {answer:?}"
+        );
+    }
+}
+
+#[test]
+fn idle_and_slow_connections_cannot_lock_a_consumer_out() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
+    let mut slow = connect();
+    slow.write_all(b"POST /v1/acks HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{").unwrap();
+    let mut idle: Vec<_> = (0..300).map(|_| connect()).collect();
+    agent.ack("a", &scene.create_held("job", json!({}))).ok();
+
+    idle[0].set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0, "closed to make room, before its own timeout");
+    let mut answer = String::new();
+    slow.read_to_string(&mut answer).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
+}
+
+#[test]
+fn the_documented_consumer_works() {
+    if run(Command::new("sh").args(["-c", "command -v jq && command -v curl"])).code != Some(0)
+        && !debian_packages(&["jq", "curl"])
+    {
+        return skip("the example needs jq and curl");
+    }
+    let scene = Scene::shared();
+    let workspace = harness::Workspace::default();
+    let tokens = workspace.write("tokens", "t0ken\n");
+    let agent =
+        scene.agent(&format!("consumers: {{indexer: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [indexer]}}]"));
+    let mut consumer = Command::new(repository().join("docs/examples/consumer.sh"));
+    consumer.envs([("HOOK", agent.hook.base.as_str()), ("CONSUMER", "indexer"), ("TOKEN", "t0ken")]);
+    let consumer = workspace.spawn("consumer", &mut consumer);
+    for name in ["one", "two"] {
+        scene.create_held(name, json!({}));
+        scene.finish(name);
+        assert_eq!(scene.wait_for_release(name)["outcome"], "acked");
+    }
+    assert_eq!(consumer.log(), format!("{0}/one Succeeded\n{0}/two Succeeded\n", scene.namespace));
+}

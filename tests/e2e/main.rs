@@ -1,0 +1,15 @@
+//! End-to-end tests: the real binary against a real cluster. Modules named `node_*` use the real kubelet.
+
+mod commands;
+mod configuration;
+mod holds;
+mod hook;
+mod installer;
+mod node_holds;
+mod node_pending;
+mod openapi;
+mod pending;
+mod startup;
+
+pub const WAIT_FOR_A: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a], ackTimeout: 10m}]";
+pub const WAIT_FOR_BOTH: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 10m}]";

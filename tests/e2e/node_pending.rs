@@ -1,0 +1,66 @@
+use harness::{Scene, Value, json, pods, until};
+
+use crate::node_holds::mounting;
+
+/// Pods that a real kubelet cannot start: name, spec, cause, and a part of the kubelet's message.
+pub fn broken_pods() -> [(&'static str, Value, &'static str, &'static str); 5] {
+    let main = |overlay: Value| json!({"containers": [pods::merge(pods::container("main", "sleep 9999"), overlay)]});
+    let secret = json!({"env": [{"name": "X", "valueFrom": {"secretKeyRef": {"name": "late", "key": "x"}}}]});
+    let volume = json!({"volumes": [{"name": "v", "configMap": {"name": "absent"}}], "containers": [mounting()]});
+    [
+        ("bad-name", main(json!({"image": "Bad::Name"})), "InvalidImage", "Bad::Name"),
+        (
+            "bad-pull",
+            main(json!({"image": "127.0.0.1:1/absent:1", "imagePullPolicy": "Always"})),
+            "ImagePull",
+            "127.0.0.1:1/absent",
+        ),
+        ("no-secret", main(secret), "ContainerConfig", "secret \"late\" not found"),
+        ("no-volume", volume, "Volume", "configmap \"absent\" not found"),
+        (
+            "bad-init",
+            json!({"restartPolicy": "OnFailure", "initContainers": [pods::container("setup", "exit 3")]}),
+            "InitFailing",
+            "setup",
+        ),
+    ]
+}
+
+pub fn take_network_away(scene: &Scene) {
+    scene.cluster.node.as_ref().unwrap().set_network(false);
+    until("the node has no network", || {
+        scene.api.get(&format!("/api/v1/nodes/{}", scene.node)).text.contains("NetworkPluginNotReady")
+    });
+}
+
+#[test]
+fn each_kind_of_stuck_pod_is_flagged_with_its_cause() {
+    let Some(scene) = Scene::with_node() else { return };
+    let _agent = scene.agent("pending: [{timeout: 3s}]");
+    let assert_flagged = |name: &str, cause: &str, words: &str| {
+        let pod = scene.wait_for(name, &format!("is flagged {cause}"), |pod| pods::stuck(pod) == Some(cause));
+        let condition = pods::condition(&pod, "podhold.io/Stuck").unwrap();
+        assert!(condition["reason"] == cause && condition["message"].as_str().unwrap().contains(words), "{condition}");
+        scene.wait_for_event(name, "StuckPending");
+    };
+    scene.create("long-init", json!({"spec": {"initContainers": [pods::container("setup", "sleep 9999")]}}));
+    scene.wait_for("long-init", "runs its init container", |pod| {
+        pod["status"]["initContainerStatuses"][0]["state"]["running"].is_object()
+    });
+    for (name, spec, ..) in broken_pods() {
+        scene.create(name, json!({"spec": spec}));
+    }
+    for (name, _, cause, words) in broken_pods() {
+        assert_flagged(name, cause, words);
+    }
+    assert_eq!(pods::stuck(&scene.get("long-init")), None);
+
+    scene.api.post(&scene.collection("secrets"), &json!({"metadata": {"name": "late"}, "stringData": {"x": "1"}})).ok();
+    scene.wait_for("no-secret", "starts and is unflagged", |pod| {
+        pods::phase(pod) == "Running" && pods::stuck(pod).is_none()
+    });
+
+    take_network_away(&scene);
+    scene.create("no-network", json!({}));
+    assert_flagged("no-network", "Network", "network");
+}

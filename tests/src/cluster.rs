@@ -1,0 +1,199 @@
+//! A real control plane: etcd and the API server, and on request the controllers and a node.
+
+use std::{
+    fs,
+    net::TcpListener,
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    Api, Http, Node, Process, Workspace, locate,
+    node::{NODE, NODE_ADDRESS, SERVICE_RANGE},
+    until, until_within,
+};
+
+/// `podhold` may do anything but is throttled like any client; `nobody` may do nothing.
+const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("podhold", "testers"), ("nobody", "testers")];
+
+pub struct Cluster {
+    pub api: Api,
+    pub node: Option<Node>,
+    secret: String,
+    api_server: Mutex<(Command, Process)>,
+    others: Mutex<Vec<Process>>,
+    pub workspace: Workspace,
+}
+
+/// Below the range that the system hands out, so that no outgoing connection takes it during a restart.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(12000..32000))
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+impl Cluster {
+    /// One control plane for all tests that keep to their own namespace and node.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: OnceLock<Arc<Cluster>> = OnceLock::new();
+        SHARED.get_or_init(Self::control_plane).clone()
+    }
+
+    /// Needs no root. Nothing moves a pod unless the test does.
+    pub fn control_plane() -> Arc<Self> {
+        Arc::new(Self::start(Workspace::default(), None))
+    }
+
+    /// Moves the calling thread into the cluster's network for good. `None`, with a visible reason, without root.
+    pub fn with_node() -> Option<Arc<Self>> {
+        let workspace = Workspace::default();
+        let node = Node::start(&workspace)?;
+        let cluster = Self::start(workspace, Some(node));
+        cluster.start_controllers();
+        until("the node is ready", || {
+            let node = cluster.api.get(&format!("/api/v1/nodes/{NODE}"));
+            node.text.contains("KubeletReady") && node.json()["spec"]["taints"].is_null()
+        });
+        Some(Arc::new(cluster))
+    }
+
+    fn start(workspace: Workspace, node: Option<Node>) -> Self {
+        let secret = format!("{:032x}", fastrand::u128(..));
+        let [etcd_url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = Command::new(locate("etcd"));
+        etcd.current_dir(workspace.folder()).env_clear().envs([
+            ("ETCD_LISTEN_CLIENT_URLS", &etcd_url),
+            ("ETCD_ADVERTISE_CLIENT_URLS", &etcd_url),
+            ("ETCD_LISTEN_PEER_URLS", &peer_url),
+        ]);
+        let mut etcd = workspace.spawn("etcd", &mut etcd);
+
+        workspace
+            .write("users.csv", USERS.map(|(user, group)| format!("{user}-{secret},{user},{user},{group}\n")).concat());
+        let audited = [json!({"level": "Metadata", "users": ["podhold"]}), json!({"level": "None"})];
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
+        workspace.write("audit-policy.json", policy.to_string());
+        let (bind, advertise, port) =
+            if node.is_some() { ("0.0.0.0", NODE_ADDRESS, 443) } else { ("127.0.0.1", "127.0.0.1", free_port()) };
+        let mut command = Command::new(locate("kube-apiserver"));
+        command.current_dir(workspace.folder()).env_clear().args([
+            &format!("--etcd-servers={etcd_url}"),
+            &format!("--bind-address={bind}"),
+            &format!("--advertise-address={advertise}"),
+            &format!("--secure-port={port}"),
+            &format!("--service-cluster-ip-range={SERVICE_RANGE}"),
+            "--endpoint-reconciler-type=none",
+            // It makes its own certificate, whose key can sign service account tokens too.
+            "--cert-dir=.",
+            "--service-account-key-file=apiserver.key",
+            "--service-account-signing-key-file=apiserver.key",
+            "--service-account-issuer=podhold-tests",
+            "--token-auth-file=users.csv",
+            "--authorization-mode=RBAC",
+            "--kubelet-preferred-address-types=InternalIP",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=4096",
+        ]);
+        if node.is_none() {
+            command.arg("--disable-admission-plugins=ServiceAccount");
+        }
+        let mut api_server = workspace.spawn("kube-apiserver", &mut command);
+        let api = Api(Http::new(format!("https://{advertise}:{port}")).with_token(&format!("admin-{secret}")));
+        until_within(180, "the API server is ready", || {
+            etcd.assert_running();
+            api_server.assert_running();
+            api.get("/readyz").status == 200
+        });
+        let cluster = Self {
+            api,
+            node,
+            secret,
+            api_server: Mutex::new((command, api_server)),
+            others: Mutex::new(vec![etcd]),
+            workspace,
+        };
+        for (user, _) in USERS {
+            let access =
+                json!({"server": cluster.api.base, "certificate-authority": cluster.workspace.path("apiserver.crt")});
+            cluster.write_kubeconfig(user, access, &cluster.token(user));
+        }
+        let binding = json!({
+            "metadata": {"name": "podhold-tests"},
+            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "User", "name": "podhold"}],
+        });
+        cluster.api.post("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).ok();
+        let as_podhold = cluster.api.with_token(&cluster.token("podhold"));
+        until("the rights take effect", || as_podhold.get("/api/v1/pods").status == 200);
+        cluster
+    }
+
+    /// The controller manager and the scheduler.
+    pub fn start_controllers(&self) {
+        let own_flags = [
+            "--root-ca-file=apiserver.crt",
+            "--service-account-private-key-file=apiserver.key",
+            "--flex-volume-plugin-dir=flex",
+        ];
+        for (program, flags) in [("kube-controller-manager", &own_flags[..]), ("kube-scheduler", &[])] {
+            let mut command = Command::new(locate(program));
+            command.current_dir(self.workspace.folder()).env_clear().args(flags);
+            command.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]);
+            self.others.lock().unwrap().push(self.workspace.spawn(program, &mut command));
+        }
+        until("the controllers run", || {
+            self.api.get("/api/v1/namespaces/default/serviceaccounts/default").status == 200
+        });
+    }
+
+    pub fn token(&self, user: &str) -> String {
+        format!("{user}-{}", self.secret)
+    }
+
+    pub fn kubeconfig(&self, name: &str) -> PathBuf {
+        self.workspace.path(&format!("{name}.kubeconfig"))
+    }
+
+    pub fn write_kubeconfig(&self, name: &str, access: Value, token: &str) -> PathBuf {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": access}],
+            "users": [{"name": "test", "user": {"token": token}}],
+        });
+        self.workspace.write(&format!("{name}.kubeconfig"), config.to_string())
+    }
+
+    /// kubectl or helm, aimed at this cluster and keeping its files here.
+    pub fn tool(&self, program: &str) -> Command {
+        let mut command = Command::new(locate(program));
+        command.env_clear().env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
+        command
+    }
+
+    /// The API server's own record of the requests made as the user `podhold`.
+    pub fn audit(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.workspace.path("audit.log")).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub fn stop_api_server(&self) {
+        self.api_server.lock().unwrap().1.kill();
+    }
+
+    pub fn restart_api_server(&self) {
+        let (command, process) = &mut *self.api_server.lock().unwrap();
+        process.kill();
+        *process = self.workspace.spawn("kube-apiserver", command);
+        until_within(180, "the API server is back", || {
+            process.assert_running();
+            self.api.get("/readyz").status == 200
+        });
+    }
+}

@@ -1,0 +1,23 @@
+//! Starts throwaway Kubernetes clusters and the real `podhold` against them.
+//!
+//! Every function panics on failure, with the cause. Nothing here reads the user's kubeconfig.
+
+mod cluster;
+mod http;
+mod node;
+mod podhold;
+pub mod pods;
+mod process;
+mod scene;
+mod tools;
+mod wait;
+
+pub use cluster::Cluster;
+pub use http::{Answer, Api, Http};
+pub use node::{NODE, NODE_ADDRESS, Node, skip};
+pub use podhold::{Daemon, binary, podhold};
+pub use process::{Process, Ran, Workspace, run};
+pub use scene::Scene;
+pub use serde_json::{Value, json};
+pub use tools::{debian_packages, locate, repository, say, yaml};
+pub use wait::{now, seconds_of, timestamp, until, until_within};

@@ -1,0 +1,143 @@
+//! Runs the real `podhold` binary.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+
+use crate::{Answer, Cluster, Http, Process, until};
+
+/// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
+pub fn binary() -> PathBuf {
+    let beside = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("podhold");
+    let path = std::env::var_os("PODHOLD_TEST_BINARY").map_or_else(beside, PathBuf::from);
+    assert!(path.exists(), "{} is not built; run the tests with tests/run", path.display());
+    path
+}
+
+pub fn podhold(kubeconfig: &Path) -> Command {
+    let mut command = Command::new(binary());
+    command.env_clear().env("KUBECONFIG", kubeconfig);
+    command
+}
+
+/// An agent or a sweeper. Set `command` up further before [`Self::start`].
+pub struct Daemon {
+    pub command: Command,
+    pub hook: Http,
+    pub probes: Http,
+    process: Option<Process>,
+    config_name: String,
+    cluster: Arc<Cluster>,
+}
+
+impl Daemon {
+    pub fn new(cluster: &Arc<Cluster>, args: &[&str], config: &str) -> Self {
+        let config_name = cluster.workspace.unique("config");
+        let mut command = cluster.node.as_ref().map_or_else(|| Command::new(binary()), |node| node.command(binary()));
+        command.args(args).env("KUBECONFIG", cluster.kubeconfig("podhold"));
+        command.env("PODHOLD_CONFIG", cluster.workspace.write(&config_name, config));
+        command.envs([
+            ("PODHOLD_LISTEN", "127.0.0.1:0"),
+            ("PODHOLD_METRICS_LISTEN", "127.0.0.1:0"),
+            ("PODHOLD_LOG_FORMAT", "json"),
+        ]);
+        let nowhere = Http::new(String::new());
+        Self { command, hook: nowhere.clone(), probes: nowhere, process: None, config_name, cluster: cluster.clone() }
+    }
+
+    pub fn env(mut self, key: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.command.env(key, value);
+        self
+    }
+
+    pub fn start(mut self) -> Self {
+        self.restart();
+        self
+    }
+
+    /// With `kill -9`, if it is running.
+    pub fn restart(&mut self) {
+        self.launch();
+        self.wait_until_ready();
+    }
+
+    pub fn wait_until_ready(&self) {
+        until("podhold is ready", || self.probes.get("/readyz").status == 200);
+    }
+
+    /// Returns once it listens, whether or not it is ready.
+    pub fn launch(&mut self) {
+        self.kill();
+        self.process = Some(self.cluster.workspace.spawn("podhold", &mut self.command));
+        let started = until("podhold has started", || {
+            self.process().assert_running();
+            self.logged("started").pop()
+        });
+        let client = |key: &str| Http::new(format!("http://{}", started[key].as_str().unwrap_or_default()));
+        (self.hook, self.probes) = (client("hook"), client("metrics"));
+    }
+
+    pub fn kill(&mut self) {
+        self.process.iter_mut().for_each(Process::kill);
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("it was started")
+    }
+
+    pub fn log(&self) -> String {
+        self.process.as_ref().map(Process::log).unwrap_or_default()
+    }
+
+    /// The log's lines whose message contains `text`.
+    pub fn logged(&self, text: &str) -> Vec<Value> {
+        let has_text = |line: &Value| line["message"].as_str().is_some_and(|message| message.contains(text));
+        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).filter(has_text).collect()
+    }
+
+    pub fn write_config(&self, config: &str) {
+        self.cluster.workspace.write(&self.config_name, config);
+    }
+
+    /// Returns once the new file has been taken or refused.
+    pub fn reconfigure(&self, config: &str) {
+        let before = self.metric("config_reloads_total");
+        self.write_config(config);
+        until("the file is read", || self.metric("config_reloads_total") > before);
+    }
+
+    /// The sum of the series that begin with `podhold_` and then `series`.
+    pub fn metric(&self, series: &str) -> f64 {
+        let (text, prefix) = (self.probes.get("/metrics").text, format!("podhold_{series}"));
+        let values = text
+            .lines()
+            .filter(|line| line.starts_with(&prefix))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+        values.sum()
+    }
+
+    #[track_caller]
+    pub fn wait_for_metric(&self, series: &str, value: usize) {
+        until(&format!("{series} is {value}"), || self.metric(series) == value as f64);
+    }
+
+    pub fn ack(&self, consumer: &str, uid: &str) -> Answer {
+        self.hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
+    }
+
+    pub fn holds(&self, query: &str) -> Value {
+        self.hook.get(&format!("/v1/holds?{query}")).ok()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Some(process) = self.process.as_ref().filter(|_| std::thread::panicking()) {
+            eprintln!("--- podhold's log ---\n{}", process.tail());
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Builds pods and the statuses that a kubelet would give them, and reads podhold's marks.
+
+use serde_json::{Value, json};
+
+use crate::timestamp;
+
+pub const FINALIZER: &str = "podhold.io/hold";
+pub const IMAGE: &str = "localhost/busybox:test";
+
+pub fn container(name: &str, script: &str) -> Value {
+    json!({"name": name, "image": IMAGE, "imagePullPolicy": "Never", "command": ["sh", "-c", script]})
+}
+
+/// Lays `overlay` over `base`, map by map; null removes a key.
+pub fn merge(mut base: Value, overlay: Value) -> Value {
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &overlay) else { return overlay };
+    for (key, change) in changes {
+        let old = fields.remove(key).unwrap_or(json!({}));
+        if !change.is_null() {
+            fields.insert(key.clone(), merge(old, change.clone()));
+        }
+    }
+    base
+}
+
+pub fn running(script: &str) -> Value {
+    json!({"spec": {"containers": [container("main", script)]}})
+}
+
+pub fn annotated(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+pub fn container_status(name: &str, state: Value) -> Value {
+    json!({"name": name, "image": IMAGE, "imageID": "", "ready": false, "restartCount": 0, "state": state})
+}
+
+pub fn terminated(exit_code: i32, at: f64) -> Value {
+    json!({"terminated": {"exitCode": exit_code, "finishedAt": timestamp(at)}})
+}
+
+pub fn finished(phase: &str, at: f64) -> Value {
+    json!({"phase": phase, "containerStatuses": [container_status("main", terminated((phase == "Failed").into(), at))]})
+}
+
+pub fn started() -> Value {
+    json!({"phase": "Running", "containerStatuses": [container_status("main", json!({"running": {}}))]})
+}
+
+pub fn waiting(reason: &str, message: &str) -> Value {
+    json!({"containerStatuses": [container_status("main", json!({"waiting": {"reason": reason, "message": message}}))]})
+}
+
+pub fn uid(pod: &Value) -> &str {
+    pod["metadata"]["uid"].as_str().unwrap()
+}
+
+pub fn is_held(pod: &Value) -> bool {
+    pod["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(FINALIZER)))
+}
+
+/// One of podhold's stored annotations, or null.
+pub fn state(pod: &Value, fact: &str) -> Value {
+    let text = pod["metadata"]["annotations"][format!("podhold.io/state.{fact}")].as_str();
+    text.map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+}
+
+pub fn stuck(pod: &Value) -> Option<&str> {
+    pod["metadata"]["labels"]["podhold.io/stuck"].as_str()
+}
+
+pub fn condition<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {
+    pod["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+}
+
+pub fn phase(pod: &Value) -> &str {
+    pod["status"]["phase"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,43 @@
+//! Finds or installs the programs that the tests run.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Mutex, PoisonError},
+};
+
+use serde_json::Value;
+
+static INSTALLING: Mutex<()> = Mutex::new(());
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub fn script(name: &str) -> Command {
+    Command::new(repository().join("tests/scripts").join(name))
+}
+
+/// Shown even where the test runner captures output.
+pub fn say(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+pub fn locate(program: &str) -> PathBuf {
+    let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+    let output = script("locate").arg(program).stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success(), "{program} is missing; the lines above say why");
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// Whether they are installed now.
+pub fn debian_packages(packages: &[&str]) -> bool {
+    let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+    script("debian-packages").args(packages).status().unwrap().success()
+}
+
+#[track_caller]
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error}"))
+}
