@@ -3,11 +3,15 @@
 use std::{
     net::{IpAddr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 
-use crate::{decide::labels, run::Settings};
+use crate::{
+    decide::{duration, labels},
+    run::Settings,
+};
 
 #[derive(Parser)]
 #[command(name = "podhold", version, about)]
@@ -20,6 +24,8 @@ pub struct Cli {
 pub enum Command {
     /// Look after the pods of one node
     Agent(AgentArgs),
+    /// Do for the whole cluster what no agent can, or has failed to
+    Sweeper(SweeperArgs),
     /// Report each mistake in a configuration file
     CheckConfig { file: PathBuf },
     /// Show held and stuck pods, or explain one pod
@@ -61,6 +67,15 @@ pub struct AgentArgs {
     /// Address of the hook
     #[arg(long, env = "PODHOLD_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9740", value_parser = address)]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    pub daemon: DaemonArgs,
+}
+
+#[derive(Args)]
+pub struct SweeperArgs {
+    /// How long after an agent should have acted the sweeper does; also the allowance for clock skew
+    #[arg(long, env = "PODHOLD_SLACK", value_name = "DURATION", default_value = "30s", value_parser = duration::parse, allow_hyphen_values = true)]
+    pub slack: Duration,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }

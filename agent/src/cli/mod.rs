@@ -12,7 +12,7 @@ use std::{io::Write, process::ExitCode};
 use args::{Cli, Command};
 use clap::Parser;
 
-use crate::run;
+use crate::run::{self, AgentSettings, Role};
 
 /// One line for each problem.
 type Outcome = Result<(), Vec<String>>;
@@ -20,7 +20,7 @@ type Outcome = Result<(), Vec<String>>;
 /// Runs the `podhold` command with the process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let is_daemon = matches!(command, Command::Agent(_));
+    let is_daemon = matches!(command, Command::Agent(_) | Command::Sweeper(_));
     // One thread is plenty for one node's pods, and the smallest.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(|error| vec![format!("cannot start: {error}")]).and_then(|runtime| {
@@ -40,7 +40,12 @@ async fn execute(command: Command) -> Outcome {
     match command {
         Command::Agent(agent) => {
             logging::start(&agent.daemon);
-            run::run(agent.daemon.settings(), run::AgentSettings { node: agent.node, listen: agent.listen }).await
+            let role = Role::Agent(AgentSettings { node: agent.node, listen: agent.listen });
+            run::run(agent.daemon.settings(), role).await
+        }
+        Command::Sweeper(sweeper) => {
+            logging::start(&sweeper.daemon);
+            run::run(sweeper.daemon.settings(), Role::Sweeper { slack: sweeper.slack }).await
         }
         Command::CheckConfig { file } => check_config::run(&file),
         Command::Status(args) => status::run(args).await.map_err(|problem| vec![problem]),

@@ -112,6 +112,22 @@ pub fn decide(facts: &Facts, now: Time) -> Step {
     Step { standing: Standing::Held(Hold { terms, missing, deadline }), change, wake }
 }
 
+/// What the sweeper does: what an agent would have done `slack` ago, but only to end a hold that blocks a deletion.
+pub fn sweep(facts: &Facts, slack: Duration, now: Time) -> Step {
+    let state = &facts.pod.hold;
+    let Step { standing, change, wake } = decide(facts, now - slack);
+    if !state.finalizer || facts.pod.deletion.is_none() {
+        return Step { standing, change: HoldChange::default(), wake: None };
+    }
+    let mut swept = HoldChange { stopped: change.stopped, ..HoldChange::default() };
+    if change.finalizer == Some(false) {
+        let missing = change.release.map(|release| release.missing).unwrap_or_default();
+        swept.finalizer = Some(false);
+        swept.release = state.release.is_none().then_some(Release { outcome: Some(Outcome::Swept), missing });
+    }
+    Step { standing, change: swept, wake: wake.map(|wake| wake + slack) }
+}
+
 fn terms_in_force(facts: &Facts) -> Option<Terms> {
     match &facts.pod.hold.terms {
         _ if facts.pod.exempt => None,

@@ -12,6 +12,7 @@ use super::{
 pub enum Request {
     Write(Write),
     ReadEvents,
+    ReadPod,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]

@@ -63,6 +63,7 @@ words!(Outcome {
     Acked = "acked",
     Delay = "delay",
     Expired = "expired",
+    Swept = "swept",
     Manual = "manual",
     /// The configuration stopped selecting the pod. Never stored: the pod may be held again.
     Cancelled = "cancelled",

@@ -12,27 +12,36 @@ use super::{
 use crate::{
     api::{self, Api, ApiError},
     decide::{
-        engine::{Input, WatchEvent},
+        engine::{Input, Source, WatchEvent},
         pod::{Pod, PodRef},
+        text::Word,
     },
 };
 
-pub async fn watch_node(api: Api, node: String, written: watch::Receiver<u64>, mailbox: Mailbox) {
-    let fields = Some(format!("spec.nodeName={node}"));
-    let feed = Feed { name: "node", collection: api::pods(None), fields, metadata_only: false, written: Some(written) };
+pub async fn watch(api: Api, source: Source, node: Option<String>, written: watch::Receiver<u64>, mailbox: Mailbox) {
+    let fields = match source {
+        Source::Node => node.map(|node| format!("spec.nodeName={node}")),
+        Source::Held => None,
+    };
+    let metadata_only = source == Source::Held;
+    let feed = Feed { name: source.word(), collection: api::pods(None), fields, metadata_only, written: Some(written) };
+    let is_wanted = |pod: &Pod| source != Source::Held || pod.hold.finalizer && pod.deletion.is_some();
     let read = |json: &[u8]| {
         summarize(json, api.own_namespace()).inspect_err(|error| warn!("cannot read a pod: {error}")).ok()
     };
     follow(&api, feed, async |change| {
         let event = match change {
             Change::ListStarted { rewound } => Some(WatchEvent::ListStarted { rewound }),
-            Change::Present(json) => read(json).map(|pod| WatchEvent::Seen(Box::new(pod))),
+            Change::Present(json) => read(json).map(|pod| match is_wanted(&pod) {
+                true => WatchEvent::Seen(Box::new(pod)),
+                false => WatchEvent::Gone(pod.id.uid),
+            }),
             Change::Absent(json) => read(json).map(|pod| WatchEvent::Gone(pod.id.uid)),
             Change::ListDone => Some(WatchEvent::ListDone),
             Change::Healthy(healthy) => Some(WatchEvent::Healthy(healthy)),
         };
         if let Some(event) = event {
-            mailbox.tell(Input::Watch(event)).await;
+            mailbox.tell(Input::Watch(source, event)).await;
         }
     })
     .await;

@@ -17,7 +17,7 @@ use crate::{
         pod::PodRef,
         request::{Failure, Reply, Request},
     },
-    input::{clues, mailbox::Mailbox, summary::summarize},
+    input::{clues, mailbox::Mailbox, pods, summary::summarize},
     output::write,
 };
 
@@ -28,14 +28,14 @@ pub struct Requests(Rc<Shared>);
 
 struct Shared {
     api: Api,
-    manager: &'static str,
+    manager: String,
     mailbox: Mailbox,
     written: watch::Sender<u64>,
     complaints: RefCell<HashMap<(&'static str, u16), Instant>>,
 }
 
 impl Requests {
-    pub fn new(api: Api, manager: &'static str, mailbox: Mailbox, written: watch::Sender<u64>) -> Self {
+    pub fn new(api: Api, manager: String, mailbox: Mailbox, written: watch::Sender<u64>) -> Self {
         Self(Rc::new(Shared { api, manager, mailbox, written, complaints: RefCell::default() }))
     }
 
@@ -53,8 +53,12 @@ impl Shared {
     async fn perform(&self, pod: &PodRef, request: &Request) -> Result<Reply, ApiError> {
         match request {
             Request::ReadEvents => clues::diagnose(&self.api, pod).await.map(Reply::Diagnosed),
+            Request::ReadPod => {
+                let found = pods::refresh(&self.api, pod).await?;
+                Ok(found.map_or(Reply::Failed(Failure::Gone), |pod| Reply::Done(Some(Box::new(pod)))))
+            }
             Request::Write(write) => {
-                let json = write::send(&self.api, self.manager, pod, write).await?;
+                let json = write::send(&self.api, &self.manager, pod, write).await?;
                 let stored = summarize(&json, self.api.own_namespace())?;
                 if stored.id.uid != pod.uid {
                     return Err(ApiError::Malformed("the answer to a write is not the pod".into()));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{AckResult, Action, Engine, Ticket, entry::Entry};
+use super::{AckResult, Action, Engine, Source, Ticket, entry::Entry};
 use crate::decide::{hold::Standing, pod::Uid, state::Consumer, time::Time};
 
 /// Callers that gave up stay listed until the write ends, so retries must not pile up.
@@ -10,9 +10,10 @@ const MAX_WAITERS: usize = 64;
 
 impl Engine {
     pub(super) fn acknowledge(&mut self, ticket: Ticket, consumer: Consumer, uid: &Uid, now: Time) {
-        let Some(entry) = self.pods.get_mut(uid).filter(|_| self.watch.listed_once) else {
+        let watch = &self.watches[Source::Node as usize];
+        let Some(entry) = self.pods.get_mut(uid).filter(|_| watch.listed_once) else {
             // "No such pod" tells the caller to stop, so only a current view may say it.
-            let result = match (self.watch.listed_once, self.watch.healthy) {
+            let result = match (watch.listed_once, watch.healthy) {
                 (false, _) => AckResult::NotReady,
                 (true, false) => AckResult::CannotStoreNow,
                 (true, true) => AckResult::NoSuchPod,

@@ -1,34 +1,38 @@
-//! What the engine knows of one pod, and the plan that follows from it.
+//! What the engine knows of one pod.
 
 use super::{
-    Action, Mode, Report, Ticket,
+    Action, Report, Ticket,
+    observations::{Origin, SOURCES},
     scheduler::{Backoff, Lane, fingerprint},
 };
 use crate::decide::{
     annotations::Ignored,
-    config::Config,
-    hold::{self, Standing},
-    pending::{self, Clue, Diagnosis},
+    hold::Standing,
+    pending::{Clue, Diagnosis},
     pod::Pod,
-    policy::Policy,
     request::{Request, Write},
-    state::{Consumer, StoredTerms, TermsChange},
+    state::Consumer,
     stop::Stop,
-    time::{Time, earliest},
+    time::Time,
 };
 
 const MAX_MENTIONS: usize = 16;
 
 pub struct Entry {
     pub pod: Pod,
-    /// The list in which the watch last showed the pod; 0 once it has reported its end.
-    pub list: u32,
+    /// For each watch, the list in which it last showed the pod; 0 if it does not show it.
+    pub lists: [u32; SOURCES],
     pub gone: bool,
+    /// When `pod` was last seen whole.
+    pub read_at: Option<Time>,
+    /// Since when a newer version than `pod` is known to exist.
+    pub stale_since: Option<Time>,
+    pub newest_version: u64,
     first_seen_stopped: Option<Time>,
     pub received: Vec<Consumer>,
     /// Callers that wait to hear that their acknowledgement is stored.
     pub waiters: Vec<(Ticket, Consumer)>,
-    clue: Option<Box<Clue>>,
+    pub clue: Option<Box<Clue>>,
     /// Its key in the engine's `waiting`.
     pub position: Option<u64>,
     pub wake: Option<Time>,
@@ -46,21 +50,16 @@ pub struct Entry {
     pretends_flag: bool,
 }
 
-pub struct Plan {
-    pub request: Option<Request>,
-    pub wake: Option<Time>,
-    pub standing: Standing,
-    pub hold_is_stored: bool,
-    pub stopped: bool,
-    pub ignored: Vec<Ignored>,
-}
-
 impl Entry {
-    pub fn new(pod: Pod, now: Time) -> Self {
+    pub fn new(pod: Pod, origin: Origin, now: Time) -> Self {
+        let is_whole = origin != Origin::Metadata;
         Self {
+            read_at: is_whole.then_some(now),
+            stale_since: (!is_whole).then(|| pod.deletion.map_or(now, |deletion| deletion.min(now))),
+            newest_version: pod.id.version,
             first_seen_stopped: pod.phase.is_terminal().then_some(now),
             pod,
-            list: 0,
+            lists: [0; SOURCES],
             gone: false,
             received: vec![],
             waiters: vec![],
@@ -79,7 +78,25 @@ impl Entry {
         }
     }
 
-    pub fn update(&mut self, mut pod: Pod, now: Time) {
+    pub fn is_watched(&self) -> bool {
+        self.lists != [0; SOURCES]
+    }
+
+    pub fn update(&mut self, pod: Pod, origin: Origin, now: Time) {
+        let (known, seen) = (self.pod.id.version, pod.id.version);
+        self.newest_version = self.newest_version.max(seen);
+        // The reply to a write often overtakes the watch.
+        let is_news = seen > known || seen == known && (origin == Origin::Reply || self.read_at.is_none());
+        if is_news && origin != Origin::Metadata {
+            self.replace(pod, now);
+            (self.read_at, self.stale_since) = (Some(now), None);
+        }
+        if self.newest_version > self.pod.id.version {
+            self.stale_since.get_or_insert(now);
+        }
+    }
+
+    fn replace(&mut self, mut pod: Pod, now: Time) {
         if self.pretends_hold {
             pod.hold = self.pod.hold.clone();
         }
@@ -106,33 +123,6 @@ impl Entry {
         Stop::of(&self.pod, self.first_seen_stopped.map_or(now, |seen| seen.min(now)), now)
     }
 
-    pub fn plan(&self, mode: Mode, config: &Config, now: Time) -> Plan {
-        let policy = Policy::of(&self.pod, config);
-        let stop = self.stop(now);
-        let may_only_end = mode.dry_run && self.has_real_hold();
-        let wanted = match &self.pod.hold.terms {
-            StoredTerms::Known(stored) if may_only_end => policy.hold.as_ref().and(Some(stored)),
-            _ => policy.hold.as_ref(),
-        };
-        let facts =
-            hold::Facts { pod: &self.pod, wanted, received: &self.received, stop, max_hold: config.limits.max_hold };
-        let mut hold = hold::decide(&facts, now);
-        if may_only_end && matches!(hold.change.terms, TermsChange::Set(_)) {
-            hold.change.terms = TermsChange::Keep;
-        }
-        let pending = pending::decide(&self.pod, policy.pending.as_ref(), self.clue.as_deref(), now);
-
-        let hold_is_stored = hold.change.is_empty();
-        Plan {
-            request: (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change))).or(pending.request),
-            wake: earliest(hold.wake, pending.wake),
-            standing: hold.standing,
-            hold_is_stored,
-            stopped: stop.has_come(now),
-            ignored: policy.ignored,
-        }
-    }
-
     /// Reports a missed pod, once.
     pub fn note_standing(&mut self, standing: &Standing) -> Option<Action> {
         let newly_missed = *standing == Standing::Missed && !self.past_missing;
@@ -155,7 +145,7 @@ impl Entry {
         Action::Report(self.pod.id.clone(), Report::Wrote { write, since_stop, pretended })
     }
 
-    fn has_real_hold(&self) -> bool {
+    pub fn has_real_hold(&self) -> bool {
         self.pod.hold.finalizer && !self.pretends_hold
     }
 

@@ -8,6 +8,7 @@ use crate::decide::{
     pod::{Pod, PodRef, Uid},
     request::{Reply, Request, Write},
     state::Consumer,
+    text::words,
 };
 
 /// Pairs an acknowledgement with its answer.
@@ -15,11 +16,21 @@ pub type Ticket = u64;
 
 #[derive(Debug)]
 pub enum Input {
-    Watch(WatchEvent),
+    Watch(Source, WatchEvent),
     Config(Arc<Config>),
     Ack { ticket: Ticket, consumer: Consumer, uid: Uid },
     Reply { uid: Uid, reply: Reply },
 }
+
+words!(
+    /// Which watch an event came from.
+    Source {
+        /// An agent's: the pods of its node.
+        Node = "node",
+        /// The sweeper's: held pods that are being deleted, by their metadata alone.
+        Held = "held",
+    }
+);
 
 #[derive(Debug)]
 pub enum WatchEvent {
@@ -28,6 +39,7 @@ pub enum WatchEvent {
         rewound: bool,
     },
     Seen(Box<Pod>),
+    /// It was deleted, or is no longer among those that this watch is for.
     Gone(Uid),
     ListDone,
     Healthy(bool),

@@ -3,6 +3,8 @@
 mod acks;
 mod entry;
 mod messages;
+mod observations;
+mod plan;
 mod replies;
 mod scheduler;
 #[cfg(test)]
@@ -15,27 +17,35 @@ use std::{
     time::Duration,
 };
 
-use entry::{Entry, Plan};
-pub use messages::{AckResult, Action, Input, Report, Ticket, WatchEvent};
+use entry::Entry;
+pub use messages::{AckResult, Action, Input, Report, Source, Ticket, WatchEvent};
+use observations::Watches;
+use plan::Plan;
 use scheduler::Scheduler;
 pub use views::{Census, HoldItem, HoldsPage};
 
 use super::{
     config::Config,
     hold::Standing,
-    pod::{Pod, Uid},
+    pod::Uid,
     request::{Reply, Request},
     time::{Time, earliest},
 };
 
-/// Annotations are kept only to hand them to consumers. Past this budget they are fetched on demand.
-const ANNOTATION_BUDGET: usize = 2 << 20;
 /// A pod that stopped longer ago gets no Event about its annotations: a restart would repeat them all.
 const NEWS_AGE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Mode {
     pub dry_run: bool,
+    /// Makes this the sweeper, which acts this long after an agent should have.
+    pub slack: Option<Duration>,
+}
+
+impl Mode {
+    pub fn sources(self) -> &'static [Source] {
+        if self.slack.is_some() { &[Source::Held] } else { &[Source::Node] }
+    }
 }
 
 pub struct Engine {
@@ -49,15 +59,7 @@ pub struct Engine {
     waiting: BTreeMap<u64, Uid>,
     last_position: u64,
     annotation_bytes: usize,
-    watch: WatchState,
-}
-
-#[derive(Default)]
-struct WatchState {
-    /// Counts lists. A pod that the latest one did not show is gone.
-    list: u32,
-    listed_once: bool,
-    healthy: bool,
+    watches: Watches,
 }
 
 impl Engine {
@@ -72,12 +74,12 @@ impl Engine {
             waiting: BTreeMap::new(),
             last_position: 0,
             annotation_bytes: 0,
-            watch: WatchState::default(),
+            watches: Watches::default(),
         }
     }
 
     pub fn is_ready(&self) -> bool {
-        self.watch.listed_once
+        self.mode.sources().iter().all(|source| self.watches[*source as usize].listed_once)
     }
 
     pub fn is_writing(&self) -> bool {
@@ -86,7 +88,7 @@ impl Engine {
 
     pub fn handle(&mut self, input: Input, now: Time) {
         match input {
-            Input::Watch(event) => self.watched(event, now),
+            Input::Watch(source, event) => self.watched(source, event, now),
             Input::Config(config) => {
                 self.config = config;
                 for uid in self.uids(|_| true) {
@@ -129,67 +131,6 @@ impl Engine {
         uids
     }
 
-    fn watched(&mut self, event: WatchEvent, now: Time) {
-        match event {
-            WatchEvent::ListStarted { rewound } => {
-                self.watch.list += 1;
-                if rewound {
-                    self.pods.values_mut().for_each(|entry| entry.pod.id.version = 0);
-                }
-            }
-            WatchEvent::Seen(pod) => {
-                let uid = pod.id.uid.clone();
-                self.observe(*pod, false, now).list = self.watch.list;
-                self.review(&uid, now);
-            }
-            WatchEvent::Gone(uid) => self.lose(&uid, now),
-            WatchEvent::ListDone => {
-                self.watch.listed_once = true;
-                for uid in self.uids(|entry| entry.list != self.watch.list) {
-                    self.lose(&uid, now);
-                }
-            }
-            WatchEvent::Healthy(healthy) => {
-                if healthy && !self.watch.healthy {
-                    self.scheduler.resume();
-                }
-                self.watch.healthy = healthy;
-            }
-        }
-    }
-
-    fn observe(&mut self, mut pod: Pod, from_reply: bool, now: Time) -> &mut Entry {
-        let kept = |pod: &Pod| pod.annotations.as_ref().map_or(0, |json| json.len());
-        self.annotation_bytes -= self.pods.get(&pod.id.uid).map_or(0, |entry| kept(&entry.pod));
-        if pod.hold.release.is_some() || self.annotation_bytes + kept(&pod) > ANNOTATION_BUDGET {
-            pod.annotations = None;
-        }
-        let entry = match self.pods.entry(pod.id.uid.clone()) {
-            std::collections::hash_map::Entry::Vacant(slot) => slot.insert(Box::new(Entry::new(pod, now))),
-            std::collections::hash_map::Entry::Occupied(slot) => {
-                let entry = slot.into_mut();
-                // The reply to a write often overtakes the watch.
-                let known = entry.pod.id.version;
-                if pod.id.version > known || from_reply && pod.id.version == known {
-                    entry.update(pod, now);
-                }
-                entry
-            }
-        };
-        self.annotation_bytes += kept(&entry.pod);
-        if let Some(write) = entry.unconfirmed.take_if(|write| write.shows_on(&entry.pod)) {
-            self.outbox.push_back(entry.wrote(*write, now));
-        }
-        entry
-    }
-
-    fn lose(&mut self, uid: &Uid, now: Time) {
-        if let Some(entry) = self.pods.get_mut(uid) {
-            (entry.gone, entry.list) = (true, 0);
-            self.review(uid, now);
-        }
-    }
-
     /// Decides anew for one pod, and queues whatever it needs.
     fn review(&mut self, uid: &Uid, now: Time) {
         let Some(plan) = self.settle(uid, now) else { return };
@@ -226,7 +167,7 @@ impl Engine {
             self.bury(uid, now);
             return None;
         }
-        let mut plan = entry.plan(self.mode, &self.config, now);
+        let mut plan = Plan::of(entry, self.mode, &self.config, now);
         acks::answer_waiters(entry, &plan.standing, plan.hold_is_stored, &mut self.outbox);
 
         let is_news = entry.pod.shown_stop.is_none_or(|stop| now < stop + NEWS_AGE);
@@ -235,7 +176,9 @@ impl Engine {
                 self.outbox.push_back(Action::Report(entry.pod.id.clone(), Report::AnnotationIgnored(ignored)));
             }
         }
-        self.outbox.extend(entry.note_standing(&plan.standing));
+        if self.mode.slack.is_none() {
+            self.outbox.extend(entry.note_standing(&plan.standing));
+        }
 
         let waits = entry.pod.hold.finalizer
             && plan.stopped
@@ -272,7 +215,7 @@ impl Engine {
         }
         self.annotation_bytes -= entry.pod.annotations.take().map_or(0, |json| json.len());
         // Until the watch too has reported the end, the entry keeps its older events from reviving the pod.
-        if entry.list == 0 {
+        if !entry.is_watched() {
             self.pods.remove(uid);
         }
     }

@@ -1,6 +1,6 @@
 //! What follows from the API server's reply to a request.
 
-use super::{AckResult, Engine, acks};
+use super::{AckResult, Engine, acks, observations::Origin};
 use crate::decide::{
     pending::{Cause, Diagnosis},
     pod::Uid,
@@ -27,7 +27,7 @@ impl Engine {
                     self.outbox.push_back(entry.wrote(write, now));
                 }
                 if let Some(pod) = pod {
-                    self.observe(*pod, true, now);
+                    self.observe(*pod, Origin::Reply, now);
                 }
             }
             (Reply::Diagnosed(diagnosis), _) => entry.learn(diagnosis, now),

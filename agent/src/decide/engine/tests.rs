@@ -1,8 +1,9 @@
 use super::*;
 use crate::decide::{
     fixtures::{at, config, finished, running, seconds, wishing},
-    pod::PodRef,
+    pod::{Pod, PodRef},
     request::{Failure, Write},
+    state::{Outcome, Release},
 };
 
 const WAIT_FOR_A: &str = "consumers: {a: }\nhold: [{waitFor: [a]}]";
@@ -15,7 +16,7 @@ struct Bench {
 
 impl Bench {
     fn new(yaml: &str) -> Self {
-        Self::with_mode(Mode { dry_run: false }, yaml)
+        Self::with_mode(Mode { dry_run: false, slack: None }, yaml)
     }
 
     fn with_mode(mode: Mode, yaml: &str) -> Self {
@@ -36,7 +37,7 @@ impl Bench {
     }
 
     fn watch(&mut self, event: WatchEvent) -> Vec<Action> {
-        self.input(Input::Watch(event))
+        self.input(Input::Watch(self.engine.mode.sources()[0], event))
     }
 
     fn see(&mut self, pod: &Pod) -> Vec<Action> {
@@ -231,7 +232,7 @@ fn a_bad_annotation_is_reported_once() {
 
 #[test]
 fn a_dry_run_writes_only_to_end_real_holds() {
-    let mut bench = Bench::with_mode(Mode { dry_run: true }, "hold: [{delay: 5}]");
+    let mut bench = Bench::with_mode(Mode { dry_run: true, slack: None }, "hold: [{delay: 5}]");
     let actions =
         [bench.see(&finished(0)), bench.see(&finished(0)), bench.sleep()].into_iter().flatten().collect::<Vec<_>>();
     assert!(matches!(
@@ -255,4 +256,38 @@ fn annotations_past_the_budget_are_dropped() {
     let kept: Vec<_> =
         bench.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.annotations.is_some()).collect();
     assert_eq!(kept, [true, true, false]);
+}
+
+fn sweeper() -> Bench {
+    Bench::with_mode(Mode { dry_run: false, slack: Some(seconds(30)) }, "")
+}
+
+/// Held for 2m from its stop at 0, and deleted then.
+fn abandoned() -> Pod {
+    Pod { deletion: Some(at(0)), ..Bench::new(WAIT_FOR_A).hold(finished(0)) }
+}
+
+fn found(pod: &Pod) -> Input {
+    Input::Reply { uid: pod.id.uid.clone(), reply: Reply::Done(Some(Box::new(pod.clone()))) }
+}
+
+#[test]
+fn the_sweeper_reads_a_pod_after_its_slack_and_releases_it_that_long_after_the_deadline() {
+    let (mut bench, pod) = (sweeper(), abandoned());
+    assert_eq!(bench.see(&pod), []);
+    assert_eq!((bench.sleep(), bench.now), (vec![Action::Send(pod.id.clone(), Request::ReadPod)], at(30)));
+    assert_eq!(bench.input(found(&pod)), []);
+    let actions = bench.sleep();
+    let [Write::Hold(change)] = writes(&actions)[..] else { panic!("{actions:?}") };
+    let release = Release { outcome: Some(Outcome::Swept), missing: vec!["a".into()] };
+    assert_eq!((bench.now, change.release.as_ref()), (at(150), Some(&release)));
+}
+
+#[test]
+fn the_sweeper_releases_a_pod_that_changes_faster_than_it_can_be_read() {
+    let (mut bench, pod) = (sweeper(), abandoned());
+    bench.now = at(999);
+    assert_eq!(bench.see(&pod).len(), 1);
+    bench.see(&Pod { id: PodRef { version: 99, ..pod.id.clone() }, ..pod.clone() });
+    assert_eq!(writes(&bench.input(found(&pod))).len(), 1);
 }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use super::Engine;
+use super::{Engine, plan::Plan};
 use crate::decide::{
     hold::Standing,
     pending::Cause,
-    pod::{Phase, Pod},
+    pod::{Phase, Pod, Uid},
     state::Consumer,
     time::Time,
 };
@@ -40,9 +40,9 @@ impl Engine {
     }
 
     pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
-        let item = |(position, uid): (&u64, &_)| {
-            let entry = self.pods.get::<crate::decide::pod::Uid>(uid)?;
-            let Standing::Held(hold) = entry.plan(self.mode, &self.config, now).standing else { return None };
+        let item = |(position, uid): (&u64, &Uid)| {
+            let entry = self.pods.get(uid)?;
+            let Standing::Held(hold) = Plan::of(entry, self.mode, &self.config, now).standing else { return None };
             let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
             Some(HoldItem { position: *position, pod: entry.pod.clone(), deadline })
         };
@@ -61,11 +61,12 @@ impl Engine {
             {
                 *census.stuck.entry((pod.id.namespace.clone(), cause)).or_default() += 1;
             }
-            if !pod.hold.finalizer {
+            // The sweeper leaves holds to the agents' counts, so that a sum over the cluster is right.
+            if !pod.hold.finalizer || self.mode.slack.is_some() {
                 continue;
             }
             census.held += 1;
-            match entry.plan(self.mode, &self.config, now).standing {
+            match Plan::of(entry, self.mode, &self.config, now).standing {
                 Standing::Held(hold) => {
                     for consumer in hold.missing.into_iter().filter(|_| entry.position.is_some()) {
                         *census.waiting_for.entry(consumer).or_default() += 1;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::cluster::{Cluster, MAX_HOLD, Record, Tally};
 use crate::decide::{
     config::Config,
-    engine::{AckResult, Action, Engine, Input, Mode, Ticket, WatchEvent},
+    engine::{AckResult, Action, Engine, Input, Mode, Source, Ticket, WatchEvent},
     fixtures::{at, config, seconds, waiting},
     pending::{Cause, Diagnosis, Problem},
     pod::{Phase, Pod, PodRef, Uid},
@@ -16,6 +16,7 @@ use crate::decide::{
     time::Time,
 };
 
+const AGENT: Mode = Mode { dry_run: false, slack: None };
 const STORM_ENDS: i64 = 120;
 /// Longer than the engine's longest back-off plus the slowest write.
 const RECOVERY: u64 = 20;
@@ -68,7 +69,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let config = random_config(&mut rng);
-        let engine = Engine::new(Mode { dry_run: false }, config.clone(), seed);
+        let engine = Engine::new(AGENT, config.clone(), seed);
         let (agenda, tickets, cluster) = Default::default();
         Self { rng, now: at(0), agenda, serial: 0, cluster, config, engine, process: 0, watched: 0, tickets }
     }
@@ -144,7 +145,7 @@ impl World {
     }
 
     fn tell(&mut self, event: WatchEvent) {
-        self.engine.handle(Input::Watch(event), self.now);
+        self.engine.handle(Input::Watch(Source::Node, event), self.now);
     }
 
     fn relist(&mut self) {
@@ -229,7 +230,7 @@ impl World {
             0..2 => {
                 self.process += 1;
                 self.tickets.clear();
-                self.engine = Engine::new(Mode { dry_run: false }, self.config.clone(), self.rng.u64(..));
+                self.engine = Engine::new(AGENT, self.config.clone(), self.rng.u64(..));
                 self.relist();
             }
             2..4 => self.relist(),

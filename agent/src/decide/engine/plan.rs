@@ -1,0 +1,90 @@
+//! Joins the separate decisions about one pod into its next request and its next deadline.
+
+use std::time::Duration;
+
+use super::{Mode, entry::Entry};
+use crate::decide::{
+    annotations::Ignored,
+    config::Config,
+    hold::{self, Standing},
+    pending,
+    policy::Policy,
+    request::{Request, Write},
+    state::{StoredTerms, Terms, TermsChange},
+    time::{Time, earliest},
+};
+
+/// How long the sweeper may act on a pod that it has just read, though it has changed again.
+/// A pod that is edited without pause would otherwise never be released.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub struct Plan {
+    pub request: Option<Request>,
+    pub wake: Option<Time>,
+    pub standing: Standing,
+    pub hold_is_stored: bool,
+    pub stopped: bool,
+    pub ignored: Vec<Ignored>,
+}
+
+impl Plan {
+    pub fn of(entry: &Entry, mode: Mode, config: &Config, now: Time) -> Self {
+        let policy = Policy::of(&entry.pod, config);
+        let hold = plan_hold(entry, mode, config, policy.hold.as_ref(), now);
+        let pending = match mode.slack {
+            None => pending::decide(&entry.pod, policy.pending.as_ref(), entry.clue.as_deref(), now),
+            Some(_) => pending::Step::default(),
+        };
+
+        let hold_is_stored = hold.change.is_empty();
+        let mut plan = Self {
+            request: (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change))).or(pending.request),
+            wake: earliest(hold.wake, pending.wake),
+            standing: hold.standing,
+            hold_is_stored,
+            stopped: entry.stop(now).has_come(now),
+            ignored: if mode.slack.is_none() { policy.ignored } else { vec![] },
+        };
+        if let Some(since) = entry.stale_since {
+            plan.read_first(entry, since + mode.slack.unwrap_or_default(), now);
+        }
+        plan
+    }
+
+    /// The metadata shows a change and not what it was. Most such pods are gone before `look_by`, at no cost.
+    fn read_first(&mut self, entry: &Entry, look_by: Time, now: Time) {
+        let look_at = match entry.read_at {
+            None => {
+                (self.request, self.wake) = (None, None);
+                look_by
+            }
+            Some(read) if self.request.is_none() => look_by.max(read + FRESH),
+            Some(read) => read + FRESH,
+        };
+        if look_at <= now {
+            self.request = Some(Request::ReadPod);
+        } else {
+            self.wake = earliest(self.wake, Some(look_at));
+        }
+    }
+}
+
+fn plan_hold(entry: &Entry, mode: Mode, config: &Config, wanted: Option<&Terms>, now: Time) -> hold::Step {
+    let pod = &entry.pod;
+    let may_only_end = mode.dry_run && entry.has_real_hold();
+    let wanted = match &pod.hold.terms {
+        StoredTerms::Known(stored) if may_only_end => wanted.and(Some(stored)),
+        // A pod that was never bound has no logs to wait for.
+        _ => wanted.filter(|_| pod.node.is_some()),
+    };
+    let facts =
+        hold::Facts { pod, wanted, received: &entry.received, stop: entry.stop(now), max_hold: config.limits.max_hold };
+    let mut step = match mode.slack {
+        None => hold::decide(&facts, now),
+        Some(slack) => hold::sweep(&facts, slack, now),
+    };
+    if may_only_end && matches!(step.change.terms, TermsChange::Set(_)) {
+        step.change.terms = TermsChange::Keep;
+    }
+    step
+}
