@@ -1,0 +1,122 @@
+# promtool test rules dashboards/alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="podhold", instance="a"}', values: '0x40'}
+      - {series: 'up{job="podhold", instance="b"}', values: '1x40'}
+      - {series: 'up{job="other", instance="c"}', values: '0x40'}
+    alert_rule_test:
+      - {alertname: PodholdDown, eval_time: 9m, exp_alerts: []}
+      - alertname: PodholdDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: podhold, instance: a}
+            exp_annotations:
+              summary: podhold at a does not answer.
+              runbook: docs/runbooks.md#podholddown
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_watch_up{watch="held"}', values: '1x10 stale'}
+      - {series: 'podhold_watch_up{watch="node"}', values: '1x40'}
+    alert_rule_test:
+      - {alertname: PodholdSweeperAbsent, eval_time: 15m, exp_alerts: []}
+      - alertname: PodholdSweeperAbsent
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, watch: held}
+            exp_annotations:
+              summary: No sweeper runs, so held pods on a lost node stay Terminating.
+              runbook: docs/runbooks.md#podholdsweeperabsent
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_watch_up{instance="a"}', values: '1x5 0x35'}
+      - {series: 'podhold_watch_up{instance="b"}', values: '1x40'}
+    alert_rule_test:
+      - {alertname: PodholdWatchDown, eval_time: 12m, exp_alerts: []}
+      - alertname: PodholdWatchDown
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: podhold at a cannot watch the API server.
+              runbook: docs/runbooks.md#podholdwatchdown
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_overdue_holds{instance="a"}', values: '3x3 0 2x30'}
+    alert_rule_test:
+      - {alertname: PodholdHoldsOverdue, eval_time: 8m, exp_alerts: []}
+      - alertname: PodholdHoldsOverdue
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: podhold at a cannot remove its finalizers.
+              runbook: docs/runbooks.md#podholdholdsoverdue
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_api_requests_total{instance="a"}', values: '0+10x40'}
+      - {series: 'podhold_api_errors_total{instance="a", code="403"}', values: '0+2x40'}
+      - {series: 'podhold_api_requests_total{instance="b"}', values: '0+10x40'}
+      - {series: 'podhold_api_errors_total{instance="b", code="409"}', values: '0+9x40'}
+    alert_rule_test:
+      - {alertname: PodholdApiErrors, eval_time: 10m, exp_alerts: []}
+      - alertname: PodholdApiErrors
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Over a tenth of the API requests of podhold at a fail.
+              runbook: docs/runbooks.md#podholdapierrors
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_missed_acks_total{consumer="a"}', values: '0+5x40'}
+      - {series: 'podhold_acks_total{consumer="a"}', values: '0x40'}
+      - {series: 'podhold_missed_acks_total{consumer="b"}', values: '0+1x40'}
+      - {series: 'podhold_acks_total{consumer="b"}', values: '0+50x40'}
+    alert_rule_test:
+      - {alertname: PodholdConsumerMissing, eval_time: 10m, exp_alerts: []}
+      - alertname: PodholdConsumerMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, consumer: a}
+            exp_annotations:
+              summary: Over a tenth of the holds for a end without its acknowledgement.
+              runbook: docs/runbooks.md#podholdconsumermissing
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_missed_pods_total', values: '0x15 1x15 2+3x10'}
+    alert_rule_test:
+      - {alertname: PodholdPodsMissed, eval_time: 25m, exp_alerts: []}
+      - alertname: PodholdPodsMissed
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: Pods are being deleted before podhold can hold them.
+              runbook: docs/runbooks.md#podholdpodsmissed
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_stuck_pods{instance="a", namespace="etl", cause="Volume"}', values: '1x40'}
+    alert_rule_test:
+      - {alertname: PodholdPodsStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: PodholdPodsStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: etl, cause: Volume}
+            exp_annotations:
+              summary: Pods in etl are stuck in Pending with cause Volume.
+              runbook: docs/runbooks.md#podholdpodsstuck
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_config_valid{instance="a"}', values: '1x5 0x30'}
+      - {series: 'podhold_config_valid{instance="b"}', values: '1x40'}
+    alert_rule_test:
+      - {alertname: PodholdConfigInvalid, eval_time: 9m, exp_alerts: []}
+      - alertname: PodholdConfigInvalid
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: podhold's configuration is bad, and any of its pods that restarts will not come back.
+              runbook: docs/runbooks.md#podholdconfiginvalid

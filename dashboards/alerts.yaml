@@ -1,0 +1,70 @@
+# Each alert has a section in docs/runbooks.md.
+groups:
+  - name: podhold
+    rules:
+      - alert: PodholdDown
+        expr: up{job="podhold"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podhold at {{ $labels.instance }} does not answer.
+          runbook: docs/runbooks.md#podholddown
+      - alert: PodholdSweeperAbsent
+        expr: absent(podhold_watch_up{watch="held"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No sweeper runs, so held pods on a lost node stay Terminating.
+          runbook: docs/runbooks.md#podholdsweeperabsent
+      - alert: PodholdWatchDown
+        expr: max_over_time(podhold_watch_up[5m]) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: podhold at {{ $labels.instance }} cannot watch the API server.
+          runbook: docs/runbooks.md#podholdwatchdown
+      - alert: PodholdHoldsOverdue
+        expr: podhold_overdue_holds > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: podhold at {{ $labels.instance }} cannot remove its finalizers.
+          runbook: docs/runbooks.md#podholdholdsoverdue
+      - alert: PodholdApiErrors
+        expr: |
+          sum by (instance) (rate(podhold_api_errors_total{code!~"404|409|422"}[10m]))
+            / sum by (instance) (rate(podhold_api_requests_total[10m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the API requests of podhold at {{ $labels.instance }} fail.
+          runbook: docs/runbooks.md#podholdapierrors
+      - alert: PodholdConsumerMissing
+        expr: |
+          sum by (consumer) (rate(podhold_missed_acks_total[15m]))
+            / (sum by (consumer) (rate(podhold_missed_acks_total[15m])) + sum by (consumer) (rate(podhold_acks_total[15m]))) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the holds for {{ $labels.consumer }} end without its acknowledgement.
+          runbook: docs/runbooks.md#podholdconsumermissing
+      - alert: PodholdPodsMissed
+        expr: sum(increase(podhold_missed_pods_total[15m])) > 5
+        labels: {severity: info}
+        annotations:
+          summary: Pods are being deleted before podhold can hold them.
+          runbook: docs/runbooks.md#podholdpodsmissed
+      - alert: PodholdPodsStuck
+        expr: sum by (namespace, cause) (podhold_stuck_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods in {{ $labels.namespace }} are stuck in Pending with cause {{ $labels.cause }}.
+          runbook: docs/runbooks.md#podholdpodsstuck
+      - alert: PodholdConfigInvalid
+        expr: min(podhold_config_valid) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: podhold's configuration is bad, and any of its pods that restarts will not come back.
+          runbook: docs/runbooks.md#podholdconfiginvalid
