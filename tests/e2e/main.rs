@@ -1,15 +1,20 @@
 //! End-to-end tests: the real binary against a real cluster. Modules named `node_*` use the real kubelet.
 
+mod chart;
 mod commands;
 mod configuration;
+mod container_image;
 mod holds;
 mod hook;
 mod installer;
+mod monitoring;
 mod node_holds;
 mod node_pending;
+mod node_rollout;
 mod openapi;
 mod pending;
 mod startup;
+mod sweeper;
 
 pub const WAIT_FOR_A: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a], ackTimeout: 10m}]";
 pub const WAIT_FOR_BOTH: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 10m}]";

@@ -2,6 +2,7 @@
 //!
 //! Every function panics on failure, with the cause. Nothing here reads the user's kubeconfig.
 
+mod chart;
 mod cluster;
 mod http;
 mod node;
@@ -12,12 +13,12 @@ mod scene;
 mod tools;
 mod wait;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, free_port};
 pub use http::{Answer, Api, Http};
-pub use node::{NODE, NODE_ADDRESS, Node, skip};
+pub use node::{NODE, NODE_ADDRESS, Node, has_root, skip};
 pub use podhold::{Daemon, binary, podhold};
 pub use process::{Process, Ran, Workspace, run};
 pub use scene::Scene;
 pub use serde_json::{Value, json};
-pub use tools::{debian_packages, locate, repository, say, yaml};
+pub use tools::{debian_packages, locate, repository, say, snippet, yaml, yaml_documents};
 pub use wait::{now, seconds_of, timestamp, until, until_within};

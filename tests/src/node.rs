@@ -33,10 +33,18 @@ pub fn skip(reason: &str) {
     say(&format!("SKIPPED {test}: {reason}"));
 }
 
+/// Says that the test is skipped, if not.
+pub fn has_root() -> bool {
+    let has = cfg!(target_os = "linux") && rustix::process::geteuid().is_root();
+    if !has {
+        skip("the node tier needs root on Linux");
+    }
+    has
+}
+
 impl Node {
     pub(crate) fn start(workspace: &Workspace) -> Option<Self> {
-        if !cfg!(target_os = "linux") || !rustix::process::geteuid().is_root() {
-            skip("the node tier needs root on Linux");
+        if !has_root() {
             return None;
         }
         assert!(debian_packages(PACKAGES), "the node tier needs Debian's {PACKAGES:?}");

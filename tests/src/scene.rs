@@ -47,6 +47,10 @@ impl Scene {
         self.unstarted_agent(config).start()
     }
 
+    pub fn sweeper(&self, slack: &str, config: &str) -> Daemon {
+        Daemon::new(&self.cluster, &["sweeper", "--slack", slack], config).start()
+    }
+
     pub fn podhold(&self, args: &[&str]) -> Ran {
         run(podhold(&self.cluster.kubeconfig("admin")).args(args))
     }
@@ -85,6 +89,19 @@ impl Scene {
         let uid = self.create(name, overlay);
         self.wait_for(name, "is held", pods::is_held);
         uid
+    }
+
+    /// Returns the name of the Job's first pod. `pod` is laid over the usual manifest, without its node.
+    #[track_caller]
+    pub fn create_job(&self, name: &str, spec: Value, pod: Value) -> String {
+        let unbound = json!({"metadata": {"name": null}, "spec": {"nodeName": null}});
+        let spec = pods::merge(json!({"template": pods::merge(self.manifest(name, pod), unbound)}), spec);
+        let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace);
+        self.api.post(&jobs, &json!({"metadata": {"name": name}, "spec": spec})).ok();
+        let pod = until("the Job has a pod", || {
+            self.api.items(&format!("{}?labelSelector=job-name={name}", self.collection("pods"))).pop()
+        });
+        pod["metadata"]["name"].as_str().unwrap().into()
     }
 
     #[track_caller]

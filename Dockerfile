@@ -1,0 +1,23 @@
+# Builds for the builder's own architecture, amd64 or arm64. For both:
+#   docker buildx build --platform linux/amd64,linux/arm64 --tag REPOSITORY:TAG --push .
+ARG BUILDER=rust:1.95-bookworm
+FROM ${BUILDER} AS build
+WORKDIR /source
+COPY Cargo.toml Cargo.lock ./
+COPY agent agent
+COPY tests tests
+# Naming the target keeps static linking away from build scripts and macros, which cannot have it.
+RUN target="$(rustc --print host-tuple)" \
+    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package podhold --target "$target" \
+    && cp "target/$target/release/podhold" /podhold
+
+FROM scratch
+ARG VERSION=0.1.0
+ARG REVISION=unknown
+LABEL org.opencontainers.image.title="podhold" \
+      org.opencontainers.image.description="Holds the deletion of Kubernetes pods until their logs and results are read" \
+      org.opencontainers.image.version="${VERSION}" \
+      org.opencontainers.image.revision="${REVISION}"
+COPY --from=build /podhold /podhold
+USER 65532:65532
+ENTRYPOINT ["/podhold"]

@@ -1,0 +1,59 @@
+{{- $id := list . "agent" }}
+{{- $agent := .Values.agent }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "podhold.selector" $id | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+  template:
+    metadata:
+      labels: {{- include "podhold.selector" $id | nindent 8 }}
+      annotations:
+        {{- /* The autoscaler would evict the agent along with the pods that it must release. */}}
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        {{- with $agent.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "podhold.name" . }}-agent
+      hostNetwork: {{ $agent.hostNetwork }}
+      terminationGracePeriodSeconds: 5
+      {{- include "podhold.podSpec" (list . $agent) | nindent 6 }}
+      containers:
+        - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
+          args:
+            - agent
+            - --listen=[$(POD_IP)]:{{ $agent.hookPort }}
+            - --metrics-listen=[$(POD_IP)]:{{ $agent.metricsPort }}
+          env:
+            - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- include "podhold.daemonEnv" . | nindent 12 }}
+          ports:
+            - {name: hook, containerPort: {{ $agent.hookPort }}}
+            - {name: metrics, containerPort: {{ $agent.metricsPort }}}
+          {{- include "podhold.probes" . | nindent 10 }}
+          resources: {{- toYaml $agent.resources | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/podhold/config, readOnly: true}
+            {{- if .Values.tokens.existingSecret }}
+            - {name: tokens, mountPath: /etc/podhold/tokens, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: {{ include "podhold.name" . }}-config}}
+        {{- with .Values.tokens.existingSecret }}
+        - {name: tokens, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+{{- if not $agent.hostNetwork }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+spec:
+  internalTrafficPolicy: Local
+  selector: {{- include "podhold.selector" $id | nindent 4 }}
+  ports:
+    - {name: hook, port: {{ $agent.hookPort }}, targetPort: hook}
+{{- end }}

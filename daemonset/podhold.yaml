@@ -1,0 +1,339 @@
+# Made by daemonset/render from the chart's default values. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: podhold
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "podhold"
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "podhold"
+  name: podhold-sweeper
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: sweeper
+---
+# Source: podhold/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  namespace: "podhold"
+  name: podhold-config
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: config
+data:
+  config.yaml: |
+    hold:
+    - delay: 90s
+      match:
+        ownerKinds:
+        - Job
+        - Workflow
+        - TaskRun
+      name: batch
+    pending:
+    - timeout: 5m
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podhold-sweeper
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: sweeper
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-agent}
+subjects:
+  - {kind: ServiceAccount, name: podhold-agent, namespace: "podhold"}
+---
+# Source: podhold/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podhold-sweeper
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: sweeper
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-sweeper}
+subjects:
+  - {kind: ServiceAccount, name: podhold-sweeper, namespace: "podhold"}
+---
+# Source: podhold/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  namespace: "podhold"
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podhold
+      app.kubernetes.io/instance: "podhold"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: "10%"}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podhold
+        app.kubernetes.io/instance: "podhold"
+        app.kubernetes.io/component: agent
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+    spec:
+      serviceAccountName: podhold-agent
+      hostNetwork: true
+      terminationGracePeriodSeconds: 5
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: podhold
+          image: "podhold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          args:
+            - agent
+            - --listen=[$(POD_IP)]:9740
+            - --metrics-listen=[$(POD_IP)]:9741
+          env:
+            - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
+            - {name: PODHOLD_DRY_RUN, value: "false"}
+            - {name: PODHOLD_LOG_FORMAT, value: text}
+          ports:
+            - {name: hook, containerPort: 9740}
+            - {name: metrics, containerPort: 9741}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 16Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/podhold/config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: podhold-config}}
+---
+# Source: podhold/templates/sweeper.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  namespace: "podhold"
+  name: podhold-sweeper
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: sweeper
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podhold
+      app.kubernetes.io/instance: "podhold"
+      app.kubernetes.io/component: sweeper
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podhold
+        app.kubernetes.io/instance: "podhold"
+        app.kubernetes.io/component: sweeper
+    spec:
+      serviceAccountName: podhold-sweeper
+      terminationGracePeriodSeconds: 5
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
+      - effect: NoExecute
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+        tolerationSeconds: 30
+      - effect: NoExecute
+        key: node.kubernetes.io/unreachable
+        operator: Exists
+        tolerationSeconds: 30
+      containers:
+        - name: podhold
+          image: "podhold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          args:
+            - sweeper
+            - --slack=30s
+            - --metrics-listen=[$(POD_IP)]:9741
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
+            - {name: PODHOLD_DRY_RUN, value: "false"}
+            - {name: PODHOLD_LOG_FORMAT, value: text}
+          ports:
+            - {name: metrics, containerPort: 9741}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 24Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/podhold/config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: podhold-config}}
+---
+# Source: podhold/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods, pods/status]}
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:podhold:podhold-agent"
+  variables:
+    - {name: old, expression: dyn(oldObject)}
+    - {name: new, expression: 'request.operation == "DELETE" ? dyn(oldObject) : dyn(object)'}
+  validations:
+    - message: a podhold agent may write only to the pods of its own node
+      reason: Forbidden
+      expression: >-
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) ==
+        [variables.old.spec.?nodeName.orValue("")]
+    - message: a podhold agent may change no finalizer but its own
+      reason: Forbidden
+      expression: >-
+        variables.new.metadata.?finalizers.orValue([]).filter(f, f != "podhold.io/hold") ==
+        variables.old.metadata.?finalizers.orValue([]).filter(f, f != "podhold.io/hold")
+    - message: a podhold agent may change no annotations but its own
+      reason: Forbidden
+      expression: >-
+        [variables.new.metadata.?annotations.orValue({})].all(a, [variables.old.metadata.?annotations.orValue({})].all(b,
+        a.all(k, k.startsWith("podhold.io/state.") || (k in b && a[k] == b[k])) && b.all(k, k.startsWith("podhold.io/state.") || k in a)))
+    - message: a podhold agent may change no labels but its own
+      reason: Forbidden
+      expression: >-
+        [variables.new.metadata.?labels.orValue({})].all(a, [variables.old.metadata.?labels.orValue({})].all(b,
+        a.all(k, k == "podhold.io/stuck" || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || k in a)))
+    - message: a podhold agent may change no other metadata
+      reason: Forbidden
+      expression: >-
+        [variables.new.metadata].all(a, [variables.old.metadata].all(b,
+        a.all(k, k in ["finalizers", "labels", "annotations", "managedFields", "generation"] || (k in b && a[k] == b[k])) && b.all(k, k in ["finalizers", "labels", "annotations", "managedFields", "generation"] || k in a)))
+    - message: a podhold agent may change no condition but its own
+      reason: Forbidden
+      expression: >-
+        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, c.type != "podhold.io/Stuck"))
+        .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
+    - message: a podhold agent may change nothing else in the status
+      reason: Forbidden
+      expression: >-
+        [variables.new.status].all(a, [variables.old.status].all(b,
+        a.all(k, k == "conditions" || (k in b && a[k] == b[k])) && b.all(k, k == "conditions" || k in a)))
+---
+# Source: podhold/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podhold-agent
+  labels:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: agent
+spec:
+  policyName: podhold-agent
+  validationActions: [Deny]

@@ -1,0 +1,136 @@
+use std::{fs, process::Command};
+
+use harness::{Ran, Scene, Value, Workspace, json, locate, podhold, pods, repository, run, until, yaml_documents};
+
+fn template(values: Value) -> Ran {
+    let files = Workspace::default();
+    let mut helm = Command::new(locate("helm"));
+    helm.env_clear().env("HOME", files.folder()).args([
+        "template",
+        "podhold",
+        "--namespace=podhold",
+        "--kube-version=1.30.0",
+    ]);
+    run(helm
+        .arg(repository().join("daemonset/chart"))
+        .arg("--values")
+        .arg(files.write("values.json", values.to_string())))
+}
+
+pub fn render(values: Value) -> Vec<Value> {
+    yaml_documents(&template(values).ok())
+}
+
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+    found.unwrap_or_else(|| panic!("no {kind} {name}"))
+}
+
+#[test]
+fn the_manifest_and_the_kustomization_are_what_the_chart_renders() {
+    let manifest = fs::read_to_string(repository().join("daemonset/podhold.yaml")).unwrap();
+    locate("helm");
+    let rendered = run(&mut Command::new(repository().join("daemonset/render"))).ok();
+    assert!(manifest == rendered, "run: daemonset/render >daemonset/podhold.yaml");
+
+    let built =
+        yaml_documents(&run(Command::new(locate("kubectl")).arg("kustomize").arg(repository().join("daemonset"))).ok());
+    let plain = yaml_documents(&manifest);
+    assert!(built.len() == plain.len() && plain.iter().all(|object| built.contains(object)));
+    let version = format!("podhold:{}", env!("CARGO_PKG_VERSION"));
+    assert_eq!(
+        find(&plain, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"]["containers"][0]["image"],
+        version
+    );
+}
+
+#[test]
+fn the_default_configuration_is_valid_and_a_change_restarts_nothing() {
+    let (default, changed) = (render(json!({})), render(json!({"config": {"limits": {"maxHold": "0s"}}})));
+    let files = Workspace::default();
+    let config = files
+        .write("config.yaml", find(&default, "ConfigMap", "podhold-config")["data"]["config.yaml"].as_str().unwrap());
+    run(podhold(&files.path("unused")).arg("check-config").arg(config)).ok();
+    let differing: Vec<_> =
+        changed.iter().filter(|object| !default.contains(object)).map(|object| &object["kind"]).collect();
+    assert_eq!(differing, ["ConfigMap"]);
+}
+
+#[test]
+fn wrong_values_are_refused_with_their_name() {
+    let cases = [
+        (json!({"agent": {"hostnetwork": false}}), "hostnetwork"),
+        (json!({"sweeper": {"slack": "soon"}}), "slack"),
+        (json!({"config": {"holds": []}}), "holds"),
+        (
+            json!({"config": {"consumers": {"a": {"tokenFile": "/etc/podhold/tokens/a"}}}}),
+            "needs tokens.existingSecret",
+        ),
+    ];
+    for (values, cause) in cases {
+        assert!(template(values).failed().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn the_chart_can_carry_the_monitoring() {
+    let on = json!({"enabled": true, "labels": {"release": "prom"}});
+    let objects = render(json!({"monitoring": {"podMonitor": on, "rules": on, "dashboard": on}}));
+    let source = |name: &str| fs::read_to_string(repository().join("dashboards").join(name)).unwrap();
+    assert_eq!(find(&objects, "PrometheusRule", "podhold-alerts")["spec"], harness::yaml(&source("alerts.yaml")));
+    assert_eq!(find(&objects, "ConfigMap", "podhold-dashboard")["data"]["podhold.json"], source("podhold.json"));
+    assert_eq!(find(&objects, "PodMonitor", "podhold-metrics")["metadata"]["labels"]["release"], "prom");
+}
+
+/// Sends a request as the agent of `node` would, and returns the status.
+pub fn as_agent(scene: &Scene, node: &str, method: &str, path: &str, patch: Value) -> u16 {
+    let headers = [
+        ("Impersonate-User", "system:serviceaccount:podhold:podhold-agent"),
+        ("Impersonate-Extra-authentication.kubernetes.io%2Fnode-name", node),
+        ("Content-Type", if method == "PATCH" { "application/strategic-merge-patch+json" } else { "application/json" }),
+    ];
+    scene.api.send(method, &format!("{}?dryRun=All", scene.path(path)), &headers, patch.to_string().as_bytes()).status
+}
+
+#[test]
+fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
+    let scene = Scene::alone();
+    scene.cluster.helm_install(json!({})).ok();
+    scene.create(
+        "job",
+        json!({"metadata": {"finalizers": ["example.com/other"], "labels": {"l": "1"}, "annotations": {"a": "1"}}}),
+    );
+    scene.create("unbound", json!({"spec": {"nodeName": null}}));
+    scene.set_status("job", json!({"conditions": [{"type": "Ready", "status": "False"}]}));
+    let patch = |patch: Value| as_agent(&scene, &scene.node, "PATCH", "job/status", patch);
+    let hold = json!({"metadata": {"finalizers": [pods::FINALIZER], "annotations": {"podhold.io/state.terms": "{}"}}});
+    until("the policy is in force", || {
+        patch(hold.clone()) == 200 && as_agent(&scene, "other", "PATCH", "job/status", hold.clone()) == 403
+    });
+
+    let condition = |kind: &str| json!({"conditions": [{"type": kind, "status": "True"}]});
+    assert_eq!(
+        patch(json!({"metadata": {"labels": {"podhold.io/stuck": "Slow"}}, "status": condition("podhold.io/Stuck")})),
+        200
+    );
+    let refused = [
+        json!({"metadata": {"finalizers": ["example.com/new"]}}),
+        json!({"metadata": {"$deleteFromPrimitiveList/finalizers": ["example.com/other"]}}),
+        json!({"metadata": {"labels": {"l": "2"}}}),
+        json!({"metadata": {"labels": {"new": "1"}}}),
+        json!({"metadata": {"labels": null}}),
+        json!({"metadata": {"annotations": {"a": null}}}),
+        json!({"metadata": {"annotations": {"podhold.io/ttl-after-completion": "0s"}}}),
+        json!({"metadata": {"generateName": "x"}}),
+        json!({"status": condition("Ready")}),
+        json!({"status": {"conditions": null}}),
+        json!({"status": {"phase": "Failed"}}),
+        json!({"status": {"podIP": "192.0.2.1"}}),
+    ];
+    for change in refused {
+        assert_eq!(patch(change.clone()), 403, "{change}");
+    }
+    assert_eq!(as_agent(&scene, &scene.node, "PATCH", "unbound/status", hold.clone()), 403);
+    assert_eq!(as_agent(&scene, &scene.node, "PATCH", "job", hold), 403);
+    assert_eq!(as_agent(&scene, &scene.node, "DELETE", "job", json!({})), 403);
+}

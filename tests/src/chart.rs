@@ -1,0 +1,66 @@
+//! Installs the Helm chart, with an image made from the binary under test.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::{Cluster, Ran, binary, pods, repository, run, until};
+
+pub const IMAGE: &str = "localhost/podhold";
+
+impl Cluster {
+    /// Quicker than the Dockerfile, which has a test of its own.
+    pub fn load_podhold_image(&self) {
+        let rootfs = self.workspace.path("podhold-image");
+        let libraries = run(std::process::Command::new("ldd").arg(binary())).stdout;
+        fs::create_dir(&rootfs).unwrap();
+        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+            let copy = rootfs.join(Path::new(library).strip_prefix("/").unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(library, copy).unwrap();
+        }
+        fs::copy(binary(), rootfs.join("podhold")).unwrap();
+        self.node.as_ref().unwrap().load_image(&format!("{IMAGE}:0.1.0"), &rootfs, &["/podhold"]);
+    }
+
+    /// Installs or upgrades the release `podhold`. With a node, waits until it runs.
+    pub fn helm_install(&self, values: Value) -> Ran {
+        let values = pods::merge(json!({"image": {"repository": IMAGE, "pullPolicy": "Never"}}), values);
+        let mut helm = self.tool("helm");
+        helm.args(["upgrade", "--install", "--create-namespace", "--namespace=podhold", "podhold"]);
+        helm.arg(repository().join("daemonset/chart"))
+            .arg("--values")
+            .arg(self.workspace.write("values.json", values.to_string()));
+        let ran = run(&mut helm);
+        if self.node.is_some() && ran.code == Some(0) {
+            self.wait_for_rollout();
+        }
+        ran
+    }
+
+    pub fn wait_for_rollout(&self) {
+        for workload in ["daemonset/podhold-agent", "deployment/podhold-sweeper"] {
+            let status = run(self.tool("kubectl").args([
+                "--namespace=podhold",
+                "rollout",
+                "status",
+                "--timeout=120s",
+                workload,
+            ]));
+            let describe = || run(self.tool("kubectl").args(["--namespace=podhold", "describe", "pods"])).stdout;
+            assert_eq!(status.code, Some(0), "{}", describe());
+        }
+    }
+
+    pub fn agent_pod(&self) -> Value {
+        until("there is one agent", || {
+            let mut agents =
+                self.api.items("/api/v1/namespaces/podhold/pods?labelSelector=app.kubernetes.io/component=agent");
+            agents.pop().filter(|_| agents.is_empty())
+        })
+    }
+
+    pub fn held_pods(&self) -> usize {
+        self.api.items("/api/v1/pods").iter().filter(|pod| pods::is_held(pod)).count()
+    }
+}
