@@ -21,7 +21,7 @@ fn values_with_consumers() -> Value {
 fn acknowledge_from_a_pod(scene: &Scene, host: &str, consumer: &str, token: &str, uid: &str) -> String {
     let ack = json!({"consumer": consumer, "uid": uid});
     let script = format!(
-        "wget -T 10 -qO- --header \"Authorization: Bearer $TOKEN\" --post-data '{ack}' http://{host}:9740/v1/acks || true"
+        "timeout 10 wget -qO- --header \"Authorization: Bearer $TOKEN\" --post-data '{ack}' http://{host}:9740/v1/acks || true"
     );
     let mut container = pods::container("main", &script);
     container["env"] = json!([
