@@ -70,6 +70,39 @@ paths:
         "400": {$ref: "#/components/responses/BadRequest"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "503": {$ref: "#/components/responses/Unavailable"}
+  /v1/records/{consumer}:
+    post:
+      operationId: sendRecords
+      summary: Send a copy of a shipper's records, in the consumer's recordFormat
+      description: At most 16 MiB, before and after decompression. Content-Encoding may be gzip, deflate or snappy.
+      parameters:
+        - {name: consumer, in: path, required: true, schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          application/json: {}
+          application/x-ndjson: {}
+          application/x-protobuf: {}
+      responses:
+        "200":
+          description: Taken, or dropped for lack of room. OTLP gets its own empty answer instead of these counts.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                properties:
+                  accepted: {type: integer}
+                  noMetadata: {type: integer}
+                  noTime: {type: integer}
+                  malformed: {type: integer}
+                  dropped: {type: integer, description: 1 if some or all of the batch was thrown away}
+            application/x-protobuf: {}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "408": {$ref: "#/components/responses/TooSlow"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/Unavailable"}
 components:
   securitySchemes:
     token:

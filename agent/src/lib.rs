@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod clock;
 mod decide;
+mod folder;
 mod input;
 mod metrics;
 mod output;

@@ -40,6 +40,10 @@ pub struct Metrics {
     pub pending_actions: By<Counter>,
     pub ignored_annotations: Counter,
     pub dropped_events: Counter,
+    records: Family<Labels<2>, Counter>,
+    pub dropped_batches: By<Counter>,
+    pub kept_log_bytes: Gauge,
+    pub kept_logs: By<Counter>,
     hook_requests: Family<Labels<2>, Counter>,
     api_requests: By<Counter>,
     api_errors: Family<Labels<2>, Counter>,
@@ -96,6 +100,18 @@ impl Metrics {
             pending_actions: new.by("pending_actions", "action", "Actions taken on stuck pods"),
             ignored_annotations: new.plain("ignored_annotations", "Annotations that were invalid or not allowed"),
             dropped_events: new.plain("dropped_events", "Events that could not be sent"),
+            records: new.plain("records", "Records that shippers sent"),
+            dropped_batches: new.by(
+                "dropped_batches",
+                "consumer",
+                "Batches of records thrown away unread, for lack of room or time",
+            ),
+            kept_log_bytes: new.plain("kept_log_bytes", "Bytes of logs that only podhold's links keep on disk"),
+            kept_logs: new.by(
+                "kept_logs",
+                "result",
+                "Kept logs offered again or dropped at the cap, and failures to keep one",
+            ),
             hook_requests: new.plain("hook_requests", "Requests to the hook"),
             api_requests: new.by("api_requests", "verb", "Requests to the API server"),
             api_errors: new.plain("api_errors", "Requests to the API server that failed; code 0 is no answer"),
@@ -136,6 +152,10 @@ impl Metrics {
         if let Some(code) = error_code {
             self.api_errors.get_or_create(&[("verb", verb.into()), ("code", code.to_string())]).inc();
         }
+    }
+
+    pub fn records(&self, consumer: &str, result: &str, count: u64) {
+        self.records.get_or_create(&[("consumer", consumer.into()), ("result", result.into())]).inc_by(count);
     }
 
     pub fn hook_request(&self, route: &str, code: u16) {

@@ -22,7 +22,7 @@ use tokio::{
 /// For a request's headers, which includes the idle time before it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the headers, and each connection's memory.
-const BUFFER: usize = 32 * 1024;
+const BUFFER: usize = 16 * 1024;
 /// Time for a new connection to send its request before it can be asked to make room.
 const YOUTH: Duration = Duration::from_millis(500);
 const LIFETIME: Duration = Duration::from_secs(600);

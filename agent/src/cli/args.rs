@@ -67,6 +67,9 @@ pub struct AgentArgs {
     /// Address of the hook
     #[arg(long, env = "PODHOLD_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9740", value_parser = address)]
     pub listen: SocketAddr,
+    /// Folder that holds the kubelet's pods/ and containers/
+    #[arg(long, env = "PODHOLD_LOG_ROOT", value_name = "FOLDER", default_value = "/var/log")]
+    pub log_root: PathBuf,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }

@@ -40,7 +40,7 @@ async fn execute(command: Command) -> Outcome {
     match command {
         Command::Agent(agent) => {
             logging::start(&agent.daemon);
-            let role = Role::Agent(AgentSettings { node: agent.node, listen: agent.listen });
+            let role = Role::Agent(AgentSettings { node: agent.node, listen: agent.listen, log_root: agent.log_root });
             run::run(agent.daemon.settings(), role).await
         }
         Command::Sweeper(sweeper) => {

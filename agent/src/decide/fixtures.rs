@@ -25,7 +25,17 @@ pub fn config(yaml: &str) -> Config {
 
 pub fn terms(wait_for: &[&str], delay: u64, ack_timeout: u64) -> Terms {
     let wait_for = wait_for.iter().map(|name| (*name).into()).collect();
-    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout) }
+    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout), ..Terms::default() }
+}
+
+pub fn container() -> Container {
+    Container {
+        name: "main".into(),
+        id: Some("aaaaaaaaaaaa00".into()),
+        previous_id: None,
+        restarts: 0,
+        is_running: false,
+    }
 }
 
 pub fn running() -> Pod {
@@ -41,7 +51,7 @@ pub fn running() -> Pod {
         deletion: None,
         grace: seconds(30),
         shown_stop: None,
-        containers: Box::new([Container { name: "main".into(), id: None, restarts: 0 }]),
+        containers: Box::new([container()]),
         startup: None,
         hold: HoldState::default(),
         flag: None,

@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod config;
+pub mod drain;
 pub mod duration;
 pub mod engine;
 pub mod hold;

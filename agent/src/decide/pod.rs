@@ -59,7 +59,23 @@ pub struct Container {
     pub name: Box<str>,
     /// The runtime's ID of the latest run, without its scheme.
     pub id: Option<Box<str>>,
+    pub previous_id: Option<Box<str>>,
     pub restarts: u32,
+    pub is_running: bool,
+}
+
+impl Container {
+    pub fn has_run(&self) -> bool {
+        self.id.is_some() || self.previous_id.is_some() || self.restarts > 0
+    }
+
+    pub fn id_of(&self, restart: u32) -> Option<&str> {
+        match self.restarts.checked_sub(restart)? {
+            0 => self.id.as_deref(),
+            1 => self.previous_id.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 impl Pod {

@@ -65,6 +65,7 @@ fn hold_terms(pod: &Pod, config: &Config, wished: &HoldSettings) -> Option<Terms
             .or(ruled.ack_timeout)
             .unwrap_or(DEFAULT_ACK_TIMEOUT)
             .min(config.limits.max_hold),
+        keep_logs: ruled.keep_logs,
         wait_for,
     })
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    drain::Undrained,
     duration,
     text::{Word, words},
     time::Time,
@@ -18,12 +19,14 @@ pub const PREFIX: &str = "podhold.io/state.";
 pub const TERMS: &str = "podhold.io/state.terms";
 pub const STOPPED: &str = "podhold.io/state.stopped";
 pub const RELEASED: &str = "podhold.io/state.released";
+pub const UNDRAINED: &str = "podhold.io/state.undrained";
 pub const ACK_PREFIX: &str = "podhold.io/state.ack.";
 const VERSION: u64 = 1;
 
 /// The most consumers in a configuration, and so in any list on a pod.
 pub const MAX_CONSUMERS: usize = 32;
 pub const MAX_CONSUMER_NAME: usize = 50;
+pub const MAX_UNDRAINED: usize = 16;
 /// Longer than any value that this version writes.
 const MAX_VALUE: usize = 8 * 1024;
 
@@ -41,6 +44,8 @@ pub struct Terms {
     pub delay: Duration,
     #[serde(with = "duration::as_text")]
     pub ack_timeout: Duration,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_logs: bool,
 }
 
 impl Terms {
@@ -84,6 +89,8 @@ pub struct HoldState {
     /// When podhold first saw the stop, where the status gives no time to trust.
     pub stopped: Option<Time>,
     pub release: Option<Release>,
+    /// A note for `podhold status`; no decision reads it.
+    pub undrained: Vec<Undrained>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,6 +114,11 @@ struct Released {
     outcome: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     missing: Vec<Consumer>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    logs: Vec<Undrained>,
 }
 
 enum Reading<T> {
@@ -157,6 +169,11 @@ impl HoldState {
                         state.stopped = Some(at);
                     }
                 }
+                UNDRAINED => {
+                    if let Reading::Known(Note { logs }) = decode(value, uid) {
+                        state.undrained = logs;
+                    }
+                }
                 RELEASED => {
                     state.release = match decode::<Released>(value, uid) {
                         Reading::Known(Released { outcome, missing }) if are_consumers(&missing) => {
@@ -196,6 +213,7 @@ pub struct HoldChange {
     pub acks: Vec<Consumer>,
     pub stopped: Option<Time>,
     pub release: Option<Release>,
+    pub undrained: Option<Vec<Undrained>>,
     /// Valid only while the pod is exactly as it was seen.
     pub guarded: bool,
 }
@@ -223,6 +241,9 @@ impl HoldChange {
             let released = Released { outcome: outcome.word().into(), missing: missing.clone() };
             annotations.push((RELEASED.into(), Some(encode(released, uid))));
         }
+        if let Some(logs) = self.undrained.clone() {
+            annotations.push((UNDRAINED.into(), Some(encode(Note { logs }, uid))));
+        }
         annotations
     }
 
@@ -239,6 +260,7 @@ impl HoldChange {
                 state.acks.push(consumer.clone());
             }
         }
+        self.undrained.iter().for_each(|undrained| state.undrained.clone_from(undrained));
         state.stopped = self.stopped.or(state.stopped);
         state.release = self.release.clone().or(state.release.take());
     }
@@ -250,10 +272,11 @@ mod tests {
 
     /// Format 1 as released: every later version must keep reading these very bytes.
     const FORMAT_1: &[(&str, &str)] = &[
-        (TERMS, r#"{"v":1,"uid":"u1","waitFor":["a","b"],"delay":"1.5s","ackTimeout":"2m"}"#),
+        (TERMS, r#"{"v":1,"uid":"u1","waitFor":["a","b"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#),
         ("podhold.io/state.ack.a", r#"{"v":1,"uid":"u1"}"#),
         (STOPPED, r#"{"v":1,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#),
         (RELEASED, r#"{"v":1,"uid":"u1","outcome":"expired","missing":["b"]}"#),
+        (UNDRAINED, r#"{"v":1,"uid":"u1","logs":[{"consumer":"b","container":"main","why":"logMissing"}]}"#),
     ];
 
     #[test]
@@ -263,8 +286,14 @@ mod tests {
                 wait_for: vec!["a".into(), "b".into()],
                 delay: Duration::from_millis(1500),
                 ack_timeout: Duration::from_secs(120),
+                keep_logs: true,
             }),
             acks: vec!["a".into()],
+            undrained: Some(vec![Undrained {
+                consumer: "b".into(),
+                container: "main".into(),
+                why: crate::decide::drain::Doubt::LogMissing,
+            }]),
             stopped: Time::parse("2026-01-02T03:04:05.5Z"),
             release: Some(Release { outcome: Some(Outcome::Expired), missing: vec!["b".into()] }),
             ..HoldChange::default()

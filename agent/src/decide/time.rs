@@ -13,7 +13,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Time(pub i64);
 
 impl Time {
-    #[cfg(test)]
     pub fn parse(rfc3339: &str) -> Option<Self> {
         rfc3339.parse::<jiff::Timestamp>().ok().map(Self::from)
     }

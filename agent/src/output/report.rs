@@ -71,7 +71,13 @@ impl Reporter {
         }
         let missing = missing.join(", ");
         warn!(%pod, outcome = outcome.word(), missing, dry_run, "released");
-        self.warn(pod, "HoldExpired", String::new(), format!("The hold ended with no acknowledgement from {missing}"));
+        let undrained: String = change.undrained.iter().flatten().map(|undrained| format!("; {undrained}")).collect();
+        self.warn(
+            pod,
+            "HoldExpired",
+            String::new(),
+            format!("The hold ended with no acknowledgement from {missing}{undrained}"),
+        );
     }
 
     fn flagged(&self, pod: &PodRef, diagnosis: &Diagnosis, first: bool, dry_run: Option<bool>) {

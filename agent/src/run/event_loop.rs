@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::info;
 
-use super::requests::Requests;
+use super::{log_work::LogWork, requests::Requests};
 use crate::{
     clock::Clock,
     decide::{
@@ -28,6 +28,8 @@ pub struct EventLoop {
     pub engine: Engine,
     pub clock: Rc<Clock>,
     pub requests: Requests,
+    /// The sweeper has none.
+    pub log_work: Option<LogWork>,
     pub reporter: Reporter,
     pub positions: watch::Sender<u64>,
     pub callers: HashMap<Ticket, oneshot::Sender<AckResult>>,
@@ -85,6 +87,11 @@ impl EventLoop {
             match action {
                 Action::Send(pod, request) => self.requests.start(pod, request),
                 Action::Report(pod, report) => self.reporter.report(&pod, report),
+                Action::Logs(job) => {
+                    if let Some(work) = &self.log_work {
+                        work.queue(job);
+                    }
+                }
                 Action::Answer(ticket, result) => {
                     // The caller may have hung up.
                     let _ = self.callers.remove(&ticket).map(|caller| caller.send(result));

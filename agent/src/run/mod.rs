@@ -1,12 +1,14 @@
 //! Starts the parts and joins them.
 
 mod event_loop;
+mod log_work;
 mod probes;
 mod requests;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use event_loop::EventLoop;
+use log_work::LogWork;
 use probes::Probes;
 use requests::Requests;
 use tokio::{
@@ -50,6 +52,7 @@ pub enum Role {
 pub struct AgentSettings {
     pub node: String,
     pub listen: SocketAddr,
+    pub log_root: PathBuf,
 }
 
 /// Runs until SIGTERM or SIGINT. An error, one line for each problem, means that nothing was touched.
@@ -78,11 +81,12 @@ pub async fn run(settings: Settings, role: Role) -> Result<(), Vec<String>> {
         probes::MAX_CONNECTIONS,
         Probes { mailbox: mailbox.clone(), metrics: metrics.clone() },
     ));
-    let mut hook_address = None;
+    let (mut hook_address, mut log_work) = (None, None);
     if let Some(agent) = agent {
         let tokens = Tokens::load(&config)?;
         let (listener, address) = listen(agent.listen, "--listen").await.map_err(one)?;
         hook_address = Some(address.to_string());
+        log_work = Some(LogWork::start(agent.log_root, mailbox.clone(), metrics.clone()));
         spawn_local(tokens.clone().follow(configs.clone()));
         let hook = Hook::new(api.clone(), mailbox.clone(), configs.clone(), tokens, new_holds);
         spawn_local(serve(listener, hook::MAX_CONNECTIONS, hook));
@@ -112,7 +116,8 @@ pub async fn run(settings: Settings, role: Role) -> Result<(), Vec<String>> {
     }
 
     let event_loop = EventLoop {
-        engine: Engine::new(mode, config, fastrand::u64(..)),
+        engine: Engine::new(mode, config, fastrand::u64(..), api.clock.now()),
+        log_work,
         clock: api.clock.clone(),
         reporter: Reporter { metrics, events: (!mode.dry_run).then(|| Events::start(api.clone(), node)) },
         requests: Requests::new(api, format!("podhold-{name}"), mailbox, written),

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::Api,
     decide::{
+        drain::Undrained,
         hold::missing_on,
         pod::{Phase, Pod},
         state::{Consumer, StoredTerms, Terms},
@@ -34,6 +35,7 @@ struct PodStatus {
     terms: Option<Terms>,
     acked: Vec<Consumer>,
     waiting_for: Vec<Consumer>,
+    undrained: Vec<Undrained>,
     stopped_at: Option<Time>,
     /// When the hold ends if nothing more is acknowledged.
     deadline: Option<Time>,
@@ -74,6 +76,7 @@ impl PodStatus {
             deleting: pod.deletion.is_some(),
             held,
             terms,
+            undrained: pod.hold.undrained.into_iter().filter(|log| !pod.hold.acks.contains(&log.consumer)).collect(),
             acked: pod.hold.acks,
             waiting_for,
             deadline: stopped_at.zip(wait).map(|(stopped, wait)| stopped + wait),

@@ -1,6 +1,7 @@
 //! The operator's configuration.
 
 mod reader;
+mod record_format;
 mod sections;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ mod tests;
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 pub use reader::Mistake;
+pub use record_format::{Field, RecordFormat};
 
 use super::{
     duration::Timeout,
@@ -40,7 +42,7 @@ impl Default for Config {
             hold: vec![],
             pending: vec![flag_all],
             annotations: AnnotationRights { allow: vec![Job::Hold], matcher: Matcher::default() },
-            limits: Limits { max_hold: Duration::from_secs(600) },
+            limits: Limits { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30 },
         }
     }
 }
@@ -66,6 +68,7 @@ impl Config {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConsumerSpec {
     pub token_file: Option<PathBuf>,
+    pub record_format: Option<RecordFormat>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +86,7 @@ pub struct HoldSettings {
     pub wait_for: Option<Vec<Consumer>>,
     pub delay: Option<Duration>,
     pub ack_timeout: Option<Duration>,
+    pub keep_logs: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -107,6 +111,7 @@ pub struct AnnotationRights {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub max_hold: Duration,
+    pub max_kept_bytes: u64,
 }
 
 /// Each part that is not empty must hold.

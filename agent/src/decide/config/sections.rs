@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, ConsumerSpec, HoldSettings, Job, Matcher, Patience, PendingSettings, Rule,
+    Config, ConsumerSpec, HoldSettings, Job, Matcher, Patience, PendingSettings, RecordFormat, Rule,
     reader::{Fields, Value},
 };
 use crate::decide::{
@@ -44,6 +44,7 @@ pub fn config(root: &Value) -> Config {
             let limits = &mut config.limits;
             value.fields(|fields| {
                 limits.max_hold = fields.parse("maxHold", duration::parse).unwrap_or(limits.max_hold);
+                limits.max_kept_bytes = fields.parse("maxKeptBytes", bytes).unwrap_or(limits.max_kept_bytes);
             });
         }
     });
@@ -67,7 +68,10 @@ fn consumers(section: &Value) -> BTreeMap<Consumer, ConsumerSpec> {
 }
 
 fn consumer(fields: &mut Fields) -> ConsumerSpec {
-    ConsumerSpec { token_file: fields.parse("tokenFile", not_empty).map(Into::into) }
+    ConsumerSpec {
+        token_file: fields.parse("tokenFile", not_empty).map(Into::into),
+        record_format: fields.get("recordFormat").and_then(|value| RecordFormat::read(&value)),
+    }
 }
 
 fn rules<T: Default + PartialEq>(section: &Value, settings: impl Fn(&mut Fields) -> T) -> Vec<Rule<T>> {
@@ -99,6 +103,7 @@ fn hold(fields: &mut Fields, config: &Config) -> HoldSettings {
         wait_for: fields.get("waitFor").map(|list| list.parse_items(known)),
         delay: fields.parse("delay", duration::parse),
         ack_timeout: fields.parse("ackTimeout", duration::parse),
+        keep_logs: fields.parse("keepLogs", boolean).unwrap_or(false),
     }
 }
 
@@ -174,6 +179,21 @@ fn boolean(text: &str) -> Result<bool, String> {
         "false" | "no" | "off" => Ok(false),
         _ => Err(format!("expected true or false, found {}", quoted(text))),
     }
+}
+
+fn bytes(text: &str) -> Result<u64, String> {
+    let units = [
+        ("Ki", 1 << 10),
+        ("Mi", 1 << 20),
+        ("Gi", 1 << 30),
+        ("k", 1_000),
+        ("M", 1_000_000),
+        ("G", 1_000_000_000),
+        ("", 1),
+    ];
+    let size =
+        units.into_iter().find_map(|(suffix, unit)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit));
+    size.ok_or_else(|| format!("{} is not a size; write it like 512Mi or 2Gi", quoted(text)))
 }
 
 fn not_empty(text: &str) -> Result<String, String> {

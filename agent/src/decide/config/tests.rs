@@ -91,6 +91,10 @@ fn each_kind_of_mistake_names_its_cause() {
         (&format!("consumers:\n{too_many}"), "at most 32"),
         ("hold: []\nhold: []", "duplicate"),
         ("hold: []\n---\nhold: []", "document"),
+        ("limits: {maxKeptBytes: 1GB}", "not a size"),
+        ("consumers: {a: {recordFormat: filebeat}}", "not one of fluent-bit"),
+        ("consumers: {a: {recordFormat: {uid: u, time: t}}}", "both uid and container"),
+        ("consumers: {a: {recordFormat: {file: .f, time: t}}}", "not a field path"),
         ("hold: [", "not valid YAML"),
         ("just text", "expected keys with values"),
     ];

@@ -2,6 +2,7 @@
 
 use super::{
     Action, Report, Ticket,
+    logs::Logs,
     observations::{Origin, SOURCES},
     scheduler::{Backoff, Lane, fingerprint},
 };
@@ -28,11 +29,13 @@ pub struct Entry {
     /// Since when a newer version than `pod` is known to exist.
     pub stale_since: Option<Time>,
     pub newest_version: u64,
-    first_seen_stopped: Option<Time>,
+    pub first_seen_stopped: Option<Time>,
     pub received: Vec<Consumer>,
     /// Callers that wait to hear that their acknowledgement is stored.
     pub waiters: Vec<(Ticket, Consumer)>,
     pub clue: Option<Box<Clue>>,
+    /// Present while the hold waits for a shipper or keeps logs.
+    pub logs: Option<Box<Logs>>,
     /// Its key in the engine's `waiting`.
     pub position: Option<u64>,
     pub wake: Option<Time>,
@@ -64,6 +67,7 @@ impl Entry {
             received: vec![],
             waiters: vec![],
             clue: None,
+            logs: None,
             position: None,
             wake: None,
             queued: None,

@@ -2,6 +2,7 @@
 
 mod acks;
 mod entry;
+mod logs;
 mod messages;
 mod observations;
 mod plan;
@@ -18,7 +19,7 @@ use std::{
 };
 
 use entry::Entry;
-pub use messages::{AckResult, Action, Input, Report, Source, Ticket, WatchEvent};
+pub use messages::{AckResult, Action, Input, LogJob, LogLook, Report, RunPlan, Source, Ticket, WatchEvent};
 use observations::Watches;
 use plan::Plan;
 use scheduler::Scheduler;
@@ -51,6 +52,7 @@ impl Mode {
 pub struct Engine {
     mode: Mode,
     config: Arc<Config>,
+    started: Time,
     pods: HashMap<Uid, Box<Entry>>,
     timers: BTreeSet<(Time, Uid)>,
     scheduler: Scheduler,
@@ -63,8 +65,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(mode: Mode, config: Arc<Config>, seed: u64) -> Self {
+    pub fn new(mode: Mode, config: Arc<Config>, seed: u64, started: Time) -> Self {
         Self {
+            started,
             mode,
             config,
             pods: HashMap::new(),
@@ -97,6 +100,12 @@ impl Engine {
             }
             Input::Ack { ticket, consumer, uid } => self.acknowledge(ticket, consumer, &uid, now),
             Input::Reply { uid, reply } => self.replied(&uid, reply, now),
+            Input::Records { consumer, seen } => {
+                for (uid, container, progress) in seen {
+                    self.recorded(&consumer, &uid, container, progress, now);
+                }
+            }
+            Input::Logs { uid, found } => self.looked(&uid, found, now),
         }
     }
 
@@ -178,6 +187,12 @@ impl Engine {
         }
         if self.mode.slack.is_none() {
             self.outbox.extend(entry.note_standing(&plan.standing));
+            // Until its release is stored, the hold has not ended.
+            if plan.hold_is_stored || matches!(plan.standing, Standing::Held(_)) {
+                let (job, wake) = logs::tend(entry, &plan.standing, &self.config, self.mode.dry_run, now);
+                self.outbox.extend(job.map(Action::Logs));
+                plan.wake = earliest(plan.wake, wake);
+            }
         }
 
         let waits = entry.pod.hold.finalizer
@@ -207,6 +222,8 @@ impl Engine {
             self.outbox.push_back(entry.wrote(*write, now));
         }
         acks::answer_waiters(entry, &Standing::Free, true, &mut self.outbox);
+        self.outbox
+            .extend(logs::tend(entry, &Standing::Free, &self.config, self.mode.dry_run, now).0.map(Action::Logs));
         if entry.exposed {
             self.outbox.extend(entry.note_standing(&Standing::Missed));
         }

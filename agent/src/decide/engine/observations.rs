@@ -58,6 +58,9 @@ impl Engine {
                 for uid in self.uids(|entry| ![0, list].contains(&entry.lists[index])) {
                     self.lose(source, &uid, now);
                 }
+                if source == Source::Node {
+                    self.prune_kept_logs();
+                }
             }
             WatchEvent::Healthy(healthy) => {
                 if healthy && !watch.healthy {

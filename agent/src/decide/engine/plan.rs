@@ -86,5 +86,26 @@ fn plan_hold(entry: &Entry, mode: Mode, config: &Config, wanted: Option<&Terms>,
     if may_only_end && matches!(step.change.terms, TermsChange::Set(_)) {
         step.change.terms = TermsChange::Keep;
     }
+    if !may_only_end {
+        note_undrained(entry, &mut step, now);
+    }
     step
+}
+
+/// Progress is in this process's memory, where `podhold status` can't see it.
+fn note_undrained(entry: &Entry, step: &mut hold::Step, now: Time) {
+    let (Some(logs), Some(stopped), StoredTerms::Known(terms)) =
+        (&entry.logs, entry.first_seen_stopped, &entry.pod.hold.terms)
+    else {
+        return;
+    };
+    let Some((undrained, due)) = logs.note(stopped, terms.ack_timeout) else { return };
+    let expires = step.change.release.as_ref().is_some_and(|release| !release.missing.is_empty());
+    let is_news = matches!(&step.standing, Standing::Held(hold) if !hold.missing.is_empty())
+        && undrained != entry.pod.hold.undrained;
+    if expires || is_news && due <= now {
+        step.change.undrained = Some(undrained.into());
+    } else if is_news {
+        step.wake = earliest(step.wake, Some(due));
+    }
 }

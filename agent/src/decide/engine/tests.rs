@@ -20,7 +20,7 @@ impl Bench {
     }
 
     fn with_mode(mode: Mode, yaml: &str) -> Self {
-        let mut bench = Self { engine: Engine::new(mode, Arc::new(config(yaml)), 1), now: at(0) };
+        let mut bench = Self { engine: Engine::new(mode, Arc::new(config(yaml)), 1, at(0)), now: at(0) };
         for event in [WatchEvent::ListStarted { rewound: false }, WatchEvent::ListDone, WatchEvent::Healthy(true)] {
             bench.watch(event);
         }

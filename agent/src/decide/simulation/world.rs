@@ -69,7 +69,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let config = random_config(&mut rng);
-        let engine = Engine::new(AGENT, config.clone(), seed);
+        let engine = Engine::new(AGENT, config.clone(), seed, at(0));
         let (agenda, tickets, cluster) = Default::default();
         Self { rng, now: at(0), agenda, serial: 0, cluster, config, engine, process: 0, watched: 0, tickets }
     }
@@ -221,7 +221,7 @@ impl World {
                     self.cluster.count("promised");
                 }
             }
-            Action::Report(..) => {}
+            Action::Report(..) | Action::Logs(_) => {}
         }
     }
 
@@ -230,7 +230,7 @@ impl World {
             0..2 => {
                 self.process += 1;
                 self.tickets.clear();
-                self.engine = Engine::new(AGENT, self.config.clone(), self.rng.u64(..));
+                self.engine = Engine::new(AGENT, self.config.clone(), self.rng.u64(..), self.now);
                 self.relist();
             }
             2..4 => self.relist(),

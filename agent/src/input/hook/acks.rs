@@ -55,9 +55,8 @@ type Submitted = Result<oneshot::Receiver<AckResult>, Refusal>;
 impl Hook {
     pub(super) async fn acks(&self, request: Request, caller: &Caller) -> Result<Response, Refusal> {
         self.refuse_strangers(caller)?;
-        let mut bytes = Vec::new();
-        let room = body::read(request, MAX_BODY, &self.ack_bytes, |chunk| bytes.extend_from_slice(chunk)).await?;
-        let _room = room.ok_or(Refusal::Unavailable("too many acknowledgements are under way"))?;
+        let read = body::read(request, MAX_BODY, &self.ack_bytes, Vec::new(), Vec::extend_from_slice).await?;
+        let (bytes, _share) = read.ok_or(Refusal::Unavailable("too many acknowledgements are under way"))?;
         let deadline = Instant::now() + STORE_TIMEOUT;
 
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();

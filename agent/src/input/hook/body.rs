@@ -1,11 +1,11 @@
 //! Reads a request's body within bounds on its size, its time, and the memory of all bodies together.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use hyper::{body::Body, header::EXPECT};
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 
@@ -16,39 +16,38 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that is cut off while it writes sees a broken pipe, not the 413.
 const LINGER: Duration = Duration::from_millis(500);
 
-/// Returns the body's share of `budget`, or `None` if the budget ran out and the rest was thrown away.
-pub async fn read(
+/// Returns `store` with the body pushed into it, and the body's share of `budget`.
+/// `None` if the budget ran out, and the body was thrown away.
+pub async fn read<S>(
     request: Request,
     limit: usize,
-    budget: &Semaphore,
-    mut keep: impl FnMut(&[u8]),
-) -> Result<Option<SemaphorePermit<'_>>, Refusal> {
+    budget: &Arc<Semaphore>,
+    store: S,
+    push: fn(&mut S, &[u8]),
+) -> Result<Option<(S, OwnedSemaphorePermit)>, Refusal> {
     let awaits_permission = request.headers().contains_key(EXPECT);
     let mut body = request.into_body();
-    let too_large = Refusal::TooLarge(format!("the body is larger than {} KiB", limit / 1024));
     let mut size = 0;
-    let mut share = budget.try_acquire_many(0).ok();
     let reading = async {
+        let reserve = |bytes: usize| budget.clone().try_acquire_many_owned(bytes as u32).ok();
+        let mut kept = reserve(0).map(|share| (store, share));
         while body.size_hint().lower().saturating_add(size) <= limit as u64 {
-            let Some(frame) = body.frame().await else { return Ok(()) };
+            let Some(frame) = body.frame().await else { return Ok(kept) };
             let frame = frame.map_err(|error| Refusal::Malformed(format!("cannot read the body: {error}")))?;
             let chunk = frame.into_data().unwrap_or_default();
             size += chunk.len() as u64;
-            share = share.take().filter(|_| size <= limit as u64).and_then(|mut share| {
-                share.merge(budget.try_acquire_many(chunk.len() as u32).ok()?);
-                keep(&chunk);
-                Some(share)
+            kept = kept.filter(|_| size <= limit as u64).and_then(|(mut store, mut share)| {
+                share.merge(reserve(chunk.len())?);
+                push(&mut store, &chunk);
+                Some((store, share))
             });
         }
-        Err(too_large)
+        let limit = if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+        Err(Refusal::TooLarge(format!("the body is larger than {limit}")))
     };
-    match timeout(BODY_TIMEOUT, reading).await.unwrap_or(Err(Refusal::TooSlow)) {
-        Ok(()) => Ok(share),
-        Err(refusal) => {
-            if matches!(refusal, Refusal::TooLarge(_)) && !(awaits_permission && size == 0) {
-                let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-            }
-            Err(refusal)
-        }
+    let result = timeout(BODY_TIMEOUT, reading).await.unwrap_or(Err(Refusal::TooSlow));
+    if matches!(result, Err(Refusal::TooLarge(_))) && !(awaits_permission && size == 0) {
+        let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
+    result
 }

@@ -3,6 +3,7 @@
 mod acks;
 mod body;
 mod holds;
+mod records;
 mod refusal;
 
 use std::{net::SocketAddr, sync::Arc};
@@ -34,7 +35,8 @@ pub struct Hook {
     positions: watch::Receiver<u64>,
     /// Tells this process's cursors from an earlier one's.
     epoch: u32,
-    ack_bytes: Semaphore,
+    ack_bytes: Arc<Semaphore>,
+    intake: records::Intake,
     pollers: Semaphore,
 }
 
@@ -53,7 +55,8 @@ impl Hook {
             tokens,
             positions,
             epoch: fastrand::u32(..),
-            ack_bytes: Semaphore::new(acks::MAX_BYTES_AT_ONCE),
+            ack_bytes: Arc::new(Semaphore::new(acks::MAX_BYTES_AT_ONCE)),
+            intake: records::Intake::new(),
             pollers: Semaphore::new(holds::MAX_POLLERS),
         }
     }
@@ -93,6 +96,10 @@ impl Handler for Hook {
             ("/v1/acks", _) => ("acks", Err(Refusal::WrongMethod("POST"))),
             ("/v1/holds", &Method::GET) => ("holds", self.holds(&request, &caller).await),
             ("/v1/holds", _) => ("holds", Err(Refusal::WrongMethod("GET"))),
+            (path, &Method::POST) if path.starts_with(records::ROUTE) => {
+                ("records", self.records(request, &caller).await)
+            }
+            (path, _) if path.starts_with(records::ROUTE) => ("records", Err(Refusal::WrongMethod("POST"))),
             ("/openapi.yaml", &Method::GET) => ("other", Ok(respond(StatusCode::OK, "application/yaml", OPENAPI))),
             _ => ("other", Err(Refusal::NoSuchRoute)),
         };

@@ -87,8 +87,19 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
     let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).chain(&pod.spec.ephemeral_containers);
     let summary = |spec: &wire::ContainerSpec| {
         let status = pod.status.all_containers().find(|status| status.name == spec.name);
-        let id = status.and_then(|status| status.container_id.split_once("://")).map(|(_, id)| id.into());
-        Container { name: spec.name.as_str().into(), id, restarts: status.map_or(0, |status| status.restart_count) }
+        let bare = |id: &str| id.split_once("://").map(|(_, id)| Box::from(id));
+        let ended = |state: &wire::States| bare(&state.terminated.as_ref()?.container_id);
+        let id = status.and_then(|status| bare(&status.container_id).or_else(|| ended(&status.state)));
+        Container {
+            name: spec.name.as_str().into(),
+            // While a container waits to restart, its last state is its latest run.
+            previous_id: status
+                .and_then(|status| ended(&status.last_state))
+                .filter(|previous| Some(previous) != id.as_ref()),
+            id,
+            restarts: status.map_or(0, |status| status.restart_count),
+            is_running: status.is_some_and(|status| status.state.running.is_some()),
+        }
     };
     specs.map(summary).collect()
 }

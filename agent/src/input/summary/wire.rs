@@ -86,6 +86,8 @@ wire_types! {
     pub struct State {
         pub reason: String,
         pub message: String,
+        #[serde(rename = "containerID")]
+        pub container_id: String,
         pub exit_code: i32,
         pub started_at: Option<Time>,
         pub finished_at: Option<Time>,

@@ -1,0 +1,83 @@
+//! Loki's push request, as protobuf or JSON. Its senders tail only pods whose metadata they have.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Batch, Entry, Origin,
+    json::{self, read_each, scalar, text_length},
+    parse_time,
+    protobuf::{field, for_each_message},
+};
+use crate::decide::time::Time;
+
+/// The numbers are those of the fields in Loki's push.proto.
+pub fn read_protobuf(request: &[u8], batch: &mut Batch) -> Option<()> {
+    for_each_message(request, 1, |stream| {
+        let labels = field(stream, 1).and_then(|labels| labels.text()).unwrap_or_default();
+        let origin = label(labels, "filename").and_then(Origin::of_file);
+        let is_stderr = label(labels, "stream") == Some("stderr");
+        for_each_message(stream, 2, |entry| {
+            let time = field(entry, 1).and_then(|timestamp| {
+                let part = |number| {
+                    i64::try_from(field(timestamp.bytes()?, number).map_or(Some(0), |part| part.number())?).ok()
+                };
+                part(1)?.checked_mul(1_000_000_000)?.checked_add(part(2)?).map(Time)
+            });
+            batch.add(
+                origin,
+                Entry { time, is_stderr, length: field(entry, 2).and_then(|line| line.bytes()).map(<[u8]>::len) },
+            );
+            Some(())
+        })
+    })
+}
+
+/// From `{a="x", b="y"}`, still escaped. Other labels are stepped over whole, since their values may imitate this one.
+fn label<'a>(labels: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut rest = labels.trim().strip_prefix('{')?;
+    loop {
+        let (name, quoted) = rest.split_once("=\"")?;
+        let mut escaped = false;
+        let is_end = |c: char| {
+            let ends = c == '"' && !escaped;
+            escaped = c == '\\' && !escaped;
+            ends
+        };
+        let value;
+        (value, rest) = quoted.split_once(is_end)?;
+        if name.trim_matches([',', ' ']) == wanted {
+            return Some(value);
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Node<'a> {
+    streams: Option<&'a RawValue>,
+    stream: Option<&'a RawValue>,
+    values: Option<&'a RawValue>,
+    filename: Option<&'a RawValue>,
+}
+
+pub fn read_json(request: &str, batch: &mut Batch) -> Option<()> {
+    let request: Node = serde_json::from_str(request).ok()?;
+    read_each(Some(request.streams?), batch, |stream: Node, batch| {
+        let labels = Node::deserialize(stream.stream?).ok()?;
+        let file = labels.filename.and_then(|file| scalar(file.get()));
+        let is_stderr = labels.stream.is_some_and(|stream| stream.get() == "\"stderr\"");
+        read_each(stream.values, batch, |value: &RawValue, batch| {
+            // A time, a line, and perhaps metadata.
+            let (mut time, mut line) = (None, None);
+            json::for_each(Some(value), |part| (time, line) = (time.or(Some(part)), line.or(time.and(Some(part)))))?;
+            let entry = Entry {
+                time: scalar(time?.get()).and_then(|time| parse_time(&time)),
+                is_stderr,
+                length: text_length(line?.get()),
+            };
+            batch.add(file.as_deref().and_then(Origin::of_file), entry);
+            Some(())
+        })
+    })
+}
