@@ -31,6 +31,8 @@ agent:
   hostNetwork: true
   hookPort: 9740
   metricsPort: 9741
+  # Where the kubelet keeps pods/ and containers/. Mounted only if the configuration needs it.
+  logRoot: /var/log
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}

@@ -134,3 +134,20 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
     assert_eq!(as_agent(&scene, &scene.node, "PATCH", "job", hold), 403);
     assert_eq!(as_agent(&scene, &scene.node, "DELETE", "job", json!({})), 403);
 }
+
+#[test]
+fn logs_are_mounted_only_as_far_as_the_configuration_needs() {
+    let access = |config: Value| {
+        let objects = render(json!({"config": config}));
+        let container = &find(&objects, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"]["containers"][0];
+        let mount = container["volumeMounts"].as_array().unwrap().iter().find(|mount| mount["name"] == "logs");
+        assert_eq!(json!(objects).to_string().contains("hostPath"), mount.is_some());
+        json!([container["securityContext"]["runAsUser"], mount.map(|mount| [&mount["mountPath"], &mount["readOnly"]])])
+    };
+    assert_eq!(access(json!({"consumers": {"a": {}}, "hold": [{"keepLogs": "false"}]})), json!([65532, null]));
+    assert_eq!(
+        access(json!({"consumers": {"a": {"recordFormat": "vector"}}})),
+        json!([65532, ["/var/log/pods", true]])
+    );
+    assert_eq!(access(json!({"hold": [{}, {"keepLogs": true}]})), json!([0, ["/var/log", null]]));
+}

@@ -7,12 +7,17 @@ mod container_image;
 mod holds;
 mod hook;
 mod installer;
+mod kept_logs;
+mod log_root;
 mod monitoring;
 mod node_holds;
+mod node_kept_logs;
 mod node_pending;
 mod node_rollout;
+mod node_shippers;
 mod openapi;
 mod pending;
+mod records;
 mod startup;
 mod sweeper;
 

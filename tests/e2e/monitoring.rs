@@ -39,7 +39,8 @@ fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
         return;
     }
     let scene = Scene::shared();
-    let agent = scene.agent("consumers: {a: }\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");
+    let agent =
+        scene.agent("consumers: {a: , b: {recordFormat: vector}}\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");
     let files = Workspace::default();
     let target = json!({"job_name": "podhold", "static_configs": [{"targets": [agent.probes.base.trim_start_matches("http://")]}]});
     files.write(
@@ -68,6 +69,7 @@ fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     for name in ["acked", "waiting", "stuck"] {
         scene.create_held(name, json!({}));
     }
+    agent.hook.post("/v1/records/b", &json!([{}])).ok();
     scene.finish("acked");
     scene.finish("waiting");
     agent.ack("a", pods::uid(&scene.get("acked"))).ok();

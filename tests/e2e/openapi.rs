@@ -82,12 +82,14 @@ fn stall(agent: &Daemon, path: &str) -> impl FnOnce() -> Answer + use<> {
 fn every_described_answer_occurs_and_fits_its_schema() {
     let scene = Scene::shared();
     let tokens = scene.cluster.workspace.write(&scene.cluster.workspace.unique("tokens"), "t");
-    let config = format!("consumers: {{a: , locked: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [a]}}]");
+    let config = format!(
+        "consumers: {{a: {{recordFormat: vector}}, locked: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [a]}}]"
+    );
     let agent = scene.agent(&config);
     let mut unready = scene.unstarted_agent(&config).env("KUBECONFIG", scene.cluster.kubeconfig("nobody"));
     unready.launch();
     let mut description = Description::new(yaml(&agent.hook.get("/openapi.yaml").text));
-    let stalled_ack = stall(&agent, "/v1/acks");
+    let (stalled_ack, stalled_records) = (stall(&agent, "/v1/acks"), stall(&agent, "/v1/records/a"));
 
     let uid = scene.create_held("job", json!({"metadata": {"labels": {"l": "1"}, "annotations": {"a": "1"}}}));
     scene.finish("job");
@@ -105,5 +107,14 @@ fn every_described_answer_occurs_and_fits_its_schema() {
         stalled_ack(),
     ];
     acks.into_iter().for_each(|answer| description.check("post", "/v1/acks", answer));
+    let records = [
+        agent.hook.post("/v1/records/a", &json!([{}])),
+        agent.hook.post("/v1/records/a", &json!(7)),
+        agent.hook.post("/v1/records/locked", &json!([])),
+        agent.hook.post("/v1/records/a", &json!("x".repeat(16 << 20))),
+        unready.hook.post("/v1/records/a", &json!([])),
+        stalled_records(),
+    ];
+    records.into_iter().for_each(|answer| description.check("post", "/v1/records/{consumer}", answer));
     assert_eq!(description.unseen, BTreeSet::new());
 }

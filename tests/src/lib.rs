@@ -20,5 +20,5 @@ pub use podhold::{Daemon, binary, podhold};
 pub use process::{Process, Ran, Workspace, run};
 pub use scene::Scene;
 pub use serde_json::{Value, json};
-pub use tools::{debian_packages, locate, repository, say, snippet, yaml, yaml_documents};
+pub use tools::{debian_packages, locate, repository, say, shippers, snippet, yaml, yaml_documents};
 pub use wait::{now, seconds_of, timestamp, until, until_within};

@@ -9,7 +9,11 @@ use std::{
 
 use serde_json::json;
 
-use crate::{Process, Workspace, debian_packages, locate, repository, run, say, tools::script, until};
+use crate::{
+    Process, Workspace, debian_packages, locate, repository, run, say,
+    tools::{script, try_locate},
+    until,
+};
 
 pub const NODE: &str = "test-node";
 /// These exist only inside the sandbox's own network namespace.
@@ -48,6 +52,12 @@ impl Node {
             return None;
         }
         assert!(debian_packages(PACKAGES), "the node tier needs Debian's {PACKAGES:?}");
+        // Nothing can be downloaded from inside the sandbox's network.
+        for program in
+            ["etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubectl"]
+        {
+            try_locate(program);
+        }
         write_settings(workspace);
         let mut start = script("node");
         start.arg("start").arg(workspace.folder()).arg(locate("kubelet")).args([NODE_ADDRESS, API_SERVICE_ADDRESS]);

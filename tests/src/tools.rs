@@ -25,10 +25,22 @@ pub fn say(text: &str) {
 }
 
 pub fn locate(program: &str) -> PathBuf {
+    try_locate(program).unwrap_or_else(|| panic!("{program} is missing; the lines above say why"))
+}
+
+pub fn try_locate(program: &str) -> Option<PathBuf> {
+    installed_by("locate", program)
+}
+
+fn installed_by(name: &str, what: &str) -> Option<PathBuf> {
     let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    let output = script("locate").arg(program).stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success(), "{program} is missing; the lines above say why");
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    let output = script(name).arg(what).stderr(Stdio::inherit()).output().unwrap();
+    output.status.success().then(|| String::from_utf8(output.stdout).unwrap().trim().into())
+}
+
+/// The folder of `tests/scripts/shippers KIND`, if it could be installed.
+pub fn shippers(kind: &str) -> Option<PathBuf> {
+    installed_by("shippers", kind)
 }
 
 /// Whether they are installed now.

@@ -97,3 +97,20 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}
+
+{{/* A YAML map with a true key for each thing that the configuration needs. */}}
+{{- define "podhold.needs" -}}
+{{- $needs := dict }}
+{{- range $_, $consumer := .Values.config.consumers }}
+{{- if ($consumer).recordFormat }}{{ $_ := set $needs "readLogs" true }}{{ end }}
+{{- end }}
+{{- range .Values.config.hold }}
+{{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
+{{- end }}
+{{- toYaml $needs }}
+{{- end }}
+
+{{/* As podhold reads a boolean, quoted or not. */}}
+{{- define "podhold.isOn" -}}
+{{ if has (toString . | trim | lower) (list "true" "yes" "on") }}true{{ end }}
+{{- end }}

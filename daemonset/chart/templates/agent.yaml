@@ -1,5 +1,9 @@
 {{- $id := list . "agent" }}
 {{- $agent := .Values.agent }}
+{{- $needs := include "podhold.needs" . | fromYaml }}
+{{- /* Logs are root:root 0640. Group 0 may read them; only their owner may link them. */}}
+{{- $user := ternary 0 65532 (hasKey $needs "keepLogs") }}
+{{- $group := ternary 0 65532 (or (hasKey $needs "keepLogs") (hasKey $needs "readLogs")) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -22,7 +26,7 @@ spec:
       terminationGracePeriodSeconds: 5
       {{- include "podhold.podSpec" (list . $agent) | nindent 6 }}
       containers:
-        - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . $user $group) | indent 10 | trim }}
           args:
             - agent
             - --listen=[$(POD_IP)]:{{ $agent.hookPort }}
@@ -40,7 +44,18 @@ spec:
             {{- if .Values.tokens.existingSecret }}
             - {name: tokens, mountPath: /etc/podhold/tokens, readOnly: true}
             {{- end }}
+            {{- if $needs.keepLogs }}
+            - {name: logs, mountPath: /var/log}
+            {{- else if $needs.readLogs }}
+            - {name: logs, mountPath: /var/log/pods, readOnly: true}
+            {{- end }}
       volumes:
+        {{- /* A hard link needs both its ends in one mount. */}}
+        {{- if $needs.keepLogs }}
+        - {name: logs, hostPath: {path: {{ quote $agent.logRoot }}, type: Directory}}
+        {{- else if $needs.readLogs }}
+        - {name: logs, hostPath: {path: {{ printf "%s/pods" $agent.logRoot | quote }}, type: Directory}}
+        {{- end }}
         - {name: config, configMap: {name: {{ include "podhold.name" . }}-config}}
         {{- with .Values.tokens.existingSecret }}
         - {name: tokens, secret: {secretName: {{ quote . }}}}

@@ -1,0 +1,74 @@
+//! A folder in which a test plays the kubelet's and the runtime's part with log files.
+
+use std::{cell::Cell, fs, io::Write, path::PathBuf};
+
+use harness::{Daemon, Scene, Value, Workspace, json, now, pods};
+
+pub struct LogRoot {
+    pub scene: Scene,
+    pub files: Workspace,
+    last_nanosecond: Cell<i128>,
+}
+
+/// One run of one container.
+pub struct Log {
+    pub uid: String,
+    pub container: String,
+    pub restart: u32,
+    pub id: String,
+    pub path: PathBuf,
+}
+
+impl LogRoot {
+    pub fn new() -> Self {
+        let files = Workspace::default();
+        fs::create_dir(files.path("containers")).unwrap();
+        Self { scene: Scene::shared(), files, last_nanosecond: Cell::new((now() * 1e9) as i128) }
+    }
+
+    pub fn agent(&self, config: &str) -> Daemon {
+        self.scene.unstarted_agent(config).env("PODHOLD_LOG_ROOT", self.files.folder()).start()
+    }
+
+    pub fn log(&self, pod: &str, container: &str, restart: u32) -> Log {
+        let uid = pods::uid(&self.scene.get(pod)).to_owned();
+        let path =
+            self.files.write(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", self.scene.namespace), "");
+        Log { uid, container: container.into(), restart, id: format!("{:032x}", fastrand::u128(..)).repeat(2), path }
+    }
+
+    /// Appends a line, and returns the record that Fluent Bit would send for it.
+    pub fn print(&self, log: &Log, stream_and_tag: &str, text: &str) -> Value {
+        self.last_nanosecond.set(self.last_nanosecond.get() + 1001);
+        let time = jiff::Timestamp::from_nanosecond(self.last_nanosecond.get()).unwrap();
+        let mut file = fs::OpenOptions::new().append(true).create(true).open(&log.path).unwrap();
+        writeln!(file, "{time} {stream_and_tag} {text}").unwrap();
+        let kubernetes = json!({"pod_id": log.uid, "container_name": log.container, "docker_id": log.id});
+        json!({"time": time.to_string(), "stream": &stream_and_tag[..6], "log": text, "kubernetes": kubernetes})
+    }
+
+    pub fn remove_pod_folder(&self, log: &Log) {
+        fs::remove_dir_all(log.path.ancestors().nth(2).unwrap()).unwrap();
+    }
+}
+
+impl Log {
+    pub fn status(&self, state: Value) -> Value {
+        pods::merge(
+            pods::container_status(&self.container, state),
+            json!({"containerID": format!("containerd://{}", self.id), "restartCount": self.restart}),
+        )
+    }
+
+    pub fn ended(&self) -> Value {
+        self.status(pods::terminated(0, now()))
+    }
+
+    pub fn pod_succeeded(&self) -> Value {
+        json!({"phase": "Succeeded", "containerStatuses": [self.ended()]})
+    }
+
+    pub fn pod_running(&self) -> Value {
+        json!({"phase": "Running", "containerStatuses": [self.status(json!({"running": {}}))]})
+    }
+}

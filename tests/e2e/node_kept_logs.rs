@@ -1,0 +1,71 @@
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+use harness::{Node, Scene, pods, until, until_within};
+
+const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
+/// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
+const CHATTY: &str = "trap 'echo last words; exit' TERM; seq 9000; sleep 9999 & wait";
+
+pub fn entries(node: &Node, folder: &str, part: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(node.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.file_name().unwrap().to_string_lossy().contains(part)).collect()
+}
+
+/// The link in `containers/`, once it is podhold's.
+pub fn wait_for_offer(node: &Node, pod: &str) -> PathBuf {
+    let is_offer = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
+    until("the log is offered", || entries(node, "/var/log/containers", &format!("{pod}_")).into_iter().find(is_offer))
+}
+
+fn texts(path: &PathBuf) -> Vec<String> {
+    fs::read_to_string(path).unwrap().lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect()
+}
+
+#[test]
+fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_cap() {
+    let Some(scene) = Scene::with_node() else { return };
+    let node = scene.cluster.node.as_ref().unwrap();
+    let mut agent = scene.agent(KEEP);
+    let [rotated, full, capped] =
+        ["rotated", "full", "capped"].map(|name| scene.create_held(name, pods::running(CHATTY)));
+    for uid in [&rotated, &full, &capped] {
+        until("both of its files are linked", || {
+            entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").len() == 2
+        });
+    }
+
+    agent.kill();
+    scene.delete("rotated");
+    until("the kubelet has removed its logs", || entries(node, "/var/log/containers", "rotated_").is_empty());
+    agent.restart();
+    let offer = wait_for_offer(node, "rotated");
+    let every_line: Vec<_> = (1..=9000).map(|number| number.to_string()).chain(["last words".into()]).collect();
+    assert!(texts(&offer) == every_line);
+    let dead_link = node.path(&format!("/var/log/containers/x_y_z-{}.log", "0".repeat(64)));
+    symlink("/nowhere", &dead_link).unwrap();
+
+    // Leaves room for the last words, and none to join the two files.
+    let filler = node.path("/var/log/filler");
+    assert!(fs::write(&filler, vec![0; 256 << 20]).is_err());
+    let file = fs::OpenOptions::new().write(true).open(&filler).unwrap();
+    file.set_len(file.metadata().unwrap().len() - (64 << 10)).unwrap();
+    scene.delete("full");
+    assert_eq!(texts(&wait_for_offer(node, "full")), ["last words"]);
+    file.set_len(0).unwrap();
+
+    let kept = agent.metric("kept_log_bytes");
+    agent.reconfigure(&format!("{KEEP}\nlimits: {{maxKeptBytes: {}}}", kept + 100_000.0));
+    scene.delete("capped");
+    assert_eq!(texts(&wait_for_offer(node, "capped")), ["last words"]);
+    assert_eq!(agent.metric("kept_logs_total{result=\"dropped\"}"), 1.0);
+    assert!(agent.metric("kept_log_bytes") <= kept + 100_000.0);
+
+    until_within(180, "the kubelet has cleaned up", || fs::symlink_metadata(&dead_link).is_err());
+    assert!(texts(&offer) == every_line);
+    for uid in [&rotated, &full, &capped] {
+        agent.ack("a", uid).ok();
+    }
+    until("nothing is left", || {
+        entries(node, "/var/log/podhold", "").is_empty() && entries(node, "/var/log/containers", "").is_empty()
+    });
+}

@@ -1,0 +1,215 @@
+//! Real shippers from Debian's packages, on a real node.
+
+use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use harness::{NODE_ADDRESS, Process, Scene, Value, has_root, json, pods, repository, shippers, until, until_within};
+
+use crate::node_kept_logs::{entries, wait_for_offer};
+
+struct Stage {
+    scene: Scene,
+    programs: PathBuf,
+}
+
+impl Stage {
+    fn new() -> Option<Self> {
+        let programs = has_root().then(|| shippers("debian").unwrap())?;
+        Some(Self { scene: Scene::with_node()?, programs })
+    }
+
+    /// Tails `containers/`, runs `before`, asks the API server for metadata, and appends JSON lines to the returned file.
+    fn rsyslog(&self, tail_options: &str, before: &str) -> (Process, PathBuf) {
+        let cluster = &self.scene.cluster;
+        let folder = cluster.workspace.path(&cluster.workspace.unique("rsyslog"));
+        let (output, ca) = (folder.join("output"), cluster.workspace.path("apiserver.crt"));
+        let config = format!(
+            r#"global(workDirectory={folder:?})
+            module(load="imfile" {tail_options})
+            module(load="mmkubernetes" kubernetesURL={:?} token={:?} tls.cacert={ca:?})
+            template(name="json" type="string" string="%$!%\n")
+            input(type="imfile" file="/var/log/containers/*.log" tag="pods" addMetadata="on")
+            if $syslogtag != "pods" then stop
+            {before}
+            action(type="mmkubernetes")
+            set $!time = field($rawmsg, 32, 1);
+            set $!text = field($rawmsg, 32, 4);
+            action(type="omfile" file={output:?} template="json")
+            "#,
+            cluster.api.base,
+            cluster.token("admin"),
+        );
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("config"), config).unwrap();
+        let modules = self.programs.join(format!("usr/lib/{}-linux-gnu/rsyslog", std::env::consts::ARCH));
+        let mut command = cluster.node.as_ref().unwrap().command(self.programs.join("usr/sbin/rsyslogd"));
+        command.env("no_proxy", "*").args(["-n", "-iNONE", "-M"]).arg(modules).arg("-f").arg(folder.join("config"));
+        (cluster.workspace.spawn("rsyslog", &mut command), output)
+    }
+
+    fn syslog_ng(&self, config: &PathBuf, hook: &str) -> Process {
+        let (cluster, libraries) = (&self.scene.cluster, self.programs.join("usr/lib/syslog-ng"));
+        let mut command = cluster.node.as_ref().unwrap().command(self.programs.join("usr/sbin/syslog-ng"));
+        command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
+        command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
+        command.args([
+            "--foreground",
+            "--stderr",
+            "--no-caps",
+            "--persist-file=/run/ng.persist",
+            "--pidfile=/run/ng.pid",
+            "--control=/run/ng.ctl",
+        ]);
+        cluster
+            .workspace
+            .spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
+    }
+}
+
+fn shipped(output: &PathBuf) -> Vec<Value> {
+    fs::read_to_string(output).unwrap_or_default().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+#[test]
+fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() {
+    let Some(stage) = Stage::new() else { return };
+    let scene = &stage.scene;
+    let has_metadata = |name: &str| {
+        // The backlog: a line that has been read waits in a filter until the pod has been deleted.
+        let (read, go_on) =
+            (scene.cluster.workspace.path(name), scene.cluster.workspace.path(&format!("{name}.deleted")));
+        let filter = format!(
+            "#!/bin/sh\nwhile read -r line; do echo \"$line\" >>{read:?}; until [ -e {go_on:?} ]; do sleep 0.1; done; echo {{}}; done"
+        );
+        let filter = scene.cluster.workspace.write(&format!("{name}.sh"), filter);
+        fs::set_permissions(&filter, fs::Permissions::from_mode(0o755)).unwrap();
+        let backlog = format!(r#"module(load="mmexternal") action(type="mmexternal" binary={filter:?})"#);
+        let (_rsyslog, output) = stage.rsyslog("", &backlog);
+        let uid = scene.create(name, pods::running(&format!("echo {name}")));
+        scene.wait_for_phase(name, "Succeeded");
+        until("rsyslog has read the line", || fs::read_to_string(&read).is_ok_and(|text| text.contains(name)));
+        scene.delete(name);
+        fs::write(go_on, "").unwrap();
+        let record =
+            until("the line is shipped", || shipped(&output).into_iter().find(|record| record["text"] == name));
+        record["kubernetes"]["pod_id"] == *uid
+    };
+    assert!(!has_metadata("without"));
+    let _agent = scene.agent("hold: [{delay: 90s}]");
+    assert!(has_metadata("with"));
+}
+
+#[test]
+fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
+    let Some(stage) = Stage::new() else { return };
+    let (scene, cluster) = (&stage.scene, &stage.scene.cluster);
+    cluster.load_podhold_image();
+    scene.kubectl(&["create", "namespace", "podhold"]).ok();
+    scene
+        .kubectl(&["--namespace=podhold", "create", "secret", "generic", "tokens", "--from-literal=shipper=t0ken"])
+        .ok();
+    let values = |keep_logs: bool| {
+        let format = json!({"file": "file", "time": "time", "stream": "stream", "text": "text"});
+        let consumers = json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
+        let hold = json!([{"waitFor": ["shipper"], "ackTimeout": "9m", "keepLogs": keep_logs}]);
+        json!({"tokens": {"existingSecret": "tokens"}, "config": {"consumers": consumers, "hold": hold}})
+    };
+    cluster.helm_install(values(false)).ok();
+
+    let scripts = [
+        ("streams", "seq 2000; echo oops >&2; seq 3"),
+        ("long-line", "echo a; head -c 40000 /dev/zero | tr '\\0' x; echo"),
+        ("no-newline", "printf 'a\\n\\377 b'"),
+    ];
+    let sidecar = pods::merge(
+        pods::container("side", "trap 'echo bye; exit' TERM; sleep 9999 & wait"),
+        json!({"restartPolicy": "Always"}),
+    );
+    for (name, script) in scripts {
+        scene.create_held(
+            name,
+            pods::merge(
+                pods::running(script),
+                json!({"spec": {"initContainers": [pods::container("init", "echo init"), sidecar]}}),
+            ),
+        );
+    }
+    scene.create_held("silent", json!({}));
+    assert_eq!(scene.wait_for_release("silent")["outcome"], "acked");
+    for (name, _) in scripts {
+        scene.wait_for(name, "waits for the shipper", |pod| {
+            pods::state(pod, "undrained")["logs"][0]["why"] == "lastLineNotSent"
+        });
+    }
+    let syslog_ng = stage
+        .syslog_ng(&repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
+    for (name, _) in scripts {
+        assert_eq!(scene.wait_for_release(name)["outcome"], "acked");
+    }
+    drop(syslog_ng);
+
+    // The chart's root without capabilities is enough to keep logs.
+    cluster.helm_install(values(true)).ok();
+    let (node, uid) =
+        (cluster.node.as_ref().unwrap(), scene.create_held("deleted", pods::running("echo hello; sleep 9999")));
+    until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
+    scene.wait_for_phase("deleted", "Running");
+    scene.delete("deleted");
+    assert!(fs::read_to_string(wait_for_offer(node, "deleted")).unwrap().ends_with(" hello\n"));
+}
+
+#[test]
+fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
+    let Some(stage) = Stage::new() else { return };
+    let scene = &stage.scene;
+    let format =
+        "{uid: kubernetes.pod_id, container: kubernetes.container_name, containerId: docker.container_id, time: time}";
+    let agent = scene.agent(&format!("consumers: {{shipper: {{recordFormat: {format}}}}}\nhold: [{{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}}]"));
+    // rsyslog is the shipper. It has no HTTP output, so syslog-ng posts the copy of what it ships.
+    let (_rsyslog, output) = stage.rsyslog(r#"mode="polling" pollingInterval="20""#, "");
+    let relay = format!(
+        r#"@version: 3.38
+        log {{
+          source {{ file({output:?} flags(no-parse) follow-freq(0.1)); }};
+          destination {{ http(url("`PODHOLD_URL`") method("POST") body("$MESSAGE") batch-lines(100) batch-timeout(100)); }};
+        }};"#
+    );
+    let _syslog_ng = stage.syslog_ng(&scene.cluster.workspace.write("relay.conf", relay), &agent.hook.base);
+
+    let mut expected = BTreeMap::new();
+    for wave in 0..5 {
+        let names: Vec<_> = (0..10).map(|number| (format!("pod-{wave}-{number}"), number % 2 == 0)).collect();
+        for (name, finishes) in &names {
+            let ending = if *finishes { format!("echo {name}.10") } else { "sleep 9999 & wait".into() };
+            let script =
+                format!("trap 'echo {name}.10; exit' TERM; for line in $(seq 9); do echo {name}.$line; done; {ending}");
+            let uid = scene.create(
+                name,
+                pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}})),
+            );
+            expected.extend((1..=10).map(|line| (format!("{name}.{line}"), vec![json!(uid)])));
+        }
+        for (name, finishes) in &names {
+            scene.wait_for_phase(name, if *finishes { "Succeeded" } else { "Running" });
+            if !finishes {
+                until("it has set its trap", || {
+                    scene.api.get(&format!("{}/log", scene.path(name))).text.contains(".9\n")
+                });
+            }
+            scene.delete(name);
+        }
+    }
+    until_within(180, "every pod has gone", || scene.api.items(&scene.collection("pods")).is_empty());
+
+    let mut got: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    for record in shipped(&output) {
+        got.entry(record["text"].as_str().unwrap().into()).or_default().push(record["kubernetes"]["pod_id"].clone());
+    }
+    let wrong: Vec<_> = expected
+        .iter()
+        .filter(|(line, uid)| got.get(*line) != Some(uid))
+        .map(|(line, _)| (line, got.get(line)))
+        .collect();
+    assert!(wrong.is_empty() && got.len() == 500, "{wrong:?}");
+    assert_eq!(agent.metric("releases_total{outcome=\"acked\"}"), 50.0);
+    assert!(agent.metric("kept_logs_total{result=\"offered\"}") > 0.0, "some lines came only from kept files");
+}

@@ -1,0 +1,232 @@
+use std::{fs, io::Write, process::Command};
+
+use harness::{Daemon, Value, json, pods, repository, run, shippers, skip, until};
+
+use crate::log_root::LogRoot;
+
+pub const SHIPPER: &str =
+    "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
+
+pub fn send(agent: &Daemon, records: &[&Value]) {
+    assert_eq!(agent.hook.post("/v1/records/shipper", &json!(records)).ok()["accepted"], records.len());
+}
+
+fn undrained(pod: &Value) -> Vec<String> {
+    let note = pods::state(pod, "undrained");
+    note["logs"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|log| format!("{} {}", log["container"].as_str().unwrap(), log["why"].as_str().unwrap()))
+        .collect()
+}
+
+#[test]
+fn records_sent_while_the_pod_ran_release_it_at_its_stop_in_two_writes() {
+    let root = LogRoot::new();
+    let agent = root.agent(SHIPPER);
+    root.scene.create_held("job", json!({}));
+    let log = root.log("job", "main", 0);
+    send(&agent, &[&root.print(&log, "stdout F", "one"), &root.print(&log, "stderr F", "two")]);
+    root.scene.set_status("job", log.pod_succeeded());
+    assert_eq!(root.scene.wait_for_release("job")["outcome"], "acked");
+    root.scene.settle();
+    assert_eq!(root.scene.writes(), ["patch pods job"; 2]);
+}
+
+#[test]
+fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
+    let root = LogRoot::new();
+    let (scene, agent) = (&root.scene, root.agent(SHIPPER));
+    let containers = ["main", "quiet", "never-ran"].map(|name| pods::container(name, "true"));
+    scene.create_held(
+        "job",
+        json!({"spec": {"initContainers": [pods::container("init", "true")], "containers": containers}}),
+    );
+    let [init, crashed, main, quiet] =
+        [("init", 0), ("main", 0), ("main", 1), ("quiet", 0)].map(|(name, restart)| root.log("job", name, restart));
+    let init_line = root.print(&init, "stdout F", "rotated away");
+    fs::rename(&init.path, init.path.with_extension("log.20260101-000000")).unwrap();
+    fs::write(&init.path, "").unwrap();
+    let crash = root.print(&crashed, "stderr F", "panic");
+    let first_fragment = root.print(&main, "stdout P", &"x".repeat(16384));
+    root.print(&main, "stdout P", "and no newline, which makes it long");
+
+    let restarted = pods::merge(
+        main.ended(),
+        json!({"lastState": {"terminated": {"exitCode": 1, "containerID": format!("containerd://{}", crashed.id)}}}),
+    );
+    let statuses = [restarted, quiet.ended(), pods::container_status("never-ran", json!({"waiting": {}}))];
+    scene.set_status(
+        "job",
+        json!({"phase": "Failed", "initContainerStatuses": [init.ended()], "containerStatuses": statuses}),
+    );
+    let mut unenriched = init_line.clone();
+    unenriched["kubernetes"].take();
+    agent.hook.post("/v1/records/shipper", &unenriched).ok();
+    send(&agent, &[&crash, &first_fragment]);
+    scene.wait_for("job", "names both", |pod| undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]);
+
+    send(
+        &agent,
+        &[&pods::merge(
+            first_fragment,
+            json!({"log": format!("{}and no newline, which makes it long", "x".repeat(16384))}),
+        )],
+    );
+    scene.wait_for("job", "names one", |pod| undrained(pod) == ["init lastLineNotSent"]);
+    let status = scene.podhold(&["status", "-n", &scene.namespace, "job"]).ok();
+    assert!(status.contains("container init: shipper has not sent its last line"), "{status}");
+    send(&agent, &[&init_line]);
+    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+}
+
+#[test]
+fn doubt_and_forgery_run_the_hold_to_its_deadline() {
+    let root = LogRoot::new();
+    let (scene, agent) = (&root.scene, root.agent(&SHIPPER.replace("9m", "4s")));
+    let names = ["missing", "linked", "victim", "hasty"];
+    let [missing, linked, victim, hasty] = names.map(|name| {
+        scene.create_held(name, json!({}));
+        root.log(name, "main", 0)
+    });
+    root.remove_pod_folder(&missing);
+    fs::remove_file(&linked.path).unwrap();
+    std::os::unix::fs::symlink(root.files.write("elsewhere", ""), &linked.path).unwrap();
+
+    // Each forger knows what it never could: the very time of the line that it wants to vouch for.
+    let (victims, first, last) = (
+        root.print(&victim, "stdout F", "v"),
+        root.print(&hasty, "stdout F", "1"),
+        root.print(&hasty, "stdout F", "2"),
+    );
+    let merged =
+        |a: &Value, b: &Value| format!("{},{}\n", a.to_string().strip_suffix('}').unwrap(), &b.to_string()[1..]);
+    let body =
+        [merged(&victims, &first), merged(&first, &victims), merged(&first, &json!({"time": last["time"]}))].concat();
+    agent.hook.send("POST", "/v1/records/shipper", &[], body.as_bytes()).ok();
+
+    for (name, log) in names.iter().zip([missing, linked, victim, hasty]) {
+        scene.set_status(name, log.pod_succeeded());
+    }
+    for (name, why) in names.iter().zip(["is missing", "cannot be read", "has not sent", "has not sent"]) {
+        let message = scene.wait_for_event(name, "HoldExpired");
+        assert!(message.contains("container main") && message.contains(why), "{name}: {message}");
+    }
+}
+
+#[test]
+fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
+    let root = LogRoot::new();
+    let (scene, mut agent) = (&root.scene, root.agent(SHIPPER));
+    scene.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
+    let log = root.log("job", "main", 0);
+    scene.set_status("job", log.pod_running());
+    send(&agent, &[&root.print(&log, "stdout F", "working")]);
+    scene.delete("job");
+    let descriptors = format!("/proc/{}/fd", agent.process().id());
+    until("the agent has the log open", || {
+        fs::read_dir(&descriptors)
+            .unwrap()
+            .flatten()
+            .any(|fd| fs::read_link(fd.path()).is_ok_and(|path| path == log.path))
+    });
+    let last_words = root.print(&log, "stdout F", "last words");
+    root.remove_pod_folder(&log);
+    scene.set_status("job", log.pod_succeeded());
+    scene.wait_for("job", "is not drained", |pod| undrained(pod) == ["main lastLineNotSent"]);
+    send(&agent, &[&last_words]);
+    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+}
+
+#[test]
+fn after_a_restart_only_lines_older_than_the_timeout_are_forgiven() {
+    let root = LogRoot::new();
+    let (scene, mut agent) = (&root.scene, root.agent(SHIPPER));
+    let logs = [("old", 541.0), ("recent", 400.0)].map(|(name, age)| {
+        scene.create_held(name, json!({}));
+        let log = root.log(name, "main", 0);
+        fs::write(&log.path, format!("{} stdout F hello\n", harness::timestamp(harness::now() - age))).unwrap();
+        (name, log)
+    });
+    agent.restart();
+    logs.iter().rev().for_each(|(name, log)| scene.set_status(name, log.pod_succeeded()));
+    assert_eq!(scene.wait_for_release("old")["outcome"], "acked");
+    assert!(pods::is_held(&scene.get("recent")));
+}
+
+#[test]
+fn bad_batches_are_counted_refused_or_explained_once() {
+    let root = LogRoot::new();
+    let agent = root.agent(
+        "consumers: {plain: , bare: {recordFormat: vector}, coarse: {recordFormat: {uid: u, container: c, time: t}}}",
+    );
+    let post = |consumer: &str, encoding: &str, body: &[u8]| {
+        agent.hook.send("POST", &format!("/v1/records/{consumer}"), &[("Content-Encoding", encoding)], body)
+    };
+    for _ in 0..3 {
+        assert_eq!(post("bare", "identity", b"{\"message\": \"hunter2\"}\n{oops\n").ok()["malformed"], 1);
+        post("coarse", "identity", br#"{"u": "1", "c": "main", "t": 1772600767.5}"#).ok();
+    }
+    for series in ["bare\",result=\"no_metadata", "bare\",result=\"malformed", "coarse\",result=\"no_time"] {
+        assert_eq!(agent.metric(&format!("records_total{{consumer=\"{series}")), 3.0);
+    }
+    assert_eq!([agent.logged("no pod metadata").len(), agent.logged("no usable time").len()], [1, 1]);
+    assert!(!agent.log().contains("hunter2"));
+
+    let limit = vec![b' '; 16 << 20];
+    let over = [&limit[..], b" "].concat();
+    let mut bomb = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
+    bomb.write_all(&over).unwrap();
+    let cases = [
+        (post("bare", "identity", &limit), 200, "accepted"),
+        (post("bare", "identity", &over), 413, "16 MiB"),
+        (post("bare", "gzip", &bomb.finish().unwrap()), 413, "after decompression"),
+        (post("bare", "gzip", b"not gzip at all"), 400, "cannot decompress"),
+        (post("bare", "zstd", b"x"), 400, "zstd"),
+        (post("bare", "identity", b"<xml/>"), 400, "recordFormat"),
+        (post("plain", "identity", b"{}"), 400, "has no recordFormat"),
+    ];
+    for (answer, status, cause) in cases {
+        assert!(answer.status == status && answer.text.contains(cause), "{answer:?}");
+    }
+}
+
+#[test]
+fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
+    let Some(sdk) = shippers("python") else { return skip("it needs Python with pip") };
+    let root = LogRoot::new();
+    let agent = root.agent(&SHIPPER.replace("fluent-bit", "otlp"));
+    let uid = root.scene.create_held("job", json!({}));
+    let log = root.log("job", "main", 0);
+    root.print(&log, "stdout F", "one");
+    root.print(&log, "stderr F", "two");
+    root.scene.set_status("job", log.pod_succeeded());
+    let export = |resource: &Value| {
+        let mut python = Command::new("python3");
+        python.env("PYTHONPATH", &sdk).env("NO_PROXY", "*").arg(repository().join("tests/e2e/send_otlp.py"));
+        let ran = run(python
+            .arg(format!("{}/v1/records/shipper/v1/logs", agent.hook.base))
+            .arg(resource.to_string())
+            .arg(&log.path));
+        assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+    };
+    let resource = json!({"k8s.pod.uid": uid, "k8s.container.name": "main", "k8s.container.restart_count": 0});
+    export(&resource);
+    assert_eq!(agent.metric("records_total{consumer=\"shipper\",result=\"no_metadata"), 2.0);
+    assert!(pods::is_held(&root.scene.get("job")));
+    export(&pods::merge(resource, json!({"k8s.pod.start_time": "2026-01-01T00:00:00Z"})));
+    assert_eq!(root.scene.wait_for_release("job")["outcome"], "acked");
+}
+
+#[test]
+fn each_recipe_is_yaml_that_aims_at_the_hook() {
+    for name in ["fluent-bit", "vector", "fluentd", "opentelemetry", "alloy"] {
+        let text = fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml"))).unwrap();
+        let values = harness::yaml(&text).to_string();
+        assert!(
+            ["/v1/records/shipper", "9740", "status.hostIP", "podhold-token"].iter().all(|part| values.contains(part)),
+            "{name}"
+        );
+    }
+}
