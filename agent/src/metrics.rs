@@ -7,7 +7,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::decide::{config::Config, engine::Census, state::Outcome, text::Word};
+use crate::decide::{config::Config, engine::Census, pending::Remedy, state::Outcome, text::Word};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -21,6 +21,10 @@ pub struct By<M> {
 impl<M: Clone> By<M> {
     pub fn of(&self, value: &str) -> M {
         self.family.get_or_create(&[(self.label, value.to_owned())]).clone()
+    }
+
+    pub fn remove(&self, value: &str) {
+        self.family.remove(&[(self.label, value.to_owned())]);
     }
 }
 
@@ -38,6 +42,9 @@ pub struct Metrics {
     pub missed_acks: By<Counter>,
     pub missed_pods: Counter,
     pub pending_actions: By<Counter>,
+    pub ttl_deletions: By<Counter>,
+    waiting_removals: Gauge,
+    pub analysis_runs: Counter,
     pub ignored_annotations: Counter,
     pub dropped_events: Counter,
     records: Family<Labels<2>, Counter>,
@@ -98,6 +105,9 @@ impl Metrics {
             missed_acks: new.by("missed_acks", "consumer", "Holds that ended without a consumer's acknowledgement"),
             missed_pods: new.plain("missed_pods", "Pods deleted before the finalizer was on"),
             pending_actions: new.by("pending_actions", "action", "Actions taken on stuck pods"),
+            ttl_deletions: new.by("ttl_deletions", "outcome", "Finished pods deleted by their TTL"),
+            waiting_removals: new.plain("waiting_removals", "Deletes and fails that are due and not yet made"),
+            analysis_runs: new.plain("analysis_runs", "AnalysisRuns given a ttlStrategy"),
             ignored_annotations: new.plain("ignored_annotations", "Annotations that were invalid or not allowed"),
             dropped_events: new.plain("dropped_events", "Events that could not be sent"),
             records: new.plain("records", "Records that shippers sent"),
@@ -132,7 +142,9 @@ impl Metrics {
 
     /// Shows counters at zero: `increase()` cannot see a series' first step otherwise.
     pub fn expect(&self, config: &Config) {
-        let mut expected: Vec<(&By<Counter>, &str)> = vec![(&self.pending_actions, "flag")];
+        let mut expected: Vec<(&By<Counter>, &str)> = vec![];
+        expected.extend(Remedy::WORDS.iter().map(|(word, _)| (&self.pending_actions, *word)));
+        expected.extend(["succeeded", "failed"].map(|outcome| (&self.ttl_deletions, outcome)));
         expected.extend(["ok", "error"].map(|result| (&self.config_reloads, result)));
         expected.extend(
             Outcome::WORDS
@@ -167,6 +179,7 @@ impl Metrics {
         self.pods.set(census.pods as i64);
         self.held_pods.set(census.held as i64);
         self.overdue_holds.set(census.overdue as i64);
+        self.waiting_removals.set(census.waiting_removals as i64);
         self.waiting_pods.family.clear();
         for (consumer, count) in &census.waiting_for {
             self.waiting_pods.of(consumer).set(*count as i64);

@@ -1,8 +1,9 @@
 //! Reads the policy that a pod asks for in its own annotations.
 
 use super::{
-    config::{Config, HoldSettings, Job, Patience},
+    config::{Config, HoldSettings, Job, Patience, TtlSettings},
     duration,
+    pending::Remedy,
     pod::Pod,
     text::{Word, alternatives, plain},
 };
@@ -12,8 +13,11 @@ pub const PREFIX: &str = "podhold.io/";
 #[derive(Debug, Default)]
 pub struct Wishes {
     pub hold: HoldSettings,
+    pub ttl: TtlSettings,
     pub pending: Patience,
     pub skip: Vec<Job>,
+    /// Jobs for which the pod had the right to speak, and said something that can't be understood.
+    pub garbled: Vec<Job>,
     pub ignored: Vec<Ignored>,
 }
 
@@ -32,6 +36,16 @@ const KEYS: &[(&str, Job, Read)] = &[
     }),
     ("delay", Job::Hold, |wishes, text, _| set(&mut wishes.hold.delay, duration::parse(text))),
     ("ack-timeout", Job::Hold, |wishes, text, _| set(&mut wishes.hold.ack_timeout, duration::parse(text))),
+    ("ttl-after-completion", Job::Ttl, |wishes, text, _| {
+        set(&mut wishes.ttl.after_completion, duration::parse_timeout(text))
+    }),
+    ("ttl-after-success", Job::Ttl, |wishes, text, _| {
+        set(&mut wishes.ttl.after_success, duration::parse_timeout(text))
+    }),
+    ("ttl-after-failure", Job::Ttl, |wishes, text, _| {
+        set(&mut wishes.ttl.after_failure, duration::parse_timeout(text))
+    }),
+    ("pending-action", Job::Pending, |wishes, text, _| set(&mut wishes.pending.action, Remedy::from_word(text))),
     ("pending-timeout", Job::Pending, |wishes, text, _| {
         set(&mut wishes.pending.timeout, duration::parse_timeout(text))
     }),
@@ -65,17 +79,22 @@ impl Wishes {
             false => Err(format!("annotations.allow in podhold's configuration does not list {}", job.word())),
         };
         if key == "skip" {
-            let jobs: Vec<_> = list(text).map(|word| Job::from_word(word).and_then(allowed)).collect();
-            self.skip = jobs.iter().flatten().copied().collect();
-            return jobs.into_iter().try_for_each(|job| job.map(drop));
+            let jobs: Vec<_> = list(text).map(Job::from_word).collect();
+            if jobs.iter().any(Result::is_err) {
+                self.garbled.extend(&config.annotations.allow);
+            }
+            self.skip = jobs.iter().flatten().filter_map(|job| allowed(*job).ok()).collect();
+            return jobs.into_iter().try_for_each(|job| job.and_then(allowed).map(drop));
         }
         let Some((_, job, read)) = KEYS.iter().find(|(known, ..)| *known == key) else {
+            // There is no telling which job a mistyped key was meant for.
+            self.garbled.extend(&config.annotations.allow);
             return Err(format!(
                 "unknown; expected {}",
                 alternatives(KEYS.iter().map(|(key, ..)| *key).chain(["skip"]))
             ));
         };
         allowed(*job)?;
-        read(self, text, config)
+        read(self, text, config).inspect_err(|_| self.garbled.push(*job))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     config::Config,
     labels::Labels,
-    pending::{Problem, Startup},
+    pending::{Binding, Problem, Startup},
     pod::{Container, Phase, Pod, PodRef},
     state::{HoldState, Terms},
     time::Time,
@@ -64,7 +64,15 @@ pub fn finished(second: i64) -> Pod {
 
 /// Pending since time zero.
 pub fn waiting(problem: Problem) -> Pod {
-    Pod { phase: Phase::Pending, startup: Some(Box::new(Startup { since: at(0), problem })), ..running() }
+    Pod {
+        phase: Phase::Pending,
+        startup: Some(Box::new(Startup {
+            since: at(0),
+            problem,
+            binding: Binding::Bound { admitted: true, doomed: false },
+        })),
+        ..running()
+    }
 }
 
 pub fn wishing(pod: Pod, wishes: &[(&str, &str)]) -> Pod {

@@ -62,10 +62,10 @@ pub fn decide(facts: &Facts, now: Time) -> Step {
     };
 
     let acked = |consumer: &&Consumer| state.acks.contains(consumer) || facts.received.contains(consumer);
-    let awaited = &terms.wait_for;
+    let awaited: Vec<_> = terms.awaited(pod.phase).cloned().collect();
     let missing: Vec<Consumer> = awaited.iter().filter(|consumer| !acked(consumer)).cloned().collect();
     let after = |wait: Duration| stop.time().map(|stopped| stopped + wait.min(max_hold));
-    let deadline = after(terms.longest_wait());
+    let deadline = after(terms.longest_wait(pod.phase));
     let end = if missing.is_empty() { after(terms.delay) } else { deadline };
     let has_passed = |time: Option<Time>| time.is_some_and(|time| time <= now || max_hold.is_zero());
 
@@ -151,7 +151,7 @@ fn cancel(pod: &Pod, max_hold: Duration) -> HoldChange {
 /// Who a pod's stored terms still wait for.
 pub fn missing_on(pod: &Pod) -> Vec<Consumer> {
     let StoredTerms::Known(terms) = &pod.hold.terms else { return vec![] };
-    terms.wait_for.iter().filter(|consumer| !pod.hold.acks.contains(consumer)).cloned().collect()
+    terms.awaited(pod.phase).filter(|consumer| !pod.hold.acks.contains(consumer)).cloned().collect()
 }
 
 /// The write that ends a hold by hand.

@@ -1,5 +1,6 @@
 //! Every decision. Nothing here does I/O or reads a clock: the caller hands in inputs and the time.
 
+pub mod analysis_run;
 pub mod annotations;
 pub mod config;
 pub mod drain;
@@ -16,6 +17,7 @@ pub mod state;
 pub mod stop;
 pub mod text;
 pub mod time;
+pub mod ttl;
 
 #[cfg(test)]
 pub mod fixtures;

@@ -1,11 +1,13 @@
 //! Whether a pod has been Pending too long, and why.
 
+mod remedy;
+
 use std::time::Duration;
 
 use super::{
     pod::{Phase, Pod},
     policy::PendingPolicy,
-    request::{Request, Write},
+    request::{Request, Step, Write},
     text::{Word, words},
     time::{Time, earliest},
 };
@@ -18,6 +20,8 @@ pub const MAX_MESSAGE: usize = 800;
 /// Listing Events is dear, so a pod that stays unexplained is looked at ever more rarely.
 const FIRST_LOOK_AGAIN: Duration = Duration::from_secs(2);
 const LAST_LOOK_AGAIN: Duration = Duration::from_secs(300);
+/// No pod is failed or deleted on an older look.
+const CLUE_FRESHNESS: Duration = Duration::from_secs(60);
 /// How long a failing init container's new try must run before it counts as healthy.
 const RETRY_PROBATION: Duration = Duration::from_secs(60);
 
@@ -33,6 +37,8 @@ words!(Cause {
     Gated = "Gated",
 });
 
+words!(Remedy { Flag = "flag", Fail = "fail", Delete = "delete" });
+
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Diagnosis {
     pub cause: Cause,
@@ -43,9 +49,24 @@ pub struct Diagnosis {
 /// How far a pod that has not started has come.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Startup {
-    /// When it was bound, or an init container last succeeded.
+    /// When it was bound, or an init container last succeeded; with no node, when it was created or ungated.
     pub since: Time,
     pub problem: Problem,
+    pub binding: Binding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binding {
+    Gated,
+    /// Its gates are gone, and the scheduler has not looked at it since.
+    JustUngated,
+    Unscheduled,
+    Bound {
+        /// A kubelet has taken it up.
+        admitted: bool,
+        /// It has the deadline by which podhold fails a pod.
+        doomed: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +85,8 @@ pub enum Problem {
 pub struct Flag {
     pub label: Option<Cause>,
     pub condition: Option<Diagnosis>,
+    /// The sweeper has written to the pod later than any agent, so the flag is the sweeper's to count and clear.
+    pub by_sweeper: bool,
 }
 
 /// What a look at the pod's Events gave.
@@ -84,23 +107,35 @@ impl Clue {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Step {
-    pub request: Option<Request>,
-    pub wake: Option<Time>,
+pub struct Facts<'a> {
+    pub pod: &'a Pod,
+    pub policy: Option<&'a PendingPolicy<'a>>,
+    pub clue: Option<&'a Clue>,
+    /// When this process first saw the pod with the deadline that fails it.
+    pub doomed_since: Option<Time>,
+    /// For the sweeper, on a pod that is an agent's business: how long to leave it to that agent.
+    pub slack: Option<Duration>,
 }
 
-pub fn decide(pod: &Pod, policy: Option<&PendingPolicy>, clue: Option<&Clue>, now: Time) -> Step {
-    let unflag = |wake| Step { request: pod.flag.as_ref().map(|_| Request::Write(Write::Unflag)), wake };
+pub fn decide(facts: &Facts, now: Time) -> Step {
+    let Facts { pod, clue, doomed_since, .. } = *facts;
+    // The sweeper's later clock must not undo an agent's flag.
+    let is_agents_flag =
+        facts.slack.is_some() && pod.startup.is_some() && pod.flag.as_ref().is_some_and(|flag| !flag.by_sweeper);
+    let unflag =
+        |wake| Step { request: (pod.flag.is_some() && !is_agents_flag).then_some(Request::Write(Write::Unflag)), wake };
     let Some(startup) = &pod.startup else { return unflag(None) };
     // A pod that ended or is going without having started keeps its flag: it says why.
     if pod.phase != Phase::Pending || pod.deletion.is_some() {
         return Step::default();
     }
-    let Some(policy) = policy else { return unflag(None) };
-    let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout);
+    let Some(policy) = facts.policy.filter(|policy| !is_agents_flag || !policy.only_flags()) else {
+        return unflag(None);
+    };
+    let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout + facts.slack.unwrap_or_default());
+    let read_events = Step { request: Some(Request::ReadEvents), wake: None };
 
-    let (diagnosis, look_again) = match &startup.problem {
+    let (diagnosis, clue) = match &startup.problem {
         Problem::Retrying(since) if now < *since + RETRY_PROBATION => {
             return Step { request: None, wake: Some(*since + RETRY_PROBATION) };
         }
@@ -111,16 +146,25 @@ pub fn decide(pod: &Pod, policy: Option<&PendingPolicy>, clue: Option<&Clue>, no
             if first_due.is_none_or(|due| now < due) {
                 return unflag(first_due);
             }
-            match clue.filter(|clue| now < clue.expiry()) {
-                Some(clue) => (&clue.diagnosis, Some(clue.expiry())),
-                None => return Step { request: Some(Request::ReadEvents), wake: None },
-            }
+            let Some(clue) = clue.filter(|clue| now < clue.expiry()) else { return read_events };
+            (&clue.diagnosis, Some(clue))
         }
     };
-    match due(diagnosis.cause) {
-        Some(due) if due <= now => Step { request: flag(pod, diagnosis), wake: look_again },
-        later => unflag(earliest(later, look_again)),
-    }
+    let look_again = clue.map(Clue::expiry);
+    let due = match due(diagnosis.cause) {
+        Some(due) if due <= now => due,
+        later => return unflag(earliest(later, look_again)),
+    };
+    let step = match (flag(pod, diagnosis), policy.remedy(diagnosis.cause)) {
+        (None, Some(_))
+            if doomed_since.is_none() && clue.is_some_and(|clue| clue.at < due || clue.at + CLUE_FRESHNESS <= now) =>
+        {
+            read_events
+        }
+        (None, Some((remedy, rule))) => remedy::apply(remedy, rule, startup, diagnosis, doomed_since, now),
+        (request, _) => Step { request, wake: None },
+    };
+    Step { wake: earliest(step.wake, look_again), ..step }
 }
 
 /// Only a new cause is worth a write: the kubelet's message changes with every retry.
@@ -146,7 +190,7 @@ impl Flag {
         let condition =
             condition.and_then(|(reason, message)| Some(Diagnosis::new(Cause::from_word(reason).ok()?, message)));
         let label = label.and_then(|word| Cause::from_word(word).ok());
-        (label.is_some() || condition.is_some()).then_some(Self { label, condition })
+        (label.is_some() || condition.is_some()).then_some(Self { label, condition, by_sweeper: false })
     }
 }
 

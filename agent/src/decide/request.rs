@@ -3,10 +3,24 @@
 use std::time::Duration;
 
 use super::{
-    pending::{Diagnosis, Flag},
-    pod::Pod,
+    pending::{Binding, Diagnosis, Flag},
+    pod::{Phase, Pod},
     state::HoldChange,
+    time::Time,
 };
+
+/// What one decision wants now, and when it must be made again.
+#[derive(Debug, Default, PartialEq)]
+pub struct Step {
+    pub request: Option<Request>,
+    pub wake: Option<Time>,
+}
+
+impl Step {
+    pub fn write(write: Write) -> Self {
+        Self { request: Some(Request::Write(write)), wake: None }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Request {
@@ -24,21 +38,57 @@ pub enum Write {
         first: bool,
     },
     Unflag,
+    Remove(Removal),
+}
+
+/// A delete or a fail.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Removal {
+    pub means: Means,
+    pub reason: Reason,
+    pub rule: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Means {
+    Delete,
+    /// Fails it by `spec.activeDeadlineSeconds`.
+    Deadline,
+    /// Fails it by `status.phase`.
+    Phase,
+    /// The same, for a pod whose failing has been counted already.
+    PhaseAfterDeadline,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Reason {
+    Ttl(Phase),
+    Stuck(Diagnosis),
 }
 
 impl Write {
     /// Whether it must be refused if the pod has changed since it was seen. Every write is bound to the UID.
     pub fn is_guarded(&self) -> bool {
-        matches!(self, Self::Hold(change) if change.guarded)
+        matches!(self, Self::Hold(HoldChange { guarded: true, .. }) | Self::Remove(_))
     }
 
     pub fn apply(&self, pod: &mut Pod) {
         match self {
             Self::Hold(change) => change.apply(&mut pod.hold),
             Self::Flag { diagnosis, .. } => {
-                pod.flag = Some(Box::new(Flag { label: Some(diagnosis.cause), condition: Some(diagnosis.clone()) }));
+                pod.flag = Some(Box::new(Flag {
+                    label: Some(diagnosis.cause),
+                    condition: Some(diagnosis.clone()),
+                    by_sweeper: pod.flag.as_ref().is_some_and(|flag| flag.by_sweeper),
+                }));
             }
             Self::Unflag => pod.flag = None,
+            Self::Remove(removal) => match (removal.means, pod.startup.as_mut().map(|startup| &mut startup.binding)) {
+                (Means::Delete, _) => pod.deletion = pod.deletion.or(Some(Time::default())),
+                (Means::Deadline, Some(Binding::Bound { doomed, .. })) => *doomed = true,
+                (Means::Deadline, _) => {}
+                (Means::Phase | Means::PhaseAfterDeadline, _) => pod.phase = Phase::Failed,
+            },
         }
     }
 
@@ -50,7 +100,11 @@ impl Write {
 
     /// Whether it could be the reason that the pod is gone.
     pub fn can_remove(&self) -> bool {
-        matches!(self, Self::Hold(change) if change.finalizer == Some(false))
+        matches!(self, Self::Hold(change) if change.finalizer == Some(false)) || self.is_delete()
+    }
+
+    pub fn is_delete(&self) -> bool {
+        matches!(self, Self::Remove(Removal { means: Means::Delete, .. }))
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{
     drain::Undrained,
     duration,
+    pod::Phase,
     text::{Word, words},
     time::Time,
 };
@@ -40,6 +41,9 @@ pub fn is_consumer_name(name: &str) -> bool {
 #[serde(rename_all = "camelCase")]
 pub struct Terms {
     pub wait_for: Vec<Consumer>,
+    /// Those of `wait_for` that have no use for a failed pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub success_only: Vec<Consumer>,
     #[serde(with = "duration::as_text")]
     pub delay: Duration,
     #[serde(with = "duration::as_text")]
@@ -49,9 +53,13 @@ pub struct Terms {
 }
 
 impl Terms {
+    pub fn awaited(&self, phase: Phase) -> impl Iterator<Item = &Consumer> {
+        self.wait_for.iter().filter(move |consumer| phase != Phase::Failed || !self.success_only.contains(consumer))
+    }
+
     /// From the stop to the deadline.
-    pub fn longest_wait(&self) -> Duration {
-        if self.wait_for.is_empty() { self.delay } else { self.delay.max(self.ack_timeout) }
+    pub fn longest_wait(&self, phase: Phase) -> Duration {
+        if self.awaited(phase).next().is_none() { self.delay } else { self.delay.max(self.ack_timeout) }
     }
 }
 
@@ -272,7 +280,10 @@ mod tests {
 
     /// Format 1 as released: every later version must keep reading these very bytes.
     const FORMAT_1: &[(&str, &str)] = &[
-        (TERMS, r#"{"v":1,"uid":"u1","waitFor":["a","b"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#),
+        (
+            TERMS,
+            r#"{"v":1,"uid":"u1","waitFor":["a","b"],"successOnly":["a"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#,
+        ),
         ("podhold.io/state.ack.a", r#"{"v":1,"uid":"u1"}"#),
         (STOPPED, r#"{"v":1,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#),
         (RELEASED, r#"{"v":1,"uid":"u1","outcome":"expired","missing":["b"]}"#),
@@ -287,6 +298,7 @@ mod tests {
                 delay: Duration::from_millis(1500),
                 ack_timeout: Duration::from_secs(120),
                 keep_logs: true,
+                success_only: vec!["a".into()],
             }),
             acks: vec!["a".into()],
             undrained: Some(vec![Undrained {

@@ -22,9 +22,14 @@ pub async fn watch(api: Api, source: Source, node: Option<String>, written: watc
     let fields = match source {
         Source::Node => node.map(|node| format!("spec.nodeName={node}")),
         Source::Held => None,
+        Source::Pending => Some("status.phase=Pending".into()),
+        Source::Unbound => Some("spec.nodeName=,status.phase!=Pending".into()),
     };
     let metadata_only = source == Source::Held;
-    let feed = Feed { name: source.word(), collection: api::pods(None), fields, metadata_only, written: Some(written) };
+    // Only these see every pod that their process writes to.
+    let written = matches!(source, Source::Node | Source::Held).then_some(written);
+    let feed =
+        Feed { name: source.word(), collection: api::pods(None), fields, metadata_only, written, if_missing: None };
     let is_wanted = |pod: &Pod| source != Source::Held || pod.hold.finalizer && pod.deletion.is_some();
     let read = |json: &[u8]| {
         summarize(json, api.own_namespace()).inspect_err(|error| warn!("cannot read a pod: {error}")).ok()

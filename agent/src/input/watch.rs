@@ -34,6 +34,8 @@ pub struct Feed {
     pub metadata_only: bool,
     /// The newest resourceVersion that this process has written to the collection.
     pub written: Option<watch::Receiver<u64>>,
+    /// What to say, once, if the cluster has no such collection.
+    pub if_missing: Option<&'static str>,
 }
 
 impl Feed {
@@ -106,6 +108,12 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
             (Some(error), _) if error.blames("ResourceVersionTooLarge") => next = Next::ListRewound,
             (Some(error), Next::Watch(version)) if matches!(error, ApiError::Malformed(_)) || error.code() == 410 => {
                 next = Next::ListSince(version.clone());
+            }
+            (Some(error), _) if error.code() == 404 && feed.if_missing.is_some() => {
+                if complained.replace((404, Instant::now())).is_none_or(|(code, _)| code != 404) {
+                    warn!(watch = feed.name, "{}", feed.if_missing.unwrap_or_default());
+                }
+                next = Next::ListAny;
             }
             (Some(error), _)
                 if complained.is_none_or(|(code, at)| code != error.code() || at.elapsed() > REPEAT_COMPLAINT) =>

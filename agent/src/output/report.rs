@@ -11,7 +11,7 @@ use crate::{
         engine::Report,
         pending::Diagnosis,
         pod::PodRef,
-        request::Write,
+        request::{Means, Reason, Removal, Write},
         state::{HoldChange, Outcome, TermsChange},
         text::Word,
     },
@@ -32,6 +32,7 @@ impl Reporter {
                 match write {
                     Write::Hold(change) => self.hold_changed(pod, &change, since_stop, dry_run),
                     Write::Flag { diagnosis, first } => self.flagged(pod, &diagnosis, first, dry_run),
+                    Write::Remove(removal) => self.removed(pod, &removal, dry_run),
                     Write::Unflag => info!(%pod, dry_run, "no longer stuck"),
                 }
             }
@@ -86,6 +87,25 @@ impl Reporter {
         if first {
             self.metrics.pending_actions.of("flag").inc();
             self.warn(pod, "StuckPending", cause.into(), format!("{cause}: {message}"));
+        }
+    }
+
+    fn removed(&self, pod: &PodRef, removal: &Removal, dry_run: Option<bool>) {
+        let rule = &*removal.rule;
+        match (&removal.reason, removal.means) {
+            (Reason::Ttl(phase), _) => {
+                let outcome = phase.word().to_lowercase();
+                self.metrics.ttl_deletions.of(&outcome).inc();
+                info!(%pod, rule, outcome, dry_run, "deleted: its TTL has passed");
+            }
+            (Reason::Stuck(_), Means::PhaseAfterDeadline) => {
+                info!(%pod, rule, dry_run, "no kubelet failed the pod, so its phase was set")
+            }
+            (Reason::Stuck(diagnosis), means) => {
+                let (action, done) = if means == Means::Delete { ("delete", "deleted") } else { ("fail", "failed") };
+                self.metrics.pending_actions.of(action).inc();
+                warn!(%pod, rule, cause = diagnosis.cause.word(), dry_run, "{done}: it was stuck in Pending");
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Turns a decision into a request that can hit only the pod it was made for.
 
 use bytes::Bytes;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 
 use crate::{
@@ -9,21 +9,33 @@ use crate::{
     decide::{
         pending::{CONDITION, LABEL},
         pod::PodRef,
-        request::{Failure, Write},
+        request::{Failure, Means, Reason, Removal, Write},
         state::FINALIZER,
         text::Word,
         time::Time,
     },
 };
 
-/// Returns the pod as the API server now has it.
+/// Returns the pod as the API server now has it, except after a delete.
 ///
 /// Patches go to `pods/status`: one to the pod itself can be refused for ever where a webhook rewrites the
 /// spec on each update. A strategic merge leaves other owners' finalizers and conditions alone.
-pub async fn send(api: &Api, manager: &str, pod: &PodRef, write: &Write) -> Result<Bytes, ApiError> {
+pub async fn send(api: &Api, manager: &str, pod: &PodRef, write: &Write) -> Result<Option<Bytes>, ApiError> {
+    let pods = api::pods(Some(&pod.namespace));
+    if write.is_delete() {
+        let preconditions =
+            Preconditions { uid: Some(pod.uid.to_string()), resource_version: Some(pod.version.to_string()) };
+        return api
+            .call("delete", pods.delete(&pod.name, &DeleteParams::default().preconditions(preconditions)))
+            .await
+            .map(|_| None);
+    }
     let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
-    let patch = Patch::Strategic(patch(pod, write, api.clock.now()));
-    api.call("patch", api::pods(Some(&pod.namespace)).patch_subresource("status", &pod.name, &params, &patch)).await
+    let request = match patch(pod, write, api.clock.now()) {
+        patch if patch.get("spec").is_some() => pods.patch(&pod.name, &params, &Patch::Strategic(patch)),
+        patch => pods.patch_subresource("status", &pod.name, &params, &Patch::Strategic(patch)),
+    };
+    api.call("patch", request).await.map(Some)
 }
 
 fn patch(pod: &PodRef, write: &Write, now: Time) -> Value {
@@ -46,6 +58,17 @@ fn patch(pod: &PodRef, write: &Write, now: Time) -> Value {
             patch["metadata"]["labels"][LABEL] = cause.into();
             patch["status"]["conditions"] = json!([{"type": CONDITION, "status": "True", "reason": cause, "message": diagnosis.message, "lastTransitionTime": now}]);
         }
+        Write::Remove(Removal { means: Means::Deadline, .. }) => patch["spec"]["activeDeadlineSeconds"] = 1.into(),
+        Write::Remove(Removal {
+            means: Means::Phase | Means::PhaseAfterDeadline,
+            reason: Reason::Stuck(diagnosis),
+            ..
+        }) => {
+            let message =
+                format!("Failed by podhold, stuck in Pending. {}: {}", diagnosis.cause.word(), diagnosis.message);
+            patch["status"] = json!({"phase": "Failed", "reason": "StuckPending", "message": message});
+        }
+        Write::Remove(_) => unreachable!("the other removals are deletes"),
         Write::Unflag => {
             patch["metadata"]["labels"][LABEL] = Value::Null;
             patch["status"]["conditions"] = json!([{"type": CONDITION, "$patch": "delete"}]);

@@ -1,5 +1,6 @@
 //! Starts the parts and joins them.
 
+mod analysis_runs;
 mod event_loop;
 mod log_work;
 mod probes;
@@ -7,6 +8,7 @@ mod requests;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use analysis_runs::AnalysisRuns;
 use event_loop::EventLoop;
 use log_work::LogWork;
 use probes::Probes;
@@ -115,11 +117,16 @@ pub async fn run(settings: Settings, role: Role) -> Result<(), Vec<String>> {
         });
     }
 
+    let events = (!mode.dry_run).then(|| Events::start(api.clone(), node));
+    if slack.is_some() {
+        spawn_local(AnalysisRuns::new(api.clone(), events.clone()).run(configs.clone()));
+    }
+
     let event_loop = EventLoop {
         engine: Engine::new(mode, config, fastrand::u64(..), api.clock.now()),
         log_work,
         clock: api.clock.clone(),
-        reporter: Reporter { metrics, events: (!mode.dry_run).then(|| Events::start(api.clone(), node)) },
+        reporter: Reporter { metrics, events },
         requests: Requests::new(api, format!("podhold-{name}"), mailbox, written),
         positions,
         callers: Default::default(),

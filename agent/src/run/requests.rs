@@ -58,7 +58,9 @@ impl Shared {
                 Ok(found.map_or(Reply::Failed(Failure::Gone), |pod| Reply::Done(Some(Box::new(pod)))))
             }
             Request::Write(write) => {
-                let json = write::send(&self.api, &self.manager, pod, write).await?;
+                let Some(json) = write::send(&self.api, &self.manager, pod, write).await? else {
+                    return Ok(Reply::Done(None));
+                };
                 let stored = summarize(&json, self.api.own_namespace())?;
                 if stored.id.uid != pod.uid {
                     return Err(ApiError::Malformed("the answer to a write is not the pod".into()));

@@ -60,7 +60,7 @@ impl PodStatus {
         let wait = terms
             .as_ref()
             .filter(|_| held)
-            .map(|terms| if waiting_for.is_empty() { terms.delay } else { terms.longest_wait() });
+            .map(|terms| if waiting_for.is_empty() { terms.delay } else { terms.longest_wait(pod.phase) });
         let stuck = pod.flag.and_then(|flag| {
             Some(Stuck {
                 cause: flag.cause()?.word(),

@@ -13,7 +13,8 @@ pub use record_format::{Field, RecordFormat};
 
 use super::{
     duration::Timeout,
-    pending::Cause,
+    labels::Labels,
+    pending::{Cause, Remedy},
     pod::Pod,
     selector::Selector,
     state::Consumer,
@@ -24,8 +25,10 @@ use super::{
 pub struct Config {
     pub consumers: BTreeMap<Consumer, ConsumerSpec>,
     pub hold: Vec<Rule<HoldSettings>>,
+    pub ttl: Vec<Rule<TtlSettings>>,
     pub pending: Vec<Rule<PendingSettings>>,
     pub annotations: AnnotationRights,
+    pub analysis_runs: bool,
     pub limits: Limits,
 }
 
@@ -40,9 +43,11 @@ impl Default for Config {
         Self {
             consumers: BTreeMap::new(),
             hold: vec![],
+            ttl: vec![],
+            analysis_runs: false,
             pending: vec![flag_all],
             annotations: AnnotationRights { allow: vec![Job::Hold], matcher: Matcher::default() },
-            limits: Limits { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30 },
+            limits: Limits { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, removals_per_minute: 120 },
         }
     }
 }
@@ -69,6 +74,17 @@ impl Config {
 pub struct ConsumerSpec {
     pub token_file: Option<PathBuf>,
     pub record_format: Option<RecordFormat>,
+    /// The key, and the value if it must be a certain one.
+    pub label: Option<(String, Option<String>)>,
+    pub success_only: bool,
+}
+
+impl ConsumerSpec {
+    pub fn has_labelled(&self, labels: &Labels) -> bool {
+        self.label.as_ref().is_some_and(|(key, wanted)| {
+            labels.get(key).is_some_and(|value| wanted.as_ref().map_or(!value.is_empty(), |wanted| wanted == value))
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,6 +105,14 @@ pub struct HoldSettings {
     pub keep_logs: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TtlSettings {
+    pub after_completion: Option<Timeout>,
+    pub after_success: Option<Timeout>,
+    pub after_failure: Option<Timeout>,
+    pub after_missed_ack: Option<Timeout>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PendingSettings {
     pub general: Patience,
@@ -98,9 +122,10 @@ pub struct PendingSettings {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Patience {
     pub timeout: Option<Timeout>,
+    pub action: Option<Remedy>,
 }
 
-words!(Job { Hold = "hold", Pending = "pending" });
+words!(Job { Hold = "hold", Ttl = "ttl", Pending = "pending" });
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AnnotationRights {
@@ -112,6 +137,7 @@ pub struct AnnotationRights {
 pub struct Limits {
     pub max_hold: Duration,
     pub max_kept_bytes: u64,
+    pub removals_per_minute: usize,
 }
 
 /// Each part that is not empty must hold.

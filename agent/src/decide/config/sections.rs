@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, ConsumerSpec, HoldSettings, Job, Matcher, Patience, PendingSettings, RecordFormat, Rule,
+    Config, ConsumerSpec, HoldSettings, Job, Matcher, Patience, PendingSettings, RecordFormat, Rule, TtlSettings,
     reader::{Fields, Value},
 };
 use crate::decide::{
     duration, labels,
-    pending::Cause,
+    pending::{Cause, Remedy},
     selector::Selector,
     state::{Consumer, MAX_CONSUMER_NAME, MAX_CONSUMERS, is_consumer_name},
     text::{Word, plain, quoted},
 };
 
 const MAX_RULES: usize = 256;
+const MAX_REMOVALS: usize = 100_000;
 
 pub fn config(root: &Value) -> Config {
     let mut config = Config::default();
@@ -29,6 +30,9 @@ pub fn config(root: &Value) -> Config {
         if let Some(value) = fields.get("hold") {
             config.hold = rules(&value, |fields| hold(fields, &config));
         }
+        if let Some(value) = fields.get("ttl") {
+            config.ttl = rules(&value, ttl);
+        }
         if let Some(value) = fields.get("pending") {
             config.pending = rules(&value, pending);
         }
@@ -40,11 +44,14 @@ pub fn config(root: &Value) -> Config {
                 config.annotations.matcher = matcher(fields);
             });
         }
+        config.analysis_runs = fields.parse("analysisRuns", boolean).unwrap_or(false);
         if let Some(value) = fields.get("limits") {
             let limits = &mut config.limits;
             value.fields(|fields| {
                 limits.max_hold = fields.parse("maxHold", duration::parse).unwrap_or(limits.max_hold);
                 limits.max_kept_bytes = fields.parse("maxKeptBytes", bytes).unwrap_or(limits.max_kept_bytes);
+                limits.removals_per_minute =
+                    fields.parse("removalsPerMinute", removals).unwrap_or(limits.removals_per_minute);
             });
         }
     });
@@ -62,7 +69,11 @@ fn consumers(section: &Value) -> BTreeMap<Consumer, ConsumerSpec> {
                 "a consumer's name is at most {MAX_CONSUMER_NAME} letters and digits, with '-', '_' or '.' between them"
             ));
         }
-        (name.into(), value.fields(consumer))
+        let spec = value.fields(consumer);
+        if spec.label.is_some() && spec.record_format.is_some() {
+            value.reject("a consumer has either a label or a recordFormat");
+        }
+        (name.into(), spec)
     };
     entries.into_iter().map(read).collect()
 }
@@ -71,6 +82,8 @@ fn consumer(fields: &mut Fields) -> ConsumerSpec {
     ConsumerSpec {
         token_file: fields.parse("tokenFile", not_empty).map(Into::into),
         record_format: fields.get("recordFormat").and_then(|value| RecordFormat::read(&value)),
+        label: fields.parse("label", label),
+        success_only: fields.parse("successOnly", boolean).unwrap_or(false),
     }
 }
 
@@ -107,6 +120,13 @@ fn hold(fields: &mut Fields, config: &Config) -> HoldSettings {
     }
 }
 
+fn ttl(fields: &mut Fields) -> TtlSettings {
+    let [after_completion, after_success, after_failure, after_missed_ack] =
+        ["afterCompletion", "afterSuccess", "afterFailure", "afterMissedAck"]
+            .map(|key| fields.parse(key, duration::parse_timeout));
+    TtlSettings { after_completion, after_success, after_failure, after_missed_ack }
+}
+
 fn pending(fields: &mut Fields) -> PendingSettings {
     let general = patience(fields);
     let read = |(name, value): (&str, Value)| {
@@ -118,7 +138,10 @@ fn pending(fields: &mut Fields) -> PendingSettings {
 }
 
 fn patience(fields: &mut Fields) -> Patience {
-    Patience { timeout: fields.parse("timeout", duration::parse_timeout) }
+    Patience {
+        timeout: fields.parse("timeout", duration::parse_timeout),
+        action: fields.parse("action", Remedy::from_word),
+    }
 }
 
 fn matcher(parent: &mut Fields) -> Matcher {
@@ -179,6 +202,16 @@ fn boolean(text: &str) -> Result<bool, String> {
         "false" | "no" | "off" => Ok(false),
         _ => Err(format!("expected true or false, found {}", quoted(text))),
     }
+}
+
+fn label(text: &str) -> Result<(String, Option<String>), String> {
+    let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value)));
+    Ok((labels::key(key)?, value.map(labels::value).transpose()?))
+}
+
+fn removals(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| *count <= MAX_REMOVALS);
+    count.ok_or_else(|| format!("expected a whole number from 0 to {MAX_REMOVALS}, found {}", quoted(text)))
 }
 
 fn bytes(text: &str) -> Result<u64, String> {

@@ -95,6 +95,11 @@ fn each_kind_of_mistake_names_its_cause() {
         ("consumers: {a: {recordFormat: filebeat}}", "not one of fluent-bit"),
         ("consumers: {a: {recordFormat: {uid: u, time: t}}}", "both uid and container"),
         ("consumers: {a: {recordFormat: {file: .f, time: t}}}", "not a field path"),
+        ("ttl: [{afterSuccess: soon}]", "not a duration"),
+        ("pending: [{action: kill}]", "not one of flag, fail or delete"),
+        ("limits: {removalsPerMinute: -1}", "whole number"),
+        ("consumers: {a: {label: 'a b'}}", "not a label key"),
+        ("consumers: {a: {label: k, recordFormat: loki}}", "either a label or"),
         ("hold: [", "not valid YAML"),
         ("just text", "expected keys with values"),
     ];

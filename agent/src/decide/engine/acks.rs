@@ -39,7 +39,7 @@ pub fn answer_waiters(entry: &mut Entry, standing: &Standing, hold_is_stored: bo
     let is_final = hold_is_stored && entry.in_flight.is_none() || entry.pod.hold.release.is_some();
     let pod = &entry.pod;
     entry.waiters.retain(|(ticket, consumer)| {
-        let needless = matches!(standing, Standing::Held(hold) if pod.terms_are_frozen() && pod.hold.finalizer && !hold.terms.wait_for.contains(consumer));
+        let needless = matches!(standing, Standing::Held(hold) if pod.terms_are_frozen() && pod.hold.finalizer && hold.terms.awaited(pod.phase).all(|awaited| awaited != consumer));
         let result = if pod.hold.acks.contains(consumer) {
             AckResult::Stored
         } else if is_final || needless {

@@ -8,8 +8,10 @@ use super::{
 };
 use crate::decide::{
     annotations::Ignored,
+    config::Config,
     hold::Standing,
-    pending::{Clue, Diagnosis},
+    labels::Labels,
+    pending::{Binding, Clue, Diagnosis},
     pod::Pod,
     request::{Request, Write},
     state::Consumer,
@@ -30,6 +32,9 @@ pub struct Entry {
     pub stale_since: Option<Time>,
     pub newest_version: u64,
     pub first_seen_stopped: Option<Time>,
+    pub doomed_since: Option<Time>,
+    /// It has been deleted, or a dry run would have removed it.
+    pub removed: bool,
     pub received: Vec<Consumer>,
     /// Callers that wait to hear that their acknowledgement is stored.
     pub waiters: Vec<(Ticket, Consumer)>,
@@ -54,13 +59,16 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(pod: Pod, origin: Origin, now: Time) -> Self {
+    pub fn new(mut pod: Pod, origin: Origin, now: Time) -> Self {
+        date_ungating(&mut pod, None, now);
         let is_whole = origin != Origin::Metadata;
         Self {
             read_at: is_whole.then_some(now),
             stale_since: (!is_whole).then(|| pod.deletion.map_or(now, |deletion| deletion.min(now))),
             newest_version: pod.id.version,
             first_seen_stopped: pod.phase.is_terminal().then_some(now),
+            doomed_since: is_doomed(&pod).then_some(now),
+            removed: false,
             pod,
             lists: [0; SOURCES],
             gone: false,
@@ -107,6 +115,8 @@ impl Entry {
         if self.pretends_flag {
             pod.flag.clone_from(&self.pod.flag);
         }
+        date_ungating(&mut pod, Some(&self.pod), now);
+        self.doomed_since = is_doomed(&pod).then(|| self.doomed_since.unwrap_or(now));
         let flagged_as = |pod: &Pod| pod.flag.as_ref().and_then(|flag| flag.cause());
         let contradicted = flagged_as(&pod) != flagged_as(&self.pod)
             && flagged_as(&pod) != self.clue.as_ref().map(|clue| clue.diagnosis.cause);
@@ -116,6 +126,15 @@ impl Entry {
         self.first_seen_stopped = pod.phase.is_terminal().then(|| self.first_seen_stopped.unwrap_or(now));
         pod.id.uid = self.pod.id.uid.clone();
         self.pod = pod;
+    }
+
+    /// A consumer's label counts once it has been seen, even in an event that is out of date.
+    pub fn note_labels(&mut self, labels: Option<&Labels>, config: &Config) {
+        for (consumer, spec) in &config.consumers {
+            if spec.has_labelled(labels.unwrap_or(&self.pod.labels)) && !self.received.contains(consumer) {
+                self.received.push(consumer.clone());
+            }
+        }
     }
 
     pub fn learn(&mut self, diagnosis: Diagnosis, now: Time) {
@@ -145,7 +164,11 @@ impl Entry {
     pub fn wrote(&self, write: Write, now: Time) -> Action {
         let stop = self.stop(now);
         let since_stop = stop.time().filter(|_| stop.has_come(now)).map(|stopped| now.since(stopped));
-        let pretended = if matches!(write, Write::Hold(_)) { self.pretends_hold } else { self.pretends_flag };
+        let pretended = match write {
+            Write::Hold(_) => self.pretends_hold,
+            Write::Flag { .. } | Write::Unflag => self.pretends_flag,
+            Write::Remove(_) => self.removed,
+        };
         Action::Report(self.pod.id.clone(), Report::Wrote { write, since_stop, pretended })
     }
 
@@ -159,10 +182,26 @@ impl Entry {
 
     /// A dry run keeps its writes in memory, where they outlast what the watch shows.
     pub fn pretend(&mut self, write: &Write) {
-        write.apply(&mut self.pod);
         match write {
+            Write::Remove(_) => return self.removed = true,
             Write::Hold(_) => self.pretends_hold = true,
-            _ => self.pretends_flag = true,
+            Write::Flag { .. } | Write::Unflag => self.pretends_flag = true,
         }
+        write.apply(&mut self.pod);
     }
+}
+
+fn is_doomed(pod: &Pod) -> bool {
+    pod.startup.as_ref().is_some_and(|startup| matches!(startup.binding, Binding::Bound { doomed: true, .. }))
+}
+
+/// The status does not say when a pod was ungated, so the clock of one with no node is kept from first sight.
+fn date_ungating(pod: &mut Pod, before: Option<&Pod>, now: Time) {
+    let Some(startup) = &mut pod.startup else { return };
+    let before = before.and_then(|pod| pod.startup.as_deref());
+    startup.since = match (startup.binding, before) {
+        (Binding::Gated | Binding::Bound { .. }, _) | (Binding::Unscheduled, None) => return,
+        (_, Some(before)) if before.binding != Binding::Gated => before.since,
+        _ => now,
+    };
 }

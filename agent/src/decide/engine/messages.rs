@@ -46,6 +46,10 @@ words!(
         Node = "node",
         /// The sweeper's: held pods that are being deleted, by their metadata alone.
         Held = "held",
+        /// The sweeper's: every Pending pod.
+        Pending = "pending",
+        /// The sweeper's: pods that ended with no node.
+        Unbound = "unbound",
     }
 );
 

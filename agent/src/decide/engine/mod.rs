@@ -22,7 +22,7 @@ use entry::Entry;
 pub use messages::{AckResult, Action, Input, LogJob, LogLook, Report, RunPlan, Source, Ticket, WatchEvent};
 use observations::Watches;
 use plan::Plan;
-use scheduler::Scheduler;
+use scheduler::{Lane, Scheduler};
 pub use views::{Census, HoldItem, HoldsPage};
 
 use super::{
@@ -45,7 +45,7 @@ pub struct Mode {
 
 impl Mode {
     pub fn sources(self) -> &'static [Source] {
-        if self.slack.is_some() { &[Source::Held] } else { &[Source::Node] }
+        if self.slack.is_some() { &[Source::Held, Source::Pending, Source::Unbound] } else { &[Source::Node] }
     }
 }
 
@@ -93,6 +93,7 @@ impl Engine {
         match input {
             Input::Watch(source, event) => self.watched(source, event, now),
             Input::Config(config) => {
+                self.pods.values_mut().for_each(|entry| entry.note_labels(None, &config));
                 self.config = config;
                 for uid in self.uids(|_| true) {
                     self.review(&uid, now);
@@ -119,17 +120,20 @@ impl Engine {
                 let (_, uid) = self.timers.pop_first()?;
                 self.review(&uid, now);
             } else {
-                let (lane, uid) = self.scheduler.pop(now)?;
+                let (lane, uid) = self.scheduler.pop(self.config.limits.removals_per_minute, now)?;
                 if self.pods.get_mut(&uid).is_some_and(|entry| entry.queued.take_if(|queued| *queued == lane).is_some())
                 {
-                    self.dispatch(&uid, now);
+                    self.dispatch(&uid, lane, now);
                 }
             }
         }
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        earliest(self.timers.first().map(|(due, _)| *due), self.scheduler.next_wake())
+        earliest(
+            self.timers.first().map(|(due, _)| *due),
+            self.scheduler.next_wake(self.config.limits.removals_per_minute),
+        )
     }
 
     /// Sorted, so that a run depends on its inputs alone.
@@ -144,7 +148,7 @@ impl Engine {
     fn review(&mut self, uid: &Uid, now: Time) {
         let Some(plan) = self.settle(uid, now) else { return };
         let Some(entry) = self.pods.get_mut(uid) else { return };
-        let lane = plan.request.as_ref().map(scheduler::Lane::of);
+        let lane = plan.request.as_ref().map(Lane::of);
         if let Some(lane) = lane.filter(|_| lane != entry.queued) {
             self.scheduler.push(lane, uid.clone());
         }
@@ -152,10 +156,14 @@ impl Engine {
     }
 
     /// Decides once more at the head of the queue, so that what is sent is never out of date.
-    fn dispatch(&mut self, uid: &Uid, now: Time) {
+    fn dispatch(&mut self, uid: &Uid, lane: Lane, now: Time) {
         let Some(request) = self.settle(uid, now).and_then(|plan| plan.request) else { return };
+        // What it has become may have a limit of its own to pass.
+        if Lane::of(&request) != lane {
+            return self.review(uid, now);
+        }
         let Some(entry) = self.pods.get_mut(uid) else { return };
-        self.scheduler.started(&request);
+        self.scheduler.started(&request, now);
         entry.in_flight = Some(Box::new(request.clone()));
         match request {
             Request::Write(write) if self.mode.dry_run && !entry.ends_a_real_hold(&write) => {
@@ -177,6 +185,11 @@ impl Engine {
             return None;
         }
         let mut plan = Plan::of(entry, self.mode, &self.config, now);
+        if !entry.is_watched() && entry.stale_since.is_none() && plan.request.is_none() {
+            entry.gone = true;
+            self.bury(uid, now);
+            return None;
+        }
         acks::answer_waiters(entry, &plan.standing, plan.hold_is_stored, &mut self.outbox);
 
         let is_news = entry.pod.shown_stop.is_none_or(|stop| now < stop + NEWS_AGE);

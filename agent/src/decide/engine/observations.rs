@@ -4,7 +4,7 @@ use std::collections::hash_map;
 
 use super::{Engine, Source, WatchEvent, entry::Entry};
 use crate::decide::{
-    pod::{Pod, Uid},
+    pod::{Phase, Pod, Uid},
     text::Word,
     time::Time,
 };
@@ -79,9 +79,14 @@ impl Engine {
             pod.annotations = None;
         }
         let entry = match self.pods.entry(pod.id.uid.clone()) {
-            hash_map::Entry::Vacant(slot) => slot.insert(Box::new(Entry::new(pod, origin, now))),
+            hash_map::Entry::Vacant(slot) => {
+                let entry = slot.insert(Box::new(Entry::new(pod, origin, now)));
+                entry.note_labels(None, &self.config);
+                entry
+            }
             hash_map::Entry::Occupied(slot) => {
                 let entry = slot.into_mut();
+                entry.note_labels(Some(&pod.labels), &self.config);
                 entry.update(pod, origin, now);
                 entry
             }
@@ -96,7 +101,16 @@ impl Engine {
     fn lose(&mut self, source: Source, uid: &Uid, now: Time) {
         if let Some(entry) = self.pods.get_mut(uid).filter(|entry| entry.lists[source as usize] != 0) {
             entry.lists[source as usize] = 0;
-            entry.gone |= !entry.is_watched();
+            // A flagged pod that leaves Pending may have started, with no agent there to clear its flag.
+            if source == Source::Pending
+                && entry.pod.flag.is_some()
+                && entry.pod.phase == Phase::Pending
+                && entry.pod.deletion.is_none()
+            {
+                entry.stale_since.get_or_insert(now);
+            } else {
+                entry.gone |= !entry.is_watched();
+            }
             self.review(uid, now);
         }
     }

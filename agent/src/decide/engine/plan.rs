@@ -12,6 +12,7 @@ use crate::decide::{
     request::{Request, Write},
     state::{StoredTerms, Terms, TermsChange},
     time::{Time, earliest},
+    ttl,
 };
 
 /// How long the sweeper may act on a pod that it has just read, though it has changed again.
@@ -29,21 +30,35 @@ pub struct Plan {
 
 impl Plan {
     pub fn of(entry: &Entry, mode: Mode, config: &Config, now: Time) -> Self {
-        let policy = Policy::of(&entry.pod, config);
+        let pod = &entry.pod;
+        let policy = Policy::of(pod, config);
         let hold = plan_hold(entry, mode, config, policy.hold.as_ref(), now);
-        let pending = match mode.slack {
-            None => pending::decide(&entry.pod, policy.pending.as_ref(), entry.clue.as_deref(), now),
-            Some(_) => pending::Step::default(),
-        };
-
         let hold_is_stored = hold.change.is_empty();
+        // The sweeper is first in line only for pods that have no node.
+        let slack = mode.slack.filter(|_| pod.node.is_some() || entry.read_at.is_none());
+        let facts = pending::Facts {
+            pod,
+            policy: policy.pending.as_ref(),
+            clue: entry.clue.as_deref(),
+            doomed_since: entry.doomed_since,
+            slack,
+        };
+        let mut others = [
+            pending::decide(&facts, now),
+            ttl::decide(pod, policy.ttl.as_ref().filter(|_| slack.is_none()), &hold.standing, entry.stop(now), now),
+        ];
+        if entry.removed {
+            others = Default::default();
+        }
+
+        let hold_request = (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change)));
         let mut plan = Self {
-            request: (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change))).or(pending.request),
-            wake: earliest(hold.wake, pending.wake),
+            wake: others.iter().map(|step| step.wake).fold(hold.wake, earliest),
+            request: hold_request.or(others.into_iter().find_map(|step| step.request)),
             standing: hold.standing,
             hold_is_stored,
             stopped: entry.stop(now).has_come(now),
-            ignored: if mode.slack.is_none() { policy.ignored } else { vec![] },
+            ignored: if slack.is_none() { policy.ignored } else { vec![] },
         };
         if let Some(since) = entry.stale_since {
             plan.read_first(entry, since + mode.slack.unwrap_or_default(), now);

@@ -24,7 +24,9 @@ impl Engine {
                     }
                     // A retry that changed nothing still stands for the write whose reply was lost.
                     entry.unconfirmed = None;
+                    let is_delete = write.is_delete();
                     self.outbox.push_back(entry.wrote(write, now));
+                    entry.removed |= is_delete;
                 }
                 if let Some(pod) = pod {
                     self.observe(*pod, Origin::Reply, now);

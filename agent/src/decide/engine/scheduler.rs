@@ -8,10 +8,11 @@ use std::{
 
 use crate::decide::{
     pod::Uid,
-    request::{Failure, Request, Write},
+    request::{Failure, Means, Request, Write},
     time::Time,
 };
 
+const MINUTE: Duration = Duration::from_secs(60);
 const MAX_IN_FLIGHT: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(10);
@@ -26,6 +27,8 @@ const OUTAGE: u32 = 3;
 pub enum Lane {
     Release,
     Hold,
+    /// Deletes and fails, within their rate limit.
+    Removal,
     Other,
 }
 
@@ -36,14 +39,17 @@ impl Lane {
             Request::Write(Write::Hold(change)) if change.finalizer.is_some() || !change.acks.is_empty() => {
                 Self::Release
             }
+            Request::Write(Write::Remove(removal)) if removal.means != Means::PhaseAfterDeadline => Self::Removal,
             _ => Self::Other,
         }
     }
 }
 
 pub struct Scheduler {
-    queues: [VecDeque<Uid>; 3],
-    in_flight: [usize; 3],
+    queues: [VecDeque<Uid>; 4],
+    in_flight: [usize; 4],
+    /// When each removal of the last minute began.
+    removals: VecDeque<Time>,
     failures: u32,
     paused_until: Option<Time>,
     /// What the API server asked for, which no good news cuts short.
@@ -56,7 +62,8 @@ impl Scheduler {
         let jitter = fastrand::Rng::with_seed(seed);
         Self {
             queues: Default::default(),
-            in_flight: [0; 3],
+            in_flight: [0; 4],
+            removals: VecDeque::new(),
             failures: 0,
             paused_until: None,
             told_to_wait: None,
@@ -76,7 +83,8 @@ impl Scheduler {
         self.paused_until.max(self.told_to_wait).is_some_and(|until| now < until)
     }
 
-    pub fn pop(&mut self, now: Time) -> Option<(Lane, Uid)> {
+    pub fn pop(&mut self, removals_per_minute: usize, now: Time) -> Option<(Lane, Uid)> {
+        while self.removals.pop_front_if(|began| *began + MINUTE <= now).is_some() {}
         if self.is_paused(now) {
             return None;
         }
@@ -86,15 +94,26 @@ impl Scheduler {
         }
         // Releases go first, but a flood of them must not leave new pods without their finalizer.
         let holds_are_starved = self.in_flight[Lane::Hold as usize] == 0 && self.in_flight[Lane::Release as usize] > 0;
-        let lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([Lane::Release, Lane::Hold, Lane::Other]);
-        lanes.into_iter().find_map(|lane| Some((lane, self.queues[lane as usize].pop_front()?)))
+        let lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([
+            Lane::Release,
+            Lane::Hold,
+            Lane::Removal,
+            Lane::Other,
+        ]);
+        let may_remove = self.removals.len() < removals_per_minute;
+        lanes
+            .filter(|lane| may_remove || *lane != Lane::Removal)
+            .find_map(|lane| Some((lane, self.queues[lane as usize].pop_front()?)))
     }
 
-    pub fn next_wake(&self) -> Option<Time> {
-        self.paused_until.max(self.told_to_wait)
+    pub fn next_wake(&self, removals_per_minute: usize) -> Option<Time> {
+        let is_limited = !self.queues[Lane::Removal as usize].is_empty() && self.removals.len() >= removals_per_minute;
+        let next_removal = self.removals.front().filter(|_| is_limited).map(|began| *began + MINUTE);
+        self.paused_until.max(self.told_to_wait).or(next_removal)
     }
 
-    pub fn started(&mut self, request: &Request) {
+    pub fn started(&mut self, request: &Request, now: Time) {
+        self.removals.extend((Lane::of(request) == Lane::Removal).then_some(now));
         self.in_flight[Lane::of(request) as usize] += 1;
     }
 
@@ -105,6 +124,10 @@ impl Scheduler {
 
     pub fn finished(&mut self, request: &Request, failure: Option<Failure>, backoff: &mut Backoff, now: Time) {
         self.in_flight[Lane::of(request) as usize] -= 1;
+        // A removal that certainly did not happen does not use up the limit.
+        if Lane::of(request) == Lane::Removal && matches!(failure, Some(Failure::Conflict | Failure::Gone)) {
+            self.removals.pop_back();
+        }
         let this = fingerprint(request);
         let repeated = backoff.request == this && now < backoff.until + STREAK_MEMORY;
         let streak = if repeated { backoff.streak.saturating_add(1) } else { 0 };

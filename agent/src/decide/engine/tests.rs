@@ -1,6 +1,7 @@
 use super::*;
 use crate::decide::{
-    fixtures::{at, config, finished, running, seconds, wishing},
+    fixtures::{at, config, finished, running, seconds, waiting, wishing},
+    pending::{Binding, Cause, Diagnosis, Problem},
     pod::{Pod, PodRef},
     request::{Failure, Write},
     state::{Outcome, Release},
@@ -21,8 +22,10 @@ impl Bench {
 
     fn with_mode(mode: Mode, yaml: &str) -> Self {
         let mut bench = Self { engine: Engine::new(mode, Arc::new(config(yaml)), 1, at(0)), now: at(0) };
-        for event in [WatchEvent::ListStarted { rewound: false }, WatchEvent::ListDone, WatchEvent::Healthy(true)] {
-            bench.watch(event);
+        for source in mode.sources() {
+            for event in [WatchEvent::ListStarted { rewound: false }, WatchEvent::ListDone, WatchEvent::Healthy(true)] {
+                bench.input(Input::Watch(*source, event));
+            }
         }
         bench
     }
@@ -290,4 +293,45 @@ fn the_sweeper_releases_a_pod_that_changes_faster_than_it_can_be_read() {
     assert_eq!(bench.see(&pod).len(), 1);
     bench.see(&Pod { id: PodRef { version: 99, ..pod.id.clone() }, ..pod.clone() });
     assert_eq!(writes(&bench.input(found(&pod))).len(), 1);
+}
+
+#[test]
+fn removals_keep_to_their_limit_in_every_minute() {
+    let mut bench = Bench::new("ttl: [{afterSuccess: 0}]\nlimits: {removalsPerMinute: 3}");
+    let mut actions: Vec<_> = (0..7).flat_map(|number| bench.see(&numbered(number, finished(0)))).collect();
+    let mut times = vec![];
+    while times.len() < 7 {
+        match actions.pop() {
+            Some(Action::Send(pod, _)) => {
+                times.push(bench.now);
+                actions.extend(bench.input(Input::Reply { uid: pod.uid, reply: Reply::Done(None) }));
+            }
+            Some(_) => {}
+            None => actions = bench.sleep(),
+        }
+    }
+    assert_eq!(times, [0, 0, 0, 60, 60, 60, 120].map(at));
+}
+
+#[test]
+fn a_label_counts_even_if_only_an_outdated_event_shows_it() {
+    let mut bench = Bench::new("consumers: {a: {label: done}}\nhold: [{waitFor: [a]}]");
+    bench.hold(Pod { labels: [("done", "")].into_iter().collect(), ..finished(0) });
+    let actions = bench.see(&Pod { labels: [("done", "1")].into_iter().collect(), ..finished(0) });
+    assert!(writes(&actions)[0].can_remove());
+}
+
+#[test]
+fn the_clock_of_a_pod_with_no_node_starts_when_it_is_ungated() {
+    let mut bench = sweeper();
+    for (second, binding, cause) in [
+        (0, Binding::Gated, Cause::Gated),
+        (1000, Binding::JustUngated, Cause::Slow),
+        (1001, Binding::Unscheduled, Cause::Unschedulable),
+    ] {
+        let mut pod = Pod { node: None, ..waiting(Problem::Shown(Diagnosis::new(cause, "why"))) };
+        (pod.id.version, pod.startup.as_mut().unwrap().binding, bench.now) = (second as u64 + 1, binding, at(second));
+        assert_eq!(bench.input(Input::Watch(Source::Pending, WatchEvent::Seen(Box::new(pod)))), []);
+    }
+    assert_eq!((writes(&bench.sleep()).len(), bench.now), (1, at(1300)));
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use super::{Engine, plan::Plan};
+use super::{Engine, plan::Plan, scheduler::Lane};
 use crate::decide::{
     hold::Standing,
     pending::Cause,
@@ -29,6 +29,7 @@ pub struct Census {
     pub held: usize,
     /// Holds that have ended on paper while the finalizer is still on.
     pub overdue: usize,
+    pub waiting_removals: usize,
     pub waiting_for: BTreeMap<Consumer, usize>,
     pub stuck: BTreeMap<(Box<str>, Cause), usize>,
 }
@@ -57,11 +58,15 @@ impl Engine {
         for entry in self.pods.values().filter(|entry| !entry.gone) {
             let pod = &entry.pod;
             census.pods += 1;
-            if let Some(cause) = pod.flag.as_ref().and_then(|flag| flag.cause()).filter(|_| pod.phase == Phase::Pending)
+            census.waiting_removals += usize::from(entry.queued == Some(Lane::Removal));
+            // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.
+            let flag =
+                pod.flag.as_ref().filter(|flag| self.mode.slack.is_none() || flag.by_sweeper || pod.node.is_none());
+            if let Some(cause) =
+                flag.and_then(|flag| flag.cause()).filter(|_| pod.phase == Phase::Pending && entry.is_watched())
             {
                 *census.stuck.entry((pod.id.namespace.clone(), cause)).or_default() += 1;
             }
-            // The sweeper leaves holds to the agents' counts, so that a sum over the cluster is right.
             if !pod.hold.finalizer || self.mode.slack.is_some() {
                 continue;
             }

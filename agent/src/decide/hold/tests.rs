@@ -141,3 +141,11 @@ fn a_finalizer_that_nothing_explains_comes_off() {
     pod.hold.release = Some(Release { outcome: Some(Outcome::Manual), missing: vec![] });
     assert_eq!(step(&pod, Some(&terms(&[], 30, 120)), &[], 0).change.finalizer, Some(false));
 }
+
+#[test]
+fn a_success_only_consumer_is_not_awaited_for_a_failed_pod() {
+    let terms = Terms { success_only: vec!["a".into()], ..terms(&["a"], 0, 120) };
+    assert_eq!(outcome(&step(&held(finished(0), terms.clone()), None, &[], 0)), None);
+    let failed = held(Pod { phase: Phase::Failed, ..finished(0) }, terms);
+    assert_eq!(outcome(&step(&failed, None, &[], 0)), Some(Outcome::Delay));
+}

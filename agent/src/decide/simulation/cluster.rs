@@ -12,8 +12,10 @@ use crate::decide::{
 };
 
 pub const MAX_HOLD: u64 = 40;
+pub const TTL: u64 = 3;
+pub const PENDING_TIMEOUT: u64 = 5;
 pub const MUST_HAPPEN: &[&str] =
-    &["acked", "delay", "expired", "promised", "successor", "conflict", "too late", "flag"];
+    &["acked", "delay", "expired", "promised", "successor", "conflict", "too late", "flag", "removal"];
 
 pub type Tally = BTreeMap<&'static str, usize>;
 
@@ -75,7 +77,13 @@ impl Cluster {
         }
         assert_ne!(&*target.namespace, "untouchable", "promise 3: {write:?} to a pod that nothing selects");
         let before = record.pod.clone();
+        if write.is_delete() {
+            record.pod.deletion = Some(now + record.pod.grace);
+        }
         write.apply(&mut record.pod);
+        if record.pod.phase != before.phase {
+            record.stop(Phase::Failed, false, now);
+        }
         if let StoredTerms::Known(terms) = &record.pod.hold.terms {
             record.terms_ever.push(terms.clone());
         }
@@ -88,6 +96,14 @@ impl Cluster {
 fn judge(record: &Record, before: &Pod, write: &Write, now: Time) -> &'static str {
     let hold = &record.pod.hold;
     assert!(hold.acks.iter().all(|ack| record.sent.contains(ack)), "an acknowledgement that nobody sent");
+    if let Write::Remove(_) = write {
+        let is_stuck = before.flag.is_some()
+            && before.startup.as_ref().is_some_and(|startup| startup.since + seconds(PENDING_TIMEOUT) <= now);
+        let is_spent =
+            before.phase == Phase::Succeeded && !hold.finalizer && record.stopped.unwrap() + seconds(TTL) <= now;
+        assert!(is_stuck || is_spent, "promise 3: {write:?} at {now} to {before:?}");
+        return "removal";
+    }
     let Write::Hold(change) = write else { return "flag" };
     let ends_a_hold = before.hold.finalizer && !hold.finalizer && before.hold.release.is_none();
     let StoredTerms::Known(_) = before.hold.terms else { return "other" };

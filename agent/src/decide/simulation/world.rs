@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 
-use super::cluster::{Cluster, MAX_HOLD, Record, Tally};
+use super::cluster::{Cluster, MAX_HOLD, PENDING_TIMEOUT, Record, TTL, Tally};
 use crate::decide::{
     config::Config,
     engine::{AckResult, Action, Engine, Input, Mode, Source, Ticket, WatchEvent},
@@ -60,8 +60,10 @@ pub struct World {
 fn random_config(rng: &mut Rng) -> Arc<Config> {
     let spared = "{match: {namespaces: [untouchable]}, skip: true}";
     let rule = HOLD_RULES[rng.usize(..HOLD_RULES.len())];
+    let action = ["flag", "fail", "delete"][rng.usize(..3)];
     Arc::new(config(&format!(
-        "consumers: {{a: , b: }}\nhold: [{spared}, {rule}]\npending: [{spared}, {{timeout: 5}}]\nlimits: {{maxHold: {MAX_HOLD}}}"
+        "consumers: {{a: , b: }}\nhold: [{spared}, {rule}]\nttl: [{spared}, {{afterSuccess: {TTL}, afterMissedAck: 0}}]\n\
+         pending: [{spared}, {{timeout: {PENDING_TIMEOUT}, action: {action}}}]\nlimits: {{maxHold: {MAX_HOLD}}}"
     )))
 }
 
@@ -115,7 +117,8 @@ impl World {
             Some(_) => Some(pod.shown_stop.unwrap_or(recovered)),
             None => pod.deletion.map(|deletion| deletion + pod.grace),
         };
-        let wait = if let StoredTerms::Known(terms) = &pod.hold.terms { terms.longest_wait() } else { seconds(0) };
+        let wait =
+            if let StoredTerms::Known(terms) = &pod.hold.terms { terms.longest_wait(pod.phase) } else { seconds(0) };
         if let Some(stopped) = stopped.filter(|_| pod.hold.finalizer) {
             let deadline = (stopped + wait.min(seconds(MAX_HOLD))).max(recovered);
             assert!(

@@ -43,6 +43,10 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
         label("app.kubernetes.io/name") == Some("podhold") && own_namespace.is_none_or(|own| own == metadata.namespace);
     let owner = metadata.owner_references.iter().find(|owner| owner.controller).or(metadata.owner_references.first());
     let condition = status.condition(pending::CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
+    let last_write =
+        |name| metadata.managed_fields.iter().filter(|entry| entry.manager == name).map(|entry| entry.time).max();
+    let by_sweeper = last_write("podhold-sweeper") > last_write("podhold-agent");
+    let flag = Flag::read(label(pending::LABEL), condition).map(|flag| Box::new(Flag { by_sweeper, ..flag }));
     Ok(Pod {
         id: PodRef {
             uid: metadata.uid.as_str().into(),
@@ -63,7 +67,7 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
         containers: containers(&wire),
         startup: startup::of(&wire, phase).map(Box::new),
         hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
-        flag: Flag::read(label(pending::LABEL), condition).map(Box::new),
+        flag,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::wire::{ContainerStatus, WirePod};
 use crate::decide::{
-    pending::{Cause, Diagnosis, Problem, Startup},
+    pending::{self, Binding, Cause, Diagnosis, Problem, Startup},
     pod::Phase,
     time::Time,
 };
@@ -13,10 +13,49 @@ pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
     if all_ran || !matches!(phase, Phase::Pending | Phase::Failed) {
         return None;
     }
+    if pod.spec.node_name.is_empty() {
+        return Some(unbound(pod));
+    }
     let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
     let progress = pod.status.init_container_statuses.iter().filter_map(|init| succeeded_at(pod, init)).max();
     let since = bound.or(pod.metadata.creation_timestamp).max(progress).unwrap_or_default();
-    Some(Startup { since, problem: problem(pod) })
+    let binding = Binding::Bound {
+        admitted: pod.status.start_time.is_some(),
+        doomed: pod.spec.active_deadline_seconds == Some(1),
+    };
+    Some(Startup { since, problem: problem(pod), binding })
+}
+
+fn unbound(pod: &WirePod) -> Startup {
+    let gates: Vec<_> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
+    let unheard = || Diagnosis::new(Cause::Slow, "no scheduler has looked at the pod");
+    let (binding, diagnosis) = match pod.status.condition("PodScheduled", "False") {
+        _ if !gates.is_empty() => {
+            (Binding::Gated, Diagnosis::new(Cause::Gated, &format!("scheduling gates: {}", gates.join(", "))))
+        }
+        None => (Binding::Unscheduled, unheard()),
+        Some(verdict) if verdict.reason == "SchedulingGated" => (Binding::JustUngated, unheard()),
+        Some(verdict) => {
+            let blames_a_claim = verdict.message.to_lowercase().contains("persistentvolumeclaim");
+            (
+                Binding::Unscheduled,
+                Diagnosis::new(if blames_a_claim { Cause::Volume } else { Cause::Unschedulable }, &verdict.message),
+            )
+        }
+    };
+    // It may have been gated until the scheduler's last write. Once it is flagged, that doubt is past.
+    let is_flagged = pod.status.condition(pending::CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
+    let writes = pod
+        .metadata
+        .managed_fields
+        .iter()
+        .filter(|entry| entry.subresource == "status" && !entry.manager.starts_with("podhold"));
+    let last_write = writes.filter_map(|entry| entry.time).max().filter(|_| binding != Binding::Gated && !is_flagged);
+    Startup {
+        since: pod.metadata.creation_timestamp.max(last_write).unwrap_or_default(),
+        problem: Problem::Shown(diagnosis),
+        binding,
+    }
 }
 
 fn has_run(container: &ContainerStatus) -> bool {

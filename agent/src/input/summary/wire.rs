@@ -30,6 +30,13 @@ wire_types! {
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
         pub owner_references: Vec<Owner>,
+        pub managed_fields: Vec<Manager>,
+    }
+
+    pub struct Manager {
+        pub manager: String,
+        pub subresource: String,
+        pub time: Option<Time>,
     }
 
     pub struct Owner {
@@ -39,10 +46,16 @@ wire_types! {
 
     pub struct Spec {
         pub node_name: String,
+        pub active_deadline_seconds: Option<i64>,
+        pub scheduling_gates: Vec<Gate>,
         pub termination_grace_period_seconds: Option<i64>,
         pub init_containers: Vec<ContainerSpec>,
         pub containers: Vec<ContainerSpec>,
         pub ephemeral_containers: Vec<ContainerSpec>,
+    }
+
+    pub struct Gate {
+        pub name: String,
     }
 
     pub struct ContainerSpec {
