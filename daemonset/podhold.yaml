@@ -288,6 +288,7 @@ spec:
   variables:
     - {name: old, expression: dyn(oldObject)}
     - {name: new, expression: 'request.operation == "DELETE" ? dyn(oldObject) : dyn(object)'}
+    - {name: mayFail, expression: 'false && variables.old.status.phase == "Pending"'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
@@ -323,7 +324,15 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new.status].all(a, [variables.old.status].all(b,
-        a.all(k, k == "conditions" || (k in b && a[k] == b[k])) && b.all(k, k == "conditions" || k in a)))
+        a.all(k, k == "conditions" || (k in ["phase", "reason", "message"] && variables.mayFail && a.phase == "Failed") || (k in b && a[k] == b[k])) && b.all(k, k == "conditions" || (k in ["phase", "reason", "message"] && variables.mayFail && a.phase == "Failed") || k in a)))
+    - message: a podhold agent may change the spec only to fail a Pending pod
+      reason: Forbidden
+      expression: >-
+        [variables.new.spec].all(a, [variables.old.spec].all(b,
+        a.all(k, (k == "activeDeadlineSeconds" && variables.mayFail) || (k in b && a[k] == b[k])) && b.all(k, (k == "activeDeadlineSeconds" && variables.mayFail) || k in a)))
+    - message: a podhold agent may delete only pods in a phase that its configuration covers
+      reason: Forbidden
+      expression: request.operation != "DELETE"
 ---
 # Source: podhold/templates/admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -151,3 +151,67 @@ fn logs_are_mounted_only_as_far_as_the_configuration_needs() {
     );
     assert_eq!(access(json!({"hold": [{}, {"keepLogs": true}]})), json!([0, ["/var/log", null]]));
 }
+
+#[test]
+fn rights_to_remove_are_granted_only_when_they_are_used() {
+    let extra_rights = |values: Value, role: &str| {
+        let objects = render(values);
+        let rules = &find(&objects, "ClusterRole", role)["rules"].as_array().unwrap()[3..];
+        rules
+            .iter()
+            .map(|rule| format!("{} {}", rule["verbs"], rule["resources"]).replace(['"', '[', ']'], ""))
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
+    let cases = [
+        (json!({}), ""),
+        (json!({"ttl": [{"afterSuccess": "0s"}]}), "delete pods"),
+        (json!({"annotations": {"allow": ["ttl"]}}), "delete pods"),
+        (json!({"annotations": {"allow": ["pending"]}}), "delete pods; patch pods"),
+        (json!({"pending": [{"action": "delete"}]}), "delete pods"),
+        (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods"),
+        (json!({"analysisRuns": true}), ""),
+    ];
+    for (config, expected) in cases {
+        assert_eq!(extra_rights(json!({"config": config}), "podhold-agent"), expected, "{config}");
+    }
+    assert_eq!(
+        extra_rights(json!({"config": {"analysisRuns": true}}), "podhold-sweeper"),
+        "list,watch,patch analysisruns"
+    );
+    assert_eq!(extra_rights(json!({"dryRun": true, "config": {"ttl": [{}]}}), "podhold-sweeper"), "");
+}
+
+#[test]
+fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could() {
+    let scene = Scene::alone();
+    scene
+        .cluster
+        .helm_install(json!({"config": {"ttl": [{"afterSuccess": "0s"}], "pending": [{"action": "fail"}]}}))
+        .ok();
+    for name in ["pending", "running", "finished"] {
+        scene.create(name, json!({}));
+    }
+    scene.set_status("running", pods::started());
+    scene.finish("finished");
+    let send = |method, path, body: &Value| as_agent(&scene, &scene.node, method, path, body.clone());
+    // A delete takes its options from its body.
+ let (nothing, deadline) = (json!({"dryRun": ["All"]}), json!({"spec": {"activeDeadlineSeconds": 1}}));
+    until("the policy is in force", || {
+        send("DELETE", "finished", &nothing) == 200 && send("DELETE", "running", &nothing) == 403
+    });
+    let phase = |phase: &str| json!({"status": {"phase": phase, "message": "why"}});
+    let cases = [
+        ("DELETE", "pending", nothing.clone(), 403),
+        ("PATCH", "pending", deadline.clone(), 200),
+        ("PATCH", "running", deadline, 403),
+        ("PATCH", "pending", json!({"spec": {"containers": [{"name": "main", "image": "other"}]}}), 403),
+        ("PATCH", "pending/status", phase("Failed"), 200),
+        ("PATCH", "pending/status", phase("Succeeded"), 403),
+        ("PATCH", "running/status", phase("Failed"), 403),
+    ];
+    for (method, path, body, status) in cases {
+        assert_eq!(send(method, path, &body), status, "{method} {path} {body}");
+    }
+    assert_eq!(as_agent(&scene, "other", "DELETE", "finished", nothing), 403);
+}

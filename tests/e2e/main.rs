@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary against a real cluster. Modules named `node_*` use the real kubelet.
 
+mod analysis_runs;
 mod chart;
 mod commands;
 mod configuration;
@@ -13,13 +14,20 @@ mod monitoring;
 mod node_holds;
 mod node_kept_logs;
 mod node_pending;
+mod node_removals;
 mod node_rollout;
 mod node_shippers;
 mod openapi;
 mod pending;
 mod records;
+mod removals;
 mod startup;
 mod sweeper;
+
+/// A code block of docs/examples.md, so that each case is tested with the very example that the docs give.
+pub fn example(heading: &str, index: usize) -> String {
+    harness::snippet("docs/examples.md", heading, index)
+}
 
 pub const WAIT_FOR_A: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a], ackTimeout: 10m}]";
 pub const WAIT_FOR_BOTH: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 10m}]";

@@ -107,6 +107,18 @@ subjects:
 {{- range .Values.config.hold }}
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- end }}
+{{- $allowed := (.Values.config.annotations).allow | default list }}
+{{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
+{{- $actions := ternary (list "fail" "delete") list (has "pending" $allowed) }}
+{{- range .Values.config.pending }}
+{{- $actions = append $actions .action }}
+{{- range $_, $cause := .causes }}{{ $actions = append $actions ($cause).action }}{{ end }}
+{{- end }}
+{{- if has "fail" $actions }}{{ $_ := set $needs "fail" true }}{{ end }}
+{{- if has "delete" $actions }}{{ $_ := set $needs "deletePending" true }}{{ end }}
+{{- if include "podhold.isOn" .Values.config.analysisRuns }}{{ $_ := set $needs "analysisRuns" true }}{{ end }}
+{{- /* A dry run removes nothing, so it gets no right to. */}}
+{{- if .Values.dryRun }}{{ $needs = omit $needs "deleteFinished" "deletePending" "fail" }}{{ end }}
 {{- toYaml $needs }}
 {{- end }}
 

@@ -6,6 +6,8 @@ a.all(k, {{ index . 2 }} || (k in b && a[k] == b[k])) && b.all(k, {{ index . 2 }
 {{- if .Values.admissionPolicy.enabled }}
 {{- $id := list . "agent" }}
 {{- $name := printf "%s-agent" (include "podhold.name" .) }}
+{{- $needs := include "podhold.needs" . | fromYaml }}
+{{- $deletable := concat (ternary (list "Succeeded" "Failed") list (hasKey $needs "deleteFinished")) (ternary (list "Pending") list (hasKey $needs "deletePending")) }}
 {{- /* The sweeper is left out, so that no mistake in this policy can strand a pod. */}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -22,6 +24,7 @@ spec:
   variables:
     - {name: old, expression: dyn(oldObject)}
     - {name: new, expression: 'request.operation == "DELETE" ? dyn(oldObject) : dyn(object)'}
+    - {name: mayFail, expression: '{{ hasKey $needs "fail" }} && variables.old.status.phase == "Pending"'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
@@ -51,7 +54,14 @@ spec:
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden
       expression: >-
-        {{- include "podhold.sameExcept" (list "variables.new.status" "variables.old.status" `k == "conditions"`) | nindent 8 }}
+        {{- include "podhold.sameExcept" (list "variables.new.status" "variables.old.status" `k == "conditions" || (k in ["phase", "reason", "message"] && variables.mayFail && a.phase == "Failed")`) | nindent 8 }}
+    - message: a podhold agent may change the spec only to fail a Pending pod
+      reason: Forbidden
+      expression: >-
+        {{- include "podhold.sameExcept" (list "variables.new.spec" "variables.old.spec" `(k == "activeDeadlineSeconds" && variables.mayFail)`) | nindent 8 }}
+    - message: a podhold agent may delete only pods in a phase that its configuration covers
+      reason: Forbidden
+      expression: request.operation != "DELETE"{{ range $deletable }} || variables.old.status.phase == "{{ . }}"{{ end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

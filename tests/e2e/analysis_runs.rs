@@ -1,0 +1,53 @@
+use harness::{Scene, Value, json, pods, until, yaml};
+
+use crate::example;
+
+/// `PODHOLD_TEST_ANALYSIS_RUN_CRD` may name a file with Argo Rollouts' own definition.
+fn definition() -> Value {
+    if let Some(path) = std::env::var_os("PODHOLD_TEST_ANALYSIS_RUN_CRD") {
+        return yaml(&std::fs::read_to_string(path).unwrap());
+    }
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}]);
+    json!({
+        "metadata": {"name": "analysisruns.argoproj.io"},
+        "spec": {"group": "argoproj.io", "scope": "Namespaced", "names": {"kind": "AnalysisRun", "plural": "analysisruns"}, "versions": versions},
+    })
+}
+
+#[test]
+fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
+    let scene = Scene::alone();
+    let example = |index| example("TTL by outcome, in a template", index);
+    let sweeper = scene.sweeper("30s", &example(0));
+    until("it has tried twice", || sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0);
+    assert_eq!(sweeper.logged("no AnalysisRun CRD").len(), 1, "{}", sweeper.log());
+    sweeper.reconfigure("");
+
+    scene.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).ok();
+    let runs = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/analysisruns", scene.namespace);
+    let create = |name: &str, spec: Value| {
+        let metrics = json!([{"name": "m", "provider": {}}]);
+        let run = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisRun", "metadata": {"name": name}, "spec": {"metrics": metrics}});
+        let run = pods::merge(pods::merge(run, yaml(&example(2))), json!({"spec": spec}));
+        until("the definition is served", || scene.api.post(&runs, &run).status == 201);
+    };
+    let strategy = |name: &str| scene.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
+    create("has-one", json!({"ttlStrategy": {"secondsAfterFailure": 9}}));
+    create(
+        "bad",
+        json!({"args": [{"name": "podhold-ttl-after-completion", "value": "0s"}, {"name": "podhold-ttl-after-failure", "value": "nevr"}]}),
+    );
+    create("old", json!({}));
+    assert_eq!(strategy("old"), Value::Null);
+
+    sweeper.reconfigure(&example(0));
+    create("new", json!({}));
+    sweeper.wait_for_metric("analysis_runs_total", 2);
+    let expected = json!({"secondsAfterCompletion": 3600, "secondsAfterSuccess": 2});
+    assert_eq!(
+        ["old", "new", "has-one", "bad"].map(strategy),
+        [expected.clone(), expected, json!({"secondsAfterFailure": 9}), Value::Null]
+    );
+    assert!(scene.wait_for_event("bad", "ArgIgnored").contains("podhold-ttl-after-failure"));
+}
