@@ -181,3 +181,22 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
     assert_eq!(scene.writes(), ["patch pods held-before"; 2]);
     assert!(agent.logged("held").iter().all(|line| line["dry_run"] == true));
 }
+
+#[test]
+fn a_pod_with_no_room_for_another_annotation_is_still_released() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let uids = ["by-agent", "by-hand"].map(|name| {
+        let uid = scene.create_held(name, json!({}));
+        let annotations = scene.get(name)["metadata"]["annotations"].take();
+        let used: usize =
+            annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
+        scene.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
+        scene.finish(name);
+        scene.delete(name);
+        uid
+    });
+    agent.ack("a", &uids[0]);
+    scene.podhold(&["release", "-n", &scene.namespace, "by-hand"]).ok();
+    ["by-agent", "by-hand"].iter().for_each(|name| scene.wait_until_gone(name));
+}

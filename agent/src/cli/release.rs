@@ -16,6 +16,7 @@ use crate::{
         hold::manual_release,
         pod::{Pod, PodRef},
         request::{Failure, Write},
+        state::HoldChange,
     },
     output::write,
 };
@@ -27,13 +28,13 @@ const PASSES: usize = 5;
 
 pub async fn run(args: ReleaseArgs) -> Outcome {
     let api = Api::connect("release").await.map_err(|problem| vec![problem])?;
-    let plan = |pod: Pod| pod.hold.finalizer.then(|| (Write::Hold(manual_release(&pod)), pod.id));
+    let plan = |pod: Pod| pod.hold.finalizer.then(|| (manual_release(&pod), pod.id));
     if let Some(name) = &args.pod {
         let pod = survey::one(&api, args.namespace.as_deref(), name).await.map_err(|problem| vec![problem])?;
         let id = pod.id.clone();
         return match plan(pod) {
-            Some((write, id)) => {
-                release(&api, &id, &write).await.map_err(|error| vec![format!("cannot release {id}: {error}")])
+            Some((change, id)) => {
+                release(&api, &id, &change).await.map_err(|error| vec![format!("cannot release {id}: {error}")])
             }
             None => {
                 print(&format!("{id} is not held"));
@@ -51,7 +52,7 @@ pub async fn run(args: ReleaseArgs) -> Outcome {
             return Ok(());
         }
         let attempts =
-            stream::iter(&held).map(async |(write, id)| release(&api, id, write).await.map_err(|error| (id, error)));
+            stream::iter(&held).map(async |(change, id)| release(&api, id, change).await.map_err(|error| (id, error)));
         let failures: Vec<_> =
             attempts.buffer_unordered(CONCURRENCY).filter_map(async |result| result.err()).collect().await;
         if let Some((id, error)) = failures.first() {
@@ -67,12 +68,14 @@ pub async fn run(args: ReleaseArgs) -> Outcome {
     Ok(())
 }
 
-async fn release(api: &Api, pod: &PodRef, write: &Write) -> Result<(), ApiError> {
-    let mut tries = 0;
-    while let Err(error) = write::send(api, "podhold-release", pod, write).await {
+async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<(), ApiError> {
+    let (mut tries, mut change) = (0, change.clone());
+    while let Err(error) = write::send(api, "podhold-release", pod, &Write::Hold(change.clone())).await {
         tries += 1;
         match write::classify(&error) {
             Failure::Gone => break,
+            // It may be only the mark that the pod has no room for.
+            Failure::Refused if !change.bare => change.bare = true,
             Failure::Conflict | Failure::Unavailable { .. } if tries < TRIES => {
                 let asked = error.retry_after().unwrap_or_default().min(Duration::from_secs(30));
                 tokio::time::sleep(asked + Duration::from_millis(200) * tries).await;

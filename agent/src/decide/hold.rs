@@ -78,9 +78,7 @@ pub fn decide(facts: &Facts, now: Time) -> Step {
         return idle(if has_passed(end) { ended } else { Standing::Missed });
     }
 
-    let worth_storing = |consumer: &&Consumer| {
-        !state.acks.contains(consumer) && (!pod.terms_are_frozen() || awaited.contains(consumer))
-    };
+    let worth_storing = |consumer: &&Consumer| !state.acks.contains(consumer) && may_await(pod, consumer);
     let mut change = HoldChange {
         acks: facts.received.iter().filter(worth_storing).cloned().collect(),
         stopped: if let Stop::FirstSeen(at) = stop { Some(at) } else { None },
@@ -126,6 +124,16 @@ pub fn sweep(facts: &Facts, slack: Duration, now: Time) -> Step {
         swept.release = state.release.is_none().then_some(Release { outcome: Some(Outcome::Swept), missing });
     }
     Step { standing, change: swept, wake: wake.map(|wake| wake + slack) }
+}
+
+/// Whether an acknowledgement could still matter. Another version's terms may wait for anyone.
+pub fn may_await(pod: &Pod, consumer: &Consumer) -> bool {
+    match &pod.hold.terms {
+        StoredTerms::Known(terms) if pod.terms_are_frozen() => {
+            terms.awaited(pod.phase).any(|awaited| awaited == consumer)
+        }
+        _ => true,
+    }
 }
 
 fn terms_in_force(facts: &Facts) -> Option<Terms> {

@@ -96,6 +96,8 @@ pub struct Clue {
     pub at: Time,
     /// How many looks came before this one.
     pub looks: u32,
+    /// The Events could not be read, so the cause may be any.
+    pub is_guess: bool,
 }
 
 impl Clue {
@@ -155,15 +157,18 @@ pub fn decide(facts: &Facts, now: Time) -> Step {
         Some(due) if due <= now => due,
         later => return unflag(earliest(later, look_again)),
     };
-    let step = match (flag(pod, diagnosis), policy.remedy(diagnosis.cause)) {
-        (None, Some(_))
-            if doomed_since.is_none() && clue.is_some_and(|clue| clue.at < due || clue.at + CLUE_FRESHNESS <= now) =>
+    let step =
+        match (flag(pod, diagnosis), policy.remedy(diagnosis.cause).filter(|_| clue.is_none_or(|clue| !clue.is_guess)))
         {
-            read_events
-        }
-        (None, Some((remedy, rule))) => remedy::apply(remedy, rule, startup, diagnosis, doomed_since, now),
-        (request, _) => Step { request, wake: None },
-    };
+            (None, Some(_))
+                if doomed_since.is_none()
+                    && clue.is_some_and(|clue| clue.at < due || clue.at + CLUE_FRESHNESS <= now) =>
+            {
+                read_events
+            }
+            (None, Some((remedy, rule))) => remedy::apply(remedy, rule, startup, diagnosis, doomed_since, now),
+            (request, _) => Step { request, wake: None },
+        };
     Step { wake: earliest(step.wake, look_again), ..step }
 }
 

@@ -222,6 +222,8 @@ pub struct HoldChange {
     pub stopped: Option<Time>,
     pub release: Option<Release>,
     pub undrained: Option<Vec<Undrained>>,
+    /// Write the finalizer alone: the pod takes no more annotations.
+    pub bare: bool,
     /// Valid only while the pod is exactly as it was seen.
     pub guarded: bool,
 }
@@ -234,6 +236,9 @@ impl HoldChange {
     /// The annotations to write; `None` removes one.
     pub fn annotations(&self, uid: &str) -> Vec<(String, Option<String>)> {
         let mut annotations = Vec::new();
+        if self.bare {
+            return annotations;
+        }
         match &self.terms {
             TermsChange::Keep => {}
             TermsChange::Set(terms) => annotations.push((TERMS.into(), Some(encode(terms, uid)))),
@@ -258,6 +263,9 @@ impl HoldChange {
     /// What the API server does with this change.
     pub fn apply(&self, state: &mut HoldState) {
         state.finalizer = self.finalizer.unwrap_or(state.finalizer);
+        if self.bare {
+            return;
+        }
         match &self.terms {
             TermsChange::Keep => {}
             TermsChange::Set(terms) => state.terms = StoredTerms::Known(terms.clone()),

@@ -150,7 +150,7 @@ async fn list(api: &Api, feed: &Feed, next: &Next, sink: &mut impl AsyncFnMut(Ch
     Ok(meta.resource_version)
 }
 
-/// Returns when the watch ends or falls silent, with `version` where the next one must resume.
+/// Returns when the watch ends, with `version` where the next one must resume.
 async fn stream(
     api: &Api,
     mut body: kube::client::Body,
@@ -172,11 +172,12 @@ async fn stream(
             Some(())
         };
         let chunk = tokio::select! {
-            biased;
-            chunk = api.next_chunk(&mut body) => chunk?,
-            () = sleep(LONGEST_SILENCE) => None,
-            Some(()) = missing_echo => None,
-        };
+                   biased;
+                   chunk = api.next_chunk(&mut body) => chunk?,
+                   // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
+        () = sleep(LONGEST_SILENCE) => return Err(ApiError::answered(410, b"the watch fell silent", None)),
+                   Some(()) = missing_echo => None,
+               };
         let Some(chunk) = chunk else { return Ok(()) };
         let mut rest = &chunk[..];
         while let Some(end) = memchr::memchr(b'\n', rest) {

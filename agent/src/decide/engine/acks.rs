@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{AckResult, Action, Engine, Source, Ticket, entry::Entry};
-use crate::decide::{hold::Standing, pod::Uid, state::Consumer, time::Time};
+use super::{AckResult, Action, Engine, Source, Ticket, entry::Entry, scheduler::Lane};
+use crate::decide::{hold::may_await, pod::Uid, state::Consumer, time::Time};
 
 /// Callers that gave up stay listed until the write ends, so retries must not pile up.
 const MAX_WAITERS: usize = 64;
@@ -27,19 +27,19 @@ impl Engine {
         self.review(uid, now);
 
         if let Some(entry) = self.pods.get_mut(uid)
-            && (self.scheduler.is_paused(now) || entry.waiters.len() > MAX_WAITERS)
+            && (self.scheduler.is_paused(Lane::Release, now) || entry.waiters.len() > MAX_WAITERS)
         {
             answer_all(entry, AckResult::CannotStoreNow, &mut self.outbox);
         }
     }
 }
 
-pub fn answer_waiters(entry: &mut Entry, standing: &Standing, hold_is_stored: bool, outbox: &mut VecDeque<Action>) {
+pub fn answer_waiters(entry: &mut Entry, hold_is_stored: bool, outbox: &mut VecDeque<Action>) {
     // A write in flight may be about to put on the hold that this acknowledgement belongs to.
     let is_final = hold_is_stored && entry.in_flight.is_none() || entry.pod.hold.release.is_some();
     let pod = &entry.pod;
     entry.waiters.retain(|(ticket, consumer)| {
-        let needless = matches!(standing, Standing::Held(hold) if pod.terms_are_frozen() && pod.hold.finalizer && hold.terms.awaited(pod.phase).all(|awaited| awaited != consumer));
+        let needless = pod.hold.finalizer && !may_await(pod, consumer);
         let result = if pod.hold.acks.contains(consumer) {
             AckResult::Stored
         } else if is_final || needless {

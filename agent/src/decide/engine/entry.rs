@@ -11,7 +11,7 @@ use crate::decide::{
     config::Config,
     hold::Standing,
     labels::Labels,
-    pending::{Binding, Clue, Diagnosis},
+    pending::{Binding, Cause, Clue, Diagnosis},
     pod::Pod,
     request::{Request, Write},
     state::Consumer,
@@ -49,6 +49,7 @@ pub struct Entry {
     /// A write that got no clear reply, to be reported if it turns out to have been stored.
     pub unconfirmed: Option<Box<Write>>,
     pub backoff: Backoff,
+    pub refused_releases: u8,
     /// It should carry the finalizer and does not yet.
     pub exposed: bool,
     /// It was counted as missed, or its hold is over.
@@ -82,6 +83,7 @@ impl Entry {
             in_flight: None,
             unconfirmed: None,
             backoff: Backoff::default(),
+            refused_releases: 0,
             exposed: false,
             past_missing: false,
             mentioned: vec![],
@@ -137,9 +139,13 @@ impl Entry {
         }
     }
 
-    pub fn learn(&mut self, diagnosis: Diagnosis, now: Time) {
+    /// `None` if the Events could not be read, which must not keep a stuck pod from being flagged.
+    pub fn learn(&mut self, diagnosis: Option<Diagnosis>, now: Time) {
+        let is_guess = diagnosis.is_none();
+        let diagnosis =
+            diagnosis.unwrap_or_else(|| Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"));
         let looks = self.clue.as_ref().map_or(0, |clue| clue.looks + 1);
-        self.clue = Some(Box::new(Clue { diagnosis, at: now, looks }));
+        self.clue = Some(Box::new(Clue { diagnosis, at: now, looks, is_guess }));
     }
 
     pub fn stop(&self, now: Time) -> Stop {

@@ -148,7 +148,9 @@ impl Engine {
     fn review(&mut self, uid: &Uid, now: Time) {
         let Some(plan) = self.settle(uid, now) else { return };
         let Some(entry) = self.pods.get_mut(uid) else { return };
-        let lane = plan.request.as_ref().map(Lane::of);
+        // With removals turned off nothing would ever empty their queue.
+        let has_end = |lane: &Lane| *lane != Lane::Removal || self.config.limits.removals_per_minute > 0;
+        let lane = plan.request.as_ref().map(Lane::of).filter(has_end);
         if let Some(lane) = lane.filter(|_| lane != entry.queued) {
             self.scheduler.push(lane, uid.clone());
         }
@@ -190,7 +192,7 @@ impl Engine {
             self.bury(uid, now);
             return None;
         }
-        acks::answer_waiters(entry, &plan.standing, plan.hold_is_stored, &mut self.outbox);
+        acks::answer_waiters(entry, plan.hold_is_stored, &mut self.outbox);
 
         let is_news = entry.pod.shown_stop.is_none_or(|stop| now < stop + NEWS_AGE);
         for ignored in std::mem::take(&mut plan.ignored).into_iter().filter(|_| is_news) {
@@ -234,7 +236,7 @@ impl Engine {
         if let Some(write) = entry.unconfirmed.take().filter(|write| write.can_remove()) {
             self.outbox.push_back(entry.wrote(*write, now));
         }
-        acks::answer_waiters(entry, &Standing::Free, true, &mut self.outbox);
+        acks::answer_waiters(entry, true, &mut self.outbox);
         self.outbox
             .extend(logs::tend(entry, &Standing::Free, &self.config, self.mode.dry_run, now).0.map(Action::Logs));
         if entry.exposed {

@@ -19,6 +19,8 @@ use crate::decide::{
 /// A pod that is edited without pause would otherwise never be released.
 const FRESH: Duration = Duration::from_secs(1);
 
+const MARKED_TRIES: u8 = 5;
+
 pub struct Plan {
     pub request: Option<Request>,
     pub wake: Option<Time>,
@@ -60,6 +62,9 @@ impl Plan {
             stopped: entry.stop(now).has_come(now),
             ignored: if slack.is_none() { policy.ignored } else { vec![] },
         };
+        // After a rewind there is no version to guard with until the list has shown the pod again.
+        plan.request
+            .take_if(|request| pod.id.version == 0 && matches!(request, Request::Write(write) if write.is_guarded()));
         if let Some(since) = entry.stale_since {
             plan.read_first(entry, since + mode.slack.unwrap_or_default(), now);
         }
@@ -101,6 +106,9 @@ fn plan_hold(entry: &Entry, mode: Mode, config: &Config, wanted: Option<&Terms>,
     if may_only_end && matches!(step.change.terms, TermsChange::Set(_)) {
         step.change.terms = TermsChange::Keep;
     }
+    // A pod at the size limit for annotations would refuse the release's mark for ever. One that is going needs none.
+    step.change.bare =
+        step.change.finalizer == Some(false) && pod.deletion.is_some() && entry.refused_releases >= MARKED_TRIES;
     if !may_only_end {
         note_undrained(entry, &mut step, now);
     }

@@ -2,7 +2,6 @@
 
 use super::{AckResult, Engine, acks, observations::Origin};
 use crate::decide::{
-    pending::{Cause, Diagnosis},
     pod::Uid,
     request::{Failure, Reply, Request, Write},
     time::Time,
@@ -32,11 +31,16 @@ impl Engine {
                     self.observe(*pod, Origin::Reply, now);
                 }
             }
-            (Reply::Diagnosed(diagnosis), _) => entry.learn(diagnosis, now),
+            (Reply::Diagnosed(diagnosis), _) => entry.learn(Some(diagnosis), now),
             (Reply::Failed(Failure::Gone), _) => entry.gone = true,
             (Reply::Failed(Failure::TooLate), _) => entry.pod.deletion = entry.pod.deletion.or(Some(now)),
             (Reply::Failed(Failure::Conflict), _) => {}
             (Reply::Failed(_), Request::Write(write)) => {
+                if failure == Some(Failure::Refused)
+                    && matches!(&write, Write::Hold(change) if change.finalizer == Some(false))
+                {
+                    entry.refused_releases = entry.refused_releases.saturating_add(1);
+                }
                 let carried_acks = matches!(&write, Write::Hold(change) if !change.acks.is_empty());
                 if write.shows_on(&entry.pod) {
                     self.outbox.push_back(entry.wrote(write, now));
@@ -47,10 +51,7 @@ impl Engine {
                     }
                 }
             }
-            // Events that can't be read must not keep a stuck pod from being flagged.
-            (Reply::Failed(Failure::Refused), Request::ReadEvents) => {
-                entry.learn(Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"), now);
-            }
+            (Reply::Failed(Failure::Refused), Request::ReadEvents) => entry.learn(None, now),
             (Reply::Failed(_), _) => {}
         }
         self.review(uid, now);

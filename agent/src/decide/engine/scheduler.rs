@@ -16,6 +16,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const MAX_IN_FLIGHT: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(10);
+const BETWEEN_READS: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// The same request after this long is a new matter, not a retry.
 const STREAK_MEMORY: Duration = Duration::from_secs(30);
@@ -45,13 +46,19 @@ impl Lane {
     }
 }
 
-pub struct Scheduler {
-    queues: [VecDeque<Uid>; 4],
-    in_flight: [usize; 4],
-    /// When each removal of the last minute began.
-    removals: VecDeque<Time>,
+/// Each lane fails apart, so that refused deletes or hanging releases do not keep new pods from being held.
+#[derive(Default)]
+struct LaneState {
+    queue: VecDeque<Uid>,
+    in_flight: usize,
     failures: u32,
     paused_until: Option<Time>,
+}
+
+pub struct Scheduler {
+    lanes: [LaneState; 4],
+    /// When each removal of the last minute began.
+    removals: VecDeque<Time>,
     /// What the API server asked for, which no good news cuts short.
     told_to_wait: Option<Time>,
     jitter: fastrand::Rng,
@@ -59,104 +66,102 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(seed: u64) -> Self {
-        let jitter = fastrand::Rng::with_seed(seed);
         Self {
-            queues: Default::default(),
-            in_flight: [0; 4],
+            lanes: Default::default(),
             removals: VecDeque::new(),
-            failures: 0,
-            paused_until: None,
             told_to_wait: None,
-            jitter,
+            jitter: fastrand::Rng::with_seed(seed),
         }
     }
 
+    fn lane(&self, lane: Lane) -> &LaneState {
+        &self.lanes[lane as usize]
+    }
+
     pub fn in_flight(&self) -> usize {
-        self.in_flight.iter().sum()
+        self.lanes.iter().map(|lane| lane.in_flight).sum()
     }
 
     pub fn push(&mut self, lane: Lane, uid: Uid) {
-        self.queues[lane as usize].push_back(uid);
+        self.lanes[lane as usize].queue.push_back(uid);
     }
 
-    pub fn is_paused(&self, now: Time) -> bool {
-        self.paused_until.max(self.told_to_wait).is_some_and(|until| now < until)
+    pub fn is_paused(&self, lane: Lane, now: Time) -> bool {
+        self.lane(lane).paused_until.max(self.told_to_wait).is_some_and(|until| now < until)
     }
 
     pub fn pop(&mut self, removals_per_minute: usize, now: Time) -> Option<(Lane, Uid)> {
         while self.removals.pop_front_if(|began| *began + MINUTE <= now).is_some() {}
-        if self.is_paused(now) {
-            return None;
+        for pause in self.lanes.iter_mut().map(|lane| &mut lane.paused_until).chain([&mut self.told_to_wait]) {
+            pause.take_if(|until| *until <= now);
         }
-        (self.paused_until, self.told_to_wait) = (None, None);
-        if self.in_flight() >= if self.failures >= OUTAGE { 1 } else { MAX_IN_FLIGHT } {
-            return None;
-        }
+        let is_ready = |lane: &Lane| {
+            let state = self.lane(*lane);
+            let is_probing = state.failures >= OUTAGE && state.in_flight > 0;
+            let is_limited = *lane == Lane::Removal && self.removals.len() >= removals_per_minute;
+            !(state.queue.is_empty() || is_probing || is_limited || self.is_paused(*lane, now))
+        };
         // Releases go first, but a flood of them must not leave new pods without their finalizer.
-        let holds_are_starved = self.in_flight[Lane::Hold as usize] == 0 && self.in_flight[Lane::Release as usize] > 0;
-        let lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([
+        let holds_are_starved = self.lane(Lane::Hold).in_flight == 0 && self.lane(Lane::Release).in_flight > 0;
+        let mut lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([
             Lane::Release,
             Lane::Hold,
             Lane::Removal,
             Lane::Other,
         ]);
-        let may_remove = self.removals.len() < removals_per_minute;
-        lanes
-            .filter(|lane| may_remove || *lane != Lane::Removal)
-            .find_map(|lane| Some((lane, self.queues[lane as usize].pop_front()?)))
+        let lane = lanes.find(is_ready).filter(|_| self.in_flight() < MAX_IN_FLIGHT)?;
+        Some((lane, self.lanes[lane as usize].queue.pop_front()?))
     }
 
     pub fn next_wake(&self, removals_per_minute: usize) -> Option<Time> {
-        let is_limited = !self.queues[Lane::Removal as usize].is_empty() && self.removals.len() >= removals_per_minute;
+        let is_limited = !self.lane(Lane::Removal).queue.is_empty() && self.removals.len() >= removals_per_minute;
         let next_removal = self.removals.front().filter(|_| is_limited).map(|began| *began + MINUTE);
-        self.paused_until.max(self.told_to_wait).or(next_removal)
+        self.lanes.iter().map(|lane| lane.paused_until).chain([self.told_to_wait, next_removal]).flatten().min()
     }
 
     pub fn started(&mut self, request: &Request, now: Time) {
         self.removals.extend((Lane::of(request) == Lane::Removal).then_some(now));
-        self.in_flight[Lane::of(request) as usize] += 1;
+        self.lanes[Lane::of(request) as usize].in_flight += 1;
     }
 
     /// The API server answers again.
     pub fn resume(&mut self) {
-        (self.failures, self.paused_until) = (0, None);
+        self.lanes.iter_mut().for_each(|lane| (lane.failures, lane.paused_until) = (0, None));
     }
 
     pub fn finished(&mut self, request: &Request, failure: Option<Failure>, backoff: &mut Backoff, now: Time) {
-        self.in_flight[Lane::of(request) as usize] -= 1;
         // A removal that certainly did not happen does not use up the limit.
         if Lane::of(request) == Lane::Removal && matches!(failure, Some(Failure::Conflict | Failure::Gone)) {
             self.removals.pop_back();
         }
+        let jitter = self.jitter.f64();
+        let delay = |streak: u32| (FIRST_RETRY * 2_u32.pow(streak.min(16))).min(LAST_RETRY).mul_f64(0.5 + jitter / 2.0);
         let this = fingerprint(request);
         let repeated = backoff.request == this && now < backoff.until + STREAK_MEMORY;
         let streak = if repeated { backoff.streak.saturating_add(1) } else { 0 };
         // Even a write that succeeds backs off when it is needed again and again: some other writer undoes it.
         let wait = match (failure, request) {
-            (Some(_), _) => self.delay(streak),
-            (None, Request::Write(_)) if repeated => self.delay(streak - 1),
-            (None, _) => Duration::ZERO,
+            (Some(_), _) => delay(streak),
+            (None, Request::Write(_)) if repeated => delay(streak - 1),
+            (None, Request::Write(_)) => Duration::ZERO,
+            (None, _) => BETWEEN_READS,
         };
         *backoff = Backoff { request: this, streak, until: now + wait };
 
+        let lane = &mut self.lanes[Lane::of(request) as usize];
+        lane.in_flight -= 1;
         match failure {
             Some(Failure::Refused) if repeated => {}
             Some(Failure::Refused | Failure::Unavailable { .. }) => {
-                self.failures = self.failures.saturating_add(1);
-                if self.failures >= OUTAGE {
-                    self.paused_until = Some(now + self.delay(self.failures - OUTAGE));
-                }
+                lane.failures = lane.failures.saturating_add(1);
+                lane.paused_until = lane.failures.checked_sub(OUTAGE).map(|streak| now + delay(streak));
             }
-            _ => self.resume(),
+            _ => (lane.failures, lane.paused_until) = (0, None),
         }
         if let Some(Failure::Unavailable { retry_after: Some(wait) }) = failure {
-            let wait = wait.min(LONGEST_RETRY_AFTER).mul_f64(1.0 + self.jitter.f64() / 4.0);
+            let wait = wait.min(LONGEST_RETRY_AFTER).mul_f64(1.0 + jitter / 4.0);
             self.told_to_wait = self.told_to_wait.max(Some(now + wait));
         }
-    }
-
-    fn delay(&mut self, streak: u32) -> Duration {
-        (FIRST_RETRY * 2_u32.pow(streak.min(16))).min(LAST_RETRY).mul_f64(0.5 + self.jitter.f64() / 2.0)
     }
 }
 

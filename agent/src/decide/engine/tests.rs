@@ -335,3 +335,25 @@ fn the_clock_of_a_pod_with_no_node_starts_when_it_is_ungated() {
     }
     assert_eq!((writes(&bench.sleep()).len(), bench.now), (1, at(1300)));
 }
+
+#[test]
+fn failing_releases_do_not_keep_a_new_pod_from_being_held() {
+    let mut bench = Bench::new("hold: [{delay: 5}]");
+    for number in 0..20 {
+        bench.hold(numbered(number, finished(0)));
+    }
+    let mut actions = bench.sleep();
+    while let Some(Action::Send(pod, _)) = actions.pop() {
+        actions.extend(bench.fail(&pod.uid, AWAY));
+    }
+    assert_eq!(writes(&bench.see(&numbered(999, running()))).len(), 1);
+}
+
+#[test]
+fn nothing_is_removed_on_a_version_from_before_a_rewind() {
+    let mut bench = Bench::new("ttl: [{afterSuccess: 5}]");
+    bench.see(&finished(0));
+    bench.watch(WatchEvent::ListStarted { rewound: true });
+    assert_eq!(bench.sleep(), []);
+    assert!(writes(&bench.see(&finished(0)))[0].is_delete());
+}

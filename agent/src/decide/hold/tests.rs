@@ -109,6 +109,7 @@ fn a_stop_with_no_time_to_trust_is_stored_and_then_kept() {
 fn unreadable_terms_wait_for_the_ceiling() {
     let mut pod = finished(0);
     (pod.hold.finalizer, pod.hold.terms) = (true, StoredTerms::Unreadable);
+    assert_eq!(step(&pod, None, &["a"], 1).change.acks.len(), 1, "the version that wrote them may wait for it");
     let step = step(&pod, Some(&terms(&[], 1, 1)), &[], 599);
     assert_eq!((step.change.is_empty(), step.wake), (true, Some(at(600))));
 }

@@ -51,7 +51,7 @@ fn events_are_read_only_once_the_pod_is_due_and_then_ever_more_rarely() {
     for (cause, looks, again) in
         [(Cause::Slow, 0, 302), (Cause::Slow, 3, 316), (Cause::Slow, 99, 600), (Cause::Volume, 0, 600)]
     {
-        let clue = Clue { diagnosis: Diagnosis::new(cause, "why"), at: at(300), looks };
+        let clue = Clue { diagnosis: Diagnosis::new(cause, "why"), at: at(300), looks, is_guess: false };
         assert_eq!(step("", &pod, Some(&clue), 300), Step { request: flag_write(cause, true), wake: Some(at(again)) });
     }
 }
@@ -115,7 +115,7 @@ fn slow_exempt_and_garbled_pods_are_only_flagged() {
 fn an_old_look_at_the_events_fails_no_pod() {
     let pod = flagged(waiting(Problem::Unexplained), Cause::Volume);
     for (looked, now, expected) in [(299, 300, None), (300, 360, None), (300, 359, Some(Means::Deadline))] {
-        let clue = Clue { diagnosis: Diagnosis::new(Cause::Volume, "why"), at: at(looked), looks: 0 };
+        let clue = Clue { diagnosis: Diagnosis::new(Cause::Volume, "why"), at: at(looked), looks: 0, is_guess: false };
         assert_eq!(means(step(FAIL, &pod, Some(&clue), now)), expected);
     }
 }
@@ -132,4 +132,13 @@ fn the_sweeper_comes_later_and_leaves_an_agents_flag_alone() {
     );
     assert_eq!(sweep(FAIL, &flagged(pod, Cause::ImagePull), 310).request, None);
     assert_eq!(sweep("", &flagged(waiting(Problem::Unexplained), Cause::Volume), 999), Step::default());
+}
+
+#[test]
+fn events_that_could_not_be_read_remove_no_pod() {
+    let pod = flagged(waiting(Problem::Unexplained), Cause::Slow);
+    for (is_guess, expected) in [(false, Some(Means::Delete)), (true, None)] {
+        let clue = Clue { diagnosis: Diagnosis::new(Cause::Slow, "why"), at: at(300), looks: 0, is_guess };
+        assert_eq!(means(step("pending: [{causes: {Slow: {action: delete}}}]", &pod, Some(&clue), 300)), expected);
+    }
 }

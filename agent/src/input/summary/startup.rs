@@ -64,7 +64,7 @@ fn has_run(container: &ContainerStatus) -> bool {
         .into_iter()
         .filter_map(|state| state.terminated.as_ref())
         .any(|ended| ended.reason != "ContainerStatusUnknown");
-    container.state.running.is_some() || really_ended
+    container.state.running.is_some() || really_ended || container.restart_count > 0
 }
 
 fn is_sidecar(pod: &WirePod, init: &ContainerStatus) -> bool {

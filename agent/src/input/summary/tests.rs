@@ -109,3 +109,10 @@ fn only_podholds_own_namespace_can_claim_its_exemption() {
     assert_eq!([exempt(Some("team")), exempt(Some("podhold")), exempt(None)], [true, false, true]);
     assert!(summarize(br#"{"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}}"#, None).unwrap().exempt);
 }
+
+#[test]
+fn a_pod_that_is_pending_again_after_its_node_restarted_has_started() {
+    let mut main = waiting("PodInitializing");
+    main["restartCount"] = 1.into();
+    assert_eq!(pod(json!({"phase": "Pending", "containerStatuses": [main]})).startup, None);
+}
