@@ -8,6 +8,8 @@ mod cli;
 mod clock;
 mod decide;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod metrics;
 mod output;

@@ -196,7 +196,7 @@ fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could()
     scene.finish("finished");
     let send = |method, path, body: &Value| as_agent(&scene, &scene.node, method, path, body.clone());
     // A delete takes its options from its body.
- let (nothing, deadline) = (json!({"dryRun": ["All"]}), json!({"spec": {"activeDeadlineSeconds": 1}}));
+    let (nothing, deadline) = (json!({"dryRun": ["All"]}), json!({"spec": {"activeDeadlineSeconds": 1}}));
     until("the policy is in force", || {
         send("DELETE", "finished", &nothing) == 200 && send("DELETE", "running", &nothing) == 403
     });

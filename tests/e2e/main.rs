@@ -5,6 +5,7 @@ mod chart;
 mod commands;
 mod configuration;
 mod container_image;
+mod faults;
 mod holds;
 mod hook;
 mod installer;

@@ -23,10 +23,13 @@ fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
     let before = agent.holds("consumer=b&wait=30s")["items"].clone();
 
     agent.restart();
+    assert_eq!(scene.kubectl(&["logs", "job"]).ok(), "last words\n");
+    scene.cluster.node.as_ref().unwrap().restart_kubelet();
+    scene.create("after-the-restart", pods::annotated(json!({"podhold.io/skip": "hold"})));
+    scene.wait_for_phase("after-the-restart", "Succeeded");
     assert_eq!(agent.holds("consumer=a")["items"], json!([]));
     assert_eq!(agent.holds("consumer=b")["items"], before);
     assert!(before[0]["deadline"].is_string());
-    assert_eq!(scene.kubectl(&["logs", "job"]).ok(), "last words\n");
 
     curl(&agent.hook.base, "b", &uid);
     scene.wait_until_gone("job");

@@ -134,20 +134,42 @@ impl Cluster {
 
     /// The controller manager and the scheduler.
     pub fn start_controllers(&self) {
-        let own_flags = [
-            "--root-ca-file=apiserver.crt",
-            "--service-account-private-key-file=apiserver.key",
-            "--flex-volume-plugin-dir=flex",
-        ];
-        for (program, flags) in [("kube-controller-manager", &own_flags[..]), ("kube-scheduler", &[])] {
-            let mut command = Command::new(locate(program));
-            command.current_dir(self.workspace.folder()).env_clear().args(flags);
-            command.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]);
-            self.others.lock().unwrap().push(self.workspace.spawn(program, &mut command));
-        }
+        self.start_controller_manager("*");
+        self.start_component("kube-scheduler", &[]);
         until("the controllers run", || {
             self.api.get("/api/v1/namespaces/default/serviceaccounts/default").status == 200
         });
+    }
+
+    pub fn start_controller_manager(&self, controllers: &str) {
+        let controllers = format!("--controllers={controllers}");
+        let keys = ["--root-ca-file=apiserver.crt", "--service-account-private-key-file=apiserver.key"];
+        self.start_component(
+            "kube-controller-manager",
+            &[&controllers, keys[0], keys[1], "--flex-volume-plugin-dir=flex"],
+        );
+    }
+
+    fn start_component(&self, program: &str, flags: &[&str]) {
+        let mut command = Command::new(locate(program));
+        command.current_dir(self.workspace.folder()).env_clear().args(flags);
+        command.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]);
+        self.others.lock().unwrap().push(self.workspace.spawn(program, &mut command));
+    }
+
+    /// The command for a second API server on the same etcd, and a client for it with no token.
+    pub fn another_api_server(&self) -> (Command, Http) {
+        let (first, port) = (&self.api_server.lock().unwrap().0, free_port());
+        let mut command = Command::new(first.get_program());
+        command.current_dir(self.workspace.folder()).env_clear();
+        command
+            .args(first.get_args().filter(|arg| !arg.to_string_lossy().starts_with("--audit")))
+            .arg(format!("--secure-port={port}"));
+        (command, Http::new(format!("https://127.0.0.1:{port}")))
+    }
+
+    pub fn api_server_id(&self) -> u32 {
+        self.api_server.lock().unwrap().1.id()
     }
 
     pub fn token(&self, user: &str) -> String {

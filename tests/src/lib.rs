@@ -4,6 +4,7 @@
 
 mod chart;
 mod cluster;
+pub mod faults;
 mod http;
 mod node;
 mod podhold;

@@ -1,0 +1,77 @@
+//! Entry to podhold's own parsers for `tests/fuzz`. It is compiled only for fuzzing and for tests.
+
+use crate::{
+    decide::{
+        config::{Config, RecordFormat},
+        duration,
+        labels::Labels,
+        selector::Selector,
+        state::{self, HoldState},
+        text::plain,
+        time::Time,
+    },
+    input::{
+        log_tail,
+        records::{Batch, Buffer, Encoding},
+        summary::summarize,
+    },
+};
+
+/// The first byte picks the parser. None may panic, and what one accepts must make sense.
+pub fn parse(input: &[u8]) {
+    let Some((choice, bytes)) = input.split_first() else { return };
+    let text = String::from_utf8_lossy(bytes);
+    match choice {
+        b'd' => {
+            if let Ok(parsed) = duration::parse(&text) {
+                assert_eq!(duration::parse(&duration::format(parsed)), Ok(parsed));
+            }
+        }
+        b's' => {
+            let labels: Labels = [("app", "etl"), ("n", "3")].into_iter().collect();
+            if let Err(message) = Selector::parse(&text).map(|selector| selector.matches(&labels)) {
+                assert_eq!(message, plain(&message, usize::MAX));
+            }
+        }
+        b'a' => {
+            let keys = [state::TERMS, state::STOPPED, state::RELEASED, state::UNDRAINED, "podhold.io/state.ack.a"];
+            let state = HoldState::read("u1", true, keys.map(|key| (key, &*text)));
+            assert!(text.contains("u1") || state.release.is_none() && state.acks.is_empty());
+        }
+        b't' => {
+            for line in [true, false].into_iter().filter_map(|is_whole| log_tail::last_lines(bytes, is_whole)).flatten()
+            {
+                assert!(line.first_length <= line.length && line.length as usize <= bytes.len());
+            }
+        }
+        b'c' => {
+            for mistake in Config::parse(&text).err().into_iter().flatten() {
+                assert!(!mistake.to_string().contains(char::is_control));
+            }
+        }
+        b'p' => drop(summarize(bytes, None)),
+        b'f' => records("fluent-bit", true, Encoding::Identity, bytes),
+        b'v' => records("vector", true, Encoding::Identity, bytes),
+        b'o' | b'O' => records("otlp", *choice == b'o', Encoding::Identity, bytes),
+        b'l' => records("loki", true, Encoding::Identity, bytes),
+        b'L' => records("loki", false, Encoding::Snappy, &snap::raw::Encoder::new().compress_vec(bytes).unwrap()),
+        _ => {}
+    }
+}
+
+fn records(format: &str, is_json: bool, encoding: Encoding, bytes: &[u8]) {
+    let mut body = Buffer::new().unwrap();
+    body.push(bytes);
+    let batch = Batch::read(&RecordFormat::named(format).unwrap(), is_json, encoding, body, Time(i64::MAX)).unwrap();
+    assert!(batch.counts.accepted >= batch.into_progress().len() as u64);
+}
+
+#[test]
+fn every_seed_and_every_cut_of_it_passes() {
+    let seeds: Vec<_> =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fuzz/seeds")).unwrap().collect();
+    assert!(!seeds.is_empty());
+    for seed in seeds.into_iter().map(|seed| std::fs::read(seed.unwrap().path()).unwrap()) {
+        (0..=seed.len()).for_each(|length| parse(&seed[..length]));
+    }
+}

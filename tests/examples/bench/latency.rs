@@ -1,0 +1,123 @@
+//! How soon the agent acts, and what it costs the API server.
+
+use std::{process::Command, sync::Mutex, time::Duration};
+
+use harness::{Scene, json, now};
+
+use crate::measure::{Spread, Timeline, WAIT_FOR_A, bare_patch, batch_pod, in_parallel, paced, show};
+
+pub fn run() {
+    let scene = Scene::alone();
+    acknowledgement(&scene);
+    creation(&Scene::on(&scene.cluster));
+    lateness(&Scene::on(&scene.cluster));
+}
+
+fn acknowledgement(scene: &Scene) {
+    const PODS: usize = 500;
+    let (agent, timeline) = (scene.agent(WAIT_FOR_A), Timeline::start(scene));
+    let uids = Mutex::new(vec![String::new(); PODS]);
+    in_parallel(PODS, 4, |index| {
+        let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
+        let uid = scene.create(&held, batch_pod(&scene.node, &[]));
+        uids.lock().unwrap()[index] = uid;
+        scene.create(&bare, batch_pod("no-agent", &["example.com/bare"]));
+        timeline.wait(&held, "held");
+        for name in [held, bare] {
+            scene.finish(&name);
+            scene.delete(&name);
+        }
+    });
+    agent.wait_for_metric("waiting_pods", PODS);
+    let time = |name: &str, act: &dyn Fn()| {
+        let started = now();
+        act();
+        timeline.wait(name, "gone") - started
+    };
+    let pair = |(index, uid): (usize, &String)| {
+        let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
+        (
+            time(&held, &|| assert_eq!(agent.ack("a", uid).status, 200)),
+            time(&bare, &|| bare_patch(scene, &bare, "example.com/bare")),
+        )
+    };
+    let (acked, bare): (Vec<_>, Vec<_>) = uids.into_inner().unwrap().iter().enumerate().map(pair).unzip();
+    let (acked, bare) = (Spread::of(acked), Spread::of(bare));
+    show("acknowledgement to pod gone", acked.to_string());
+    show("bare finalizer patch to pod gone", bare.to_string());
+    show("ratio of the medians", format!("{:.2}", acked.median / bare.median));
+
+    let own = || {
+        scene.cluster.audit().into_iter().filter(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"))
+    };
+    let writes = own().filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())).count();
+    show("writes for each pod", format!("{:.2}", writes as f64 / PODS as f64));
+}
+
+fn creation(scene: &Scene) {
+    const PODS: usize = 1000;
+    let (_agent, timeline) = (scene.agent("hold: [{delay: 2s}]"), Timeline::start(scene));
+    let created = Mutex::new(Vec::new());
+    paced(PODS, 50.0, |index| {
+        let (name, started) = (format!("pod-{index}"), now());
+        scene.create(&name, batch_pod(&scene.node, &[]));
+        std::thread::sleep(Duration::from_millis(200));
+        scene.finish(&name);
+        scene.delete(&name);
+        created.lock().unwrap().push((name, started));
+    });
+    let waits = |(name, started): (String, f64)| {
+        timeline.wait(&name, "gone");
+        Some(timeline.get(&name, "held")? - started)
+    };
+    let waits: Vec<_> = created.into_inner().unwrap().into_iter().filter_map(waits).collect();
+    show("missed at 50 pods a second", format!("{} of {PODS}", PODS - waits.len()));
+    show("pod created to finalizer on", Spread::of(waits).to_string());
+}
+
+fn lateness(scene: &Scene) {
+    const WAIT: f64 = 3.0;
+    let timeline = Timeline::start(scene);
+    let measure = |kind: &str, is_deleted: bool| {
+        let due = Mutex::new(Vec::new());
+        paced(200, 10.0, |index| {
+            let name = format!("{kind}-{index}");
+            scene.create(
+                &name,
+                harness::pods::merge(batch_pod(&scene.node, &[]), json!({"metadata": {"labels": {kind: ""}}})),
+            );
+            let stopped = scene.finish(&name);
+            if is_deleted {
+                timeline.wait(&name, "held");
+                scene.delete(&name);
+            }
+            due.lock().unwrap().push((name, stopped + WAIT));
+        });
+        show(
+            &format!("lateness of {kind}"),
+            Spread::of(due.into_inner().unwrap().iter().map(|(name, due)| timeline.wait(name, "gone") - due))
+                .to_string(),
+        );
+    };
+    let rules = format!(
+        "hold: [{{match: {{labelSelector: delay}}, delay: {WAIT}}}]\nttl: [{{match: {{labelSelector: ttl}}, afterSuccess: {WAIT}}}]"
+    );
+    let agent = scene.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
+    measure("delay", true);
+    measure("ttl", false);
+    drop(agent);
+
+    if let Some(program) = std::env::var_os("PODHOLD_BENCH_CLEANUP_OPERATOR") {
+        let workspace = &scene.cluster.workspace;
+        workspace.write(".kube/config", std::fs::read(scene.cluster.kubeconfig("admin")).unwrap());
+        let mut operator = Command::new(program);
+        operator.env_clear().env("HOME", workspace.folder()).args([
+            "-run-outside-cluster",
+            "-legacy-mode=false",
+            "-listen-addr=127.0.0.1:0",
+        ]);
+        operator.args([format!("-namespace={}", scene.namespace), format!("-delete-orphaned-pods-after={WAIT}s")]);
+        let _operator = workspace.spawn("kube-cleanup-operator", &mut operator);
+        measure("kube-cleanup-operator", false);
+    }
+}

@@ -1,0 +1,22 @@
+//! The benchmark. Run it with `tests/bench`; docs/performance.md gives each method.
+
+mod fleet;
+mod latency;
+mod measure;
+mod records;
+mod scale;
+
+fn main() {
+    let parts: [(&str, fn()); 4] =
+        [("latency", latency::run), ("scale", scale::run), ("records", records::run), ("fleet", fleet::run)];
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    assert!(
+        chosen.iter().all(|name| parts.iter().any(|(known, _)| known == name)),
+        "usage: tests/bench [latency] [scale] [records] [fleet]"
+    );
+    for (name, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
+    {
+        println!("== {name}");
+        part();
+    }
+}

@@ -1,0 +1,19 @@
+//! The fault suite's command. Run it with `tests/faults`.
+
+use std::process::ExitCode;
+
+use harness::faults;
+
+fn main() -> ExitCode {
+    let mut numbers =
+        std::env::args().skip(1).map(|text| text.parse::<usize>().expect("usage: tests/faults [SEED [PODS [FAULTS]]]"));
+    let seed = numbers.next().unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
+    println!("seed {seed}");
+    let Some(report) = faults::run(seed, numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(200)) else {
+        return ExitCode::FAILURE;
+    };
+    report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
+    report.violations.iter().for_each(|violation| println!("VIOLATION {violation}"));
+    println!("{} violations", report.violations.len());
+    if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,106 @@
+//! Judges every change of every pod against what the churn really did.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+};
+
+use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, TTL};
+use crate::{Scene, Value, json, now, pods, until};
+
+/// The churn notes each of these before it acts, so the checker never learns of one too late.
+#[derive(Default)]
+pub struct Life {
+    pub stopped: Option<f64>,
+    pub acks_sent: BTreeSet<&'static str>,
+    pub deleted: bool,
+    pub other_finalizer_removed: bool,
+    last: Value,
+}
+
+#[derive(Default)]
+struct Record {
+    lives: HashMap<String, Life>,
+    report: Report,
+}
+
+#[derive(Clone, Default)]
+pub struct Checker(Arc<Mutex<Record>>);
+
+pub fn ttl_applies(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["ttl"].is_string() && pods::phase(pod) == "Succeeded"
+}
+
+fn has_other_finalizer(pod: &Value) -> bool {
+    pod["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(OTHER_FINALIZER)))
+}
+
+impl Checker {
+    pub fn start(scene: &Scene) -> Self {
+        let (checker, api) = (Self::default(), scene.api.clone());
+        let mut version = api.get("/api/v1/pods").ok()["metadata"]["resourceVersion"].take();
+        let watcher = checker.clone();
+        std::thread::spawn(move || {
+            while api.get("/livez").status != 0 {
+                for event in api.watch(&format!("/api/v1/pods?watch=1&resourceVersion={}", version.as_str().unwrap())) {
+                    if event["type"] == "ERROR" {
+                        return watcher.violation("the checker's own watch has a gap", &event);
+                    }
+                    version = event["object"]["metadata"]["resourceVersion"].clone();
+                    watcher.judge(&event["object"], event["type"] == "DELETED");
+                }
+            }
+        });
+        checker
+    }
+
+    pub fn note(&self, uid: &str, change: impl FnOnce(&mut Life)) {
+        change(self.0.lock().unwrap().lives.entry(uid.into()).or_default());
+    }
+
+    pub fn count(&self, what: &str) {
+        *self.0.lock().unwrap().report.counts.entry(what.into()).or_default() += 1;
+    }
+
+    pub fn violation(&self, what: &str, evidence: &Value) {
+        let mut shown = evidence.get("metadata").unwrap_or(evidence).clone();
+        shown.as_object_mut().map(|fields| fields.remove("managedFields"));
+        self.0.lock().unwrap().report.violations.push(format!("{what}: {shown}"));
+    }
+
+    fn judge(&self, pod: &Value, is_gone: bool) {
+        let mut record = self.0.lock().unwrap();
+        let life = record.lives.entry(pods::uid(pod).into()).or_default();
+        let before = std::mem::replace(&mut life.last, if is_gone { Value::Null } else { pod.clone() });
+        let has_passed = |wait: f64| life.stopped.is_some_and(|stopped| now() >= stopped + wait);
+        let is_deleting = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
+        let has_ack = |pod, consumer| !pods::state(pod, &format!("ack.{consumer}")).is_null();
+        let released = pods::is_held(&before) && (is_gone || !pods::is_held(pod));
+        let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !life.deleted;
+        let lost_other = has_other_finalizer(&before) && (is_gone || !has_other_finalizer(pod));
+        let findings = [
+            ("ended early", released && !has_passed(if life.acks_sent.len() == 2 { DELAY } else { ACK_TIMEOUT })),
+            (
+                "acknowledgement lost",
+                ["a", "b"].iter().any(|consumer| has_ack(&before, consumer) && !has_ack(pod, consumer)),
+            ),
+            ("wrong pod deleted", deleted && !(ttl_applies(pod) && !pods::is_held(&before) && has_passed(TTL))),
+            ("other finalizer touched", lost_other && !life.other_finalizer_removed),
+        ];
+        drop(record);
+        findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
+        [("holds ended", released), ("pods deleted by TTL", deleted)]
+            .iter()
+            .filter(|(_, did)| *did)
+            .for_each(|(what, _)| self.count(what));
+    }
+
+    /// Returns once every change before this pod's creation has been judged.
+    pub fn catch_up(&self, uid: &str) {
+        until("the checker has caught up", || self.0.lock().unwrap().lives.contains_key(uid));
+    }
+
+    pub fn into_report(self) -> Report {
+        std::mem::take(&mut self.0.lock().unwrap().report)
+    }
+}

@@ -1,0 +1,103 @@
+//! Plays the owners, the kubelet and the consumers of short-lived pods.
+
+use std::{sync::Mutex, time::Duration};
+
+use fastrand::Rng;
+
+use super::{OTHER_FINALIZER, checker::Checker};
+use crate::{Http, Scene, json, now, pods};
+
+/// Few enough that pods get the names of earlier ones.
+const NAMES: usize = 400;
+
+pub struct Churn<'a> {
+    pub scene: &'a Scene,
+    pub checker: &'a Checker,
+    /// The running agent's; each restart changes its port.
+    pub hook: &'a Mutex<Http>,
+}
+
+impl Churn<'_> {
+    pub fn live_one_life(&self, number: usize, mut rng: Rng) {
+        let (scene, checker) = (self.scene, self.checker);
+        let (has_agent, has_other) = (rng.u8(..20) > 0, rng.u8(..4) == 0);
+        let has_ttl = has_agent && rng.u8(..3) == 0;
+        let finalizers = [(pods::FINALIZER, !has_agent), (OTHER_FINALIZER, has_other)]
+            .into_iter()
+            .filter_map(|(name, has)| has.then_some(name));
+        let overlay = json!({
+            "metadata": {"finalizers": finalizers.collect::<Vec<_>>(), "labels": {if has_ttl { "ttl" } else { "keep" }: ""}},
+            "spec": {"nodeName": if has_agent { &scene.node } else { "node-with-no-agent" }},
+        });
+        let create = |name: String| {
+            let answer = scene.api.post(&scene.collection("pods"), &scene.manifest(&name, overlay.clone()));
+            (answer.status != 409).then(|| (name, pods::uid(&answer.ok()).to_owned()))
+        };
+        let (name, uid) =
+            create(format!("pod-{}", number % NAMES)).or_else(|| create(format!("spare-{number}"))).unwrap();
+        checker.count("pods");
+
+        let mut steps = vec!["finish", "a", "b"];
+        steps.extend((!has_ttl).then_some("delete"));
+        rng.shuffle(&mut steps);
+        let mut has_finished = false;
+        for step in steps {
+            std::thread::sleep(Duration::from_millis(rng.u64(..300)));
+            match step {
+                "finish" => {
+                    self.finish(&name, &uid, if rng.u8(..5) == 0 { "Failed" } else { "Succeeded" });
+                    has_finished = true;
+                }
+                "delete" => self.delete(&name, &uid, has_finished),
+                consumer if has_agent && rng.u8(..10) > 0 => self.acknowledge(consumer, &name, &uid),
+                _ => {}
+            }
+        }
+        if has_other && rng.bool() {
+            checker.note(&uid, |life| life.other_finalizer_removed = true);
+            let patch = json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [OTHER_FINALIZER]}});
+            scene.api.patch(&scene.path(&name), &patch);
+        }
+    }
+
+    pub fn finish(&self, name: &str, uid: &str, phase: &str) {
+        let stopped = now().floor();
+        self.checker
+            .note(uid, |life| life.stopped = Some(life.stopped.map_or(stopped, |assumed| assumed.min(stopped))));
+        let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped)});
+        self.scene.api.patch(&format!("{}/status", self.scene.path(name)), &patch);
+    }
+
+    /// With no grace period, since there is no kubelet to make the final delete.
+    pub fn delete(&self, name: &str, uid: &str, has_finished: bool) {
+        self.checker.note(uid, |life| {
+            life.deleted = true;
+            // Until its stop is reported, it counts as stopped its own grace period of 1 s after this.
+            life.stopped = if has_finished { life.stopped } else { Some(now().floor() + 1.0) };
+        });
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}).to_string();
+        self.scene.api.send(
+            "DELETE",
+            &self.scene.path(name),
+            &[("Content-Type", "application/json")],
+            options.as_bytes(),
+        );
+    }
+
+    fn acknowledge(&self, consumer: &'static str, name: &str, uid: &str) {
+        self.checker.note(uid, |life| life.acks_sent.extend([consumer]));
+        let hook = self.hook.lock().unwrap().clone();
+        if hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status != 200 {
+            return self.checker.count("acknowledgements refused or unanswered");
+        }
+        self.checker.count("acknowledgements accepted");
+        // After a 200 the pod must show it, or no longer be held.
+        let pod = self
+            .scene
+            .find(name)
+            .filter(|pod| pods::uid(pod) == uid && pods::is_held(pod) && pods::state(pod, "released").is_null());
+        if let Some(pod) = pod.filter(|pod| pods::state(pod, &format!("ack.{consumer}")).is_null()) {
+            self.checker.violation("acknowledgement lost", &pod);
+        }
+    }
+}

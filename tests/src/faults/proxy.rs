@@ -1,0 +1,139 @@
+//! An HTTP proxy to the API server that misbehaves on request.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use crate::Http;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Behaviour {
+    #[default]
+    Honest,
+    /// Every new request gets this status; 429 with `Retry-After: 1`.
+    Refuse(u16),
+    /// Watches end, and new ones are told that their version is too old.
+    Expire,
+    /// Writes go through, and the connection closes before the answer.
+    LoseReplies,
+}
+
+#[derive(Default)]
+struct State {
+    behaviour: Behaviour,
+    /// Connections from before this never pass another byte, and never close.
+    silent_before: Option<Instant>,
+    /// The time and method of each refused request since the behaviour changed.
+    refused: Vec<(Instant, String)>,
+}
+
+#[derive(Clone)]
+pub struct Proxy {
+    pub url: String,
+    upstream: Http,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn start(upstream: Http) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), upstream, state: Arc::default() };
+        let server = proxy.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let server = server.clone();
+                std::thread::spawn(move || server.converse(&stream));
+            }
+        });
+        proxy
+    }
+
+    /// Returns the requests that the previous behaviour refused.
+    pub fn behave(&self, behaviour: Behaviour) -> Vec<(Instant, String)> {
+        let mut state = self.state.lock().unwrap();
+        state.behaviour = behaviour;
+        std::mem::take(&mut state.refused)
+    }
+
+    pub fn silence_open_connections(&self) {
+        self.state.lock().unwrap().silent_before = Some(Instant::now());
+    }
+
+    /// In a silence, returns an error only once the client has given up.
+    fn behaviour(&self, mut stream: &TcpStream, opened: Instant) -> io::Result<Behaviour> {
+        let state = self.state.lock().unwrap();
+        if state.silent_before.is_none_or(|before| opened > before) {
+            return Ok(state.behaviour);
+        }
+        drop(state);
+        io::copy(&mut stream, &mut io::sink()).and(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn converse(&self, mut stream: &TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let (opened, mut reader) = (Instant::now(), BufReader::new(stream));
+        loop {
+            let head: Vec<_> =
+                (&mut reader).lines().map_while(|line| line.ok().filter(|line| !line.is_empty())).collect();
+            let [method, path, _] =
+                head.first().map(|line| line.split(' ').collect::<Vec<_>>()).unwrap_or_default()[..]
+            else {
+                return Ok(());
+            };
+            let (lengths, headers): (Vec<_>, Vec<_>) = head[1..]
+                .iter()
+                .filter_map(|line| line.split_once(": "))
+                .partition(|(name, _)| *name == "content-length");
+            let mut body = vec![0; lengths.first().map_or(0, |(_, length)| length.parse().unwrap())];
+            reader.read_exact(&mut body)?;
+
+            let (behaviour, is_watch) = (self.behaviour(stream, opened)?, path.contains("watch="));
+            let made_up = match behaviour {
+                Behaviour::Refuse(code) => {
+                    Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)))
+                }
+                Behaviour::Expire if is_watch => {
+                    Some((200, "{\"type\": \"ERROR\", \"object\": {\"kind\": \"Status\", \"code\": 410}}\n".into()))
+                }
+                _ => None,
+            };
+            if let Some((code, text)) = made_up {
+                self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
+                let retry_after = if code == 429 { "Retry-After: 1\r\n" } else { "" };
+                stream.write_all(
+                    format!("HTTP/1.1 {code} X\r\n{retry_after}Content-Length: {}\r\n\r\n{text}", text.len())
+                        .as_bytes(),
+                )?;
+                continue;
+            }
+            let response = self.upstream.open(method, path, &headers, &body).map_err(io::Error::other)?;
+            if behaviour == Behaviour::LoseReplies && method != "GET" {
+                return Ok(());
+            }
+            let passed = ["date", "retry-after"]
+                .into_iter()
+                .filter_map(|name| Some(format!("{name}: {}\r\n", response.headers().get(name)?.to_str().ok()?)));
+            let mut pending = format!(
+                "HTTP/1.1 {} X\r\n{}Transfer-Encoding: chunked\r\n\r\n",
+                response.status().as_u16(),
+                passed.collect::<String>()
+            )
+            .into_bytes();
+            let (mut source, mut chunk, mut length) = (response.into_body().into_reader(), vec![0; 1 << 16], 1);
+            loop {
+                if self.behaviour(stream, opened)? == Behaviour::Expire && is_watch {
+                    return Ok(());
+                }
+                stream.write_all(&pending)?;
+                if length == 0 {
+                    break;
+                }
+                length = source.read(&mut chunk)?;
+                pending = [format!("{length:x}\r\n").as_bytes(), &chunk[..length], b"\r\n"].concat();
+            }
+        }
+    }
+}
