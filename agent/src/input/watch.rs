@@ -74,6 +74,7 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
     let mut complained: Option<(u16, Instant)> = None;
     loop {
         let started = Instant::now();
+        let mut has_delivered = false;
         let result = match &mut next {
             Next::Watch(version) => match api.open("watch", feed.watch_request(version)).await {
                 Ok(body) => {
@@ -82,7 +83,10 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
                         info!(watch = feed.name, "watching again");
                     }
                     sink(Change::Healthy(true)).await;
-                    stream(api, body, version, &mut feed.written, &mut sink).await
+                    let resumed_at = version.clone();
+                    let result = stream(api, body, version, &mut feed.written, &mut sink).await;
+                    has_delivered = *version != resumed_at;
+                    result
                 }
                 Err(error) => Err(error),
             },
@@ -97,7 +101,7 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
         };
         // A watch that ends at once, even cleanly, must not be reopened in a tight loop.
         let lasted = matches!(next, Next::Watch(_)) && up.get() == 1 && started.elapsed() > Duration::from_secs(2);
-        failures = if lasted { 0 } else { failures.saturating_add(1) };
+        failures = if lasted || has_delivered { 0 } else { failures.saturating_add(1) };
         let error = result.err();
         if lasted && error.is_none() {
             continue;

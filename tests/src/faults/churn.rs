@@ -87,8 +87,9 @@ impl Churn<'_> {
     fn acknowledge(&self, consumer: &'static str, name: &str, uid: &str) {
         self.checker.note(uid, |life| life.acks_sent.extend([consumer]));
         let hook = self.hook.lock().unwrap().clone();
-        if hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status != 200 {
-            return self.checker.count("acknowledgements refused or unanswered");
+        let status = hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status;
+        if status != 200 {
+            return self.checker.count(&format!("acknowledgements answered {status}"));
         }
         self.checker.count("acknowledgements accepted");
         // After a 200 the pod must show it, or no longer be held.

@@ -98,12 +98,23 @@ impl<'a> Mischief<'a> {
         };
         rng.shuffle(&mut faults);
         for fault in faults {
-            sleep(Duration::from_millis(rng.u64(..1200)));
+            sleep(Duration::from_millis(rng.u64(..1500)));
             self.inject(fault, Duration::from_millis(rng.u64(200..1500)), rng.bool());
             self.churn.checker.count(&format!("fault: {fault:?}"));
             self.agent.process().assert_running();
             self.sweeper.process().assert_running();
+            self.wait_for_recovery();
         }
+    }
+
+    /// Otherwise the agent would be out of action for most of the run, and keep its promises by doing nothing.
+    fn wait_for_recovery(&self) {
+        let scene = self.churn.scene;
+        let name = scene.cluster.workspace.unique("probe");
+        let uid = scene.create(&name, json!({}));
+        until_within(RECOVERY.as_secs(), "the agent holds new pods again", || pods::is_held(&scene.get(&name)));
+        self.churn.finish(&name, &uid, "Succeeded");
+        self.churn.delete(&name, &uid, true);
     }
 
     fn inject(&mut self, fault: Fault, length: Duration, forwards: bool) {
