@@ -13,7 +13,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     sync::{Notify, Semaphore},
     task::spawn_local,
     time::{sleep, timeout},
@@ -22,9 +22,11 @@ use tokio::{
 /// For a request's headers, which includes the idle time before it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the headers, and each connection's memory.
-const BUFFER: usize = 16 * 1024;
+const BUFFER: usize = 64 * 1024;
 /// Time for a new connection to send its request before it can be asked to make room.
 const YOUTH: Duration = Duration::from_millis(500);
+/// A connection that finds the queue full waits a second for its next try.
+const BACKLOG: u32 = 4096;
 const LIFETIME: Duration = Duration::from_secs(600);
 /// Longer than the longest request, so that only a client that does not read is cut off.
 const LAST_REQUEST: Duration = Duration::from_secs(90);
@@ -44,8 +46,14 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
 }
 
 /// Returns the address too: port 0 leaves the choice to the system.
-pub async fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
-    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+    };
+    let bound: std::io::Result<_> = bind();
     bound
         .map(|(address, listener)| (listener, address))
         .map_err(|error| format!("cannot listen on {address} ({flag}): {error}"))

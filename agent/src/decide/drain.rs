@@ -29,7 +29,8 @@ pub enum Run {
 
 impl Run {
     pub fn from_id(id: &str) -> Self {
-        let digits = id.rsplit('/').next().and_then(|id| id.get(..12));
+        let digits =
+            id.get(memchr::memrchr(b'/', id.as_bytes()).map_or(0, |slash| slash + 1)..).and_then(|id| id.get(..12));
         digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map_or(Self::Unknown, Self::Id)
     }
 

@@ -77,7 +77,7 @@ pub async fn run(settings: Settings, role: Role) -> Result<(), Vec<String>> {
     let (written, echoes) = watch::channel(0);
     let (positions, new_holds) = watch::channel(0);
 
-    let (listener, metrics_address) = listen(settings.metrics_listen, "--metrics-listen").await.map_err(one)?;
+    let (listener, metrics_address) = listen(settings.metrics_listen, "--metrics-listen").map_err(one)?;
     spawn_local(serve(
         listener,
         probes::MAX_CONNECTIONS,
@@ -86,7 +86,7 @@ pub async fn run(settings: Settings, role: Role) -> Result<(), Vec<String>> {
     let (mut hook_address, mut log_work) = (None, None);
     if let Some(agent) = agent {
         let tokens = Tokens::load(&config)?;
-        let (listener, address) = listen(agent.listen, "--listen").await.map_err(one)?;
+        let (listener, address) = listen(agent.listen, "--listen").map_err(one)?;
         hook_address = Some(address.to_string());
         log_work = Some(LogWork::start(agent.log_root, mailbox.clone(), metrics.clone()));
         spawn_local(tokens.clone().follow(configs.clone()));

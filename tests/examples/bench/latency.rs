@@ -57,10 +57,11 @@ fn acknowledgement(scene: &Scene) {
 fn creation(scene: &Scene) {
     const PODS: usize = 1000;
     let (_agent, timeline) = (scene.agent("hold: [{delay: 2s}]"), Timeline::start(scene));
-    let created = Mutex::new(Vec::new());
+    let (created, creates) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
     paced(PODS, 50.0, |index| {
         let (name, started) = (format!("pod-{index}"), now());
         scene.create(&name, batch_pod(&scene.node, &[]));
+        creates.lock().unwrap().push(now() - started);
         std::thread::sleep(Duration::from_millis(200));
         scene.finish(&name);
         scene.delete(&name);
@@ -72,7 +73,8 @@ fn creation(scene: &Scene) {
     };
     let waits: Vec<_> = created.into_inner().unwrap().into_iter().filter_map(waits).collect();
     show("missed at 50 pods a second", format!("{} of {PODS}", PODS - waits.len()));
-    show("pod created to finalizer on", Spread::of(waits).to_string());
+    show("create request sent to finalizer on", Spread::of(waits).to_string());
+    show("  the create request alone", Spread::of(creates.into_inner().unwrap()).to_string());
 }
 
 fn lateness(scene: &Scene) {

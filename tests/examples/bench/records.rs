@@ -32,7 +32,7 @@ pub fn run() {
     let scene = Scene::alone();
     let mut agent = scene.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
     let uids: Vec<_> = (0..200).map(|index| scene.create_held(&format!("pod-{index}"), json!({}))).collect();
-    let (process, hook) = (agent.process().id(), agent.hook.clone());
+    let (process, hook) = (agent.process().id(), harness::Http::new(agent.hook.base.clone()));
     let post = |body: &[u8], encoding| hook.send("POST", "/v1/records/s", &[("Content-Encoding", encoding)], body);
 
     let (usual, before) = (batch(&uids[..20], 2_000_000), cpu_seconds(process));

@@ -5,6 +5,7 @@ use std::collections::hash_map;
 use super::{Engine, Source, WatchEvent, entry::Entry};
 use crate::decide::{
     pod::{Phase, Pod, Uid},
+    state::StoredTerms,
     text::Word,
     time::Time,
 };
@@ -92,6 +93,11 @@ impl Engine {
             }
         };
         self.annotation_bytes += kept(&entry.pod);
+        // Stored terms are all that the sweeper needs of a pod that is going, and there can be very many.
+        let pod = &mut entry.pod;
+        if self.mode.slack.is_some() && pod.deletion.is_some() && pod.hold.terms != StoredTerms::Absent {
+            (pod.labels, pod.wishes, pod.containers, pod.owner_kind) = Default::default();
+        }
         if let Some(write) = entry.unconfirmed.take_if(|write| write.shows_on(&entry.pod)) {
             self.outbox.push_back(entry.wrote(*write, now));
         }

@@ -101,8 +101,9 @@ impl Scheduler {
             let is_limited = *lane == Lane::Removal && self.removals.len() >= removals_per_minute;
             !(state.queue.is_empty() || is_probing || is_limited || self.is_paused(*lane, now))
         };
-        // Releases go first, but a flood of them must not leave new pods without their finalizer.
-        let holds_are_starved = self.lane(Lane::Hold).in_flight == 0 && self.lane(Lane::Release).in_flight > 0;
+        // Releases go first, but a flood of them must not leave new pods without their finalizer:
+        // a late release is made up for, a missed pod is not.
+        let holds_are_starved = self.lane(Lane::Hold).in_flight < self.lane(Lane::Release).in_flight;
         let mut lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([
             Lane::Release,
             Lane::Hold,

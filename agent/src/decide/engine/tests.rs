@@ -199,14 +199,17 @@ fn retry_after_pauses_every_request() {
 }
 
 #[test]
-fn a_flood_of_releases_leaves_room_for_a_new_pod() {
+fn a_flood_of_releases_leaves_half_the_room_to_new_pods() {
     let mut bench = Bench::new("hold: [{delay: 5}]");
     for number in 0..100 {
         bench.hold(numbered(number, finished(0)));
     }
-    let Action::Send(first, _) = &bench.sleep()[0] else { panic!() };
-    assert_eq!(bench.see(&numbered(999, running())), []);
-    assert!(matches!(&bench.fail(&first.uid, Failure::Gone)[..], [Action::Send(pod, _)] if &*pod.uid == "u999"));
+    let releases = bench.sleep();
+    assert!((100..200).all(|number| bench.see(&numbered(number, running())).is_empty()));
+    let free_a_place =
+        |action: &Action| if let Action::Send(pod, _) = action { bench.fail(&pod.uid, Failure::Gone) } else { vec![] };
+    let next: Vec<_> = releases.iter().flat_map(free_a_place).collect();
+    assert_eq!((next.len(), writes(&next).iter().filter(|write| write.can_remove()).count()), (8, 4));
 }
 
 #[test]

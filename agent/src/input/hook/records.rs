@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
 
 use hyper::{
     StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_TYPE},
+    header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue},
 };
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
@@ -46,7 +46,7 @@ struct Health {
 impl Intake {
     pub fn new() -> Self {
         Self {
-            senders: Semaphore::new(MAX_CONNECTIONS / 2),
+            senders: Semaphore::new(MAX_CONNECTIONS / 4),
             bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)),
             parser: Arc::new(Semaphore::new(1)),
             health: RefCell::default(),
@@ -113,11 +113,16 @@ impl Hook {
                 "no record in the body fits the recordFormat of consumer {consumer}"
             )));
         }
-        Ok(match (is_otlp, is_json) {
+        let mut response = match (is_otlp, is_json) {
             (true, true) => respond(StatusCode::OK, "application/json", "{}"),
             (true, false) => respond(StatusCode::OK, "application/x-protobuf", ""),
             (false, _) => json(StatusCode::OK, &counts),
-        })
+        };
+        // In a crowd of senders, none may sit on a connection that an acknowledgement needs.
+        if counts.dropped > 0 {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
     }
 
     /// `None` if there is no room or time for it.

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use memmap2::MmapMut;
 
 pub const MAX_BODY: usize = 16 << 20;
+const STEP: usize = 128 << 10;
 const FRAMED_SNAPPY: &[u8] = b"\xff\x06\0\0sNaPpY";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +51,13 @@ impl Buffer {
 
     /// The caller keeps the total within [`MAX_BODY`].
     pub fn push(&mut self, chunk: &[u8]) {
+        // One call for many pages costs less than a fault for each.
+        #[cfg(target_os = "linux")]
+        if let start @ STEP..MAX_BODY = self.length.next_multiple_of(STEP)
+            && start < self.length + chunk.len()
+        {
+            let _ = self.pages.advise_range(memmap2::Advice::PopulateWrite, start, STEP);
+        }
         self.pages[self.length..][..chunk.len()].copy_from_slice(chunk);
         self.length += chunk.len();
     }
@@ -93,7 +101,7 @@ impl Buffer {
         let mut plain = Self::new()?;
         while plain.length <= MAX_BODY {
             // In steps, so that a decoder that clears its output first touches no more than it fills.
-            let end = (plain.length + (256 << 10)).min(MAX_BODY + 1);
+            let end = (plain.length + STEP).min(MAX_BODY + 1);
             match decoder.read(&mut plain.pages[plain.length..end])? {
                 0 => return Ok(plain),
                 count => plain.length += count,

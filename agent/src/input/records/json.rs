@@ -17,7 +17,7 @@ const MAX_MALFORMED: u64 = 100_000;
 
 pub fn read(paths: &Paths, body: &str, batch: &mut Batch) {
     let mut rest = body.trim_start();
-    if rest.starts_with('[') || rest.lines().next() == Some("{") {
+    if rest.starts_with('[') || rest.starts_with("{\n") || rest.starts_with("{\r") {
         let mut deserializer = serde_json::Deserializer::from_str(rest);
         let Err(error) = Records { paths, batch, started: &mut false }
             .deserialize(&mut deserializer)
@@ -29,7 +29,10 @@ pub fn read(paths: &Paths, body: &str, batch: &mut Batch) {
         batch.counts.malformed += 1;
         rest = rest.splitn(error.line().max(1) + 1, '\n').nth(error.line().max(1)).unwrap_or_default();
     }
-    for line in rest.lines().map(|line| line.trim().trim_end_matches(',')).filter(|line| !matches!(*line, "" | "]")) {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', rest.as_bytes()).chain([rest.len()]);
+    let lines = ends.map(|end| &rest[std::mem::replace(&mut start, end + 1)..end]);
+    for line in lines.map(|line| line.trim().trim_end_matches(',')).filter(|line| !matches!(*line, "" | "]")) {
         if batch.counts.malformed >= MAX_MALFORMED {
             return batch.counts.dropped = 1;
         }
@@ -96,7 +99,8 @@ impl<'de> Visitor<'de> for Records<'_> {
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<(), A::Error> {
         *self.started = true;
         let mut found = Found::default();
-        Level { paths: self.paths, candidates: u32::MAX, depth: 0, found: &mut found }.visit_map(map)?;
+        Level { paths: self.paths, candidates: (1 << self.paths.len()) - 1, depth: 0, found: &mut found }
+            .visit_map(map)?;
         found.add_to(self.batch, self.paths);
         Ok(())
     }
@@ -149,7 +153,9 @@ impl<'de> Found<'de> {
 pub fn scalar(raw: &str) -> Option<Cow<'_, str>> {
     match raw.as_bytes() {
         bytes if bytes.len() > MAX_FIELD => None,
-        bytes @ [b'"', ..] if bytes.contains(&b'\\') => serde_json::from_str::<String>(raw).ok().map(Cow::Owned),
+        bytes @ [b'"', ..] if memchr::memchr(b'\\', bytes).is_some() => {
+            serde_json::from_str::<String>(raw).ok().map(Cow::Owned)
+        }
         [b'"', .., b'"'] => Some(raw[1..raw.len() - 1].into()),
         [b'0'..=b'9', ..] => Some(raw.into()),
         _ => None,
@@ -194,22 +200,10 @@ impl<'de> Visitor<'de> for Level<'_, 'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            let key = key.get().as_bytes();
-            let key = &key[1..key.len() - 1];
-            let (mut ends_here, mut goes_on) = (0_u32, 0_u32);
-            for (index, (_, path)) in
-                self.paths.iter().enumerate().filter(|(index, _)| self.candidates & 1 << index != 0)
-            {
-                // A key may itself have dots in it.
-                match path.as_bytes()[self.depth..].strip_prefix(key) {
-                    Some([]) => ends_here |= 1 << index,
-                    Some([b'.', ..]) => goes_on |= 1 << index,
-                    _ => {}
-                }
-            }
-            let inner =
-                Level { paths: self.paths, candidates: goes_on, depth: self.depth + key.len() + 1, found: self.found };
+        while let Some((ends_here, goes_on, depth)) =
+            map.next_key_seed(Key { paths: self.paths, candidates: self.candidates, depth: self.depth })?
+        {
+            let inner = Level { paths: self.paths, candidates: goes_on, depth, found: self.found };
             match (ends_here, goes_on) {
                 (0, 0) => drop(map.next_value::<IgnoredAny>()?),
                 (0, _) => map.next_value_seed(inner)?,
@@ -218,12 +212,56 @@ impl<'de> Visitor<'de> for Level<'_, 'de> {
                     if goes_on != 0 {
                         inner.deserialize(value).map_err(serde::de::Error::custom)?;
                     }
-                    let fields = self.paths.iter().enumerate().filter(|(index, _)| ends_here & 1 << index != 0);
-                    fields.for_each(|(_, (field, _))| self.found.set(*field, value.get()));
+                    marked(ends_here).for_each(|index| self.found.set(self.paths[index].0, value.get()));
                 }
             }
         }
         Ok(())
+    }
+}
+
+fn marked(mut marks: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let index = (marks != 0).then_some(marks.trailing_zeros() as usize)?;
+        marks &= marks - 1;
+        Some(index)
+    })
+}
+
+/// Reads a key as the marks of the paths that end with it, those that go on past it, and the depth past it.
+struct Key<'a> {
+    paths: &'a Paths,
+    candidates: u32,
+    depth: usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Key<'_> {
+    type Value = (u32, u32, usize);
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Key<'_> {
+    type Value = (u32, u32, usize);
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        let (key, mut ends_here, mut goes_on) = (key.as_bytes(), 0, 0);
+        for index in marked(self.candidates) {
+            // A key may itself have dots in it.
+            let rest = &self.paths[index].1.as_bytes()[self.depth..];
+            match rest.get(key.len()) {
+                _ if rest.first() != key.first() => {}
+                None if rest == key => ends_here |= 1 << index,
+                Some(b'.') if rest.starts_with(key) => goes_on |= 1 << index,
+                _ => {}
+            }
+        }
+        Ok((ends_here, goes_on, self.depth + key.len() + 1))
     }
 }
 

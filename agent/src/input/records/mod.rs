@@ -86,6 +86,7 @@ impl Batch {
         };
         let mut body = body.decode(encoding)?;
         let is_whole = match format {
+            _ if (is_json || matches!(format, RecordFormat::Fields(_))) && may_nest_too_deep(body.bytes()) => false,
             RecordFormat::Fields(fields) => {
                 json::read(fields, body.text(), &mut batch);
                 true
@@ -104,7 +105,7 @@ impl Batch {
     }
 
     fn add(&mut self, origin: Option<Origin>, entry: Entry) {
-        let is_name = |name: &str| (1..=64).contains(&name.len()) && !name.contains('/');
+        let is_name = |name: &str| (1..=64).contains(&name.len()) && memchr::memchr(b'/', name.as_bytes()).is_none();
         let Some(origin) = origin.filter(|origin| is_name(origin.uid) && is_name(origin.container)) else {
             return self.counts.no_metadata += 1;
         };
@@ -138,6 +139,12 @@ impl Batch {
         };
         self.seen.into_iter().filter_map(split).collect()
     }
+}
+
+/// serde_json takes a byte for each open bracket that it skips, which could double a body's memory.
+fn may_nest_too_deep(json: &[u8]) -> bool {
+    const MAX_BRACKETS: usize = 2 << 20;
+    json.len() > MAX_BRACKETS && memchr::memchr_iter(b'[', json).count() > MAX_BRACKETS
 }
 
 /// RFC 3339, or a whole number of nanoseconds. A float is too coarse to name a line.

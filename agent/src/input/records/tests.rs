@@ -174,3 +174,9 @@ fn each_compression_is_taken_up_to_the_limit_and_no_further() {
         assert!(matches!(read_as("fluent-bit", true, encoding, &pack(&plain)), Err(Unreadable::TooLarge)));
     }
 }
+
+#[test]
+fn a_body_of_open_brackets_is_given_up_on_unread() {
+    let body = |brackets: usize| format!("{}\n{{\"a\": {}", fluent_bit(), "[".repeat(brackets));
+    assert_eq!([2 << 20, (2 << 20) + 1].map(|brackets| read("fluent-bit", body(brackets)).counts.accepted), [1, 0]);
+}
