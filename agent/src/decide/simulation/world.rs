@@ -33,7 +33,7 @@ enum Happening {
     /// A write reaches the API server; `reply_to` is the process that hears the result.
     Arrive {
         target: PodRef,
-        write: Write,
+        write: Box<Write>,
         reply_to: Option<u32>,
     },
     Deliver {
@@ -210,7 +210,11 @@ impl World {
                     let latency = if fails { 5000 } else { self.latency() };
                     self.schedule(
                         latency,
-                        Happening::Arrive { target, write, reply_to: (!fails).then_some(self.process) },
+                        Happening::Arrive {
+                            target,
+                            write: Box::new(write),
+                            reply_to: (!fails).then_some(self.process),
+                        },
                     );
                 }
             }
