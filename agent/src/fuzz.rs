@@ -62,7 +62,8 @@ pub fn parse(input: &[u8]) {
 fn records(format: &str, is_json: bool, encoding: Encoding, bytes: &[u8]) {
     let mut body = Buffer::new().unwrap();
     body.push(bytes);
-    let batch = Batch::read(&RecordFormat::named(format).unwrap(), is_json, encoding, body, Time(i64::MAX)).unwrap();
+    let batch =
+        Batch::read(&RecordFormat::named(format).unwrap(), is_json, encoding, &mut body, Time(i64::MAX)).unwrap();
     assert!(batch.counts.accepted >= batch.into_progress().len() as u64);
 }
 

@@ -1,6 +1,11 @@
 //! `POST /v1/records/C`. Under pressure it drops records, which can only make a hold longer.
 
-use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    sync::Arc,
+    time::Duration,
+};
 
 use hyper::{
     StatusCode,
@@ -33,6 +38,7 @@ pub struct Intake {
     bytes: Arc<Semaphore>,
     /// One batch at a time, on a thread of its own.
     parser: Arc<Semaphore>,
+    spare: Cell<Option<Buffer>>,
     health: RefCell<HashMap<Consumer, Health>>,
 }
 
@@ -49,6 +55,7 @@ impl Intake {
             senders: Semaphore::new(MAX_CONNECTIONS / 4),
             bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)),
             parser: Arc::new(Semaphore::new(1)),
+            spare: Cell::default(),
             health: RefCell::default(),
         }
     }
@@ -134,8 +141,10 @@ impl Hook {
         encoding: Encoding,
     ) -> Result<Option<Batch>, Refusal> {
         let intake = &self.intake;
-        let (Ok(_place), Ok(buffer)) = (intake.senders.try_acquire(), Buffer::new()) else { return Ok(None) };
-        let Some((buffer, share)) = body::read(request, MAX_BODY, &intake.bytes, buffer, Buffer::push).await? else {
+        let Ok(_place) = intake.senders.try_acquire() else { return Ok(None) };
+        let Some(buffer) = intake.spare.take().or_else(|| Buffer::new().ok()) else { return Ok(None) };
+        let Some((mut buffer, share)) = body::read(request, MAX_BODY, &intake.bytes, buffer, Buffer::push).await?
+        else {
             return Ok(None);
         };
         let Ok(Ok(turn)) = timeout(LONGEST_QUEUE, intake.parser.clone().acquire_owned()).await else { return Ok(None) };
@@ -143,9 +152,11 @@ impl Hook {
         let parsed = spawn_blocking(move || {
             // Held here, since the work goes on even if the sender hangs up.
             let _permits = (share, turn);
-            Batch::read(&format, is_json, encoding, buffer, horizon)
+            (Batch::read(&format, is_json, encoding, &mut buffer, horizon), buffer.emptied())
         });
-        parsed.await.expect("parsing does not panic").map(Some).map_err(|error| match error {
+        let (batch, spare) = parsed.await.expect("parsing does not panic");
+        intake.spare.set(spare);
+        batch.map(Some).map_err(|error| match error {
             Unreadable::TooLarge => Refusal::TooLarge(error.to_string()),
             Unreadable::Corrupt(_) => Refusal::Malformed(error.to_string()),
         })

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use memmap2::MmapMut;
 
 pub const MAX_BODY: usize = 16 << 20;
+/// Fluent Bit's batches are about 2 MB.
+const MAX_REUSED: usize = 3 << 20;
 const STEP: usize = 128 << 10;
 const FRAMED_SNAPPY: &[u8] = b"\xff\x06\0\0sNaPpY";
 
@@ -51,39 +53,31 @@ impl Buffer {
 
     /// The caller keeps the total within [`MAX_BODY`].
     pub fn push(&mut self, chunk: &[u8]) {
-        // One call for many pages costs less than a fault for each.
-        #[cfg(target_os = "linux")]
-        if let start @ STEP..MAX_BODY = self.length.next_multiple_of(STEP)
-            && start < self.length + chunk.len()
-        {
-            let _ = self.pages.advise_range(memmap2::Advice::PopulateWrite, start, STEP);
-        }
         self.pages[self.length..][..chunk.len()].copy_from_slice(chunk);
         self.length += chunk.len();
+    }
+
+    /// For the next body, which then needs no fresh pages. One that has grown large is let go.
+    pub fn emptied(self) -> Option<Self> {
+        (self.length <= MAX_REUSED).then_some(Self { length: 0, ..self })
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
         &self.pages[..self.length]
     }
 
-    /// Programs log bytes that are not UTF-8, and some shippers pass them on. Each becomes `?`, in place.
-    pub(super) fn text(&mut self) -> &str {
-        let mut rest = &mut self.pages[..self.length];
-        while let Err(error) = str::from_utf8(rest) {
-            rest = &mut rest[error.valid_up_to()..];
-            rest[0] = b'?';
-        }
-        str::from_utf8(self.bytes()).unwrap_or_default().trim_start_matches('\u{feff}')
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.pages[..self.length]
     }
 
-    pub(super) fn decode(self, encoding: Encoding) -> Result<Self, Unreadable> {
+    pub(super) fn decode(&mut self, encoding: Encoding) -> Result<(), Unreadable> {
         let packed = self.bytes();
-        match encoding {
-            Encoding::Identity => Ok(self),
-            Encoding::Gzip => Self::filled_from(flate2::bufread::MultiGzDecoder::new(packed)),
-            Encoding::Deflate => Self::filled_from(flate2::bufread::ZlibDecoder::new(packed)),
+        *self = match encoding {
+            Encoding::Identity => return Ok(()),
+            Encoding::Gzip => Self::filled_from(flate2::bufread::MultiGzDecoder::new(packed))?,
+            Encoding::Deflate => Self::filled_from(flate2::bufread::ZlibDecoder::new(packed))?,
             Encoding::Snappy if packed.starts_with(FRAMED_SNAPPY) => {
-                Self::filled_from(snap::read::FrameDecoder::new(packed))
+                Self::filled_from(snap::read::FrameDecoder::new(packed))?
             }
             Encoding::Snappy => {
                 if snap::raw::decompress_len(packed).map_err(io::Error::other)? > MAX_BODY {
@@ -92,9 +86,10 @@ impl Buffer {
                 let mut plain = Self::new()?;
                 plain.length =
                     snap::raw::Decoder::new().decompress(packed, &mut plain.pages).map_err(io::Error::other)?;
-                Ok(plain)
+                plain
             }
-        }
+        };
+        Ok(())
     }
 
     fn filled_from(mut decoder: impl Read) -> Result<Self, Unreadable> {

@@ -1,11 +1,8 @@
 //! Loki's push request, as protobuf or JSON. Its senders tail only pods whose metadata they have.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 use super::{
     Batch, Entry, Origin,
-    json::{self, read_each, scalar, text_length},
+    json::{STDERR, for_each, member, members, read_each, scalar, text_length},
     parse_time,
     protobuf::{field, for_each_message},
 };
@@ -52,31 +49,17 @@ fn label<'a>(labels: &'a str, wanted: &str) -> Option<&'a str> {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Node<'a> {
-    streams: Option<&'a RawValue>,
-    stream: Option<&'a RawValue>,
-    values: Option<&'a RawValue>,
-    filename: Option<&'a RawValue>,
-}
-
-pub fn read_json(request: &str, batch: &mut Batch) -> Option<()> {
-    let request: Node = serde_json::from_str(request).ok()?;
-    read_each(Some(request.streams?), batch, |stream: Node, batch| {
-        let labels = Node::deserialize(stream.stream?).ok()?;
-        let file = labels.filename.and_then(|file| scalar(file.get()));
-        let is_stderr = labels.stream.is_some_and(|stream| stream.get() == "\"stderr\"");
-        read_each(stream.values, batch, |value: &RawValue, batch| {
+pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
+    read_each(Some(member(Some(request), "streams")?), batch, |stream, batch| {
+        let [labels, values] = members(stream, ["stream", "values"])?;
+        let [file, stream] = members(labels?, ["filename", "stream"])?;
+        let (file, is_stderr) = (file.and_then(scalar), stream == Some(STDERR));
+        read_each(values, batch, |value, batch| {
             // A time, a line, and perhaps metadata.
             let (mut time, mut line) = (None, None);
-            json::for_each(Some(value), |part| (time, line) = (time.or(Some(part)), line.or(time.and(Some(part)))))?;
-            let entry = Entry {
-                time: scalar(time?.get()).and_then(|time| parse_time(&time)),
-                is_stderr,
-                length: text_length(line?.get()),
-            };
-            batch.add(file.as_deref().and_then(Origin::of_file), entry);
+            for_each(Some(value), |part| (time, line) = (time.or(Some(part)), line.or(time.and(Some(part)))))?;
+            let time = scalar(time?).and_then(|time| parse_time(&time));
+            batch.add(file.as_deref().and_then(Origin::of_file), Entry { time, is_stderr, length: text_length(line?) });
             Some(())
         })
     })

@@ -1,9 +1,11 @@
 //! Reduces a batch of a shipper's records to the latest times that it shows for each container.
 
 mod buffer;
+mod fields;
 mod json;
 mod loki;
 mod otlp;
+mod paths;
 mod protobuf;
 #[cfg(test)]
 mod tests;
@@ -11,6 +13,7 @@ mod tests;
 use std::collections::HashMap;
 
 pub use buffer::{Buffer, Encoding, MAX_BODY, Unreadable};
+use paths::Paths;
 use serde::Serialize;
 
 use crate::decide::{
@@ -74,7 +77,7 @@ impl Batch {
         format: &RecordFormat,
         is_json: bool,
         encoding: Encoding,
-        body: Buffer,
+        body: &mut Buffer,
         horizon: Time,
     ) -> Result<Self, Unreadable> {
         let mut batch = Self {
@@ -84,20 +87,19 @@ impl Batch {
             key: String::new(),
             horizon,
         };
-        let mut body = body.decode(encoding)?;
+        body.decode(encoding)?;
         let is_whole = match format {
-            _ if (is_json || matches!(format, RecordFormat::Fields(_))) && may_nest_too_deep(body.bytes()) => false,
-            RecordFormat::Fields(fields) => {
-                json::read(fields, body.text(), &mut batch);
+            RecordFormat::Fields(paths) => {
+                fields::read(&Paths::new(paths), json::mend(body.bytes_mut()), &mut batch);
                 true
             }
-            RecordFormat::Otlp if is_json => otlp::read_json(body.text(), &mut batch).is_some(),
+            RecordFormat::Otlp if is_json => otlp::read_json(json::mend(body.bytes_mut()), &mut batch).is_some(),
             RecordFormat::Otlp => otlp::read_protobuf(body.bytes(), &mut batch).is_some(),
-            RecordFormat::Loki if is_json => loki::read_json(body.text(), &mut batch).is_some(),
+            RecordFormat::Loki if is_json => loki::read_json(json::mend(body.bytes_mut()), &mut batch).is_some(),
             // Loki's protobuf is in a snappy block whether or not a header says so.
             RecordFormat::Loki => {
-                let inner = if encoding == Encoding::Snappy { Encoding::Identity } else { Encoding::Snappy };
-                loki::read_protobuf(body.decode(inner)?.bytes(), &mut batch).is_some()
+                body.decode(if encoding == Encoding::Snappy { Encoding::Identity } else { Encoding::Snappy })?;
+                loki::read_protobuf(body.bytes(), &mut batch).is_some()
             }
         };
         batch.counts.malformed += u64::from(!is_whole);
@@ -139,12 +141,6 @@ impl Batch {
         };
         self.seen.into_iter().filter_map(split).collect()
     }
-}
-
-/// serde_json takes a byte for each open bracket that it skips, which could double a body's memory.
-fn may_nest_too_deep(json: &[u8]) -> bool {
-    const MAX_BRACKETS: usize = 2 << 20;
-    json.len() > MAX_BRACKETS && memchr::memchr_iter(b'[', json).count() > MAX_BRACKETS
 }
 
 /// RFC 3339, or a whole number of nanoseconds. A float is too coarse to name a line.

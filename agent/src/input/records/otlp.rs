@@ -4,12 +4,9 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 use super::{
     Batch, Entry, Origin,
-    json::{self, read_each, scalar, text_length},
+    json::{for_each, member, members, read_each, scalar, text_length},
     parse_time,
     protobuf::{field, for_each_message},
 };
@@ -89,40 +86,20 @@ fn protobuf_attributes<'a>(
     })
 }
 
-/// The fields of every level in one type, left raw so that nothing is collected.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Node<'a> {
-    resource_logs: Option<&'a RawValue>,
-    resource: Option<&'a RawValue>,
-    scope_logs: Option<&'a RawValue>,
-    log_records: Option<&'a RawValue>,
-    time_unix_nano: Option<&'a RawValue>,
-    body: Option<&'a RawValue>,
-    attributes: Option<&'a RawValue>,
-    key: Option<&'a RawValue>,
-    value: Option<&'a RawValue>,
-    string_value: Option<&'a RawValue>,
-    int_value: Option<&'a RawValue>,
-}
-
-fn node(raw: Option<&RawValue>) -> Node<'_> {
-    raw.and_then(|raw| Node::deserialize(raw).ok()).unwrap_or_default()
-}
-
-pub fn read_json(request: &str, batch: &mut Batch) -> Option<()> {
-    let request: Node = serde_json::from_str(request).ok()?;
-    read_each(request.resource_logs, batch, |resource_logs: Node, batch| {
+pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
+    read_each(members(request, ["resourceLogs"])?[0], batch, |resource_logs, batch| {
+        let [described, scopes] = members(resource_logs, ["resource", "scopeLogs"])?;
         let mut resource = Resource::default();
-        json_attributes(&node(resource_logs.resource), |key, value| resource.set(key, value))?;
-        read_each(resource_logs.scope_logs, batch, |scope_logs: Node, batch| {
-            read_each(scope_logs.log_records, batch, |record: Node, batch| {
+        json_attributes(member(described, "attributes"), |key, value| resource.set(key, value))?;
+        read_each(scopes, batch, |scope_logs, batch| {
+            read_each(members(scope_logs, ["logRecords"])?[0], batch, |record, batch| {
+                let [time, body, attributes] = members(record, ["timeUnixNano", "body", "attributes"])?;
                 let mut entry = Entry {
-                    time: record.time_unix_nano.and_then(|time| parse_time(&scalar(time.get())?)),
-                    length: node(record.body).string_value.and_then(|text| text_length(text.get())),
+                    time: time.and_then(|time| parse_time(&scalar(time)?)),
+                    length: member(body, "stringValue").and_then(text_length),
                     is_stderr: false,
                 };
-                json_attributes(&record, |key, value| entry.is_stderr |= is_stderr(key, value))?;
+                json_attributes(attributes, |key, value| entry.is_stderr |= is_stderr(key, value))?;
                 batch.add(resource.origin(), entry);
                 Some(())
             })
@@ -130,11 +107,10 @@ pub fn read_json(request: &str, batch: &mut Batch) -> Option<()> {
     })
 }
 
-fn json_attributes<'a>(owner: &Node<'a>, mut each: impl FnMut(&str, Option<Cow<'a, str>>)) -> Option<()> {
-    json::for_each(owner.attributes, |pair| {
-        let pair = node(Some(pair));
-        let any = node(pair.value);
-        let key = pair.key.and_then(|key| scalar(key.get())).unwrap_or_default();
-        each(&key, any.string_value.or(any.int_value).and_then(|value| scalar(value.get())));
+fn json_attributes<'a>(attributes: Option<&'a [u8]>, mut each: impl FnMut(&str, Option<Cow<'a, str>>)) -> Option<()> {
+    for_each(attributes, |pair| {
+        let [key, any] = members(pair, ["key", "value"]).unwrap_or_default();
+        let [text, number] = any.and_then(|any| members(any, ["stringValue", "intValue"])).unwrap_or_default();
+        each(&key.and_then(scalar).unwrap_or_default(), text.or(number).and_then(scalar));
     })
 }

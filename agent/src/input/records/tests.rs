@@ -14,7 +14,7 @@ fn read_as(format: &str, is_json: bool, encoding: Encoding, body: &[u8]) -> Resu
     let config = config(&format!("consumers: {{a: {{recordFormat: {format}}}}}"));
     let mut buffer = Buffer::new().unwrap();
     buffer.push(body);
-    Batch::read(config.consumers["a"].record_format.as_ref().unwrap(), is_json, encoding, buffer, Time(NANOS))
+    Batch::read(config.consumers["a"].record_format.as_ref().unwrap(), is_json, encoding, &mut buffer, Time(NANOS))
 }
 
 fn read(format: &str, body: impl ToString) -> Batch {
@@ -176,7 +176,27 @@ fn each_compression_is_taken_up_to_the_limit_and_no_further() {
 }
 
 #[test]
-fn a_body_of_open_brackets_is_given_up_on_unread() {
-    let body = |brackets: usize| format!("{}\n{{\"a\": {}", fluent_bit(), "[".repeat(brackets));
-    assert_eq!([2 << 20, (2 << 20) + 1].map(|brackets| read("fluent-bit", body(brackets)).counts.accepted), [1, 0]);
+fn endless_nesting_costs_only_its_line() {
+    for opening in ["[", "{\"a\": [", "{\"kubernetes\":"] {
+        let body = format!("{0}\n{1}\n{0}", fluent_bit(), opening.repeat(100_000));
+        assert_eq!(read("fluent-bit", body).counts, Counts { accepted: 2, malformed: 1, ..Counts::default() });
+    }
+}
+
+#[test]
+fn half_a_surrogate_pair_stands_for_one_bad_byte() {
+    // Each is four bytes long, like the text that it replaces.
+    for text in [r"\ud83d\ude00", r"ab\udc80\uD83D", r"\ud83d\u00e9x", r"\\\ude00\\x"] {
+        assert_shows_the_line(
+            read("fluent-bit", format!("[{}]", fluent_bit().replace(r"hé\n", text))),
+            Run::from_id(ID),
+        );
+    }
+    assert_eq!(json::mend(&mut br"\\ud83d\ude00".to_vec()), br"\\ud83d\u003f");
+}
+
+#[test]
+fn an_escaped_key_is_still_that_key() {
+    let record = format!(r#"{{"a\/\u00e9": {{"f": "{FILE}"}}, "ns": {NANOS}, "s": "stderr", "t": "hé\n"}}"#);
+    assert_shows_the_line(read("{file: a/é.f, time: ns, stream: s, text: t}", record), Run::Restart(2));
 }
