@@ -6,6 +6,7 @@
 mod api;
 mod cli;
 mod clock;
+mod complaints;
 mod decide;
 mod folder;
 #[cfg(any(test, fuzzing))]

@@ -4,6 +4,7 @@ mod error;
 mod items;
 
 use std::{
+    cell::RefCell,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -31,7 +32,8 @@ pub type Built = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
+    client: Rc<RefCell<Client>>,
+    config: Rc<Config>,
     server: Rc<str>,
     /// Known only in the cluster.
     own_namespace: Option<Rc<str>>,
@@ -64,13 +66,27 @@ impl Api {
         let url = &config.cluster_url;
         let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
         let own_namespace = in_cluster.then(|| config.default_namespace.as_str().into());
-        let client = Client::try_from(config)
+        let client = Client::try_from(config.clone())
             .map_err(|error| format!("cannot use the cluster's credentials: {}", error::root_cause(&error)))?;
-        Ok(Self { client, server, own_namespace, clock: Rc::new(Clock::new()), metrics: Rc::new(Metrics::new()) })
+        Ok(Self {
+            client: Rc::new(RefCell::new(client)),
+            config: Rc::new(config),
+            server,
+            own_namespace,
+            clock: Rc::new(Clock::new()),
+            metrics: Rc::new(Metrics::new()),
+        })
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        &self.config.default_namespace
+    }
+
+    /// Whatever silenced one connection has often silenced the idle ones too, and each would cost a whole wait.
+    pub fn reconnect(&self) {
+        if let Ok(client) = Client::try_from(Config::clone(&self.config)) {
+            self.client.replace(client);
+        }
     }
 
     pub fn own_namespace(&self) -> Option<&str> {
@@ -87,8 +103,9 @@ impl Api {
 
     async fn exchange(&self, request: Built, patience: Duration) -> Result<Body, ApiError> {
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
-        let response = timeout(patience, self.client.send(request.map(Body::from))).await;
-        let response = response.map_err(|_| self.silent(patience))?.map_err(|error| self.unreachable(&error))?;
+        let client = self.client.borrow().clone();
+        let response = timeout(patience, client.send(request.map(Body::from))).await;
+        let response = response.map_err(|_| self.give_up(patience))?.map_err(|error| self.unreachable(&error))?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         if let Some(date) =
             header(DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
@@ -109,7 +126,7 @@ impl Api {
 
     async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
         let collected =
-            timeout(PATIENCE, Limited::new(body, MAX_OBJECT).collect()).await.map_err(|_| self.silent(PATIENCE))?;
+            timeout(PATIENCE, Limited::new(body, MAX_OBJECT).collect()).await.map_err(|_| self.give_up(PATIENCE))?;
         Ok(collected.map_err(|error| self.unreachable(&*error))?.to_bytes())
     }
 
@@ -127,7 +144,7 @@ impl Api {
         let mut body = self.open("list", request).await?;
         let mut items = Items::default();
         while let Some(chunk) =
-            timeout(PATIENCE, self.next_chunk(&mut body)).await.map_err(|_| self.silent(PATIENCE))??
+            timeout(PATIENCE, self.next_chunk(&mut body)).await.map_err(|_| self.give_up(PATIENCE))??
         {
             let mut rest = &chunk[..];
             while let Some(item) = items.next(&mut rest) {
@@ -144,7 +161,8 @@ impl Api {
         ApiError::Unreachable { server: self.server.to_string(), cause: error::root_cause(error) }
     }
 
-    fn silent(&self, waited: Duration) -> ApiError {
+    fn give_up(&self, waited: Duration) -> ApiError {
+        self.reconnect();
         ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
     }
 }

@@ -12,6 +12,11 @@ const LONGEST: u128 = 36_500 * 86_400 * SECOND;
 /// A wait that may be endless: `None` is `never`.
 pub type Timeout = Option<Duration>;
 
+/// A back-off: `first`, doubled so many times, and no longer than `last`.
+pub fn doubled(first: Duration, times: u32, last: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(last)
+}
+
 pub fn parse(text: &str) -> Result<Duration, String> {
     nanoseconds(text.trim())
         .map(|nanos| Duration::from_nanos(nanos as u64))

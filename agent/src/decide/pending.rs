@@ -5,6 +5,7 @@ mod remedy;
 use std::time::Duration;
 
 use super::{
+    duration::doubled,
     pod::{Phase, Pod},
     policy::PendingPolicy,
     request::{Request, Step, Write},
@@ -103,7 +104,7 @@ pub struct Clue {
 impl Clue {
     fn expiry(&self) -> Time {
         match self.diagnosis.cause {
-            Cause::Slow => self.at + (FIRST_LOOK_AGAIN * 2_u32.pow(self.looks.min(16))).min(LAST_LOOK_AGAIN),
+            Cause::Slow => self.at + doubled(FIRST_LOOK_AGAIN, self.looks, LAST_LOOK_AGAIN),
             _ => self.at + LAST_LOOK_AGAIN,
         }
     }

@@ -14,7 +14,10 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::api::{Api, ApiError, Built, MAX_OBJECT};
+use crate::{
+    api::{Api, ApiError, Built, MAX_OBJECT},
+    decide::duration::doubled,
+};
 
 /// The API server sends a bookmark about once a minute.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
@@ -133,8 +136,7 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
 
 fn pause(failures: u32, error: Option<&ApiError>) -> Duration {
     let refused = error.is_some_and(|error| matches!(error.code(), 401 | 403 | 404));
-    let backoff =
-        (FIRST_RETRY * 2_u32.pow(failures.min(16))).min(if refused { LAST_RETRY_WHEN_REFUSED } else { LAST_RETRY });
+    let backoff = doubled(FIRST_RETRY, failures, if refused { LAST_RETRY_WHEN_REFUSED } else { LAST_RETRY });
     let asked = error.and_then(ApiError::retry_after).unwrap_or_default().min(Duration::from_secs(60));
     asked + backoff.mul_f64(0.25 + 0.75 * fastrand::f64())
 }
@@ -176,12 +178,18 @@ async fn stream(
             Some(())
         };
         let chunk = tokio::select! {
-                   biased;
-                   chunk = api.next_chunk(&mut body) => chunk?,
-                   // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
-        () = sleep(LONGEST_SILENCE) => return Err(ApiError::answered(410, b"the watch fell silent", None)),
-                   Some(()) = missing_echo => None,
-               };
+            biased;
+            chunk = api.next_chunk(&mut body) => chunk?,
+            () = sleep(LONGEST_SILENCE) => {
+                api.reconnect();
+                // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
+                return Err(ApiError::answered(410, b"the watch fell silent", None));
+            }
+            Some(()) = missing_echo => {
+                api.reconnect();
+                None
+            }
+        };
         let Some(chunk) = chunk else { return Ok(()) };
         let mut rest = &chunk[..];
         while let Some(end) = memchr::memchr(b'\n', rest) {

@@ -5,7 +5,6 @@ use std::{
     io,
     path::PathBuf,
     rc::Rc,
-    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -15,6 +14,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
+    complaints::Complaints,
     decide::{
         drain::{RunLog, Tail},
         engine::{Input, LogJob, LogLook},
@@ -36,7 +36,6 @@ const MAX_OPEN_FILES: usize = 512;
 /// Of a run that nobody has begun to read: as many as the kubelet keeps. Otherwise enough to find the last line.
 const UNREAD_GENERATIONS: usize = 5;
 const READ_GENERATIONS: usize = 2;
-const REPEAT_COMPLAINT: Duration = Duration::from_secs(60);
 
 /// The queue is bounded by the engine, which has one look for each pod under way.
 pub struct LogWork(mpsc::UnboundedSender<LogJob>);
@@ -73,7 +72,7 @@ struct Disk {
     held_open: HashMap<(Uid, Box<str>), Runs>,
     kept_bytes: HashMap<(Uid, Box<str>), u64>,
     counts: BTreeMap<&'static str, u64>,
-    complaints: HashMap<&'static str, Instant>,
+    complaints: Complaints<&'static str>,
 }
 
 impl Disk {
@@ -201,8 +200,7 @@ impl Disk {
     }
 
     fn complain(&mut self, what: &'static str, error: &io::Error) {
-        if self.complaints.get(what).is_none_or(|last| last.elapsed() > REPEAT_COMPLAINT) {
-            self.complaints.insert(what, Instant::now());
+        if self.complaints.is_due(what) {
             warn!("{what} under {} (--log-root): {error}", shown(&self.root));
         }
     }

@@ -1,17 +1,13 @@
 //! Carries out the engine's requests and hands each result back as an input.
 
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, rc::Rc};
 
 use tokio::{sync::watch, task::spawn_local};
 use tracing::{debug, warn};
 
 use crate::{
     api::{Api, ApiError},
+    complaints::Complaints,
     decide::{
         engine::Input,
         pod::PodRef,
@@ -21,9 +17,6 @@ use crate::{
     output::write,
 };
 
-/// One outage or missing right would otherwise log a line for every pod and try.
-const REPEAT_COMPLAINT: Duration = Duration::from_secs(60);
-
 pub struct Requests(Rc<Shared>);
 
 struct Shared {
@@ -31,7 +24,7 @@ struct Shared {
     manager: String,
     mailbox: Mailbox,
     written: watch::Sender<u64>,
-    complaints: RefCell<HashMap<(&'static str, u16), Instant>>,
+    complaints: RefCell<Complaints<(&'static str, u16)>>,
 }
 
 impl Requests {
@@ -74,10 +67,8 @@ impl Shared {
     fn failed(&self, pod: &PodRef, request: &Request, error: &ApiError) -> Reply {
         let failure = write::classify(error);
         let doing = if matches!(request, Request::Write(_)) { "write to" } else { "read about" };
-        let mut complaints = self.complaints.borrow_mut();
-        let is_news = complaints.get(&(doing, error.code())).is_none_or(|last| last.elapsed() > REPEAT_COMPLAINT);
-        if is_news && matches!(failure, Failure::Refused | Failure::Unavailable { .. }) {
-            complaints.insert((doing, error.code()), Instant::now());
+        let is_trouble = matches!(failure, Failure::Refused | Failure::Unavailable { .. });
+        if is_trouble && self.complaints.borrow_mut().is_due((doing, error.code())) {
             warn!(%pod, "cannot {doing} a pod: {error}; will keep trying");
         } else {
             debug!(%pod, "cannot {doing} a pod: {error}");

@@ -152,7 +152,7 @@ impl Engine {
         let has_end = |lane: &Lane| *lane != Lane::Removal || self.config.limits.removals_per_minute > 0;
         let lane = plan.request.as_ref().map(Lane::of).filter(has_end);
         if let Some(lane) = lane.filter(|_| lane != entry.queued) {
-            self.scheduler.push(lane, uid.clone());
+            self.scheduler.push(lane, uid.clone(), now);
         }
         entry.queued = lane;
     }

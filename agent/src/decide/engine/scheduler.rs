@@ -7,13 +7,20 @@ use std::{
 };
 
 use crate::decide::{
+    duration::doubled,
     pod::Uid,
     request::{Failure, Means, Request, Write},
     time::Time,
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
-const MAX_IN_FLIGHT: usize = 8;
+/// For requests in flight: so many for new finalizers, and as many for all the rest.
+const PLACES: usize = 8;
+/// Stop times are whole seconds, so releases come due in bursts. Sent all at once, they slow the API server
+/// enough for new pods to be missed. So while those come less than `RUSH` apart, the rest have fewer places.
+const PLACES_IN_A_RUSH: usize = 2;
+const RUSH: Duration = Duration::from_millis(50);
+const LONGEST_YIELD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 const BETWEEN_READS: Duration = Duration::from_millis(500);
@@ -26,8 +33,8 @@ const OUTAGE: u32 = 3;
 /// In order of priority.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
-    Release,
     Hold,
+    Release,
     /// Deletes and fails, within their rate limit.
     Removal,
     Other,
@@ -49,7 +56,8 @@ impl Lane {
 /// Each lane fails apart, so that refused deletes or hanging releases do not keep new pods from being held.
 #[derive(Default)]
 struct LaneState {
-    queue: VecDeque<Uid>,
+    /// With the time when each joined it.
+    queue: VecDeque<(Uid, Time)>,
     in_flight: usize,
     failures: u32,
     paused_until: Option<Time>,
@@ -61,6 +69,8 @@ pub struct Scheduler {
     removals: VecDeque<Time>,
     /// What the API server asked for, which no good news cuts short.
     told_to_wait: Option<Time>,
+    last_hold: Time,
+    rush_until: Option<Time>,
     jitter: fastrand::Rng,
 }
 
@@ -70,6 +80,8 @@ impl Scheduler {
             lanes: Default::default(),
             removals: VecDeque::new(),
             told_to_wait: None,
+            last_hold: Time::default(),
+            rush_until: None,
             jitter: fastrand::Rng::with_seed(seed),
         }
     }
@@ -82,8 +94,8 @@ impl Scheduler {
         self.lanes.iter().map(|lane| lane.in_flight).sum()
     }
 
-    pub fn push(&mut self, lane: Lane, uid: Uid) {
-        self.lanes[lane as usize].queue.push_back(uid);
+    pub fn push(&mut self, lane: Lane, uid: Uid, now: Time) {
+        self.lanes[lane as usize].queue.push_back((uid, now));
     }
 
     pub fn is_paused(&self, lane: Lane, now: Time) -> bool {
@@ -95,34 +107,44 @@ impl Scheduler {
         for pause in self.lanes.iter_mut().map(|lane| &mut lane.paused_until).chain([&mut self.told_to_wait]) {
             pause.take_if(|until| *until <= now);
         }
+        self.rush_until.take_if(|until| *until <= now);
+        let others_in_flight = self.in_flight() - self.lane(Lane::Hold).in_flight;
         let is_ready = |lane: &Lane| {
             let state = self.lane(*lane);
+            let Some((_, queued)) = state.queue.front() else { return false };
+            // A late release is made up for, and a missed pod is not.
+            let has_room = match lane {
+                Lane::Hold => state.in_flight < PLACES,
+                _ if self.rush_until.is_some() && now < *queued + LONGEST_YIELD => others_in_flight < PLACES_IN_A_RUSH,
+                _ => others_in_flight < PLACES,
+            };
             let is_probing = state.failures >= OUTAGE && state.in_flight > 0;
             let is_limited = *lane == Lane::Removal && self.removals.len() >= removals_per_minute;
-            !(state.queue.is_empty() || is_probing || is_limited || self.is_paused(*lane, now))
+            has_room && !(is_probing || is_limited || self.is_paused(*lane, now))
         };
-        // Releases go first, but a flood of them must not leave new pods without their finalizer:
-        // a late release is made up for, a missed pod is not.
-        let holds_are_starved = self.lane(Lane::Hold).in_flight < self.lane(Lane::Release).in_flight;
-        let mut lanes = holds_are_starved.then_some(Lane::Hold).into_iter().chain([
-            Lane::Release,
-            Lane::Hold,
-            Lane::Removal,
-            Lane::Other,
-        ]);
-        let lane = lanes.find(is_ready).filter(|_| self.in_flight() < MAX_IN_FLIGHT)?;
-        Some((lane, self.lanes[lane as usize].queue.pop_front()?))
+        let lane = [Lane::Hold, Lane::Release, Lane::Removal, Lane::Other].into_iter().find(is_ready)?;
+        Some((lane, self.lanes[lane as usize].queue.pop_front()?.0))
     }
 
     pub fn next_wake(&self, removals_per_minute: usize) -> Option<Time> {
         let is_limited = !self.lane(Lane::Removal).queue.is_empty() && self.removals.len() >= removals_per_minute;
         let next_removal = self.removals.front().filter(|_| is_limited).map(|began| *began + MINUTE);
-        self.lanes.iter().map(|lane| lane.paused_until).chain([self.told_to_wait, next_removal]).flatten().min()
+        let end_of_rush = self.rush_until.filter(|_| self.lanes.iter().any(|lane| !lane.queue.is_empty()));
+        let pauses = self.lanes.iter().map(|lane| lane.paused_until);
+        pauses.chain([self.told_to_wait, next_removal, end_of_rush]).flatten().min()
     }
 
     pub fn started(&mut self, request: &Request, now: Time) {
-        self.removals.extend((Lane::of(request) == Lane::Removal).then_some(now));
-        self.lanes[Lane::of(request) as usize].in_flight += 1;
+        let lane = Lane::of(request);
+        match lane {
+            Lane::Hold => {
+                self.rush_until = (now < self.last_hold + RUSH).then_some(now + RUSH);
+                self.last_hold = now;
+            }
+            Lane::Removal => self.removals.push_back(now),
+            Lane::Release | Lane::Other => {}
+        }
+        self.lanes[lane as usize].in_flight += 1;
     }
 
     /// The API server answers again.
@@ -136,7 +158,7 @@ impl Scheduler {
             self.removals.pop_back();
         }
         let jitter = self.jitter.f64();
-        let delay = |streak: u32| (FIRST_RETRY * 2_u32.pow(streak.min(16))).min(LAST_RETRY).mul_f64(0.5 + jitter / 2.0);
+        let delay = |streak: u32| doubled(FIRST_RETRY, streak, LAST_RETRY).mul_f64(0.5 + jitter / 2.0);
         let this = fingerprint(request);
         let repeated = backoff.request == this && now < backoff.until + STREAK_MEMORY;
         let streak = if repeated { backoff.streak.saturating_add(1) } else { 0 };

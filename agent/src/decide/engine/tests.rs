@@ -199,17 +199,33 @@ fn retry_after_pauses_every_request() {
 }
 
 #[test]
-fn a_flood_of_releases_leaves_half_the_room_to_new_pods() {
+fn a_flood_of_releases_takes_no_room_from_new_pods() {
     let mut bench = Bench::new("hold: [{delay: 5}]");
     for number in 0..100 {
         bench.hold(numbered(number, finished(0)));
     }
-    let releases = bench.sleep();
-    assert!((100..200).all(|number| bench.see(&numbered(number, running())).is_empty()));
-    let free_a_place =
-        |action: &Action| if let Action::Send(pod, _) = action { bench.fail(&pod.uid, Failure::Gone) } else { vec![] };
-    let next: Vec<_> = releases.iter().flat_map(free_a_place).collect();
-    assert_eq!((next.len(), writes(&next).iter().filter(|write| write.can_remove()).count()), (8, 4));
+    assert_eq!(writes(&bench.sleep()).len(), 8);
+    let holds: Vec<_> = (100..200).flat_map(|number| bench.see(&numbered(number, running()))).collect();
+    assert_eq!(writes(&holds).iter().map(|write| write.can_remove()).collect::<Vec<_>>(), [false; 8]);
+}
+
+#[test]
+fn releases_yield_to_a_rush_of_new_pods_until_it_ends_or_for_a_second() {
+    for (last_new_pod, all_places_at) in [(4_960, 5_000), (5_200, 5_250), (9_000, 6_000)] {
+        let mut bench = Bench::new("hold: [{delay: 5}]");
+        for number in 0..100 {
+            bench.hold(numbered(number, finished(0)));
+        }
+        let mut sent_at = vec![];
+        for millisecond in (4_960..7_000).step_by(10) {
+            bench.now = at(0) + Duration::from_millis(millisecond);
+            sent_at.extend(writes(&bench.actions()).iter().map(|_| millisecond));
+            if millisecond <= last_new_pod {
+                bench.hold(numbered(millisecond as usize, running()));
+            }
+        }
+        assert_eq!(sent_at, [&[5_000; 2][..], &[all_places_at; 6]].concat());
+    }
 }
 
 #[test]
