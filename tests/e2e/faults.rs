@@ -1,9 +1,34 @@
+use harness::{
+    Http, Scene,
+    faults::{self, KINDS},
+    json,
+    proxy::Proxy,
+};
+
 #[test]
 fn the_promises_hold_through_one_fault_of_each_kind() {
-    let Some(report) = harness::faults::run(1, 300, 14) else { return };
-    assert!(report.violations.is_empty(), "{:#?}", report);
+    let Some(report) = faults::run(1, 300, KINDS) else { return };
+    assert!(report.violations.is_empty(), "{report:#?}");
     for what in ["holds ended", "pods deleted by TTL", "acknowledgements accepted"] {
         assert!(report.counts.get(what) >= Some(&10), "too few {what} to prove anything: {report:#?}");
     }
-    assert_eq!(report.counts.keys().filter(|what| what.starts_with("fault")).count(), 14);
+    let had_a_kubelet = report.counts.contains_key("holds ended under the real kubelet");
+    assert_eq!(report.faults.len(), KINDS - usize::from(!had_a_kubelet), "{report:#?}");
+}
+
+#[test]
+fn one_silent_connection_is_enough_to_give_up_on_the_idle_ones() {
+    let scene = Scene::shared();
+    // Held all at once as the agent starts, which leaves it with many idle connections.
+    let uids: Vec<_> = (0..16).map(|number| scene.create(&format!("pod-{number}"), json!({}))).collect();
+    let proxy = Proxy::start(Http::new(scene.api.base.clone()));
+    let agent = scene.unstarted_agent(crate::WAIT_FOR_A).env("KUBECONFIG", proxy.kubeconfig(&scene.cluster)).start();
+    agent.wait_for_metric("api_requests_total{verb=\"patch\"}", uids.len());
+    scene.settle();
+
+    proxy.silence_open_connections();
+    agent.ack("a", &uids[0]);
+    scene.create_held("after", json!({}));
+    // The answer to the last write before the silence may have been cut off too.
+    assert!((1.0..=2.0).contains(&agent.metric("api_errors_total")), "{}", agent.log());
 }

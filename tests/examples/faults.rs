@@ -13,6 +13,9 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     };
     report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
+    for (fault, (count, recovery)) in &report.faults {
+        println!("{count:>7}  {fault}; new pods held again within {recovery:.1?}");
+    }
     report.violations.iter().for_each(|violation| println!("VIOLATION {violation}"));
     println!("{} violations", report.violations.len());
     if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }

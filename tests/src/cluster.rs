@@ -24,6 +24,7 @@ pub struct Cluster {
     pub node: Option<Node>,
     secret: String,
     api_server: Mutex<(Command, Process)>,
+    etcd: Process,
     others: Mutex<Vec<Process>>,
     pub workspace: Workspace,
 }
@@ -49,14 +50,20 @@ impl Cluster {
 
     /// Moves the calling thread into the cluster's network for good. `None`, with a visible reason, without root.
     pub fn with_node() -> Option<Arc<Self>> {
+        let cluster = Self::with_kubelet()?;
+        cluster.start_controllers();
+        until("the node takes pods", || {
+            cluster.api.get(&format!("/api/v1/nodes/{NODE}")).ok()["spec"]["taints"].is_null()
+        });
+        Some(cluster)
+    }
+
+    /// The same, with no controllers yet.
+    pub fn with_kubelet() -> Option<Arc<Self>> {
         let workspace = Workspace::default();
         let node = Node::start(&workspace)?;
         let cluster = Self::start(workspace, Some(node));
-        cluster.start_controllers();
-        until("the node is ready", || {
-            let node = cluster.api.get(&format!("/api/v1/nodes/{NODE}"));
-            node.text.contains("KubeletReady") && node.json()["spec"]["taints"].is_null()
-        });
+        until("the node is ready", || cluster.api.get(&format!("/api/v1/nodes/{NODE}")).text.contains("KubeletReady"));
         Some(Arc::new(cluster))
     }
 
@@ -113,7 +120,8 @@ impl Cluster {
             node,
             secret,
             api_server: Mutex::new((command, api_server)),
-            others: Mutex::new(vec![etcd]),
+            etcd,
+            others: Mutex::default(),
             workspace,
         };
         for (user, _) in USERS {
@@ -170,6 +178,10 @@ impl Cluster {
 
     pub fn api_server_id(&self) -> u32 {
         self.api_server.lock().unwrap().1.id()
+    }
+
+    pub fn etcd_id(&self) -> u32 {
+        self.etcd.id()
     }
 
     pub fn token(&self, user: &str) -> String {

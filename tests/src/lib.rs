@@ -10,6 +10,7 @@ mod node;
 mod podhold;
 pub mod pods;
 mod process;
+pub mod proxy;
 mod scene;
 mod tools;
 mod wait;

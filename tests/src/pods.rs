@@ -76,3 +76,7 @@ pub fn condition<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {
 pub fn phase(pod: &Value) -> &str {
     pod["status"]["phase"].as_str().unwrap_or_default()
 }
+
+pub fn has_stopped(pod: &Value) -> bool {
+    matches!(phase(pod), "Succeeded" | "Failed")
+}

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, TTL};
-use crate::{Scene, Value, json, now, pods, until};
+use crate::{NODE, Scene, Value, json, now, pods, seconds_of, until};
 
 /// The churn notes each of these before it acts, so the checker never learns of one too late.
 #[derive(Default)]
@@ -16,6 +17,12 @@ pub struct Life {
     pub deleted: bool,
     pub other_finalizer_removed: bool,
     last: Value,
+}
+
+impl Life {
+    pub fn stop_by(&mut self, time: f64) {
+        self.stopped = Some(self.stopped.map_or(time, |earlier| earlier.min(time)));
+    }
 }
 
 #[derive(Default)]
@@ -62,6 +69,12 @@ impl Checker {
         *self.0.lock().unwrap().report.counts.entry(what.into()).or_default() += 1;
     }
 
+    pub fn recovered(&self, fault: String, after: Duration) {
+        let mut record = self.0.lock().unwrap();
+        let (count, longest) = record.report.faults.entry(fault).or_default();
+        (*count, *longest) = (*count + 1, after.max(*longest));
+    }
+
     pub fn violation(&self, what: &str, evidence: &Value) {
         let mut shown = evidence.get("metadata").unwrap_or(evidence).clone();
         shown.as_object_mut().map(|fields| fields.remove("managedFields"));
@@ -72,6 +85,13 @@ impl Checker {
         let mut record = self.0.lock().unwrap();
         let life = record.lives.entry(pods::uid(pod).into()).or_default();
         let before = std::mem::replace(&mut life.last, if is_gone { Value::Null } else { pod.clone() });
+        let is_real = pod["spec"]["nodeName"] == NODE;
+        if is_real && pods::has_stopped(pod) {
+            let finished = pod.pointer("/status/containerStatuses/0/state/terminated/finishedAt");
+            life.stop_by(seconds_of(
+                finished.filter(|time| time.is_string()).unwrap_or(&pod["metadata"]["creationTimestamp"]),
+            ));
+        }
         let has_passed = |wait: f64| life.stopped.is_some_and(|stopped| now() >= stopped + wait);
         let is_deleting = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
         let has_ack = |pod, consumer| !pods::state(pod, &format!("ack.{consumer}")).is_null();
@@ -89,10 +109,14 @@ impl Checker {
         ];
         drop(record);
         findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
-        [("holds ended", released), ("pods deleted by TTL", deleted)]
-            .iter()
-            .filter(|(_, did)| *did)
-            .for_each(|(what, _)| self.count(what));
+        [
+            ("holds ended", released),
+            ("holds ended under the real kubelet", released && is_real),
+            ("pods deleted by TTL", deleted),
+        ]
+        .iter()
+        .filter(|(_, did)| *did)
+        .for_each(|(what, _)| self.count(what));
     }
 
     /// Returns once every change before this pod's creation has been judged.

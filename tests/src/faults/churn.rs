@@ -1,11 +1,11 @@
 //! Plays the owners, the kubelet and the consumers of short-lived pods.
 
-use std::{sync::Mutex, time::Duration};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use fastrand::Rng;
 
 use super::{OTHER_FINALIZER, checker::Checker};
-use crate::{Http, Scene, json, now, pods};
+use crate::{Http, NODE, Scene, json, now, pods, until};
 
 /// Few enough that pods get the names of earlier ones.
 const NAMES: usize = 400;
@@ -13,28 +13,32 @@ const NAMES: usize = 400;
 pub struct Churn<'a> {
     pub scene: &'a Scene,
     pub checker: &'a Checker,
-    /// The running agent's; each restart changes its port.
-    pub hook: &'a Mutex<Http>,
+    /// By node. Each restart of an agent changes its port.
+    pub hooks: Mutex<HashMap<String, Http>>,
 }
 
 impl Churn<'_> {
-    pub fn live_one_life(&self, number: usize, mut rng: Rng) {
+    /// On [`NODE`] a real kubelet runs the pod.
+    pub fn live_one_life(&self, node: &str, number: usize, mut rng: Rng) {
         let (scene, checker) = (self.scene, self.checker);
         let (has_agent, has_other) = (rng.u8(..20) > 0, rng.u8(..4) == 0);
+        let is_real = has_agent && node == NODE;
         let has_ttl = has_agent && rng.u8(..3) == 0;
         let finalizers = [(pods::FINALIZER, !has_agent), (OTHER_FINALIZER, has_other)]
             .into_iter()
             .filter_map(|(name, has)| has.then_some(name));
+        let phase = if rng.u8(..5) == 0 { "Failed" } else { "Succeeded" };
+        let script = format!("sleep 1; exit {}", u8::from(phase == "Failed"));
         let overlay = json!({
             "metadata": {"finalizers": finalizers.collect::<Vec<_>>(), "labels": {if has_ttl { "ttl" } else { "keep" }: ""}},
-            "spec": {"nodeName": if has_agent { &scene.node } else { "node-with-no-agent" }},
+            "spec": {"nodeName": if has_agent { node } else { "node-with-no-agent" }, "containers": [pods::container("main", &script)]},
         });
         let create = |name: String| {
             let answer = scene.api.post(&scene.collection("pods"), &scene.manifest(&name, overlay.clone()));
             (answer.status != 409).then(|| (name, pods::uid(&answer.ok()).to_owned()))
         };
         let (name, uid) =
-            create(format!("pod-{}", number % NAMES)).or_else(|| create(format!("spare-{number}"))).unwrap();
+            create(format!("pod-{}", number % NAMES)).or_else(|| create(format!("spare-{node}-{number}"))).unwrap();
         checker.count("pods");
 
         let mut steps = vec!["finish", "a", "b"];
@@ -44,12 +48,22 @@ impl Churn<'_> {
         for step in steps {
             std::thread::sleep(Duration::from_millis(rng.u64(..300)));
             match step {
+                "finish" if is_real => until("the kubelet reports the end", || {
+                    scene.find(&name).is_none_or(|pod| pods::uid(&pod) != uid || pods::has_stopped(&pod))
+                }),
+                "delete" if is_real => {
+                    checker.note(&uid, |life| {
+                        life.deleted = true;
+                        life.stop_by(now().floor());
+                    });
+                    self.send_delete(&name, &uid, 1);
+                }
                 "finish" => {
-                    self.finish(&name, &uid, if rng.u8(..5) == 0 { "Failed" } else { "Succeeded" });
+                    self.finish(&name, &uid, phase);
                     has_finished = true;
                 }
                 "delete" => self.delete(&name, &uid, has_finished),
-                consumer if has_agent && rng.u8(..10) > 0 => self.acknowledge(consumer, &name, &uid),
+                consumer if has_agent && rng.u8(..10) > 0 => self.acknowledge(consumer, node, &name, &uid),
                 _ => {}
             }
         }
@@ -62,8 +76,7 @@ impl Churn<'_> {
 
     pub fn finish(&self, name: &str, uid: &str, phase: &str) {
         let stopped = now().floor();
-        self.checker
-            .note(uid, |life| life.stopped = Some(life.stopped.map_or(stopped, |assumed| assumed.min(stopped))));
+        self.checker.note(uid, |life| life.stop_by(stopped));
         let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped)});
         self.scene.api.patch(&format!("{}/status", self.scene.path(name)), &patch);
     }
@@ -75,7 +88,11 @@ impl Churn<'_> {
             // Until its stop is reported, it counts as stopped its own grace period of 1 s after this.
             life.stopped = if has_finished { life.stopped } else { Some(now().floor() + 1.0) };
         });
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}).to_string();
+        self.send_delete(name, uid, 0);
+    }
+
+    fn send_delete(&self, name: &str, uid: &str, grace: u8) {
+        let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}).to_string();
         self.scene.api.send(
             "DELETE",
             &self.scene.path(name),
@@ -84,9 +101,9 @@ impl Churn<'_> {
         );
     }
 
-    fn acknowledge(&self, consumer: &'static str, name: &str, uid: &str) {
+    fn acknowledge(&self, consumer: &'static str, node: &str, name: &str, uid: &str) {
         self.checker.note(uid, |life| life.acks_sent.extend([consumer]));
-        let hook = self.hook.lock().unwrap().clone();
+        let hook = self.hooks.lock().unwrap()[node].clone();
         let status = hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status;
         if status != 200 {
             return self.checker.count(&format!("acknowledgements answered {status}"));

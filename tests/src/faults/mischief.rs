@@ -1,20 +1,21 @@
 //! The faults, one after another.
 
 use std::{
+    iter::repeat_n,
     process::Command,
+    sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use super::{
-    ACK_TIMEOUT, RECOVERY,
-    churn::Churn,
-    config,
+use super::{ACK_TIMEOUT, RECOVERY, churn::Churn, config};
+use crate::{
+    Cluster, Daemon, Http, NODE, Node, Process, Scene, json, now, pods,
     proxy::{Behaviour, Proxy},
+    until_within,
 };
-use crate::{Daemon, Http, Process, Scene, json, now, pods, until_within};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     KillAgent,
     KillSweeper,
@@ -28,6 +29,7 @@ enum Fault {
     BrokenReload,
     NamespaceDeleted,
     ConstantEdits,
+    RestartKubelet,
 }
 
 /// Each kind comes once in every round; the quick ones more often.
@@ -46,17 +48,41 @@ const ROUND: &[(Fault, usize)] = &[
     (Fault::BrokenReload, 2),
     (Fault::NamespaceDeleted, 2),
     (Fault::ConstantEdits, 1),
+    (Fault::RestartKubelet, 1),
 ];
-/// Eight at once, then a probe of each kind of request at doubling intervals, and a few for the watches.
+pub const KINDS: usize = ROUND.len();
+/// The requests that podhold may have under way when it first hears of trouble.
+const IN_FLIGHT: usize = 16;
+/// Those, then a probe of each kind of request at doubling intervals, and a few for the watches.
 const MOST_REFUSED: usize = 60;
+
+/// An agent or the sweeper, with a proxy of its own.
+struct Subject {
+    node: Option<String>,
+    daemon: Daemon,
+    proxy: Proxy,
+}
+
+impl Subject {
+    fn start(cluster: &Arc<Cluster>, node: Option<&str>, upstream: &Http) -> Self {
+        let proxy = Proxy::start(upstream.clone());
+        let args = node.map_or(vec!["sweeper", "--slack=2s"], |node| vec!["agent", "--node", node]);
+        let daemon = Daemon::new(cluster, &args, &config())
+            .env("KUBECONFIG", proxy.kubeconfig(cluster))
+            .env("LD_PRELOAD", format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH))
+            .env("FAKETIME_TIMESTAMP_FILE", cluster.workspace.write("clock", "+0"))
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("FAKETIME_DISABLE_SHM", "1")
+            .start();
+        Self { node: node.map(Into::into), daemon, proxy }
+    }
+}
 
 pub struct Mischief<'a> {
     churn: &'a Churn<'a>,
     api_server: (Command, Process, Http),
-    /// The agent's and the sweeper's.
-    proxies: [Proxy; 2],
-    agent: Daemon,
-    sweeper: Daemon,
+    subjects: Vec<Subject>,
 }
 
 impl<'a> Mischief<'a> {
@@ -64,46 +90,32 @@ impl<'a> Mischief<'a> {
         let (scene, cluster) = (churn.scene, &churn.scene.cluster);
         let (mut command, upstream) = cluster.another_api_server();
         let process = cluster.workspace.spawn("kube-apiserver", &mut command);
-        let proxies = [(); 2].map(|()| Proxy::start(upstream.clone()));
-        let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH);
-        let start = |args: &[&str], proxy: &Proxy| {
-            Daemon::new(cluster, args, &config())
-                .env(
-                    "KUBECONFIG",
-                    cluster.write_kubeconfig(args[0], json!({"server": proxy.url}), &cluster.token("podhold")),
-                )
-                .env("LD_PRELOAD", &library)
-                .env("FAKETIME_TIMESTAMP_FILE", cluster.workspace.write("clock", "+0"))
-                .env("FAKETIME_NO_CACHE", "1")
-                .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-                .env("FAKETIME_DISABLE_SHM", "1")
-                .start()
-        };
-        let (agent, sweeper) =
-            (start(&["agent", "--node", &scene.node], &proxies[0]), start(&["sweeper", "--slack=2s"], &proxies[1]));
-        *churn.hook.lock().unwrap() = agent.hook.clone();
-        Self { churn, api_server: (command, process, upstream), proxies, agent, sweeper }
+        let nodes = [None, Some(&*scene.node)].into_iter().chain(cluster.node.is_some().then_some(Some(NODE)));
+        let subjects = nodes.map(|node| Subject::start(cluster, node, &upstream)).collect();
+        let mischief = Self { churn, api_server: (command, process, upstream), subjects };
+        mischief.publish_hooks();
+        mischief
+    }
+
+    fn publish_hooks(&self) {
+        let hook = |subject: &Subject| Some((subject.node.clone()?, subject.daemon.hook.clone()));
+        self.churn.hooks.lock().unwrap().extend(self.subjects.iter().filter_map(hook));
     }
 
     pub fn make(&mut self, count: usize, seed: u64) {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut faults: Vec<_> = match count {
-            count if count <= ROUND.len() => ROUND.iter().map(|(fault, _)| *fault).take(count).collect(),
-            _ => ROUND
-                .iter()
-                .flat_map(|(fault, times)| std::iter::repeat_n(*fault, *times))
-                .cycle()
-                .take(count)
-                .collect(),
-        };
+        let has_kubelet = self.churn.scene.cluster.node.is_some();
+        let possible = ROUND.iter().filter(|(fault, _)| has_kubelet || *fault != Fault::RestartKubelet);
+        let round = possible.flat_map(|(fault, times)| repeat_n(*fault, if count <= KINDS { 1 } else { *times }));
+        let mut faults: Vec<_> = round.cycle().take(count).collect();
         rng.shuffle(&mut faults);
         for fault in faults {
             sleep(Duration::from_millis(rng.u64(..1500)));
             self.inject(fault, Duration::from_millis(rng.u64(200..1500)), rng.bool());
-            self.churn.checker.count(&format!("fault: {fault:?}"));
-            self.agent.process().assert_running();
-            self.sweeper.process().assert_running();
+            let ended = Instant::now();
+            self.subjects.iter_mut().for_each(|subject| subject.daemon.process().assert_running());
             self.wait_for_recovery();
+            self.churn.checker.recovered(format!("{fault:?}"), ended.elapsed());
         }
     }
 
@@ -120,14 +132,14 @@ impl<'a> Mischief<'a> {
     fn inject(&mut self, fault: Fault, length: Duration, forwards: bool) {
         let workspace = &self.churn.scene.cluster.workspace;
         match fault {
-            Fault::KillAgent => {
-                self.agent.launch();
-                *self.churn.hook.lock().unwrap() = self.agent.hook.clone();
+            Fault::KillAgent | Fault::KillSweeper => {
+                let is_meant = |subject: &&mut Subject| subject.node.is_some() == (fault == Fault::KillAgent);
+                self.subjects.iter_mut().filter(is_meant).for_each(|subject| subject.daemon.launch());
+                self.publish_hooks();
             }
-            Fault::KillSweeper => self.sweeper.launch(),
             Fault::RestartApiServer => self.restart_api_server(Duration::ZERO),
             Fault::ApiServerAway => self.restart_api_server(Duration::from_secs_f64(ACK_TIMEOUT)),
-            Fault::Silence => self.proxies.iter().for_each(Proxy::silence_open_connections),
+            Fault::Silence => self.subjects.iter().for_each(|subject| subject.proxy.silence_open_connections()),
             Fault::Refuse(code) => self.misbehave(Behaviour::Refuse(code), length),
             Fault::Gone => self.misbehave(Behaviour::Expire, length),
             Fault::LostReplies => self.misbehave(Behaviour::LoseReplies, length),
@@ -137,12 +149,14 @@ impl<'a> Mischief<'a> {
                 workspace.write("clock", "+0");
             }
             Fault::BrokenReload => {
-                self.agent.write_config("hold: [{delay: 0s");
-                self.agent.wait_for_metric("config_valid", 0);
-                self.agent.write_config(&config());
+                let daemons = || self.subjects.iter().map(|subject| &subject.daemon);
+                daemons().for_each(|daemon| daemon.write_config("hold: [{delay: 0s"));
+                daemons().for_each(|daemon| daemon.wait_for_metric("config_valid", 0));
+                daemons().for_each(|daemon| daemon.write_config(&config()));
             }
             Fault::NamespaceDeleted => self.delete_a_namespace(),
             Fault::ConstantEdits => self.edit_without_pause(),
+            Fault::RestartKubelet => self.churn.scene.cluster.node.iter().for_each(Node::restart_kubelet),
         }
     }
 
@@ -158,13 +172,12 @@ impl<'a> Mischief<'a> {
     }
 
     fn misbehave(&self, behaviour: Behaviour, length: Duration) {
-        self.proxies.iter().for_each(|proxy| drop(proxy.behave(behaviour)));
+        self.subjects.iter().for_each(|subject| drop(subject.proxy.behave(behaviour)));
         sleep(length);
-        for refused in self.proxies.iter().map(|proxy| proxy.behave(Behaviour::Honest)) {
-            // Eight may be under way when the first is told to wait.
+        for refused in self.subjects.iter().map(|subject| subject.proxy.behave(Behaviour::Honest)) {
             let patches: Vec<_> = refused.iter().filter(|(_, method)| method == "PATCH").map(|(at, _)| *at).collect();
             let is_impatient = behaviour == Behaviour::Refuse(429)
-                && patches.windows(9).any(|run| run[8] - run[0] < Duration::from_secs(1));
+                && patches.windows(IN_FLIGHT + 1).any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
             if refused.len() > MOST_REFUSED || is_impatient {
                 self.churn
                     .checker

@@ -6,22 +6,24 @@
 mod checker;
 mod churn;
 mod mischief;
-mod proxy;
 
 use std::{
     collections::BTreeMap,
+    iter::repeat_with,
     sync::{
         Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    thread::sleep,
     time::{Duration, Instant},
 };
 
 use checker::Checker;
 use churn::Churn;
+pub use mischief::KINDS;
 use mischief::Mischief;
 
-use crate::{Scene, debian_packages, json, pods, skip};
+use crate::{Cluster, NODE, Scene, debian_packages, json, pods, say, skip};
 
 const DELAY: f64 = 1.0;
 const ACK_TIMEOUT: f64 = 4.0;
@@ -34,6 +36,8 @@ const RECOVERY: Duration = Duration::from_secs(120);
 #[derive(Debug, Default)]
 pub struct Report {
     pub counts: BTreeMap<String, usize>,
+    /// For each kind of fault: how often it came, and the longest from its end until a new pod was held.
+    pub faults: BTreeMap<String, (usize, Duration)>,
     pub violations: Vec<String>,
 }
 
@@ -52,26 +56,33 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Option<Report> {
         skip("the clock faults need Debian's libfaketime");
         return None;
     }
-    let scene = Scene::alone();
-    scene.cluster.start_controller_manager("namespace");
+    let cluster = Cluster::with_kubelet().unwrap_or_else(|| {
+        say("The fault suite goes on without a kubelet.");
+        Cluster::control_plane()
+    });
+    // Not the garbage collector, which would delete the pods of the nodes that the churn only plays.
+    cluster.start_controller_manager("namespace,serviceaccount,root-ca-cert-publisher");
+    let scene = Scene { node: "played-node".into(), ..Scene::on(&cluster) };
     let checker = Checker::start(&scene);
-    let hook = Mutex::new(crate::Http::new(String::new()));
-    let churn = Churn { scene: &scene, checker: &checker, hook: &hook };
+    let churn = Churn { scene: &scene, checker: &checker, hooks: Mutex::default() };
     let mut mischief = Mischief::new(&churn);
 
     let (begun, faults_are_over, start) = (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
+    let is_over = |number| number >= pod_count && faults_are_over.load(Relaxed);
+    let rng = |number: usize| fastrand::Rng::with_seed(seed << 32 | number as u64);
     std::thread::scope(|threads| {
         for _ in 0..32 {
             threads.spawn(|| {
-                loop {
-                    let number = begun.fetch_add(1, Relaxed);
-                    if number >= pod_count && faults_are_over.load(Relaxed) {
-                        break;
-                    }
-                    std::thread::sleep(
-                        Duration::from_secs_f64(number as f64 / PODS_PER_SECOND).saturating_sub(start.elapsed()),
-                    );
-                    churn.live_one_life(number, fastrand::Rng::with_seed(seed << 32 | number as u64));
+                for number in repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|number| !is_over(*number)) {
+                    sleep(Duration::from_secs_f64(number as f64 / PODS_PER_SECOND).saturating_sub(start.elapsed()));
+                    churn.live_one_life(&scene.node, number, rng(number));
+                }
+            });
+        }
+        if cluster.node.is_some() {
+            threads.spawn(|| {
+                for number in (0..).take_while(|_| !is_over(begun.load(Relaxed))) {
+                    churn.live_one_life(NODE, number, rng(number));
                 }
             });
         }
@@ -89,7 +100,7 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Option<Report> {
         if due.is_empty() || calm.elapsed() > if fault_count == 0 { RECOVERY / 4 } else { RECOVERY } {
             break due;
         }
-        std::thread::sleep(Duration::from_secs(1));
+        sleep(Duration::from_secs(1));
     };
     unfinished.iter().for_each(|pod| checker.violation("stranded", pod));
     checker.catch_up(&scene.create("last", json!({"spec": {"nodeName": "nowhere"}})));

@@ -3,11 +3,12 @@
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Instant,
 };
 
-use crate::Http;
+use crate::{Cluster, Http, json};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Behaviour {
@@ -32,7 +33,7 @@ struct State {
 
 #[derive(Clone)]
 pub struct Proxy {
-    pub url: String,
+    url: String,
     upstream: Http,
     state: Arc<Mutex<State>>,
 }
@@ -49,6 +50,12 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    /// Leads the user `podhold` through this proxy.
+    pub fn kubeconfig(&self, cluster: &Cluster) -> PathBuf {
+        let name = cluster.workspace.unique("proxy");
+        cluster.write_kubeconfig(&name, json!({"server": self.url}), &cluster.token("podhold"))
     }
 
     /// Returns the requests that the previous behaviour refused.
