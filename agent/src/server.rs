@@ -1,13 +1,13 @@
 //! An HTTP server with a bound on connections, header size and idle time.
 
-use std::{convert::Infallible, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
+use std::{cell::Cell, convert::Infallible, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
     StatusCode,
     body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
+    header::{CONNECTION, CONTENT_TYPE, HeaderValue},
     server::conn::http1,
     service::service_fn,
 };
@@ -16,15 +16,16 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::{Notify, Semaphore},
     task::spawn_local,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 /// For a request's headers, which includes the idle time before it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the headers, and each connection's memory.
 const BUFFER: usize = 64 * 1024;
-/// Time for a new connection to send its request before it can be asked to make room.
-const YOUTH: Duration = Duration::from_millis(500);
+/// When all places are taken, a connection makes room once it has been unused, or open, for this long.
+const IDLE: Duration = Duration::from_millis(500);
+const TURN: Duration = Duration::from_secs(10);
 /// A connection that finds the queue full waits a second for its next try.
 const BACKLOG: u32 = 4096;
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -59,9 +60,20 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAdd
         .map_err(|error| format!("cannot listen on {address} ({flag}): {error}"))
 }
 
+struct Room {
+    places: Semaphore,
+    crowded: Notify,
+}
+
+impl Room {
+    fn is_full(&self) -> bool {
+        self.places.available_permits() == 0
+    }
+}
+
 pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl Handler) {
-    let shared = Rc::new((Semaphore::new(max_connections), Notify::new(), handler));
-    let (places, crowded, _) = &*shared;
+    let shared = Rc::new((Room { places: Semaphore::new(max_connections), crowded: Notify::new() }, handler));
+    let (room, _) = &*shared;
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Such as running out of file descriptors, which would otherwise spin.
@@ -69,31 +81,45 @@ pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl 
             continue;
         };
         // Idle connections make room, so that they can't lock out a caller with something to say.
-        while places.available_permits() == 0 {
-            crowded.notify_waiters();
-            let _ = timeout(Duration::from_millis(50), places.acquire()).await;
+        while room.is_full() {
+            room.crowded.notify_waiters();
+            let _ = timeout(Duration::from_millis(50), room.places.acquire()).await;
         }
-        places.forget_permits(1);
+        room.places.forget_permits(1);
         let shared = shared.clone();
         spawn_local(async move {
-            let (places, crowded, handler) = &*shared;
-            converse(stream, peer, handler, crowded).await;
-            places.add_permits(1);
+            let (room, handler) = &*shared;
+            converse(stream, peer, handler, room).await;
+            room.places.add_permits(1);
         });
     }
 }
 
-async fn converse(stream: TcpStream, peer: SocketAddr, handler: &impl Handler, crowded: &Notify) {
+async fn converse(stream: TcpStream, peer: SocketAddr, handler: &impl Handler, room: &Room) {
     let _ = stream.set_nodelay(true);
-    let service = service_fn(|request| async move { Ok::<_, Infallible>(handler.handle(request, peer).await) });
+    let opened = Instant::now();
+    let last_used = &Cell::new(opened);
+    let service = service_fn(|request| async move {
+        last_used.set(Instant::now());
+        let mut response = handler.handle(request, peer).await;
+        last_used.set(Instant::now());
+        // Said in an answer, since closing a busy connection unannounced can cut off its next request.
+        if room.is_full() && opened.elapsed() > TURN {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok::<_, Infallible>(response)
+    });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER).max_header_size(BUFFER);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let time_to_go = timeout(LIFETIME, async {
-        sleep(YOUTH).await;
-        crowded.notified().await;
+        while last_used.get().elapsed() < IDLE {
+            sleep_until(last_used.get() + IDLE).await;
+            room.crowded.notified().await;
+        }
     });
     tokio::select! {
+        biased;
         _ = connection.as_mut() => return,
         _ = time_to_go => connection.as_mut().graceful_shutdown(),
     }

@@ -76,5 +76,4 @@ fn check_config_lists_every_mistake_with_its_place() {
     assert!(lines.len() == 2 && lines[0].contains("c.yaml:2:26") && lines[0].ends_with("use ReplicaSet"), "{errors}");
     assert!(lines[1].contains("c.yaml:3:5: hold[0].dealy: unknown key"), "{errors}");
     assert!(check(b"\xff\xfeh\0o\0").failed().contains("save it as UTF-8"));
-    assert!(check(&vec![b'#'; 256 * 1024 + 1]).failed().contains("larger than 256 KiB"));
 }

@@ -1,8 +1,9 @@
 use std::{
     collections::BTreeSet,
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     process::Command,
+    time::{Duration, Instant},
 };
 
 use harness::{Scene, Value, debian_packages, json, pods, repository, run, skip, until};
@@ -122,8 +123,6 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
 fn a_bad_request_names_its_mistake() {
     let scene = Scene::shared();
     let agent = scene.agent(WAIT_FOR_A);
-    let too_many = json!(vec![0; 1001]).to_string();
-    let too_large = " ".repeat(256 * 1024 + 1);
     let cases = [
         ("POST", "/v1/acks", "", 400, "not a JSON object"),
         ("POST", "/v1/acks", r#"{"consumer": "a"}"#, 400, "missing field `uid`"),
@@ -135,8 +134,6 @@ fn a_bad_request_names_its_mistake() {
             400,
             r#"unknown consumer "\u{1b}[2J": expected a or b"#,
         ),
-        ("POST", "/v1/acks", &too_many, 413, "at most 1000"),
-        ("POST", "/v1/acks", &too_large, 413, "256 KiB"),
         ("GET", "/v1/acks", "", 405, "POST"),
         ("GET", "/v1/holds", "", 400, "\"consumer\" is missing"),
         ("GET", "/v1/holds?consumer=a&wait=soon", "", 400, "not a duration"),
@@ -163,11 +160,36 @@ fn idle_and_slow_connections_cannot_lock_a_consumer_out() {
     let mut idle: Vec<_> = (0..300).map(|_| connect()).collect();
     agent.ack("a", &scene.create_held("job", json!({}))).ok();
 
-    idle[0].set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+    idle[0].set_read_timeout(Some(Duration::from_secs(20))).unwrap();
     assert_eq!(idle[0].read(&mut [0]).unwrap(), 0, "closed to make room, before its own timeout");
     let mut answer = String::new();
     slow.read_to_string(&mut answer).unwrap();
     assert!(answer.starts_with("HTTP/1.1 408"), "{answer}");
+}
+
+#[test]
+fn a_connection_in_use_is_not_cut_off_to_make_room() {
+    let scene = Scene::shared();
+    let agent = scene.agent(WAIT_FOR_A);
+    let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
+    // A round in which this thread stalls leaves its connection idle, and shows nothing.
+    until("a round passes without a stall", || {
+        let (mut busy, mut asked) = (BufReader::new(connect()), Instant::now());
+        let idle: Vec<_> = (0..300).map(|_| connect()).collect();
+        idle.iter().for_each(|stream| stream.set_nonblocking(true).unwrap());
+        let mut answers_since_room_was_made = 0;
+        while answers_since_room_was_made < 100 {
+            let earlier = std::mem::replace(&mut asked, Instant::now());
+            let _ = busy.get_mut().write_all(b"GET /none HTTP/1.1\r\nHost: x\r\n\r\n");
+            let is_answered = (&mut busy).lines().map_while(Result::ok).any(|line| line.contains("no_such_route"));
+            if earlier.elapsed() > Duration::from_millis(400) {
+                return false;
+            }
+            assert!(is_answered);
+            answers_since_room_was_made += usize::from(idle.iter().any(|stream| stream.peek(&mut [0]).is_ok()));
+        }
+        true
+    });
 }
 
 #[test]

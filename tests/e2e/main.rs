@@ -10,6 +10,7 @@ mod holds;
 mod hook;
 mod installer;
 mod kept_logs;
+mod limits;
 mod log_root;
 mod monitoring;
 mod node_holds;

@@ -1,4 +1,4 @@
-use std::{fs, io::Write, process::Command};
+use std::{fs, process::Command};
 
 use harness::{Daemon, Value, json, pods, repository, run, shippers, skip, until};
 
@@ -174,14 +174,7 @@ fn bad_batches_are_counted_refused_or_explained_once() {
     assert_eq!([agent.logged("no pod metadata").len(), agent.logged("no usable time").len()], [1, 1]);
     assert!(!agent.log().contains("hunter2"));
 
-    let limit = vec![b' '; 16 << 20];
-    let over = [&limit[..], b" "].concat();
-    let mut bomb = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
-    bomb.write_all(&over).unwrap();
     let cases = [
-        (post("bare", "identity", &limit), 200, "accepted"),
-        (post("bare", "identity", &over), 413, "16 MiB"),
-        (post("bare", "gzip", &bomb.finish().unwrap()), 413, "after decompression"),
         (post("bare", "gzip", b"not gzip at all"), 400, "cannot decompress"),
         (post("bare", "zstd", b"x"), 400, "zstd"),
         (post("bare", "identity", b"<xml/>"), 400, "recordFormat"),

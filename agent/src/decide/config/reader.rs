@@ -11,6 +11,9 @@ use serde_saphyr::{Location, Spanned};
 use crate::decide::text::{alternatives, plain, quoted};
 
 const MAX_MISTAKES: usize = 50;
+/// With aliases written out. Under the parser's own limits, a small file could use up the agent's memory.
+const MAX_VALUES: usize = 50_000;
+const MAX_TEXT: usize = 2 << 20;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mistake {
@@ -30,7 +33,15 @@ impl fmt::Display for Mistake {
 
 pub fn read<T>(yaml: &str, interpret: impl FnOnce(&Value) -> T) -> Result<T, Vec<Mistake>> {
     let yaml = yaml.trim_start_matches('\u{feff}');
-    let options = serde_saphyr::options! { with_snippet: false };
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_nodes: MAX_VALUES,
+            max_recorded_anchor_events: MAX_VALUES,
+            max_total_scalar_bytes: MAX_TEXT,
+            max_recorded_anchor_bytes: MAX_TEXT,
+        },
+    };
     let mut root: Spanned<Node> = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
         let (line, column) = error.location().map_or((1, 1), |place| (place.line(), place.column()));
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
