@@ -1,15 +1,14 @@
 //! How soon the agent acts, and what it costs the API server.
 
-use std::{process::Command, sync::Mutex, time::Duration};
+use std::{process::Command, sync::Mutex};
 
-use harness::{Scene, json, now};
+use harness::{Scene, json, now, pods, timestamp};
 
 use crate::measure::{Spread, Timeline, WAIT_FOR_A, bare_patch, batch_pod, in_parallel, paced, show};
 
 pub fn run() {
     let scene = Scene::alone();
     acknowledgement(&scene);
-    creation(&Scene::on(&scene.cluster));
     lateness(&Scene::on(&scene.cluster));
 }
 
@@ -54,41 +53,18 @@ fn acknowledgement(scene: &Scene) {
     show("writes for each pod", format!("{:.2}", writes as f64 / PODS as f64));
 }
 
-fn creation(scene: &Scene) {
-    const PODS: usize = 1000;
-    let (_agent, timeline) = (scene.agent("hold: [{delay: 2s}]"), Timeline::start(scene));
-    let (created, creates) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
-    paced(PODS, 50.0, |index| {
-        let (name, started) = (format!("pod-{index}"), now());
-        scene.create(&name, batch_pod(&scene.node, &[]));
-        creates.lock().unwrap().push(now() - started);
-        std::thread::sleep(Duration::from_millis(200));
-        scene.finish(&name);
-        scene.delete(&name);
-        created.lock().unwrap().push((name, started));
-    });
-    let waits = |(name, started): (String, f64)| {
-        timeline.wait(&name, "gone");
-        Some(timeline.get(&name, "held")? - started)
-    };
-    let waits: Vec<_> = created.into_inner().unwrap().into_iter().filter_map(waits).collect();
-    show("missed at 50 pods a second", format!("{} of {PODS}", PODS - waits.len()));
-    show("create request sent to finalizer on", Spread::of(waits).to_string());
-    show("  the create request alone", Spread::of(creates.into_inner().unwrap()).to_string());
-}
-
 fn lateness(scene: &Scene) {
     const WAIT: f64 = 3.0;
     let timeline = Timeline::start(scene);
     let measure = |kind: &str, is_deleted: bool| {
         let due = Mutex::new(Vec::new());
-        paced(200, 10.0, |index| {
+        paced(500, 10.0, |index| {
             let name = format!("{kind}-{index}");
-            scene.create(
-                &name,
-                harness::pods::merge(batch_pod(&scene.node, &[]), json!({"metadata": {"labels": {kind: ""}}})),
-            );
-            let stopped = scene.finish(&name);
+            scene.create(&name, pods::merge(batch_pod(&scene.node, &[]), json!({"metadata": {"labels": {kind: ""}}})));
+            // kube-cleanup-operator dates the stop by this condition.
+            let stopped = now().floor();
+            let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": timestamp(stopped)}]);
+            scene.set_status(&name, pods::merge(pods::finished("Succeeded", stopped), json!({"conditions": unready})));
             if is_deleted {
                 timeline.wait(&name, "held");
                 scene.delete(&name);

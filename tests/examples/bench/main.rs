@@ -1,5 +1,6 @@
 //! The benchmark. Run it with `tests/bench`; docs/performance.md gives each method.
 
+mod creation;
 mod fleet;
 mod latency;
 mod measure;
@@ -7,12 +8,17 @@ mod records;
 mod scale;
 
 fn main() {
-    let parts: [(&str, fn()); 4] =
-        [("latency", latency::run), ("scale", scale::run), ("records", records::run), ("fleet", fleet::run)];
+    let parts: [(&str, fn()); 5] = [
+        ("latency", latency::run),
+        ("creation", creation::run),
+        ("scale", scale::run),
+        ("records", records::run),
+        ("fleet", fleet::run),
+    ];
     let chosen: Vec<_> = std::env::args().skip(1).collect();
     assert!(
         chosen.iter().all(|name| parts.iter().any(|(known, _)| known == name)),
-        "usage: tests/bench [latency] [scale] [records] [fleet]"
+        "usage: tests/bench [latency] [creation] [scale] [records] [fleet]"
     );
     for (name, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
     {

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use harness::{Api, Scene, Value, json, now, pods, until_within};
+use harness::{Api, Cluster, Scene, Value, json, now, pods, until_within};
 
 pub const WAIT_FOR_A: &str =
     "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 1h}]\nlimits: {maxHold: 1h}\npending: []";
@@ -112,7 +112,7 @@ pub fn batch_pod(node: &str, finalizers: &[&str]) -> Value {
     })
 }
 
-/// When a watch first showed each pod held, and gone.
+/// When a watch first showed each pod created, held and gone.
 #[derive(Clone, Default)]
 pub struct Timeline(Arc<Mutex<HashMap<(String, &'static str), f64>>>);
 
@@ -124,10 +124,11 @@ impl Timeline {
         std::thread::spawn(move || {
             for event in events {
                 let (at, pod) = (now(), &event["object"]);
-                let what = if event["type"] == "DELETED" { Some("gone") } else { pods::is_held(pod).then_some("held") };
-                what.map(|what| {
-                    *times.lock().unwrap().entry((pod["metadata"]["name"].as_str().unwrap().into(), what)).or_insert(at)
-                });
+                let name = pod["metadata"]["name"].as_str().unwrap();
+                let facts = [("created", true), ("held", pods::is_held(pod)), ("gone", event["type"] == "DELETED")];
+                for (what, _) in facts.into_iter().filter(|(_, is_so)| *is_so) {
+                    times.lock().unwrap().entry((name.into(), what)).or_insert(at);
+                }
             }
         });
         timeline
@@ -140,4 +141,21 @@ impl Timeline {
     pub fn wait(&self, name: &str, what: &'static str) -> f64 {
         until_within(300, &format!("{name} is {what}"), || self.get(name, what))
     }
+}
+
+/// Runs `work`, and says how busy the machine was meanwhile, and with what.
+pub fn cpu_use(cluster: &Cluster, agent: u32, work: impl FnOnce()) -> String {
+    let read = || {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        let ticks: Vec<f64> = stat.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse().unwrap()).collect();
+        let (all, idle) = (ticks.iter().sum::<f64>() / 100.0, (ticks[3] + ticks[4]) / 100.0);
+        let [api_server, etcd, agent] = [cluster.api_server_id(), cluster.etcd_id(), agent].map(cpu_seconds);
+        [all, all - idle, api_server, etcd, agent]
+    };
+    let before = read();
+    work();
+    let after = read();
+    let [busy, api_server, etcd, agent] =
+        [1, 2, 3, 4].map(|at| 100.0 * (after[at] - before[at]) / (after[0] - before[0]));
+    format!("{busy:.0}% of all cores: API server {api_server:.0}%, etcd {etcd:.0}%, agent {agent:.1}%")
 }

@@ -1,10 +1,14 @@
 //! Records: speed, and memory and acknowledgements under too many senders.
 
-use std::{io::Write, time::Instant};
+use std::{
+    io::Write,
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use harness::{Scene, json, now};
+use harness::{Http, Scene, json, now};
 
-use crate::measure::{Spread, cpu_seconds, in_parallel, peak_mib, show};
+use crate::measure::{Spread, cpu_seconds, peak_mib, show};
 
 /// Fluent Bit's JSON lines from twenty containers.
 fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
@@ -32,7 +36,7 @@ pub fn run() {
     let scene = Scene::alone();
     let mut agent = scene.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
     let uids: Vec<_> = (0..200).map(|index| scene.create_held(&format!("pod-{index}"), json!({}))).collect();
-    let (process, hook) = (agent.process().id(), harness::Http::new(agent.hook.base.clone()));
+    let (process, hook) = (agent.process().id(), Http::new(agent.hook.base.clone()));
     let post = |body: &[u8], encoding| hook.send("POST", "/v1/records/s", &[("Content-Encoding", encoding)], body);
 
     let (usual, before) = (batch(&uids[..20], 2_000_000), cpu_seconds(process));
@@ -48,24 +52,48 @@ pub fn run() {
         encoder.finish().unwrap()
     };
     let nested = [&b"{\"a\":"[..], &vec![b'['; (16 << 20) - 5]].concat();
+    let long_key = [&b"{\"\\n"[..], &vec![b'k'; (16 << 20) - 8], b"\":1}"].concat();
     let bodies = [
+        (gzip(&long_key), "gzip"),
         (gzip(&largest), "gzip"),
         (gzip(&nested), "gzip"),
         (gzip(&vec![b' '; 1 << 30]), "gzip"),
         (largest, "identity"),
         (usual, "identity"),
     ];
+    let is_over = AtomicBool::new(false);
     let waits = std::thread::scope(|threads| {
-        let flood =
-            threads.spawn(|| in_parallel(3000, 500, |index| drop(post(&bodies[index % 5].0, bodies[index % 5].1))));
-        let time = |uid: &String| {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            let started = Instant::now();
-            agent.ack("a", uid).ok();
-            started.elapsed().as_secs_f64()
-        };
-        uids.iter().take_while(|_| !flood.is_finished()).map(time).collect::<Vec<_>>()
+        let flood = || bodies.iter().cycle().take_while(|_| !is_over.load(Relaxed));
+        for sender in 0..500 {
+            threads.spawn(move || {
+                keep_to_one_core();
+                flood().skip(sender % 6).for_each(|(body, encoding)| drop(post(body, encoding)));
+            });
+        }
+        let waits: Vec<_> = uids.iter().filter_map(|uid| time_acknowledgement(&hook, uid)).collect();
+        is_over.store(true, Relaxed);
+        waits
     });
     show("peak memory under 500 senders of the largest bodies", format!("{:.1} MiB", peak_mib(process)));
-    show(&format!("  {} acknowledgements meanwhile", waits.len()), Spread::of(waits).to_string());
+    let failed = uids.len() - waits.len();
+    show("  acknowledgements meanwhile", format!("{}; {failed} of {} failed", Spread::of(waits), uids.len()));
+}
+
+/// On a new connection. Timed by curl, since a thread of this process would wait for the senders' locks.
+fn time_acknowledgement(hook: &Http, uid: &str) -> Option<f64> {
+    let mut curl = Command::new("curl");
+    curl.args(["--noproxy", "*", "--silent", "--output", "/dev/null", "--write-out", "%{http_code} %{time_total}"]);
+    curl.arg("--data").arg(json!({"consumer": "a", "uid": uid}).to_string()).arg(format!("{}/v1/acks", hook.base));
+    harness::run(&mut curl).stdout.strip_prefix("200 ")?.parse().ok()
+}
+
+/// Otherwise 500 threads starve the API server, and that is all that the acknowledgements would show.
+fn keep_to_one_core() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+        let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+        one.set((0..CpuSet::MAX_CPU).find(|core| allowed.is_set(*core)).unwrap());
+        sched_setaffinity(None, &one).unwrap();
+    }
 }
