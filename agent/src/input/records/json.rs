@@ -12,25 +12,8 @@ pub const STDERR: &[u8] = b"\"stderr\"";
 /// Longer than any path, name or time.
 const MAX_FIELD: usize = 4096;
 
-/// Makes a body acceptable to the parser, in place. Some shippers write a byte that is not UTF-8 as half a
-/// surrogate pair; each becomes `?`.
-pub fn mend(json: &mut [u8]) -> &[u8] {
-    let (escapes, mut next) = (memchr::memmem::Finder::new(b"\\u"), 0);
-    while let Some(start) = escapes.find(&json[next..]).map(|offset| next + offset) {
-        let is_plain_text = json[next..start].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-        next = start + 2;
-        match [start, start + 6].map(|at| escaped_code(json.get(at..)?)) {
-            _ if is_plain_text => {}
-            [Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)] => next = start + 12,
-            [Some(0xd800..=0xdfff), _] => json[next..next + 4].copy_from_slice(b"003f"),
-            _ => {}
-        }
-    }
-    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
-}
-
 /// The number in a leading `\uXXXX`.
-fn escaped_code(text: &[u8]) -> Option<u32> {
+pub fn escaped_code(text: &[u8]) -> Option<u32> {
     let digits = text.strip_prefix(b"\\u")?.get(..4)?;
     digits.iter().try_fold(0, |code, digit| Some(code << 4 | char::from(*digit).to_digit(16)?))
 }

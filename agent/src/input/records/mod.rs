@@ -4,6 +4,7 @@ mod buffer;
 mod fields;
 mod json;
 mod loki;
+mod mend;
 mod otlp;
 mod paths;
 mod protobuf;
@@ -80,6 +81,20 @@ impl Batch {
         body: &mut Buffer,
         horizon: Time,
     ) -> Result<Self, Unreadable> {
+        body.decode(encoding)?;
+        // Loki's protobuf is in a snappy block whether or not a header says so.
+        if *format == RecordFormat::Loki && !is_json && encoding != Encoding::Snappy {
+            body.decode(Encoding::Snappy)?;
+        }
+        let is_json = is_json || matches!(format, RecordFormat::Fields(_));
+        let batch = Self::parse(format, is_json, body.bytes(), horizon);
+        if is_json && batch.counts.malformed > 0 && mend::mend(body.bytes_mut()) {
+            return Ok(Self::parse(format, is_json, body.bytes(), horizon));
+        }
+        Ok(batch)
+    }
+
+    fn parse(format: &RecordFormat, is_json: bool, body: &[u8], horizon: Time) -> Self {
         let mut batch = Self {
             counts: Counts::default(),
             has_nanoseconds: false,
@@ -87,23 +102,19 @@ impl Batch {
             key: String::new(),
             horizon,
         };
-        body.decode(encoding)?;
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let is_whole = match format {
             RecordFormat::Fields(paths) => {
-                fields::read(&Paths::new(paths), json::mend(body.bytes_mut()), &mut batch);
+                fields::read(&Paths::new(paths), json, &mut batch);
                 true
             }
-            RecordFormat::Otlp if is_json => otlp::read_json(json::mend(body.bytes_mut()), &mut batch).is_some(),
-            RecordFormat::Otlp => otlp::read_protobuf(body.bytes(), &mut batch).is_some(),
-            RecordFormat::Loki if is_json => loki::read_json(json::mend(body.bytes_mut()), &mut batch).is_some(),
-            // Loki's protobuf is in a snappy block whether or not a header says so.
-            RecordFormat::Loki => {
-                body.decode(if encoding == Encoding::Snappy { Encoding::Identity } else { Encoding::Snappy })?;
-                loki::read_protobuf(body.bytes(), &mut batch).is_some()
-            }
+            RecordFormat::Otlp if is_json => otlp::read_json(json, &mut batch).is_some(),
+            RecordFormat::Otlp => otlp::read_protobuf(body, &mut batch).is_some(),
+            RecordFormat::Loki if is_json => loki::read_json(json, &mut batch).is_some(),
+            RecordFormat::Loki => loki::read_protobuf(body, &mut batch).is_some(),
         };
         batch.counts.malformed += u64::from(!is_whole);
-        Ok(batch)
+        batch
     }
 
     fn add(&mut self, origin: Option<Origin>, entry: Entry) {

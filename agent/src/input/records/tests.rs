@@ -192,7 +192,23 @@ fn half_a_surrogate_pair_stands_for_one_bad_byte() {
             Run::from_id(ID),
         );
     }
-    assert_eq!(json::mend(&mut br"\\ud83d\ude00".to_vec()), br"\\ud83d\u003f");
+    let mut after_a_backslash = br#""\\ud83d\ude00""#.to_vec();
+    assert!(mend::mend(&mut after_a_backslash) && after_a_backslash == br#""\\ud83d\u003f""#);
+}
+
+#[test]
+fn a_very_deep_value_or_a_very_long_number_costs_nothing() {
+    let deep = format!(r#"{}"]\"}}"{}"#, r#"{"a": ["#.repeat(5000), "]}".repeat(5000));
+    for odd in [deep, format!("-{}.5e3", "7".repeat(5000))] {
+        let record = fluent_bit().replace("1.5", &odd);
+        assert_shows_the_line(read("fluent-bit", format!("[{record}]")), Run::from_id(ID));
+        let stream =
+            json!({"stream": {"filename": FILE, "stream": "stderr"}, "values": [[NANOS.to_string(), "hé\n", true]]});
+        assert_shows_the_line(
+            read("loki", json!({"streams": [stream]}).to_string().replace("true", &odd)),
+            Run::Restart(2),
+        );
+    }
 }
 
 #[test]
