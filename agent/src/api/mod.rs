@@ -32,7 +32,8 @@ pub type Built = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
 pub struct Api {
-    client: Rc<RefCell<Client>>,
+    /// With the time when it was made.
+    client: Rc<RefCell<(Client, Instant)>>,
     config: Rc<Config>,
     server: Rc<str>,
     /// Known only in the cluster.
@@ -69,7 +70,7 @@ impl Api {
         let client = Client::try_from(config.clone())
             .map_err(|error| format!("cannot use the cluster's credentials: {}", error::root_cause(&error)))?;
         Ok(Self {
-            client: Rc::new(RefCell::new(client)),
+            client: Rc::new(RefCell::new((client, Instant::now()))),
             config: Rc::new(config),
             server,
             own_namespace,
@@ -83,9 +84,12 @@ impl Api {
     }
 
     /// Whatever silenced one connection has often silenced the idle ones too, and each would cost a whole wait.
-    pub fn reconnect(&self) {
-        if let Ok(client) = Client::try_from(Config::clone(&self.config)) {
-            self.client.replace(client);
+    pub fn reconnect(&self, silence: Duration) {
+        // Connections that are younger than the silence have been through this already.
+        if self.client.borrow().1.elapsed() >= silence
+            && let Ok(client) = Client::try_from(Config::clone(&self.config))
+        {
+            self.client.replace((client, Instant::now()));
         }
     }
 
@@ -103,7 +107,7 @@ impl Api {
 
     async fn exchange(&self, request: Built, patience: Duration) -> Result<Body, ApiError> {
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
-        let client = self.client.borrow().clone();
+        let client = self.client.borrow().0.clone();
         let response = timeout(patience, client.send(request.map(Body::from))).await;
         let response = response.map_err(|_| self.give_up(patience))?.map_err(|error| self.unreachable(&error))?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
@@ -162,7 +166,7 @@ impl Api {
     }
 
     fn give_up(&self, waited: Duration) -> ApiError {
-        self.reconnect();
+        self.reconnect(waited);
         ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
     }
 }

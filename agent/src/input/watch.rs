@@ -181,12 +181,12 @@ async fn stream(
             biased;
             chunk = api.next_chunk(&mut body) => chunk?,
             () = sleep(LONGEST_SILENCE) => {
-                api.reconnect();
+                api.reconnect(LONGEST_SILENCE);
                 // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
                 return Err(ApiError::answered(410, b"the watch fell silent", None));
             }
             Some(()) = missing_echo => {
-                api.reconnect();
+                api.reconnect(ECHO);
                 None
             }
         };

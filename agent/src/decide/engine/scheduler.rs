@@ -23,6 +23,7 @@ const RUSH: Duration = Duration::from_millis(50);
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(10);
+const BETWEEN_REFUSALS: Duration = Duration::from_millis(250);
 const BETWEEN_READS: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// The same request after this long is a new matter, not a retry.
@@ -123,7 +124,10 @@ impl Scheduler {
             has_room && !(is_probing || is_limited || self.is_paused(*lane, now))
         };
         let lane = [Lane::Hold, Lane::Release, Lane::Removal, Lane::Other].into_iter().find(is_ready)?;
-        Some((lane, self.lanes[lane as usize].queue.pop_front()?.0))
+        let LaneState { queue, failures, .. } = &mut self.lanes[lane as usize];
+        // The fault may lie with a run of pods at the front, so every other probe tries the newest.
+        let (uid, _) = if *failures >= OUTAGE && *failures % 2 == 1 { queue.pop_back() } else { queue.pop_front() }?;
+        Some((lane, uid))
     }
 
     pub fn next_wake(&self, removals_per_minute: usize) -> Option<Time> {
@@ -174,7 +178,10 @@ impl Scheduler {
         let lane = &mut self.lanes[Lane::of(request) as usize];
         lane.in_flight -= 1;
         match failure {
-            Some(Failure::Refused) if repeated => {}
+            // It says nothing new of the API server, but a thousand pods' own retries must not add up to a flood.
+            Some(Failure::Refused) if repeated => {
+                lane.paused_until = lane.paused_until.max((lane.failures >= OUTAGE).then_some(now + BETWEEN_REFUSALS));
+            }
             Some(Failure::Refused | Failure::Unavailable { .. }) => {
                 lane.failures = lane.failures.saturating_add(1);
                 lane.paused_until = lane.failures.checked_sub(OUTAGE).map(|streak| now + delay(streak));

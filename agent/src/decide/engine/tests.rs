@@ -171,21 +171,45 @@ fn a_relist_forgets_the_pods_that_it_does_not_show() {
     assert_eq!((bench.engine.census(at(0)).pods, bench.engine.holds("a", 0, 9, at(0)).items.len()), (0, 0));
 }
 
-#[test]
-fn an_outage_slows_all_pods_to_one_probe_at_a_time() {
-    let mut bench = Bench::new(WAIT_FOR_A);
-    let mut actions: Vec<_> = (0..1000).flat_map(|n| bench.see(&numbered(n, running()))).collect();
-    let mut sent = 0;
-    while bench.now < at(60) {
+/// Fails every request until the clock shows `end`, and returns the pods that they were for.
+fn fail_until(bench: &mut Bench, actions: &mut Vec<Action>, failure: Failure, end: Time) -> Vec<Uid> {
+    let mut sent = vec![];
+    while bench.now < end {
         match actions.pop() {
             Some(Action::Send(pod, _)) => {
-                sent += 1;
-                actions.extend(bench.fail(&pod.uid, AWAY));
+                actions.extend(bench.fail(&pod.uid, failure));
+                sent.push(pod.uid);
             }
             _ => actions.extend(bench.sleep()),
         }
     }
+    sent
+}
+
+#[test]
+fn an_outage_slows_all_pods_to_one_probe_at_a_time() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut actions = (0..1000).flat_map(|n| bench.see(&numbered(n, running()))).collect();
+    let sent = fail_until(&mut bench, &mut actions, AWAY, at(60)).len();
     assert!((10..30).contains(&sent), "{sent} requests in a minute");
+}
+
+#[test]
+fn pods_that_are_refused_again_and_again_do_not_add_up_to_a_flood() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut actions = (0..8).flat_map(|n| bench.see(&numbered(n, running()))).collect();
+    let sent = fail_until(&mut bench, &mut actions, Failure::Refused, at(4)).len();
+    assert!((9..=8 + 4 * 4).contains(&sent), "{sent} requests in 4 s");
+}
+
+#[test]
+fn a_new_pod_does_not_wait_behind_all_that_are_refused() {
+    let mut bench = Bench::new(WAIT_FOR_A);
+    let mut actions = (0..100).flat_map(|n| bench.see(&numbered(n, running()))).collect();
+    fail_until(&mut bench, &mut actions, Failure::Refused, at(30));
+    let new = numbered(100, running());
+    actions.extend(bench.see(&new));
+    assert!(fail_until(&mut bench, &mut actions, Failure::Refused, at(70)).contains(&new.id.uid));
 }
 
 #[test]
