@@ -23,9 +23,8 @@ use tokio::{
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the headers, and each connection's memory.
 const BUFFER: usize = 64 * 1024;
-/// When all places are taken, a connection makes room once it has been unused, or open, for this long.
-const IDLE: Duration = Duration::from_millis(500);
-const TURN: Duration = Duration::from_secs(10);
+/// When all places are taken, a connection makes room once it has had its place for this long.
+const TURN: Duration = Duration::from_millis(500);
 /// A connection that finds the queue full waits a second for its next try.
 const BACKLOG: u32 = 4096;
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -113,8 +112,8 @@ async fn converse(stream: TcpStream, peer: SocketAddr, handler: &impl Handler, r
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER).max_header_size(BUFFER);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let time_to_go = timeout(LIFETIME, async {
-        while last_used.get().elapsed() < IDLE {
-            sleep_until(last_used.get() + IDLE).await;
+        while last_used.get().elapsed() < TURN {
+            sleep_until(last_used.get() + TURN).await;
             room.crowded.notified().await;
         }
     });

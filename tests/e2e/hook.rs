@@ -168,7 +168,7 @@ fn idle_and_slow_connections_cannot_lock_a_consumer_out() {
 }
 
 #[test]
-fn a_connection_in_use_is_not_cut_off_to_make_room() {
+fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
     let scene = Scene::shared();
     let agent = scene.agent(WAIT_FOR_A);
     let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
@@ -181,11 +181,18 @@ fn a_connection_in_use_is_not_cut_off_to_make_room() {
         while answers_since_room_was_made < 100 {
             let earlier = std::mem::replace(&mut asked, Instant::now());
             let _ = busy.get_mut().write_all(b"GET /none HTTP/1.1\r\nHost: x\r\n\r\n");
-            let is_answered = (&mut busy).lines().map_while(Result::ok).any(|line| line.contains("no_such_route"));
+            let mut was_told_to_go = false;
+            let is_answered = (&mut busy).lines().map_while(Result::ok).any(|line| {
+                was_told_to_go |= line == "connection: close";
+                line.contains("no_such_route")
+            });
             if earlier.elapsed() > Duration::from_millis(400) {
                 return false;
             }
             assert!(is_answered);
+            if was_told_to_go {
+                break;
+            }
             answers_since_room_was_made += usize::from(idle.iter().any(|stream| stream.peek(&mut [0]).is_ok()));
         }
         true
