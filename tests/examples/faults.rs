@@ -14,7 +14,7 @@ fn main() -> ExitCode {
     };
     report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
     for (fault, (count, recovery)) in &report.faults {
-        println!("{count:>7}  {fault}; new pods held again within {recovery:.1?}");
+        println!("{count:>7}  {fault}; caught up within {recovery:.1?}");
     }
     report.violations.iter().for_each(|violation| println!("VIOLATION {violation}"));
     println!("{} violations", report.violations.len());

@@ -10,7 +10,7 @@ use std::{
 
 use crate::{Cluster, Http, json};
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Behaviour {
     #[default]
     Honest,
@@ -118,6 +118,7 @@ impl Proxy {
             }
             let response = self.upstream.open(method, path, &headers, &body).map_err(io::Error::other)?;
             if behaviour == Behaviour::LoseReplies && method != "GET" {
+                self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
                 return Ok(());
             }
             let passed = ["date", "retry-after"]

@@ -3,25 +3,41 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, TTL};
-use crate::{NODE, Scene, Value, json, now, pods, seconds_of, until};
+use crate::{NODE, Scene, Value, json, now, pods, seconds_of, until, until_within};
+
+pub const REAL_HOLDS: &str = "holds ended under the real kubelet";
 
 /// The churn notes each of these before it acts, so the checker never learns of one too late.
 #[derive(Default)]
 pub struct Life {
     pub stopped: Option<f64>,
     pub acks_sent: BTreeSet<&'static str>,
+    /// Those answered with 200 before the hold had ended.
+    pub acks_accepted: BTreeSet<&'static str>,
     pub deleted: bool,
     pub other_finalizer_removed: bool,
+    is_stranded: bool,
     last: Value,
 }
 
 impl Life {
     pub fn stop_by(&mut self, time: f64) {
         self.stopped = Some(self.stopped.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Whether podhold still owes the pod a release or a deletion that was due by `time`.
+    fn is_owed(&self, time: f64) -> bool {
+        let wait = match pods::is_held(&self.last) {
+            true if self.acks_accepted.len() == 2 => DELAY,
+            true => ACK_TIMEOUT,
+            false if ttl_applies(&self.last) && !is_deleting(&self.last) => TTL,
+            false => return false,
+        };
+        self.stopped.unwrap_or(f64::INFINITY) + wait <= time
     }
 }
 
@@ -34,7 +50,11 @@ struct Record {
 #[derive(Clone, Default)]
 pub struct Checker(Arc<Mutex<Record>>);
 
-pub fn ttl_applies(pod: &Value) -> bool {
+fn is_deleting(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn ttl_applies(pod: &Value) -> bool {
     pod["metadata"]["labels"]["ttl"].is_string() && pods::phase(pod) == "Succeeded"
 }
 
@@ -69,6 +89,12 @@ impl Checker {
         *self.0.lock().unwrap().report.counts.entry(what.into()).or_default() += 1;
     }
 
+    pub fn count_most(&self, what: &str, count: usize) {
+        let mut record = self.0.lock().unwrap();
+        let most = record.report.counts.entry(what.into()).or_default();
+        *most = count.max(*most);
+    }
+
     pub fn recovered(&self, fault: String, after: Duration) {
         let mut record = self.0.lock().unwrap();
         let (count, longest) = record.report.faults.entry(fault).or_default();
@@ -93,7 +119,6 @@ impl Checker {
             ));
         }
         let has_passed = |wait: f64| life.stopped.is_some_and(|stopped| now() >= stopped + wait);
-        let is_deleting = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
         let has_ack = |pod, consumer| !pods::state(pod, &format!("ack.{consumer}")).is_null();
         let released = pods::is_held(&before) && (is_gone || !pods::is_held(pod));
         let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !life.deleted;
@@ -104,19 +129,37 @@ impl Checker {
                 "acknowledgement lost",
                 ["a", "b"].iter().any(|consumer| has_ack(&before, consumer) && !has_ack(pod, consumer)),
             ),
+            ("acknowledgement lost", released && !life.acks_accepted.iter().all(|consumer| has_ack(&before, consumer))),
             ("wrong pod deleted", deleted && !(ttl_applies(pod) && !pods::is_held(&before) && has_passed(TTL))),
             ("other finalizer touched", lost_other && !life.other_finalizer_removed),
         ];
         drop(record);
         findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
-        [
-            ("holds ended", released),
-            ("holds ended under the real kubelet", released && is_real),
-            ("pods deleted by TTL", deleted),
-        ]
-        .iter()
-        .filter(|(_, did)| *did)
-        .for_each(|(what, _)| self.count(what));
+        [("holds ended", released), (REAL_HOLDS, released && is_real), ("pods deleted by TTL", deleted)]
+            .iter()
+            .filter(|(_, did)| *did)
+            .for_each(|(what, _)| self.count(what));
+    }
+
+    /// Waits until podhold has done all that was due by `time`. What it has not, in the end, is stranded.
+    pub fn await_all_due_by(&self, time: f64, patience: Duration) {
+        let started = Instant::now();
+        let owed = || {
+            let record = self.0.lock().unwrap();
+            let owed = record.lives.values().filter(|life| life.is_owed(time) && !life.is_stranded);
+            owed.map(|life| life.last.clone()).collect::<Vec<_>>()
+        };
+        let stranded = until_within(u64::MAX, "nothing is due", || {
+            Some(owed()).filter(|owed| owed.is_empty() || started.elapsed() > patience)
+        });
+        for pod in stranded {
+            self.note(pods::uid(&pod), |life| life.is_stranded = true);
+            self.violation("stranded", &pod);
+        }
+    }
+
+    pub fn counted(&self, what: &str) -> usize {
+        self.0.lock().unwrap().report.counts.get(what).copied().unwrap_or(0)
     }
 
     /// Returns once every change before this pod's creation has been judged.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 use fastrand::Rng;
 
 use super::{OTHER_FINALIZER, checker::Checker};
-use crate::{Http, NODE, Scene, json, now, pods, until};
+use crate::{Http, NODE, Scene, Value, json, now, pods, until};
 
 /// Few enough that pods get the names of earlier ones.
 const NAMES: usize = 400;
@@ -42,7 +42,8 @@ impl Churn<'_> {
         checker.count("pods");
 
         let mut steps = vec!["finish", "a", "b"];
-        steps.extend((!has_ttl).then_some("delete"));
+        // Some that no TTL selects stay for good, as bait for a wrong deletion.
+        steps.extend((!has_agent || !has_ttl && rng.u8(..10) > 0).then_some("delete"));
         rng.shuffle(&mut steps);
         let mut has_finished = false;
         for step in steps {
@@ -54,7 +55,7 @@ impl Churn<'_> {
                 "delete" if is_real => {
                     checker.note(&uid, |life| {
                         life.deleted = true;
-                        life.stop_by(now().floor());
+                        life.stop_by(now().floor() + 1.0);
                     });
                     self.send_delete(&name, &uid, 1);
                 }
@@ -63,7 +64,11 @@ impl Churn<'_> {
                     has_finished = true;
                 }
                 "delete" => self.delete(&name, &uid, has_finished),
-                consumer if has_agent && rng.u8(..10) > 0 => self.acknowledge(consumer, node, &name, &uid),
+                consumer if has_agent && rng.u8(..10) > 0 => {
+                    for _ in (0..3).take_while(|_| !self.acknowledge(consumer, node, &name, &uid)) {
+                        std::thread::sleep(Duration::from_millis(200));
+                    }
+                }
                 _ => {}
             }
         }
@@ -101,21 +106,23 @@ impl Churn<'_> {
         );
     }
 
-    fn acknowledge(&self, consumer: &'static str, node: &str, name: &str, uid: &str) {
+    /// Returns whether it was accepted.
+    fn acknowledge(&self, consumer: &'static str, node: &str, name: &str, uid: &str) -> bool {
         self.checker.note(uid, |life| life.acks_sent.extend([consumer]));
         let hook = self.hooks.lock().unwrap()[node].clone();
         let status = hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status;
+        self.checker.count(&format!("acknowledgements answered {status}"));
         if status != 200 {
-            return self.checker.count(&format!("acknowledgements answered {status}"));
+            return false;
         }
-        self.checker.count("acknowledgements accepted");
-        // After a 200 the pod must show it, or no longer be held.
-        let pod = self
-            .scene
-            .find(name)
-            .filter(|pod| pods::uid(pod) == uid && pods::is_held(pod) && pods::state(pod, "released").is_null());
-        if let Some(pod) = pod.filter(|pod| pods::state(pod, &format!("ack.{consumer}")).is_null()) {
-            self.checker.violation("acknowledgement lost", &pod);
+        // The pod must show it now, or else by the time that any later hold ends.
+        let is_open = |pod: &Value| pods::uid(pod) == uid && pods::state(pod, "released").is_null();
+        if let Some(pod) = self.scene.find(name).filter(is_open) {
+            self.checker.note(uid, |life| life.acks_accepted.extend([consumer]));
+            if pods::is_held(&pod) && pods::state(&pod, &format!("ack.{consumer}")).is_null() {
+                self.checker.violation("acknowledgement lost", &pod);
+            }
         }
+        true
     }
 }

@@ -8,11 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ACK_TIMEOUT, RECOVERY, churn::Churn, config};
+use super::{ACK_TIMEOUT, RECOVERY, checker::REAL_HOLDS, churn::Churn, config};
 use crate::{
     Cluster, Daemon, Http, NODE, Node, Process, Scene, json, now, pods,
     proxy::{Behaviour, Proxy},
-    until_within,
+    until, until_within,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +54,9 @@ pub const KINDS: usize = ROUND.len();
 /// The requests that podhold may have under way when it first hears of trouble.
 const IN_FLIGHT: usize = 16;
 /// Those, then a probe of each kind of request at doubling intervals, and a few for the watches.
-const MOST_REFUSED: usize = 60;
+const MOST_REFUSED: usize = 80;
+/// Long enough for retries at a fixed 50 ms to pass that.
+const REFUSING: Duration = Duration::from_secs(3);
 
 /// An agent or the sweeper, with a proxy of its own.
 struct Subject {
@@ -105,17 +107,21 @@ impl<'a> Mischief<'a> {
     pub fn make(&mut self, count: usize, seed: u64) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let has_kubelet = self.churn.scene.cluster.node.is_some();
+        let checker = self.churn.checker;
+        until("the real node's pods are being held", || !has_kubelet || count == 0 || checker.counted(REAL_HOLDS) > 0);
         let possible = ROUND.iter().filter(|(fault, _)| has_kubelet || *fault != Fault::RestartKubelet);
         let round = possible.flat_map(|(fault, times)| repeat_n(*fault, if count <= KINDS { 1 } else { *times }));
         let mut faults: Vec<_> = round.cycle().take(count).collect();
         rng.shuffle(&mut faults);
         for fault in faults {
             sleep(Duration::from_millis(rng.u64(..1500)));
-            self.inject(fault, Duration::from_millis(rng.u64(200..1500)), rng.bool());
-            let ended = Instant::now();
+            self.inject(fault, rng.bool());
+            let ended = now();
             self.subjects.iter_mut().for_each(|subject| subject.daemon.process().assert_running());
             self.wait_for_recovery();
-            self.churn.checker.recovered(format!("{fault:?}"), ended.elapsed());
+            // Before the next fault, since a restart would make up for a release that was forgotten.
+            checker.await_all_due_by(ended, RECOVERY);
+            checker.recovered(format!("{fault:?}"), Duration::from_secs_f64(now() - ended));
         }
     }
 
@@ -129,7 +135,7 @@ impl<'a> Mischief<'a> {
         self.churn.delete(&name, &uid, true);
     }
 
-    fn inject(&mut self, fault: Fault, length: Duration, forwards: bool) {
+    fn inject(&mut self, fault: Fault, forwards: bool) {
         let workspace = &self.churn.scene.cluster.workspace;
         match fault {
             Fault::KillAgent | Fault::KillSweeper => {
@@ -140,12 +146,12 @@ impl<'a> Mischief<'a> {
             Fault::RestartApiServer => self.restart_api_server(Duration::ZERO),
             Fault::ApiServerAway => self.restart_api_server(Duration::from_secs_f64(ACK_TIMEOUT)),
             Fault::Silence => self.subjects.iter().for_each(|subject| subject.proxy.silence_open_connections()),
-            Fault::Refuse(code) => self.misbehave(Behaviour::Refuse(code), length),
-            Fault::Gone => self.misbehave(Behaviour::Expire, length),
-            Fault::LostReplies => self.misbehave(Behaviour::LoseReplies, length),
+            Fault::Refuse(code) => self.misbehave(Behaviour::Refuse(code)),
+            Fault::Gone => self.misbehave(Behaviour::Expire),
+            Fault::LostReplies => self.misbehave(Behaviour::LoseReplies),
             Fault::ClockJump => {
                 workspace.write("clock", if forwards { "+1h" } else { "-1h" });
-                sleep(length);
+                sleep(Duration::from_secs(1));
                 workspace.write("clock", "+0");
             }
             Fault::BrokenReload => {
@@ -171,17 +177,18 @@ impl<'a> Mischief<'a> {
         });
     }
 
-    fn misbehave(&self, behaviour: Behaviour, length: Duration) {
+    fn misbehave(&self, behaviour: Behaviour) {
         self.subjects.iter().for_each(|subject| drop(subject.proxy.behave(behaviour)));
-        sleep(length);
+        sleep(REFUSING);
         for refused in self.subjects.iter().map(|subject| subject.proxy.behave(Behaviour::Honest)) {
             let patches: Vec<_> = refused.iter().filter(|(_, method)| method == "PATCH").map(|(at, _)| *at).collect();
             let is_impatient = behaviour == Behaviour::Refuse(429)
                 && patches.windows(IN_FLIGHT + 1).any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
+            self.churn.checker.count_most(&format!("requests at most in 3 s of {behaviour:?}"), refused.len());
             if refused.len() > MOST_REFUSED || is_impatient {
                 self.churn
                     .checker
-                    .violation("no back-off", &json!({"refused": refused.len(), "within": format!("{length:?}")}));
+                    .violation("no back-off", &json!({"refused": refused.len(), "within": format!("{REFUSING:?}")}));
             }
         }
     }

@@ -23,20 +23,21 @@ use churn::Churn;
 pub use mischief::KINDS;
 use mischief::Mischief;
 
-use crate::{Cluster, NODE, Scene, debian_packages, json, pods, say, skip};
+use crate::{Cluster, NODE, Scene, debian_packages, json, say, skip};
 
 const DELAY: f64 = 1.0;
 const ACK_TIMEOUT: f64 = 4.0;
 const TTL: f64 = 2.0;
 const OTHER_FINALIZER: &str = "example.com/other";
-const PODS_PER_SECOND: f64 = 25.0;
+/// Half of what two cores can take, which leaves podhold room to catch up after each fault.
+const PODS_PER_SECOND: f64 = 12.0;
 /// Longer than a silent watch takes to be noticed, and any back-off after it.
 const RECOVERY: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub counts: BTreeMap<String, usize>,
-    /// For each kind of fault: how often it came, and the longest from its end until a new pod was held.
+    /// For each kind of fault: how often it came, and the longest from its end until podhold had caught up.
     pub faults: BTreeMap<String, (usize, Duration)>,
     pub violations: Vec<String>,
 }
@@ -91,18 +92,9 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Option<Report> {
         faults.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
 
-    let calm = Instant::now();
-    let unfinished = loop {
-        let is_due = |pod: &crate::Value| {
-            pods::is_held(pod) || checker::ttl_applies(pod) && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        let due: Vec<_> = scene.api.items("/api/v1/pods").into_iter().filter(is_due).collect();
-        if due.is_empty() || calm.elapsed() > if fault_count == 0 { RECOVERY / 4 } else { RECOVERY } {
-            break due;
-        }
-        sleep(Duration::from_secs(1));
-    };
-    unfinished.iter().for_each(|pod| checker.violation("stranded", pod));
-    checker.catch_up(&scene.create("last", json!({"spec": {"nodeName": "nowhere"}})));
+    let catch_up = |name| checker.catch_up(&scene.create(name, json!({"spec": {"nodeName": "nowhere"}})));
+    catch_up("after-the-churn");
+    checker.await_all_due_by(f64::INFINITY, if fault_count == 0 { RECOVERY / 4 } else { RECOVERY });
+    catch_up("last");
     Some(checker.into_report())
 }
