@@ -17,18 +17,22 @@ fn the_promises_hold_through_one_fault_of_each_kind() {
 }
 
 #[test]
-fn one_silent_connection_is_enough_to_give_up_on_the_idle_ones() {
+fn one_silent_connection_is_enough_to_give_up_on_the_others() {
     let scene = Scene::shared();
     // Held all at once as the agent starts, which leaves it with many idle connections.
     let uids: Vec<_> = (0..16).map(|number| scene.create(&format!("pod-{number}"), json!({}))).collect();
     let proxy = Proxy::start(Http::new(scene.api.base.clone()));
     let agent = scene.unstarted_agent(crate::WAIT_FOR_A).env("KUBECONFIG", proxy.kubeconfig(&scene.cluster)).start();
     agent.wait_for_metric("api_requests_total{verb=\"patch\"}", uids.len());
+    // The write that lets a pod go has no new version for the watch to owe.
+    scene.finish("pod-0");
+    scene.delete("pod-0");
     scene.settle();
 
     proxy.silence_open_connections();
     agent.ack("a", &uids[0]);
     scene.create_held("after", json!({}));
+    assert_eq!(agent.metric("watch_lists_total"), 1.0, "the watch was not left to its own timeout");
     // The answer to the last write before the silence may have been cut off too.
     assert!((1.0..=2.0).contains(&agent.metric("api_errors_total")), "{}", agent.log());
 }

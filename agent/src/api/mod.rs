@@ -17,7 +17,7 @@ use items::Items;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Config, Resource, client::Body, config::KubeConfigOptions};
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{clock::Clock, decide::text::plain, metrics::Metrics};
 
@@ -38,6 +38,8 @@ pub struct Api {
     server: Rc<str>,
     /// Known only in the cluster.
     own_namespace: Option<Rc<str>>,
+    /// A request got no answer, so the watches may be dead too.
+    pub went_silent: Rc<Notify>,
     pub clock: Rc<Clock>,
     pub metrics: Rc<Metrics>,
 }
@@ -74,6 +76,7 @@ impl Api {
             config: Rc::new(config),
             server,
             own_namespace,
+            went_silent: Rc::default(),
             clock: Rc::new(Clock::new()),
             metrics: Rc::new(Metrics::new()),
         })
@@ -84,13 +87,13 @@ impl Api {
     }
 
     /// Whatever silenced one connection has often silenced the idle ones too, and each would cost a whole wait.
-    pub fn reconnect(&self, silence: Duration) {
-        // Connections that are younger than the silence have been through this already.
-        if self.client.borrow().1.elapsed() >= silence
-            && let Ok(client) = Client::try_from(Config::clone(&self.config))
-        {
+    /// Returns false if the connections are younger than the silence, and so have been through this already.
+    pub fn reconnect(&self, silence: Duration) -> bool {
+        let is_due = self.client.borrow().1.elapsed() >= silence;
+        if is_due && let Ok(client) = Client::try_from(Config::clone(&self.config)) {
             self.client.replace((client, Instant::now()));
         }
+        is_due
     }
 
     pub fn own_namespace(&self) -> Option<&str> {
@@ -166,7 +169,9 @@ impl Api {
     }
 
     fn give_up(&self, waited: Duration) -> ApiError {
-        self.reconnect(waited);
+        if self.reconnect(waited) {
+            self.went_silent.notify_waiters();
+        }
         ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
     }
 }

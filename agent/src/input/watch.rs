@@ -3,7 +3,7 @@
 //! kube's watcher buffers each page whole, does not back off while lists fail, and takes five minutes
 //! to notice a dead connection. On every node of a large cluster each of those matters.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use kube::api::{ListParams, VersionMatch, WatchParams};
 use serde::Deserialize;
@@ -167,6 +167,7 @@ async fn stream(
     let mut line = Vec::new();
     // Only a write made during this watch counts, or one that no watch will ever show would renew it for ever.
     let settled = written.as_ref().map_or(0, |written| *written.borrow());
+    let mut went_silent = pin!(api.went_silent.notified());
     loop {
         let delivered = version.parse().unwrap_or(u64::MAX).max(settled);
         let missing_echo = async {
@@ -185,6 +186,7 @@ async fn stream(
                 // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
                 return Err(ApiError::answered(410, b"the watch fell silent", None));
             }
+            () = &mut went_silent => None,
             Some(()) = missing_echo => {
                 api.reconnect(ECHO);
                 None
