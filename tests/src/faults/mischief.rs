@@ -54,7 +54,7 @@ pub const KINDS: usize = ROUND.len();
 /// The requests that podhold may have under way when it first hears of trouble.
 const IN_FLIGHT: usize = 16;
 /// Those, then a probe of each kind of request at doubling intervals, and a few for the watches.
-const MOST_REFUSED: usize = 80;
+const MOST_REFUSED: usize = 60;
 /// Long enough for retries at a fixed 50 ms to pass that.
 const REFUSING: Duration = Duration::from_secs(3);
 
