@@ -22,6 +22,7 @@ use crate::{
 
 const QUEUE: usize = 256;
 const TRIES: u32 = 3;
+const AFTER_A_LOSS: Duration = Duration::from_secs(1);
 const MAX_MESSAGE: usize = 1024;
 
 pub struct Warning {
@@ -62,6 +63,8 @@ impl Events {
                     if last_error != Some(error.code()) {
                         warn!("cannot send an Event: {error}");
                     }
+                    // The rest of the queue would most likely be refused too, as fast as it could be sent.
+                    sleep(AFTER_A_LOSS).await;
                 }
                 last_error = error.map(|error| error.code());
             }
