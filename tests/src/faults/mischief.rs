@@ -53,8 +53,9 @@ const ROUND: &[(Fault, usize)] = &[
 pub const KINDS: usize = ROUND.len();
 /// The requests that podhold may have under way when it first hears of trouble.
 const IN_FLIGHT: usize = 16;
-/// Those, then a probe of each kind of request at doubling intervals, and a few for the watches.
-const MOST_REFUSED: usize = 60;
+/// Those; for each of three kinds of write, seven probes at doubling intervals and four repeats a second;
+/// and a few for Events and watches.
+const MOST_REFUSED: usize = IN_FLIGHT + 3 * (7 + 4 * REFUSING.as_secs() as usize) + 7;
 /// Long enough for retries at a fixed 50 ms to pass that.
 const REFUSING: Duration = Duration::from_secs(3);
 
