@@ -1,13 +1,11 @@
 use std::{fs::File, path::PathBuf, process::Command};
 
-use harness::{Scene, Value, Workspace, debian_packages, has_root, json, pods, repository, run, say};
+use harness::{Scene, Value, Workspace, debian_packages, json, pods, repository, run, say};
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
-    if !has_root() {
-        return;
-    }
-    assert!(debian_packages(&["buildah"]));
+    debian_packages(&["buildah"]);
     let files = Workspace::default();
     let buildah = |args: &[&str]| {
         // The build has no network, and gives way to the other tests.
@@ -69,7 +67,7 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
     assert_eq!((&config["User"], &config["Entrypoint"]), (&json!("65532:65532"), &json!(["/podhold"])));
     assert_eq!(config["Labels"]["org.opencontainers.image.version"], env!("CARGO_PKG_VERSION"));
 
-    let scene = Scene::with_node().unwrap();
+    let scene = Scene::with_node();
     let mut import = scene.cluster.node.as_ref().unwrap().command("ctr");
     run(import.args(["--namespace=k8s.io", "images", "import", "-"]).stdin(File::open(path("image.tar")).unwrap()))
         .ok();

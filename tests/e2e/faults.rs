@@ -6,8 +6,9 @@ use harness::{
 };
 
 #[test]
+#[cfg_attr(not(has_faketime), ignore = "needs libfaketime")]
 fn the_promises_hold_through_one_fault_of_each_kind() {
-    let Some(report) = faults::run(1, 300, KINDS) else { return };
+    let report = faults::run(1, 300, KINDS);
     assert!(report.violations.is_empty(), "{report:#?}");
     for what in ["holds ended", "pods deleted by TTL", "acknowledgements answered 200"] {
         assert!(report.counts.get(what) >= Some(&10), "too few {what} to prove anything: {report:#?}");

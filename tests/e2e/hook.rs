@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use harness::{Scene, Value, debian_packages, json, pods, repository, run, skip, until};
+use harness::{Scene, Value, json, pods, repository, require_programs, until};
 
 use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
 
@@ -200,12 +200,9 @@ fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
 }
 
 #[test]
+#[cfg_attr(not(has_jq), ignore = "needs jq and curl")]
 fn the_documented_consumer_works() {
-    if run(Command::new("sh").args(["-c", "command -v jq && command -v curl"])).code != Some(0)
-        && !debian_packages(&["jq", "curl"])
-    {
-        return skip("the example needs jq and curl");
-    }
+    require_programs(&["jq", "curl"], &["jq", "curl"]);
     let scene = Scene::shared();
     let workspace = harness::Workspace::default();
     let tokens = workspace.write("tokens", "t0ken\n");

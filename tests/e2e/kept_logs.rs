@@ -12,16 +12,6 @@ use crate::{
 const KEEP: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}]";
 
-/// A running pod with one line in a log that podhold has linked, and that line's record.
-fn kept_pod(root: &LogRoot, name: &str) -> (Log, harness::Value) {
-    root.scene.create_held(name, json!({}));
-    let log = root.log(name, "main", 0);
-    let record = root.print(&log, "stdout F", name);
-    root.scene.set_status(name, log.pod_running());
-    until("the log is linked", || root.files.path(&format!("podhold/{}/main/0.0.kept", log.uid)).exists());
-    (log, record)
-}
-
 fn old_name(root: &LogRoot, pod: &str, log: &Log) -> PathBuf {
     root.files.path(&format!("containers/{pod}_{}_main-{}.log", root.scene.namespace, log.id))
 }
@@ -30,7 +20,7 @@ fn old_name(root: &LogRoot, pod: &str, log: &Log) -> PathBuf {
 fn only_an_unread_log_is_offered_and_nothing_is_overwritten() {
     let root = LogRoot::new();
     let agent = root.agent(KEEP);
-    let [(read, first), (taken, _), (unread, record)] = ["read", "taken", "unread"].map(|name| kept_pod(&root, name));
+    let [(read, first), (taken, _), (unread, record)] = ["read", "taken", "unread"].map(|name| root.kept_pod(name));
     send(&agent, &[&first]);
     root.print(&read, "stdout F", "more");
     fs::write(old_name(&root, "taken", &taken), "someone else's").unwrap();
@@ -57,7 +47,7 @@ fn only_an_unread_log_is_offered_and_nothing_is_overwritten() {
 fn a_restart_removes_what_is_left_over_and_only_that() {
     let root = LogRoot::new();
     let mut agent = root.agent(KEEP);
-    let [(gone, _), (held, _)] = ["gone", "held"].map(|name| kept_pod(&root, name));
+    let [(gone, _), (held, _)] = ["gone", "held"].map(|name| root.kept_pod(name));
     agent.kill();
     root.scene.podhold(&["release", "-n", &root.scene.namespace, "gone"]).ok();
     let foreign =

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs, io::Write, path::PathBuf};
 
-use harness::{Daemon, Scene, Value, Workspace, json, now, pods};
+use harness::{Daemon, Scene, Value, Workspace, json, now, pods, until};
 
 pub struct LogRoot {
     pub scene: Scene,
@@ -45,6 +45,16 @@ impl LogRoot {
         writeln!(file, "{time} {stream_and_tag} {text}").unwrap();
         let kubernetes = json!({"pod_id": log.uid, "container_name": log.container, "docker_id": log.id});
         json!({"time": time.to_string(), "stream": &stream_and_tag[..6], "log": text, "kubernetes": kubernetes})
+    }
+
+    /// A running pod with one line in a log that podhold has linked, and that line's record.
+    pub fn kept_pod(&self, name: &str) -> (Log, Value) {
+        self.scene.create_held(name, json!({}));
+        let log = self.log(name, "main", 0);
+        let record = self.print(&log, "stdout F", name);
+        self.scene.set_status(name, log.pod_running());
+        until("the log is linked", || self.files.path(&format!("podhold/{}/main/0.0.kept", log.uid)).exists());
+        (log, record)
     }
 
     pub fn remove_pod_folder(&self, log: &Log) {

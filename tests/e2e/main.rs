@@ -3,6 +3,7 @@
 mod analysis_runs;
 mod chart;
 mod commands;
+mod compatibility;
 mod configuration;
 mod container_image;
 mod faults;

@@ -1,15 +1,9 @@
 use std::{fs, process::Command};
 
-use harness::{
-    Http, Scene, Value, Workspace, debian_packages, free_port, json, pods, repository, run, skip, until, yaml,
-};
+use harness::{Http, Scene, Value, Workspace, free_port, json, pods, repository, require_programs, run, until, yaml};
 
-fn has_prometheus() -> bool {
-    let found = Command::new("promtool").arg("--version").output().is_ok() || debian_packages(&["prometheus"]);
-    if !found {
-        skip("it needs prometheus and promtool");
-    }
-    found
+fn require_prometheus() {
+    require_programs(&["prometheus", "promtool"], &["prometheus"]);
 }
 
 fn read(path: &str) -> String {
@@ -21,23 +15,21 @@ fn alerts() -> Vec<Value> {
 }
 
 #[test]
+#[cfg_attr(not(has_prometheus), ignore = "needs Prometheus")]
 fn each_alert_has_a_passing_test_and_a_runbook() {
     for alert in alerts() {
         let name = alert["alert"].as_str().unwrap();
         assert!(read("dashboards/alerts.test.yaml").contains(&format!("alertname: {name}\n")), "{name}");
         assert!(read("docs/runbooks.md").contains(&format!("## {name}\n")), "{name}");
     }
-    if has_prometheus() {
-        run(Command::new("promtool").args(["test", "rules"]).arg(repository().join("dashboards/alerts.test.yaml")))
-            .ok();
-    }
+    require_prometheus();
+    run(Command::new("promtool").args(["test", "rules"]).arg(repository().join("dashboards/alerts.test.yaml"))).ok();
 }
 
 #[test]
+#[cfg_attr(not(has_prometheus), ignore = "needs Prometheus")]
 fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
-    if !has_prometheus() {
-        return;
-    }
+    require_prometheus();
     let scene = Scene::shared();
     let agent =
         scene.agent("consumers: {a: , b: {recordFormat: vector}}\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");

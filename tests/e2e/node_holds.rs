@@ -5,8 +5,9 @@ use harness::{Scene, json, pods, run};
 use crate::WAIT_FOR_BOTH;
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let mut agent = scene.agent(WAIT_FOR_BOTH);
     let curl = |hook: &str, consumer: &str, uid: &str| {
         let ack = json!({"consumer": consumer, "uid": uid}).to_string();
@@ -36,8 +37,9 @@ fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let agent = scene.agent(WAIT_FOR_BOTH);
     let mut too_large = pods::container("main", "true");
     too_large["resources"] = json!({"requests": {"cpu": "999"}});

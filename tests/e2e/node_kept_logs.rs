@@ -22,8 +22,9 @@ fn texts(path: &PathBuf) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_cap() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let node = scene.cluster.node.as_ref().unwrap();
     let mut agent = scene.agent(KEEP);
     let [rotated, full, capped] =

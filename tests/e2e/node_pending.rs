@@ -34,8 +34,9 @@ pub fn take_network_away(scene: &Scene) {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn each_kind_of_stuck_pod_is_flagged_with_its_cause() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let _agent = scene.agent("pending: [{timeout: 3s}]");
     let assert_flagged = |name: &str, cause: &str, words: &str| {
         let pod = scene.wait_for(name, &format!("is flagged {cause}"), |pod| pods::stuck(pod) == Some(cause));

@@ -6,8 +6,9 @@ use crate::{
 };
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn every_kind_of_stuck_pod_fails_and_stays_failed() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let agent = scene.agent(&example("A mistyped image name", 0));
     // A registry that takes the connection and never answers.
     let registry = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -47,8 +48,9 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let config = example("A node whose network is not ready", 0);
     take_network_away(&scene);
     let template = scene.manifest(
@@ -81,8 +83,9 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_a_bad_image_fails() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     scene.cluster.load_podhold_image();
     let config = pods::merge(
         yaml(&example("A mistyped image name", 0)),

@@ -41,8 +41,9 @@ fn held_job(scene: &Scene, name: &str, pod: Value) -> (String, String) {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let cluster = &scene.cluster;
 
     // Kubernetes takes over a minute to notice a deleted Node, so that begins first.
@@ -117,8 +118,9 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn on_the_pod_network_it_is_reached_by_its_service_and_removed_the_gitops_way() {
-    let Some(scene) = Scene::with_node() else { return };
+    let scene = Scene::with_node();
     let cluster = &scene.cluster;
     let mut proxy = cluster.node.as_ref().unwrap().command(locate("kube-proxy"));
     proxy.arg("--kubeconfig").arg(cluster.kubeconfig("admin")).args([

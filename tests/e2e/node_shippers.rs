@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
-use harness::{NODE_ADDRESS, Process, Scene, Value, has_root, json, pods, repository, shippers, until, until_within};
+use harness::{NODE_ADDRESS, Process, Scene, Value, json, pods, repository, shippers, until, until_within};
 
 use crate::node_kept_logs::{entries, wait_for_offer};
 
@@ -12,9 +12,9 @@ struct Stage {
 }
 
 impl Stage {
-    fn new() -> Option<Self> {
-        let programs = has_root().then(|| shippers("debian").unwrap())?;
-        Some(Self { scene: Scene::with_node()?, programs })
+    fn new() -> Self {
+        let programs = shippers("debian");
+        Self { scene: Scene::with_node(), programs }
     }
 
     /// Tails `containers/`, runs `before`, asks the API server for metadata, and appends JSON lines to the returned file.
@@ -70,8 +70,9 @@ fn shipped(output: &PathBuf) -> Vec<Value> {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() {
-    let Some(stage) = Stage::new() else { return };
+    let stage = Stage::new();
     let scene = &stage.scene;
     let has_metadata = |name: &str| {
         // The backlog: a line that has been read waits in a filter until the pod has been deleted.
@@ -99,8 +100,9 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
-    let Some(stage) = Stage::new() else { return };
+    let stage = Stage::new();
     let (scene, cluster) = (&stage.scene, &stage.scene.cluster);
     cluster.load_podhold_image();
     scene.kubectl(&["create", "namespace", "podhold"]).ok();
@@ -158,8 +160,9 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
 }
 
 #[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
-    let Some(stage) = Stage::new() else { return };
+    let stage = Stage::new();
     let scene = &stage.scene;
     let format =
         "{uid: kubernetes.pod_id, container: kubernetes.container_name, containerId: docker.container_id, time: time}";

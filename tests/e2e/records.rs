@@ -1,6 +1,6 @@
 use std::{fs, process::Command};
 
-use harness::{Daemon, Value, json, pods, repository, run, shippers, skip, until};
+use harness::{Daemon, Value, json, pods, repository, run, shippers, until};
 
 use crate::log_root::LogRoot;
 
@@ -186,8 +186,9 @@ fn bad_batches_are_counted_refused_or_explained_once() {
 }
 
 #[test]
+#[cfg_attr(not(has_pip), ignore = "needs Python with pip")]
 fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
-    let Some(sdk) = shippers("python") else { return skip("it needs Python with pip") };
+    let sdk = shippers("python");
     let root = LogRoot::new();
     let agent = root.agent(&SHIPPER.replace("fluent-bit", "otlp"));
     let uid = root.scene.create_held("job", json!({}));

@@ -9,9 +9,7 @@ fn main() -> ExitCode {
         std::env::args().skip(1).map(|text| text.parse::<usize>().expect("usage: tests/faults [SEED [PODS [FAULTS]]]"));
     let seed = numbers.next().unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
     println!("seed {seed}");
-    let Some(report) = faults::run(seed, numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(200)) else {
-        return ExitCode::FAILURE;
-    };
+    let report = faults::run(seed, numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(200));
     report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
     for (fault, (count, recovery)) in &report.faults {
         println!("{count:>7}  {fault}; caught up within {recovery:.1?}");

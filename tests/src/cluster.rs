@@ -48,23 +48,23 @@ impl Cluster {
         Arc::new(Self::start(Workspace::default(), None))
     }
 
-    /// Moves the calling thread into the cluster's network for good. `None`, with a visible reason, without root.
-    pub fn with_node() -> Option<Arc<Self>> {
-        let cluster = Self::with_kubelet()?;
+    /// Moves the calling thread into the cluster's network for good. Needs root.
+    pub fn with_node() -> Arc<Self> {
+        let cluster = Self::with_kubelet();
         cluster.start_controllers();
         until("the node takes pods", || {
             cluster.api.get(&format!("/api/v1/nodes/{NODE}")).ok()["spec"]["taints"].is_null()
         });
-        Some(cluster)
+        cluster
     }
 
     /// The same, with no controllers yet.
-    pub fn with_kubelet() -> Option<Arc<Self>> {
+    pub fn with_kubelet() -> Arc<Self> {
         let workspace = Workspace::default();
-        let node = Node::start(&workspace)?;
+        let node = Node::start(&workspace);
         let cluster = Self::start(workspace, Some(node));
         until("the node is ready", || cluster.api.get(&format!("/api/v1/nodes/{NODE}")).text.contains("KubeletReady"));
-        Some(Arc::new(cluster))
+        Arc::new(cluster)
     }
 
     fn start(workspace: Workspace, node: Option<Node>) -> Self {

@@ -17,10 +17,10 @@ mod wait;
 
 pub use cluster::{Cluster, free_port};
 pub use http::{Answer, Api, Http};
-pub use node::{NODE, NODE_ADDRESS, Node, has_root, skip};
+pub use node::{NODE, NODE_ADDRESS, Node, has_root};
 pub use podhold::{Daemon, binary, podhold};
 pub use process::{Process, Ran, Workspace, run};
 pub use scene::Scene;
 pub use serde_json::{Value, json};
-pub use tools::{debian_packages, locate, repository, say, shippers, snippet, yaml, yaml_documents};
+pub use tools::{debian_packages, locate, repository, require_programs, say, shippers, snippet, yaml, yaml_documents};
 pub use wait::{now, seconds_of, timestamp, until, until_within};

@@ -10,7 +10,7 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    Process, Workspace, debian_packages, locate, repository, run, say,
+    Process, Workspace, debian_packages, locate, repository, run,
     tools::{script, try_locate},
     until,
 };
@@ -30,28 +30,14 @@ pub struct Node {
     folder: PathBuf,
 }
 
-/// A skipped test must never look like a passed one, and in CI it is a failure.
-pub fn skip(reason: &str) {
-    let test = std::thread::current().name().unwrap_or("test").to_owned();
-    assert!(std::env::var_os("CI").is_none(), "{test} cannot run in CI: {reason}");
-    say(&format!("SKIPPED {test}: {reason}"));
-}
-
-/// Says that the test is skipped, if not.
 pub fn has_root() -> bool {
-    let has = cfg!(target_os = "linux") && rustix::process::geteuid().is_root();
-    if !has {
-        skip("the node tier needs root on Linux");
-    }
-    has
+    cfg!(target_os = "linux") && rustix::process::geteuid().is_root()
 }
 
 impl Node {
-    pub(crate) fn start(workspace: &Workspace) -> Option<Self> {
-        if !has_root() {
-            return None;
-        }
-        assert!(debian_packages(PACKAGES), "the node tier needs Debian's {PACKAGES:?}");
+    pub(crate) fn start(workspace: &Workspace) -> Self {
+        assert!(has_root(), "the node tier needs root on Linux");
+        debian_packages(PACKAGES);
         // Nothing can be downloaded from inside the sandbox's network.
         for program in
             ["etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubectl"]
@@ -77,7 +63,7 @@ impl Node {
             )
             .unwrap();
         }
-        Some(node)
+        node
     }
 
     fn namespace(&self, kind: &str) -> String {

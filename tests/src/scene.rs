@@ -23,8 +23,8 @@ impl Scene {
         Self::on(&Cluster::control_plane())
     }
 
-    pub fn with_node() -> Option<Self> {
-        Some(Self::on(&Cluster::with_node()?))
+    pub fn with_node() -> Self {
+        Self::on(&Cluster::with_node())
     }
 
     pub fn on(cluster: &Arc<Cluster>) -> Self {
@@ -47,8 +47,12 @@ impl Scene {
         self.unstarted_agent(config).start()
     }
 
+    pub fn unstarted_sweeper(&self, slack: &str, config: &str) -> Daemon {
+        Daemon::new(&self.cluster, &["sweeper", "--slack", slack], config)
+    }
+
     pub fn sweeper(&self, slack: &str, config: &str) -> Daemon {
-        Daemon::new(&self.cluster, &["sweeper", "--slack", slack], config).start()
+        self.unstarted_sweeper(slack, config).start()
     }
 
     pub fn podhold(&self, args: &[&str]) -> Ran {

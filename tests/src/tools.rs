@@ -38,15 +38,22 @@ fn installed_by(name: &str, what: &str) -> Option<PathBuf> {
     output.status.success().then(|| String::from_utf8(output.stdout).unwrap().trim().into())
 }
 
-/// The folder of `tests/scripts/shippers KIND`, if it could be installed.
-pub fn shippers(kind: &str) -> Option<PathBuf> {
-    installed_by("shippers", kind)
+/// The folder of `tests/scripts/shippers KIND`.
+pub fn shippers(kind: &str) -> PathBuf {
+    installed_by("shippers", kind).expect("the shippers are missing; the lines above say why")
 }
 
-/// Whether they are installed now.
-pub fn debian_packages(packages: &[&str]) -> bool {
+/// Installs those that are missing.
+pub fn debian_packages(packages: &[&str]) {
     let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    script("debian-packages").args(packages).status().unwrap().success()
+    assert!(script("debian-packages").args(packages).status().unwrap().success(), "cannot install {packages:?}");
+}
+
+/// Installs Debian's `packages` unless the programs are on `PATH`.
+pub fn require_programs(programs: &[&str], packages: &[&str]) {
+    if programs.iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
+        debian_packages(packages);
+    }
 }
 
 #[track_caller]

@@ -23,7 +23,7 @@ use churn::Churn;
 pub use mischief::KINDS;
 use mischief::Mischief;
 
-use crate::{Cluster, NODE, Scene, debian_packages, json, say, skip};
+use crate::{Cluster, NODE, Scene, debian_packages, has_root, json, say};
 
 const DELAY: f64 = 1.0;
 const ACK_TIMEOUT: f64 = 4.0;
@@ -51,16 +51,15 @@ fn config() -> String {
     )
 }
 
-/// Runs until there have been at least this many pods and faults. `None` if it must be skipped.
-pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Option<Report> {
-    if !debian_packages(&["libfaketime"]) {
-        skip("the clock faults need Debian's libfaketime");
-        return None;
-    }
-    let cluster = Cluster::with_kubelet().unwrap_or_else(|| {
-        say("The fault suite goes on without a kubelet.");
+/// Runs until there have been at least this many pods and faults.
+pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Report {
+    debian_packages(&["libfaketime"]);
+    let cluster = if has_root() {
+        Cluster::with_kubelet()
+    } else {
+        say("Without root the fault suite runs without a kubelet.");
         Cluster::control_plane()
-    });
+    };
     // Not the garbage collector, which would delete the pods of the nodes that the churn only plays.
     cluster.start_controller_manager("namespace,serviceaccount,root-ca-cert-publisher");
     let scene = Scene { node: "played-node".into(), ..Scene::on(&cluster) };
@@ -96,5 +95,5 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Option<Report> {
     catch_up("after-the-churn");
     checker.await_all_due_by(f64::INFINITY, if fault_count == 0 { RECOVERY / 4 } else { RECOVERY });
     catch_up("last");
-    Some(checker.into_report())
+    checker.into_report()
 }
