@@ -1,19 +1,20 @@
 //! Entry to podhold's own parsers for `tests/fuzz`. It is compiled only for fuzzing and for tests.
 
 use crate::{
-    decide::{
-        config::{Config, RecordFormat},
+    config::{record_format::RecordFormat, schema::Config},
+    input::{
+        records::{Batch, Buffer, Encoding},
+        summary::summarize,
+    },
+    logs::tail,
+    model::{
         duration,
         labels::Labels,
         selector::Selector,
-        state::{self, HoldState},
-        text::plain,
+        state::HoldState,
+        state_format::{RELEASED, STOPPED, TERMS, UNDRAINED},
+        text::sanitize,
         time::Time,
-    },
-    input::{
-        log_tail,
-        records::{Batch, Buffer, Encoding},
-        summary::summarize,
     },
 };
 
@@ -30,23 +31,22 @@ pub fn parse(input: &[u8]) {
         b's' => {
             let labels: Labels = [("app", "etl"), ("n", "3")].into_iter().collect();
             if let Err(message) = Selector::parse(&text).map(|selector| selector.matches(&labels)) {
-                assert_eq!(message, plain(&message, usize::MAX));
+                assert_eq!(message, sanitize(&message, usize::MAX));
             }
         }
         b'a' => {
-            let keys = [state::TERMS, state::STOPPED, state::RELEASED, state::UNDRAINED, "podhold.io/state.ack.a"];
+            let keys = [TERMS, STOPPED, RELEASED, UNDRAINED, "podhold.io/state.ack.a"];
             let state = HoldState::read("u1", true, keys.map(|key| (key, &*text)));
             assert!(text.contains("u1") || state.release.is_none() && state.acks.is_empty());
         }
         b't' => {
-            for line in [true, false].into_iter().filter_map(|is_whole| log_tail::last_lines(bytes, is_whole)).flatten()
-            {
+            for line in [true, false].into_iter().filter_map(|is_whole| tail::last_lines(bytes, is_whole)).flatten() {
                 assert!(line.first_length <= line.length && line.length as usize <= bytes.len());
             }
         }
         b'c' => {
-            for mistake in Config::parse(&text).err().into_iter().flatten() {
-                assert!(!mistake.to_string().contains(char::is_control));
+            for error in Config::parse(&text).err().into_iter().flatten() {
+                assert!(!error.to_string().contains(char::is_control));
             }
         }
         b'p' => drop(summarize(bytes, None)),

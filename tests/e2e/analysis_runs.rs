@@ -1,4 +1,4 @@
-use harness::{Scene, Value, json, pods, until, yaml};
+use harness::{TestEnv, Value, json, pods, until, yaml};
 
 use crate::example;
 
@@ -17,22 +17,22 @@ fn definition() -> Value {
 
 #[test]
 fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
-    let scene = Scene::alone();
+    let env = TestEnv::alone();
     let example = |index| example("TTL by outcome, in a template", index);
-    let sweeper = scene.sweeper("30s", &example(0));
+    let sweeper = env.sweeper("30s", &example(0));
     until("it has tried twice", || sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0);
     assert_eq!(sweeper.logged("no AnalysisRun CRD").len(), 1, "{}", sweeper.log());
     sweeper.reconfigure("");
 
-    scene.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).ok();
-    let runs = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/analysisruns", scene.namespace);
+    env.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).ok();
+    let runs = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/analysisruns", env.namespace);
     let create = |name: &str, spec: Value| {
         let metrics = json!([{"name": "m", "provider": {}}]);
         let run = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisRun", "metadata": {"name": name}, "spec": {"metrics": metrics}});
         let run = pods::merge(pods::merge(run, yaml(&example(2))), json!({"spec": spec}));
-        until("the definition is served", || scene.api.post(&runs, &run).status == 201);
+        until("the definition is served", || env.api.post(&runs, &run).status == 201);
     };
-    let strategy = |name: &str| scene.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
+    let strategy = |name: &str| env.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
     create("has-one", json!({"ttlStrategy": {"secondsAfterFailure": 9}}));
     create(
         "bad",
@@ -49,5 +49,5 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
         ["old", "new", "has-one", "bad"].map(strategy),
         [expected.clone(), expected, json!({"secondsAfterFailure": 9}), Value::Null]
     );
-    assert!(scene.wait_for_event("bad", "ArgIgnored").contains("podhold-ttl-after-failure"));
+    assert!(env.wait_for_event("bad", "ArgIgnored").contains("podhold-ttl-after-failure"));
 }

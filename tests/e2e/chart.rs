@@ -1,8 +1,10 @@
 use std::{fs, process::Command};
 
-use harness::{Ran, Scene, Value, Workspace, json, locate, podhold, pods, repository, run, until, yaml_documents};
+use harness::{
+    RunOutput, TestEnv, Value, Workspace, json, locate, podhold, pods, repository, run, until, yaml_documents,
+};
 
-fn template(values: Value) -> Ran {
+fn template(values: Value) -> RunOutput {
     let files = Workspace::default();
     let mut helm = Command::new(locate("helm"));
     helm.env_clear().env("HOME", files.folder()).args([
@@ -83,29 +85,29 @@ fn the_chart_can_carry_the_monitoring() {
 }
 
 /// Sends a request as the agent of `node` would, and returns the status.
-pub fn as_agent(scene: &Scene, node: &str, method: &str, path: &str, patch: Value) -> u16 {
+pub fn as_agent(env: &TestEnv, node: &str, method: &str, path: &str, patch: Value) -> u16 {
     let headers = [
         ("Impersonate-User", "system:serviceaccount:podhold:podhold-agent"),
         ("Impersonate-Extra-authentication.kubernetes.io%2Fnode-name", node),
         ("Content-Type", if method == "PATCH" { "application/strategic-merge-patch+json" } else { "application/json" }),
     ];
-    scene.api.send(method, &format!("{}?dryRun=All", scene.path(path)), &headers, patch.to_string().as_bytes()).status
+    env.api.send(method, &format!("{}?dryRun=All", env.path(path)), &headers, patch.to_string().as_bytes()).status
 }
 
 #[test]
 fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
-    let scene = Scene::alone();
-    scene.cluster.helm_install(json!({})).ok();
-    scene.create(
+    let env = TestEnv::alone();
+    env.cluster.helm_install(json!({})).ok();
+    env.create(
         "job",
         json!({"metadata": {"finalizers": ["example.com/other"], "labels": {"l": "1"}, "annotations": {"a": "1"}}}),
     );
-    scene.create("unbound", json!({"spec": {"nodeName": null}}));
-    scene.set_status("job", json!({"conditions": [{"type": "Ready", "status": "False"}]}));
-    let patch = |patch: Value| as_agent(&scene, &scene.node, "PATCH", "job/status", patch);
+    env.create("unbound", json!({"spec": {"nodeName": null}}));
+    env.set_status("job", json!({"conditions": [{"type": "Ready", "status": "False"}]}));
+    let patch = |patch: Value| as_agent(&env, &env.node, "PATCH", "job/status", patch);
     let hold = json!({"metadata": {"finalizers": [pods::FINALIZER], "annotations": {"podhold.io/state.terms": "{}"}}});
     until("the policy is in force", || {
-        patch(hold.clone()) == 200 && as_agent(&scene, "other", "PATCH", "job/status", hold.clone()) == 403
+        patch(hold.clone()) == 200 && as_agent(&env, "other", "PATCH", "job/status", hold.clone()) == 403
     });
 
     let condition = |kind: &str| json!({"conditions": [{"type": kind, "status": "True"}]});
@@ -130,9 +132,9 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
     for change in refused {
         assert_eq!(patch(change.clone()), 403, "{change}");
     }
-    assert_eq!(as_agent(&scene, &scene.node, "PATCH", "unbound/status", hold.clone()), 403);
-    assert_eq!(as_agent(&scene, &scene.node, "PATCH", "job", hold), 403);
-    assert_eq!(as_agent(&scene, &scene.node, "DELETE", "job", json!({})), 403);
+    assert_eq!(as_agent(&env, &env.node, "PATCH", "unbound/status", hold.clone()), 403);
+    assert_eq!(as_agent(&env, &env.node, "PATCH", "job", hold), 403);
+    assert_eq!(as_agent(&env, &env.node, "DELETE", "job", json!({})), 403);
 }
 
 #[test]
@@ -184,17 +186,16 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
 
 #[test]
 fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could() {
-    let scene = Scene::alone();
-    scene
-        .cluster
+    let env = TestEnv::alone();
+    env.cluster
         .helm_install(json!({"config": {"ttl": [{"afterSuccess": "0s"}], "pending": [{"action": "fail"}]}}))
         .ok();
     for name in ["pending", "running", "finished"] {
-        scene.create(name, json!({}));
+        env.create(name, json!({}));
     }
-    scene.set_status("running", pods::started());
-    scene.finish("finished");
-    let send = |method, path, body: &Value| as_agent(&scene, &scene.node, method, path, body.clone());
+    env.set_status("running", pods::started());
+    env.finish("finished");
+    let send = |method, path, body: &Value| as_agent(&env, &env.node, method, path, body.clone());
     // A delete takes its options from its body.
     let (nothing, deadline) = (json!({"dryRun": ["All"]}), json!({"spec": {"activeDeadlineSeconds": 1}}));
     until("the policy is in force", || {
@@ -213,5 +214,5 @@ fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could()
     for (method, path, body, status) in cases {
         assert_eq!(send(method, path, &body), status, "{method} {path} {body}");
     }
-    assert_eq!(as_agent(&scene, "other", "DELETE", "finished", nothing), 403);
+    assert_eq!(as_agent(&env, "other", "DELETE", "finished", nothing), 403);
 }

@@ -1,32 +1,32 @@
 use std::{fs, os::unix::fs::symlink};
 
-use harness::{Scene, Workspace, json, podhold, pods, run};
+use harness::{TestEnv, Workspace, json, podhold, pods, run};
 
 #[test]
 fn a_reload_changes_running_pods_and_leaves_stopped_ones() {
-    let scene = Scene::shared();
-    let agent = scene.agent("hold: [{delay: 9m}]");
-    scene.create_held("running", json!({}));
-    scene.create_held("stopped", json!({}));
-    scene.finish("stopped");
+    let env = TestEnv::shared();
+    let agent = env.agent("hold: [{delay: 9m}]");
+    env.create_held("running", json!({}));
+    env.create_held("stopped", json!({}));
+    env.finish("stopped");
 
     agent.reconfigure("hold: [{delay: 8m}]");
-    scene.wait_for("running", "has the new terms", |pod| pods::state(pod, "terms")["delay"] == "8m");
+    env.wait_for("running", "has the new terms", |pod| pods::state(pod, "terms")["delay"] == "8m");
     agent.reconfigure("");
-    scene.wait_for_release("running");
-    let stopped = scene.get("stopped");
+    env.wait_for_release("running");
+    let stopped = env.get("stopped");
     assert!(pods::is_held(&stopped) && pods::state(&stopped, "terms")["delay"] == "9m");
 
     agent.reconfigure("hold: [{delay: 8m}]");
-    scene.wait_for("running", "is held again", pods::is_held);
+    env.wait_for("running", "is held again", pods::is_held);
     agent.reconfigure("hold: [{delay: 8m}]\nlimits: {maxHold: 0s}");
     agent.wait_for_metric("held_pods", 0);
-    assert!(!pods::is_held(&scene.get("stopped")));
+    assert!(!pods::is_held(&env.get("stopped")));
 }
 
 #[test]
 fn a_config_maps_symlink_swap_is_followed_and_a_bad_file_is_not() {
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let volume = Workspace::default();
     let publish = |version: &str, content: &str| {
         volume.write(&format!("{version}/config.yaml"), content);
@@ -35,13 +35,13 @@ fn a_config_maps_symlink_swap_is_followed_and_a_bad_file_is_not() {
     };
     publish("..1", "");
     symlink("..data/config.yaml", volume.path("config.yaml")).unwrap();
-    let agent = scene.unstarted_agent("").env("PODHOLD_CONFIG", volume.path("config.yaml")).start();
+    let agent = env.unstarted_agent("").env("PODHOLD_CONFIG", volume.path("config.yaml")).start();
     publish("..2", "hold: [{delay: 9m}]");
-    scene.create_held("before", json!({}));
+    env.create_held("before", json!({}));
 
     publish("..3", "hold: [{delay: soon}]");
     agent.wait_for_metric("config_valid", 0);
-    scene.create_held("after", json!({}));
+    env.create_held("after", json!({}));
     assert_eq!(agent.logged("config.yaml:1:9: hold[0].delay").len(), 1);
     assert_eq!(agent.metric("config_reloads_total{result=\"error\"}"), 1.0);
     publish("..4", "hold: [{delay: 9m}]");
@@ -50,21 +50,21 @@ fn a_config_maps_symlink_swap_is_followed_and_a_bad_file_is_not() {
 
 #[test]
 fn a_template_carries_its_own_policy_and_a_bad_annotation_gets_one_event() {
-    let scene = Scene::shared();
-    let mut agent = scene.agent("consumers: {a: }");
-    scene.create_held("good", pods::annotated(json!({"podhold.io/wait-for": "a", "podhold.io/ack-timeout": "45"})));
-    assert_eq!(pods::state(&scene.get("good"), "terms")["ackTimeout"], "45s");
+    let env = TestEnv::shared();
+    let mut agent = env.agent("consumers: {a: }");
+    env.create_held("good", pods::annotated(json!({"podhold.io/wait-for": "a", "podhold.io/ack-timeout": "45"})));
+    assert_eq!(pods::state(&env.get("good"), "terms")["ackTimeout"], "45s");
 
-    scene.create("bad", pods::annotated(json!({"podhold.io/delay": "5 min\n\u{1b}[31m"})));
-    let message = scene.wait_for_event("bad", "AnnotationIgnored");
+    env.create("bad", pods::annotated(json!({"podhold.io/delay": "5 min\n\u{1b}[31m"})));
+    let message = env.wait_for_event("bad", "AnnotationIgnored");
     assert!(message.contains(r#"podhold.io/delay is ignored: "5 min\n\u{1b}[31m" is not a duration"#), "{message}");
     agent.restart();
     agent.wait_for_metric("api_requests_total{verb=\"create\"}", 1);
-    assert_eq!((scene.events("bad", "AnnotationIgnored").len(), pods::is_held(&scene.get("bad"))), (1, false));
+    assert_eq!((env.events("bad", "AnnotationIgnored").len(), pods::is_held(&env.get("bad"))), (1, false));
 }
 
 #[test]
-fn check_config_lists_every_mistake_with_its_place() {
+fn check_config_lists_every_error_with_its_location() {
     let files = Workspace::default();
     let check =
         |content: &[u8]| run(podhold(&files.path("unused")).arg("check-config").arg(files.write("c.yaml", content)));

@@ -1,6 +1,6 @@
 use std::{fs::File, path::PathBuf, process::Command};
 
-use harness::{Scene, Value, Workspace, debian_packages, json, pods, repository, run, say};
+use harness::{TestEnv, Value, Workspace, debian_packages, json, pods, repository, run, say};
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
@@ -67,11 +67,11 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
     assert_eq!((&config["User"], &config["Entrypoint"]), (&json!("65532:65532"), &json!(["/podhold"])));
     assert_eq!(config["Labels"]["org.opencontainers.image.version"], env!("CARGO_PKG_VERSION"));
 
-    let scene = Scene::with_node();
-    let mut import = scene.cluster.node.as_ref().unwrap().command("ctr");
+    let env = TestEnv::with_node();
+    let mut import = env.cluster.node.as_ref().unwrap().command("ctr");
     run(import.args(["--namespace=k8s.io", "images", "import", "-"]).stdin(File::open(path("image.tar")).unwrap()))
         .ok();
-    scene.cluster.helm_install(json!({})).ok();
-    let job = scene.create_job("hello", json!({}), json!({}));
-    assert_eq!(pods::state(&scene.wait_for(&job, "is held", pods::is_held), "terms")["delay"], "1m30s");
+    env.cluster.helm_install(json!({})).ok();
+    let job = env.create_job("hello", json!({}), json!({}));
+    assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "terms")["delay"], "1m30s");
 }

@@ -1,132 +1,132 @@
-use harness::{Scene, json, now, pods, until};
+use harness::{TestEnv, json, now, pods, until};
 
 use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
 
 #[test]
 fn the_usual_pod_costs_two_writes_and_no_event() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
-    let uid = scene.create_held("job", json!({}));
-    scene.finish("job");
-    scene.delete("job");
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
+    let uid = env.create_held("job", json!({}));
+    env.finish("job");
+    env.delete("job");
     agent.holds("consumer=a&wait=30s");
-    assert!(pods::is_held(&scene.get("job")));
+    assert!(pods::is_held(&env.get("job")));
 
     assert_eq!(agent.ack("a", &uid).ok()["code"], "stored");
-    assert!(scene.find("job").is_none());
-    scene.settle();
-    assert_eq!(scene.writes(), ["patch pods job"; 2]);
+    assert!(env.find("job").is_none());
+    env.wait_until_idle();
+    assert_eq!(env.writes(), ["patch pods job"; 2]);
     for series in ["releases_total{outcome=\"acked\"}", "acks_total{consumer=\"a\"}", "hold_duration_seconds_count"] {
         assert_eq!(agent.metric(series), 1.0, "{series}");
     }
-    let own = scene.cluster.audit().into_iter().filter(|entry| entry["objectRef"]["namespace"] == *scene.namespace);
+    let own = env.cluster.audit().into_iter().filter(|entry| entry["objectRef"]["namespace"] == *env.namespace);
     assert!(own.into_iter().all(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/")));
 }
 
 #[test]
 fn a_delay_ends_the_hold_for_good_and_spares_other_finalizers() {
-    let scene = Scene::shared();
-    let mut agent = scene.agent("hold: [{delay: 3s}]");
-    scene.create_held("job", json!({"metadata": {"finalizers": ["example.com/other"]}}));
-    let stopped = scene.finish("job");
-    assert_eq!(scene.wait_for_release("job")["outcome"], "delay");
+    let env = TestEnv::shared();
+    let mut agent = env.agent("hold: [{delay: 3s}]");
+    env.create_held("job", json!({"metadata": {"finalizers": ["example.com/other"]}}));
+    let stopped = env.finish("job");
+    assert_eq!(env.wait_for_release("job")["outcome"], "delay");
     assert!(now() >= stopped + 3.0);
 
     agent.write_config("hold: [{delay: 10m}]");
     agent.restart();
-    scene.settle();
-    assert_eq!(scene.get("job")["metadata"]["finalizers"], json!(["example.com/other"]));
+    env.wait_until_idle();
+    assert_eq!(env.get("job")["metadata"]["finalizers"], json!(["example.com/other"]));
 }
 
 #[test]
 fn an_expired_hold_names_who_was_missing() {
-    let scene = Scene::shared();
-    let agent = scene.agent("consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 2s}]");
-    agent.ack("a", &scene.create_held("job", json!({}))).ok();
-    scene.finish("job");
-    let release = scene.wait_for_release("job");
+    let env = TestEnv::shared();
+    let agent = env.agent("consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 2s}]");
+    agent.ack("a", &env.create_held("job", json!({}))).ok();
+    env.finish("job");
+    let release = env.wait_for_release("job");
     assert_eq!((&release["outcome"], &release["missing"]), (&json!("expired"), &json!(["b"])));
-    assert!(scene.wait_for_event("job", "HoldExpired").ends_with("from b"));
+    assert!(env.wait_for_event("job", "HoldExpired").ends_with("from b"));
     assert_eq!((agent.metric("missed_acks_total{consumer=\"b\"}"), agent.metric("missed_acks_total")), (1.0, 1.0));
 }
 
 #[test]
 fn pods_that_need_no_hold_get_no_write() {
-    let scene = Scene::shared();
-    scene.create("long-finished", json!({}));
-    scene.set_status("long-finished", pods::finished("Succeeded", now() - 3600.0));
-    let agent = scene.agent(WAIT_FOR_A);
-    scene.create("elsewhere", json!({"spec": {"nodeName": "another-node"}}));
-    scene.create("mirror", pods::annotated(json!({"kubernetes.io/config.mirror": "x"})));
-    scene.create("own", json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold"}}}));
-    scene.create("opted-out", pods::annotated(json!({"podhold.io/skip": "hold"})));
+    let env = TestEnv::shared();
+    env.create("long-finished", json!({}));
+    env.set_status("long-finished", pods::finished("Succeeded", now() - 3600.0));
+    let agent = env.agent(WAIT_FOR_A);
+    env.create("elsewhere", json!({"spec": {"nodeName": "another-node"}}));
+    env.create("mirror", pods::annotated(json!({"kubernetes.io/config.mirror": "x"})));
+    env.create("own", json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold"}}}));
+    env.create("opted-out", pods::annotated(json!({"podhold.io/skip": "hold"})));
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
-    scene.create("db-0", json!({"metadata": {"ownerReferences": [owner]}}));
-    scene.settle();
-    assert_eq!((scene.writes(), agent.metric("held_pods")), (vec![], 0.0));
+    env.create("db-0", json!({"metadata": {"ownerReferences": [owner]}}));
+    env.wait_until_idle();
+    assert_eq!((env.writes(), agent.metric("held_pods")), (vec![], 0.0));
 }
 
 #[test]
 fn a_stripped_finalizer_comes_back() {
-    let scene = Scene::shared();
-    let _agent = scene.agent(WAIT_FOR_A);
-    scene.create_held("job", json!({}));
-    scene.edit("job", json!({"finalizers": ["example.com/other"]}));
-    let pod = scene.wait_for("job", "is held again", pods::is_held);
+    let env = TestEnv::shared();
+    let _agent = env.agent(WAIT_FOR_A);
+    env.create_held("job", json!({}));
+    env.edit("job", json!({"finalizers": ["example.com/other"]}));
+    let pod = env.wait_for("job", "is held again", pods::is_held);
     assert_eq!(pod["metadata"]["finalizers"].as_array().unwrap().len(), 2);
 }
 
 #[test]
 fn state_copied_to_a_successor_means_nothing() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
-    let first = scene.create_held("job", json!({}));
-    scene.finish("job");
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
+    let first = env.create_held("job", json!({}));
+    env.finish("job");
     agent.ack("a", &first).ok();
-    scene.wait_for_release("job");
-    let copied = scene.get("job")["metadata"]["annotations"].clone();
-    scene.delete("job");
+    env.wait_for_release("job");
+    let copied = env.get("job")["metadata"]["annotations"].clone();
+    env.delete("job");
 
-    scene.create_held("job", pods::annotated(copied));
-    scene.finish("job");
+    env.create_held("job", pods::annotated(copied));
+    env.finish("job");
     assert_eq!(agent.holds("consumer=a&wait=30s")["items"][0]["name"], "job");
     assert_eq!(agent.ack("a", &first).status, 404);
-    assert!(pods::is_held(&scene.get("job")));
+    assert!(pods::is_held(&env.get("job")));
 }
 
 #[test]
 fn a_finalizer_from_a_template_is_adopted_or_removed() {
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let from_template = |app: &str| json!({"metadata": {"finalizers": [pods::FINALIZER], "labels": {"app": app}}});
-    scene.create("selected", from_template("etl"));
-    scene.finish("selected");
-    scene.delete("selected");
-    scene.create("unselected", from_template("web"));
-    let agent = scene.agent("consumers: {a: }\nhold: [{match: {labelSelector: app=etl}, waitFor: [a]}]");
-    scene.wait_for_release("unselected");
-    let pod = scene.wait_for("selected", "has terms", |pod| pods::state(pod, "terms")["waitFor"] == json!(["a"]));
+    env.create("selected", from_template("etl"));
+    env.finish("selected");
+    env.delete("selected");
+    env.create("unselected", from_template("web"));
+    let agent = env.agent("consumers: {a: }\nhold: [{match: {labelSelector: app=etl}, waitFor: [a]}]");
+    env.wait_for_release("unselected");
+    let pod = env.wait_for("selected", "has terms", |pod| pods::state(pod, "terms")["waitFor"] == json!(["a"]));
     agent.ack("a", pods::uid(&pod)).ok();
-    scene.wait_until_gone("selected");
+    env.wait_until_gone("selected");
 }
 
 #[test]
 fn a_deleted_pod_that_never_reports_a_stop_is_released() {
-    let scene = Scene::shared();
-    let _agent = scene.agent("hold: [{delay: 1s}]");
-    scene.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 2}}));
-    scene.delete("job");
-    let deletion = harness::seconds_of(&scene.get("job")["metadata"]["deletionTimestamp"]);
-    scene.wait_for_release("job");
+    let env = TestEnv::shared();
+    let _agent = env.agent("hold: [{delay: 1s}]");
+    env.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 2}}));
+    env.delete("job");
+    let deletion = harness::seconds_of(&env.get("job")["metadata"]["deletionTimestamp"]);
+    env.wait_for_release("job");
     assert!(now() >= deletion + 3.0);
 }
 
 #[test]
 fn a_stop_with_no_time_is_stored_so_that_a_restart_keeps_the_deadline() {
-    let scene = Scene::shared();
-    let mut agent = scene.agent(WAIT_FOR_A);
-    scene.create_held("rejected", json!({}));
-    scene.set_status("rejected", json!({"phase": "Failed", "reason": "OutOfcpu"}));
-    scene.wait_for("rejected", "has a stop time", |pod| !pods::state(pod, "stopped").is_null());
+    let env = TestEnv::shared();
+    let mut agent = env.agent(WAIT_FOR_A);
+    env.create_held("rejected", json!({}));
+    env.set_status("rejected", json!({"phase": "Failed", "reason": "OutOfcpu"}));
+    env.wait_for("rejected", "has a stop time", |pod| !pods::state(pod, "stopped").is_null());
     let deadline = agent.holds("consumer=a")["items"][0]["deadline"].clone();
     assert!(deadline.is_string());
     agent.restart();
@@ -135,68 +135,68 @@ fn a_stop_with_no_time_is_stored_so_that_a_restart_keeps_the_deadline() {
 
 #[test]
 fn a_pod_that_is_already_going_is_counted_as_missed() {
-    let scene = Scene::shared();
-    scene.create("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
-    scene.delete("job");
-    scene.agent(WAIT_FOR_A).wait_for_metric("missed_pods_total", 1);
-    assert_eq!(scene.writes(), [""; 0]);
+    let env = TestEnv::shared();
+    env.create("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
+    env.delete("job");
+    env.agent(WAIT_FOR_A).wait_for_metric("missed_pods_total", 1);
+    assert_eq!(env.writes(), [""; 0]);
 }
 
 #[test]
 fn an_outage_refuses_acknowledgements_and_loses_none() {
-    let scene = Scene::alone();
-    let agent = scene.agent(WAIT_FOR_BOTH);
-    let uid = scene.create_held("job", json!({}));
-    scene.finish("job");
+    let env = TestEnv::alone();
+    let agent = env.agent(WAIT_FOR_BOTH);
+    let uid = env.create_held("job", json!({}));
+    env.finish("job");
     agent.ack("a", &uid).ok();
 
-    scene.cluster.stop_api_server();
+    env.cluster.stop_api_server();
     let refused = agent.ack("b", &uid);
     assert!(refused.status == 503 && refused.headers.contains_key("Retry-After"), "{refused:?}");
     agent.wait_for_metric("watch_up", 0);
     assert_eq!(agent.probes.get("/healthz").status, 200);
 
-    scene.cluster.restart_api_server();
+    env.cluster.restart_api_server();
     until("the retry is stored", || agent.ack("b", &uid).status == 200);
-    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
-    scene.create_held("next", json!({}));
+    assert_eq!(env.wait_for_release("job")["outcome"], "acked");
+    env.create_held("next", json!({}));
 }
 
 #[test]
 fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let config = "hold: [{delay: 1s}]\npending: [{match: {labelSelector: stuck}, timeout: 0s}]";
-    let real = scene.agent(config);
-    scene.create_held("held-before", json!({}));
+    let real = env.agent(config);
+    env.create_held("held-before", json!({}));
     drop(real);
 
-    let agent = scene.unstarted_agent(config).env("PODHOLD_DRY_RUN", "true").start();
-    scene.create("job", pods::annotated(json!({"podhold.io/delay": "soon"})));
-    scene.create("stuck", json!({"metadata": {"labels": {"stuck": ""}}}));
-    scene.finish("job");
-    scene.finish("held-before");
+    let agent = env.unstarted_agent(config).env("PODHOLD_DRY_RUN", "true").start();
+    env.create("job", pods::annotated(json!({"podhold.io/delay": "soon"})));
+    env.create("stuck", json!({"metadata": {"labels": {"stuck": ""}}}));
+    env.finish("job");
+    env.finish("held-before");
     agent.wait_for_metric("releases_total{outcome=\"delay\"}", 2);
     agent.wait_for_metric("pending_actions_total{action=\"flag\"}", 1);
-    assert!(!pods::is_held(&scene.get("held-before")));
-    assert_eq!(scene.writes(), ["patch pods held-before"; 2]);
+    assert!(!pods::is_held(&env.get("held-before")));
+    assert_eq!(env.writes(), ["patch pods held-before"; 2]);
     assert!(agent.logged("held").iter().all(|line| line["dry_run"] == true));
 }
 
 #[test]
 fn a_pod_with_no_room_for_another_annotation_is_still_released() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
     let uids = ["by-agent", "by-hand"].map(|name| {
-        let uid = scene.create_held(name, json!({}));
-        let annotations = scene.get(name)["metadata"]["annotations"].take();
+        let uid = env.create_held(name, json!({}));
+        let annotations = env.get(name)["metadata"]["annotations"].take();
         let used: usize =
             annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
-        scene.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
-        scene.finish(name);
-        scene.delete(name);
+        env.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
+        env.finish(name);
+        env.delete(name);
         uid
     });
     agent.ack("a", &uids[0]);
-    scene.podhold(&["release", "-n", &scene.namespace, "by-hand"]).ok();
-    ["by-agent", "by-hand"].iter().for_each(|name| scene.wait_until_gone(name));
+    env.podhold(&["release", "-n", &env.namespace, "by-hand"]).ok();
+    ["by-agent", "by-hand"].iter().for_each(|name| env.wait_until_gone(name));
 }

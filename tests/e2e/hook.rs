@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use harness::{Scene, Value, json, pods, repository, require_programs, until};
+use harness::{TestEnv, Value, json, pods, repository, require_programs, until};
 
 use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
 
@@ -16,43 +16,43 @@ fn names(page: &Value) -> Vec<String> {
 
 #[test]
 fn an_early_acknowledgement_is_final_and_repeatable() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
-    let uid = scene.create_held("job", json!({}));
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
+    let uid = env.create_held("job", json!({}));
     for _ in 0..2 {
         assert_eq!(agent.ack("a", &uid).ok()["code"], "stored");
     }
-    assert!(pods::is_held(&scene.get("job")));
-    scene.finish("job");
-    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+    assert!(pods::is_held(&env.get("job")));
+    env.finish("job");
+    assert_eq!(env.wait_for_release("job")["outcome"], "acked");
     assert_eq!(agent.ack("b", &uid).ok()["code"], "nothing_to_store");
     assert_eq!(agent.metric("acks_total"), 1.0);
 }
 
 #[test]
 fn an_array_gets_a_result_for_each_item() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_BOTH);
-    let uid = scene.create_held("job", json!({}));
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_BOTH);
+    let uid = env.create_held("job", json!({}));
     let acks =
         json!([{"consumer": "a", "uid": "0000"}, {"consumer": "z", "uid": uid}, 7, {"consumer": "a", "uid": uid}]);
     let results = agent.hook.post("/v1/acks", &acks).ok();
     let codes: Vec<_> = results.as_array().unwrap().iter().map(|result| result["code"].as_str().unwrap()).collect();
     assert_eq!(codes, ["no_such_pod", "unknown_consumer", "malformed", "stored"]);
-    assert_eq!(pods::state(&scene.get("job"), "ack.a")["uid"], *uid);
+    assert_eq!(pods::state(&env.get("job"), "ack.a")["uid"], *uid);
 }
 
 #[test]
 fn holds_are_paged_and_a_long_poll_wakes_for_the_next() {
-    let scene = Scene::shared();
-    let mut agent = scene.agent(WAIT_FOR_BOTH);
-    scene.create_held("running", json!({}));
+    let env = TestEnv::shared();
+    let mut agent = env.agent(WAIT_FOR_BOTH);
+    env.create_held("running", json!({}));
     for name in ["p1", "p2", "p3", "p4"] {
-        let uid = scene.create_held(name, json!({"metadata": {"labels": {"l": "1"}, "annotations": {"note": "x\ny"}}}));
+        let uid = env.create_held(name, json!({"metadata": {"labels": {"l": "1"}, "annotations": {"note": "x\ny"}}}));
         if name == "p2" {
             agent.ack("a", &uid).ok();
         }
-        scene.finish(name);
+        env.finish(name);
     }
     agent.wait_for_metric("waiting_pods{consumer=\"b\"}", 4);
     let first = agent.holds("consumer=a&limit=2");
@@ -68,8 +68,8 @@ fn holds_are_paged_and_a_long_poll_wakes_for_the_next() {
 
     std::thread::scope(|threads| {
         let poll = threads.spawn(|| agent.holds(&format!("{}&wait=60s", after(&second))));
-        scene.settle();
-        scene.finish("running");
+        env.wait_until_idle();
+        env.finish("running");
         assert_eq!(names(&poll.join().unwrap()), ["running"]);
     });
     agent.restart();
@@ -78,12 +78,12 @@ fn holds_are_paged_and_a_long_poll_wakes_for_the_next() {
 
 #[test]
 fn annotations_too_large_to_keep_are_still_served() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
     let large = "x".repeat(200_000);
     for number in 0..14 {
-        scene.create_held(&format!("p{number}"), pods::annotated(json!({"large": large})));
-        scene.finish(&format!("p{number}"));
+        env.create_held(&format!("p{number}"), pods::annotated(json!({"large": large})));
+        env.finish(&format!("p{number}"));
     }
     let (mut seen, mut cursor) = (BTreeSet::new(), String::new());
     until("every pod was listed", || {
@@ -97,15 +97,15 @@ fn annotations_too_large_to_keep_are_still_served() {
 
 #[test]
 fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
-    let scene = Scene::shared();
-    let workspace = &scene.cluster.workspace;
+    let env = TestEnv::shared();
+    let workspace = &env.cluster.workspace;
     let name = workspace.unique("tokens");
     let (a, b) = (
         workspace.write(&name, "\u{feff}secret-old\r\n\r\nsecret-new\r\n"),
         workspace.write(&workspace.unique("tokens"), "secret-b"),
     );
     let config = format!("consumers: {{a: {{tokenFile: {a:?}}}, b: {{tokenFile: {b:?}}}}}");
-    let agent = scene.unstarted_agent(&config).env("PODHOLD_LOG_LEVEL", "debug").start();
+    let agent = env.unstarted_agent(&config).env("PODHOLD_LOG_LEVEL", "debug").start();
     let status = |token: &str| agent.hook.with_token(token).get("/v1/holds?consumer=a").status;
     assert_eq!(["secret-old", "secret-new", "secret-b", "secret", ""].map(status), [200, 200, 401, 401, 401]);
     assert_eq!(agent.ack("a", "0000").status, 401);
@@ -116,13 +116,13 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
     std::fs::remove_file(a).unwrap();
     until("a missing file refuses all", || status("secret-new") == 401);
     assert_eq!(agent.logged("consumers.a.tokenFile").len(), 1);
-    assert!(!agent.log().contains("secret-") && !agent.log().contains(&scene.cluster.token("podhold")));
+    assert!(!agent.log().contains("secret-") && !agent.log().contains(&env.cluster.token("podhold")));
 }
 
 #[test]
-fn a_bad_request_names_its_mistake() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
+fn a_bad_request_names_its_error() {
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
     let cases = [
         ("POST", "/v1/acks", "", 400, "not a JSON object"),
         ("POST", "/v1/acks", r#"{"consumer": "a"}"#, 400, "missing field `uid`"),
@@ -152,13 +152,13 @@ fn a_bad_request_names_its_mistake() {
 
 #[test]
 fn idle_and_slow_connections_cannot_lock_a_consumer_out() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
     let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
     let mut slow = connect();
     slow.write_all(b"POST /v1/acks HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{").unwrap();
     let mut idle: Vec<_> = (0..300).map(|_| connect()).collect();
-    agent.ack("a", &scene.create_held("job", json!({}))).ok();
+    agent.ack("a", &env.create_held("job", json!({}))).ok();
 
     idle[0].set_read_timeout(Some(Duration::from_secs(20))).unwrap();
     assert_eq!(idle[0].read(&mut [0]).unwrap(), 0, "closed to make room, before its own timeout");
@@ -169,8 +169,8 @@ fn idle_and_slow_connections_cannot_lock_a_consumer_out() {
 
 #[test]
 fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
-    let scene = Scene::shared();
-    let agent = scene.agent(WAIT_FOR_A);
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
     let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
     // A round in which this thread stalls leaves its connection idle, and shows nothing.
     until("a round passes without a stall", || {
@@ -203,18 +203,18 @@ fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
 #[cfg_attr(not(has_jq), ignore = "needs jq and curl")]
 fn the_documented_consumer_works() {
     require_programs(&["jq", "curl"], &["jq", "curl"]);
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let workspace = harness::Workspace::default();
     let tokens = workspace.write("tokens", "t0ken\n");
     let agent =
-        scene.agent(&format!("consumers: {{indexer: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [indexer]}}]"));
+        env.agent(&format!("consumers: {{indexer: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [indexer]}}]"));
     let mut consumer = Command::new(repository().join("docs/examples/consumer.sh"));
     consumer.envs([("HOOK", agent.hook.base.as_str()), ("CONSUMER", "indexer"), ("TOKEN", "t0ken")]);
     let consumer = workspace.spawn("consumer", &mut consumer);
     for name in ["one", "two"] {
-        scene.create_held(name, json!({}));
-        scene.finish(name);
-        assert_eq!(scene.wait_for_release(name)["outcome"], "acked");
+        env.create_held(name, json!({}));
+        env.finish(name);
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
-    assert_eq!(consumer.log(), format!("{0}/one Succeeded\n{0}/two Succeeded\n", scene.namespace));
+    assert_eq!(consumer.log(), format!("{0}/one Succeeded\n{0}/two Succeeded\n", env.namespace));
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
-use harness::{Ran, Workspace, repository, run};
+use harness::{RunOutput, Workspace, repository, run};
 
 const PUBLISH: &str = r#"
     arch=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
@@ -28,7 +28,7 @@ fn releases_are_installed_only_if_their_checksums_match() {
         let path = run(Command::new("sh").args(["-c", "command -v $0", program])).ok();
         symlink(path.trim(), files.path("bin").join(program)).unwrap();
     }
-    let locate = |program: &str| -> Ran {
+    let locate = |program: &str| -> RunOutput {
         let mut command = Command::new(repository().join("tests/scripts/locate"));
         command.arg(program).env_clear().env("PATH", files.path("bin")).env("PODHOLD_TEST_CACHE", files.path("cache"));
         for (key, folder) in [("PODHOLD_TEST_KUBERNETES_RELEASES", "k8s"), ("PODHOLD_TEST_ETCD_RELEASES", "etcd")] {

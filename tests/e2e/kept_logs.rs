@@ -13,7 +13,7 @@ const KEEP: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}]";
 
 fn old_name(root: &LogRoot, pod: &str, log: &Log) -> PathBuf {
-    root.files.path(&format!("containers/{pod}_{}_main-{}.log", root.scene.namespace, log.id))
+    root.files.path(&format!("containers/{pod}_{}_main-{}.log", root.env.namespace, log.id))
 }
 
 #[test]
@@ -26,7 +26,7 @@ fn only_an_unread_log_is_offered_and_nothing_is_overwritten() {
     fs::write(old_name(&root, "taken", &taken), "someone else's").unwrap();
     for (name, log) in [("read", &read), ("taken", &taken), ("unread", &unread)] {
         root.remove_pod_folder(log);
-        root.scene.set_status(name, log.pod_succeeded());
+        root.env.set_status(name, log.pod_succeeded());
     }
 
     let offered = until("it is offered", || fs::read_to_string(old_name(&root, "unread", &unread)).ok());
@@ -35,8 +35,8 @@ fn only_an_unread_log_is_offered_and_nothing_is_overwritten() {
     assert!(!old_name(&root, "read", &read).exists());
 
     send(&agent, &[&record]);
-    assert_eq!(root.scene.wait_for_release("unread")["outcome"], "acked");
-    root.scene.podhold(&["release", "--node", &root.scene.node]).ok();
+    assert_eq!(root.env.wait_for_release("unread")["outcome"], "acked");
+    root.env.podhold(&["release", "--node", &root.env.node]).ok();
     until("podhold's folder is empty", || fs::read_dir(root.files.path("podhold")).unwrap().count() == 0);
     assert_eq!(fs::read_dir(root.files.path("containers")).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(old_name(&root, "taken", &taken)).unwrap(), "someone else's");
@@ -49,7 +49,7 @@ fn a_restart_removes_what_is_left_over_and_only_that() {
     let mut agent = root.agent(KEEP);
     let [(gone, _), (held, _)] = ["gone", "held"].map(|name| root.kept_pod(name));
     agent.kill();
-    root.scene.podhold(&["release", "-n", &root.scene.namespace, "gone"]).ok();
+    root.env.podhold(&["release", "-n", &root.env.namespace, "gone"]).ok();
     let foreign =
         ["podhold/notes.txt", "elsewhere/main/0.0.kept", "podhold/00000000-0000-0000-0000-000000000000/main/mine.txt"];
     let foreign = foreign.map(|name| root.files.write(name, "keep"));
@@ -65,7 +65,7 @@ fn a_restart_removes_what_is_left_over_and_only_that() {
 fn links_are_not_followed_and_a_dry_run_makes_none() {
     let root = LogRoot::new();
     let agent = root.agent(KEEP);
-    let uid = root.scene.create_held("job", json!({}));
+    let uid = root.env.create_held("job", json!({}));
     let log = root.log("job", "other", 0);
     symlink(
         root.files.write("secret/0.log", "secret").parent().unwrap(),
@@ -75,16 +75,12 @@ fn links_are_not_followed_and_a_dry_run_makes_none() {
     until("the agent has refused it", || !agent.logged("cannot read a pod's logs").is_empty());
     drop(agent);
 
-    let dry = root
-        .scene
-        .unstarted_agent(KEEP)
-        .env("PODHOLD_LOG_ROOT", root.files.folder())
-        .env("PODHOLD_DRY_RUN", "1")
-        .start();
-    root.scene.create("dry", json!({}));
+    let dry =
+        root.env.unstarted_agent(KEEP).env("PODHOLD_LOG_ROOT", root.files.folder()).env("PODHOLD_DRY_RUN", "1").start();
+    root.env.create("dry", json!({}));
     let log = root.log("dry", "main", 0);
-    root.scene.set_status("dry", log.pod_succeeded());
+    root.env.set_status("dry", log.pod_succeeded());
     dry.wait_for_metric("releases_total{outcome=\"acked\"}", 1);
     assert!([&uid, &log.uid].iter().all(|uid| !root.files.path(&format!("podhold/{uid}")).exists()));
-    assert!(!pods::is_held(&root.scene.get("dry")));
+    assert!(!pods::is_held(&root.env.get("dry")));
 }

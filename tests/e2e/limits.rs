@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use harness::{Daemon, Ran, Scene, Workspace, binary, json, run, until};
+use harness::{Daemon, RunOutput, TestEnv, Workspace, binary, json, run, until};
 
 const MAX_RECORDS: usize = 16 << 20;
 const MAX_ACKS: usize = 256 << 10;
@@ -20,8 +20,8 @@ fn capped(mebibytes: u64) -> Command {
     command
 }
 
-fn capped_agent(scene: &Scene, mebibytes: u64) -> Daemon {
-    let mut agent = scene.unstarted_agent(CONSUMERS);
+fn capped_agent(env: &TestEnv, mebibytes: u64) -> Daemon {
+    let mut agent = env.unstarted_agent(CONSUMERS);
     let mut command = capped(mebibytes);
     command
         .args(agent.command.get_args())
@@ -49,8 +49,8 @@ fn status(stream: &TcpStream) -> u16 {
 
 #[test]
 fn a_request_over_a_limit_is_refused_without_being_kept() {
-    let scene = Scene::shared();
-    let agent = capped_agent(&scene, 48);
+    let env = TestEnv::shared();
+    let agent = capped_agent(&env, 48);
     let post = |path, encoding, body: &[u8]| agent.hook.send("POST", path, &[("Content-Encoding", encoding)], body);
     let padded = |start: &str, size: usize| [start.as_bytes(), &vec![b' '; size - start.len()]].concat();
     for (over, status) in [(0, 200), (1, 413)] {
@@ -78,14 +78,14 @@ fn a_request_over_a_limit_is_refused_without_being_kept() {
     }
     let with_header = |size| status(&begin(&agent, "GET /openapi.yaml", &format!("X: {}", "x".repeat(size))));
     assert_eq!([63 << 10, 64 << 10].map(with_header), [200, 431]);
-    agent.ack("a", &scene.create_held("job", json!({}))).ok();
+    agent.ack("a", &env.create_held("job", json!({}))).ok();
 }
 
 #[test]
 fn no_json_body_costs_more_memory_than_its_bytes() {
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     // Room for one body, and not for a copy of it.
-    let agent = capped_agent(&scene, 30);
+    let agent = capped_agent(&env, 30);
     let cases = [
         ("fb", "{\"\\n", b'k', "\": 1}", 200),
         ("fb", "{\"kubernetes\": \"\\n", b'v', "\"}", 200),
@@ -104,9 +104,9 @@ fn no_json_body_costs_more_memory_than_its_bytes() {
 
 #[test]
 fn callers_beyond_their_number_are_turned_away_and_acknowledgements_still_pass() {
-    let scene = Scene::shared();
-    let agent = scene.agent(CONSUMERS);
-    let uid = scene.create_held("job", json!({}));
+    let env = TestEnv::shared();
+    let agent = env.agent(CONSUMERS);
+    let uid = env.create_held("job", json!({}));
     let crowd = |count, request, header| -> Vec<_> { (0..count).map(|_| begin(&agent, request, header)).collect() };
     let answered = |route: &str| agent.metric(&format!("hook_requests_total{{route=\"{route}\""));
 
@@ -122,7 +122,8 @@ fn callers_beyond_their_number_are_turned_away_and_acknowledgements_still_pass()
 #[test]
 fn a_file_over_a_limit_is_refused_and_the_limit_named() {
     let files = Workspace::default();
-    let check = |content: String| -> Ran { run(capped(48).arg("check-config").arg(files.write("c.yaml", content))) };
+    let check =
+        |content: String| -> RunOutput { run(capped(48).arg("check-config").arg(files.write("c.yaml", content))) };
     type Make = fn(usize) -> String;
     let limits: [(usize, Make, &str); 7] = [
         (256 << 10, |size| "#".repeat(size), "larger than 256 KiB"),
@@ -160,10 +161,10 @@ fn a_file_over_a_limit_is_refused_and_the_limit_named() {
         assert!(errors.lines().count() == 1 && errors.contains("c.yaml:"), "{errors}");
     }
 
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let with_tokens = |size| {
         let tokens = files.write("tokens", "t".repeat(size));
-        scene.unstarted_agent(&format!("consumers: {{a: {{tokenFile: {tokens:?}}}}}"))
+        env.unstarted_agent(&format!("consumers: {{a: {{tokenFile: {tokens:?}}}}}"))
     };
     with_tokens(64 << 10).start();
     assert!(run(&mut with_tokens((64 << 10) + 1).command).failed().contains("larger than 64 KiB"));

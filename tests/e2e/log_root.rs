@@ -2,10 +2,10 @@
 
 use std::{cell::Cell, fs, io::Write, path::PathBuf};
 
-use harness::{Daemon, Scene, Value, Workspace, json, now, pods, until};
+use harness::{Daemon, TestEnv, Value, Workspace, json, now, pods, until};
 
 pub struct LogRoot {
-    pub scene: Scene,
+    pub env: TestEnv,
     pub files: Workspace,
     last_nanosecond: Cell<i128>,
 }
@@ -23,17 +23,16 @@ impl LogRoot {
     pub fn new() -> Self {
         let files = Workspace::default();
         fs::create_dir(files.path("containers")).unwrap();
-        Self { scene: Scene::shared(), files, last_nanosecond: Cell::new((now() * 1e9) as i128) }
+        Self { env: TestEnv::shared(), files, last_nanosecond: Cell::new((now() * 1e9) as i128) }
     }
 
     pub fn agent(&self, config: &str) -> Daemon {
-        self.scene.unstarted_agent(config).env("PODHOLD_LOG_ROOT", self.files.folder()).start()
+        self.env.unstarted_agent(config).env("PODHOLD_LOG_ROOT", self.files.folder()).start()
     }
 
     pub fn log(&self, pod: &str, container: &str, restart: u32) -> Log {
-        let uid = pods::uid(&self.scene.get(pod)).to_owned();
-        let path =
-            self.files.write(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", self.scene.namespace), "");
+        let uid = pods::uid(&self.env.get(pod)).to_owned();
+        let path = self.files.write(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", self.env.namespace), "");
         Log { uid, container: container.into(), restart, id: format!("{:032x}", fastrand::u128(..)).repeat(2), path }
     }
 
@@ -49,10 +48,10 @@ impl LogRoot {
 
     /// A running pod with one line in a log that podhold has linked, and that line's record.
     pub fn kept_pod(&self, name: &str) -> (Log, Value) {
-        self.scene.create_held(name, json!({}));
+        self.env.create_held(name, json!({}));
         let log = self.log(name, "main", 0);
         let record = self.print(&log, "stdout F", name);
-        self.scene.set_status(name, log.pod_running());
+        self.env.set_status(name, log.pod_running());
         until("the log is linked", || self.files.path(&format!("podhold/{}/main/0.0.kept", log.uid)).exists());
         (log, record)
     }

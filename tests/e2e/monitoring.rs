@@ -1,6 +1,6 @@
 use std::{fs, process::Command};
 
-use harness::{Http, Scene, Value, Workspace, free_port, json, pods, repository, require_programs, run, until, yaml};
+use harness::{Http, TestEnv, Value, Workspace, free_port, json, pods, repository, require_programs, run, until, yaml};
 
 fn require_prometheus() {
     require_programs(&["prometheus", "promtool"], &["prometheus"]);
@@ -30,9 +30,9 @@ fn each_alert_has_a_passing_test_and_a_runbook() {
 #[cfg_attr(not(has_prometheus), ignore = "needs Prometheus")]
 fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     require_prometheus();
-    let scene = Scene::shared();
+    let env = TestEnv::shared();
     let agent =
-        scene.agent("consumers: {a: , b: {recordFormat: vector}}\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");
+        env.agent("consumers: {a: , b: {recordFormat: vector}}\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");
     let files = Workspace::default();
     let target = json!({"job_name": "podhold", "static_configs": [{"targets": [agent.probes.base.trim_start_matches("http://")]}]});
     files.write(
@@ -59,15 +59,15 @@ fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     until("Prometheus scrapes", || has_data("podhold_build_info"));
 
     for name in ["acked", "waiting", "stuck"] {
-        scene.create_held(name, json!({}));
+        env.create_held(name, json!({}));
     }
     agent.hook.post("/v1/records/b", &json!([{}])).ok();
-    scene.finish("acked");
-    scene.finish("waiting");
-    agent.ack("a", pods::uid(&scene.get("acked"))).ok();
-    scene.wait_for_event("stuck", "StuckPending");
+    env.finish("acked");
+    env.finish("waiting");
+    agent.ack("a", pods::uid(&env.get("acked"))).ok();
+    env.wait_for_event("stuck", "StuckPending");
     // Flagging it again repeats its Event, which the API server refuses: an error for that panel to show.
-    scene.set_status("stuck", json!({"conditions": [{"type": "podhold.io/Stuck", "$patch": "delete"}]}));
+    env.set_status("stuck", json!({"conditions": [{"type": "podhold.io/Stuck", "$patch": "delete"}]}));
 
     let dashboard: Value = serde_json::from_str(&read("dashboards/podhold.json")).unwrap();
     for panel in dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row") {

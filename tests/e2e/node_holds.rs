@@ -1,56 +1,56 @@
 use std::process::Command;
 
-use harness::{Scene, json, pods, run};
+use harness::{TestEnv, json, pods, run};
 
 use crate::WAIT_FOR_BOTH;
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
-    let scene = Scene::with_node();
-    let mut agent = scene.agent(WAIT_FOR_BOTH);
+    let env = TestEnv::with_node();
+    let mut agent = env.agent(WAIT_FOR_BOTH);
     let curl = |hook: &str, consumer: &str, uid: &str| {
         let ack = json!({"consumer": consumer, "uid": uid}).to_string();
         run(Command::new("curl").args(["-fsS", "--noproxy", "*", "-d", &ack, &format!("{hook}/v1/acks")])).ok()
     };
-    let uid = scene.create_held("job", pods::running("echo last words"));
-    scene.wait_for_phase("job", "Succeeded");
-    scene.kubectl(&["delete", "pod", "job", "--wait=false"]).ok();
+    let uid = env.create_held("job", pods::running("echo last words"));
+    env.wait_for_phase("job", "Succeeded");
+    env.kubectl(&["delete", "pod", "job", "--wait=false"]).ok();
     curl(&agent.hook.base, "a", &uid);
-    scene.wait_for("job", "has lost its sandbox", |pod| {
+    env.wait_for("job", "has lost its sandbox", |pod| {
         pods::condition(pod, "PodReadyToStartContainers").unwrap()["status"] == "False"
     });
-    scene.settle();
+    env.wait_until_idle();
     let before = agent.holds("consumer=b&wait=30s")["items"].clone();
 
     agent.restart();
-    assert_eq!(scene.kubectl(&["logs", "job"]).ok(), "last words\n");
-    scene.cluster.node.as_ref().unwrap().restart_kubelet();
-    scene.create("after-the-restart", pods::annotated(json!({"podhold.io/skip": "hold"})));
-    scene.wait_for_phase("after-the-restart", "Succeeded");
+    assert_eq!(env.kubectl(&["logs", "job"]).ok(), "last words\n");
+    env.cluster.node.as_ref().unwrap().restart_kubelet();
+    env.create("after-the-restart", pods::annotated(json!({"podhold.io/skip": "hold"})));
+    env.wait_for_phase("after-the-restart", "Succeeded");
     assert_eq!(agent.holds("consumer=a")["items"], json!([]));
     assert_eq!(agent.holds("consumer=b")["items"], before);
     assert!(before[0]["deadline"].is_string());
 
     curl(&agent.hook.base, "b", &uid);
-    scene.wait_until_gone("job");
+    env.wait_until_gone("job");
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
-    let scene = Scene::with_node();
-    let agent = scene.agent(WAIT_FOR_BOTH);
+    let env = TestEnv::with_node();
+    let agent = env.agent(WAIT_FOR_BOTH);
     let mut too_large = pods::container("main", "true");
     too_large["resources"] = json!({"requests": {"cpu": "999"}});
-    scene.create_held("rejected", json!({"spec": {"containers": [too_large]}}));
-    scene.create_held(
+    env.create_held("rejected", json!({"spec": {"containers": [too_large]}}));
+    env.create_held(
         "no-volume",
         json!({"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}], "containers": [mounting()]}}),
     );
-    scene.create_held("running", pods::running("sleep 9999"));
-    scene.create_held("crashing", pods::merge(pods::running("exit 1"), json!({"spec": {"restartPolicy": "Always"}})));
-    scene.wait_for("crashing", "last crashed a while ago", |pod| {
+    env.create_held("running", pods::running("sleep 9999"));
+    env.create_held("crashing", pods::merge(pods::running("exit 1"), json!({"spec": {"restartPolicy": "Always"}})));
+    env.wait_for("crashing", "last crashed a while ago", |pod| {
         let status = &pod["status"]["containerStatuses"][0];
         let ends = [&status["state"], &status["lastState"]].map(|state| &state["terminated"]["finishedAt"]);
         status["restartCount"].as_u64() >= Some(1)
@@ -61,11 +61,11 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
     });
 
     let deleted = harness::now().floor();
-    ["no-volume", "running", "crashing", "rejected"].iter().for_each(|name| scene.delete(name));
+    ["no-volume", "running", "crashing", "rejected"].iter().for_each(|name| env.delete(name));
     for name in ["no-volume", "running", "crashing"] {
-        scene.wait_for_phase(name, "Failed");
+        env.wait_for_phase(name, "Failed");
     }
-    scene.settle();
+    env.wait_until_idle();
     let holds = agent.holds("consumer=a");
     let holds = holds["items"].as_array().unwrap();
     assert_eq!(holds.len(), 4);

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
-use harness::{Node, Scene, pods, until, until_within};
+use harness::{Node, TestEnv, pods, until, until_within};
 
 const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
 /// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
@@ -24,11 +24,11 @@ fn texts(path: &PathBuf) -> Vec<String> {
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_cap() {
-    let scene = Scene::with_node();
-    let node = scene.cluster.node.as_ref().unwrap();
-    let mut agent = scene.agent(KEEP);
+    let env = TestEnv::with_node();
+    let node = env.cluster.node.as_ref().unwrap();
+    let mut agent = env.agent(KEEP);
     let [rotated, full, capped] =
-        ["rotated", "full", "capped"].map(|name| scene.create_held(name, pods::running(CHATTY)));
+        ["rotated", "full", "capped"].map(|name| env.create_held(name, pods::running(CHATTY)));
     for uid in [&rotated, &full, &capped] {
         until("both of its files are linked", || {
             entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").len() == 2
@@ -36,7 +36,7 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     }
 
     agent.kill();
-    scene.delete("rotated");
+    env.delete("rotated");
     until("the kubelet has removed its logs", || entries(node, "/var/log/containers", "rotated_").is_empty());
     agent.restart();
     let offer = wait_for_offer(node, "rotated");
@@ -50,13 +50,13 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     assert!(fs::write(&filler, vec![0; 256 << 20]).is_err());
     let file = fs::OpenOptions::new().write(true).open(&filler).unwrap();
     file.set_len(file.metadata().unwrap().len() - (64 << 10)).unwrap();
-    scene.delete("full");
+    env.delete("full");
     assert_eq!(texts(&wait_for_offer(node, "full")), ["last words"]);
     file.set_len(0).unwrap();
 
     let kept = agent.metric("kept_log_bytes");
     agent.reconfigure(&format!("{KEEP}\nlimits: {{maxKeptBytes: {}}}", kept + 100_000.0));
-    scene.delete("capped");
+    env.delete("capped");
     assert_eq!(texts(&wait_for_offer(node, "capped")), ["last words"]);
     assert_eq!(agent.metric("kept_logs_total{result=\"dropped\"}"), 1.0);
     assert!(agent.metric("kept_log_bytes") <= kept + 100_000.0);

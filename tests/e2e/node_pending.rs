@@ -1,4 +1,4 @@
-use harness::{Scene, Value, json, pods, until};
+use harness::{TestEnv, Value, json, pods, until};
 
 use crate::node_holds::mounting;
 
@@ -26,42 +26,42 @@ pub fn broken_pods() -> [(&'static str, Value, &'static str, &'static str); 5] {
     ]
 }
 
-pub fn take_network_away(scene: &Scene) {
-    scene.cluster.node.as_ref().unwrap().set_network(false);
+pub fn take_network_away(env: &TestEnv) {
+    env.cluster.node.as_ref().unwrap().set_network(false);
     until("the node has no network", || {
-        scene.api.get(&format!("/api/v1/nodes/{}", scene.node)).text.contains("NetworkPluginNotReady")
+        env.api.get(&format!("/api/v1/nodes/{}", env.node)).text.contains("NetworkPluginNotReady")
     });
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn each_kind_of_stuck_pod_is_flagged_with_its_cause() {
-    let scene = Scene::with_node();
-    let _agent = scene.agent("pending: [{timeout: 3s}]");
+    let env = TestEnv::with_node();
+    let _agent = env.agent("pending: [{timeout: 3s}]");
     let assert_flagged = |name: &str, cause: &str, words: &str| {
-        let pod = scene.wait_for(name, &format!("is flagged {cause}"), |pod| pods::stuck(pod) == Some(cause));
+        let pod = env.wait_for(name, &format!("is flagged {cause}"), |pod| pods::stuck(pod) == Some(cause));
         let condition = pods::condition(&pod, "podhold.io/Stuck").unwrap();
         assert!(condition["reason"] == cause && condition["message"].as_str().unwrap().contains(words), "{condition}");
-        scene.wait_for_event(name, "StuckPending");
+        env.wait_for_event(name, "StuckPending");
     };
-    scene.create("long-init", json!({"spec": {"initContainers": [pods::container("setup", "sleep 9999")]}}));
-    scene.wait_for("long-init", "runs its init container", |pod| {
+    env.create("long-init", json!({"spec": {"initContainers": [pods::container("setup", "sleep 9999")]}}));
+    env.wait_for("long-init", "runs its init container", |pod| {
         pod["status"]["initContainerStatuses"][0]["state"]["running"].is_object()
     });
     for (name, spec, ..) in broken_pods() {
-        scene.create(name, json!({"spec": spec}));
+        env.create(name, json!({"spec": spec}));
     }
     for (name, _, cause, words) in broken_pods() {
         assert_flagged(name, cause, words);
     }
-    assert_eq!(pods::stuck(&scene.get("long-init")), None);
+    assert_eq!(pods::stuck(&env.get("long-init")), None);
 
-    scene.api.post(&scene.collection("secrets"), &json!({"metadata": {"name": "late"}, "stringData": {"x": "1"}})).ok();
-    scene.wait_for("no-secret", "starts and is unflagged", |pod| {
+    env.api.post(&env.collection("secrets"), &json!({"metadata": {"name": "late"}, "stringData": {"x": "1"}})).ok();
+    env.wait_for("no-secret", "starts and is unflagged", |pod| {
         pods::phase(pod) == "Running" && pods::stuck(pod).is_none()
     });
 
-    take_network_away(&scene);
-    scene.create("no-network", json!({}));
+    take_network_away(&env);
+    env.create("no-network", json!({}));
     assert_flagged("no-network", "Network", "network");
 }

@@ -1,4 +1,4 @@
-use harness::{Scene, Value, json, pods, until, until_within, yaml};
+use harness::{TestEnv, Value, json, pods, until, until_within, yaml};
 
 use crate::{
     example,
@@ -8,33 +8,33 @@ use crate::{
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn every_kind_of_stuck_pod_fails_and_stays_failed() {
-    let scene = Scene::with_node();
-    let agent = scene.agent(&example("A mistyped image name", 0));
+    let env = TestEnv::with_node();
+    let agent = env.agent(&example("A mistyped image name", 0));
     // A registry that takes the connection and never answers.
     let registry = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let image = format!("{}/slow:1", registry.local_addr().unwrap());
-    let since = scene.api.get(&scene.collection("pods")).ok()["metadata"]["resourceVersion"].take();
-    scene.create("slow-pull", json!({"spec": {"containers": [{"name": "main", "image": image}]}}));
+    let since = env.api.get(&env.collection("pods")).ok()["metadata"]["resourceVersion"].take();
+    env.create("slow-pull", json!({"spec": {"containers": [{"name": "main", "image": image}]}}));
     for (name, spec, ..) in broken_pods() {
-        scene.create(name, json!({"spec": spec}));
+        env.create(name, json!({"spec": spec}));
     }
-    scene.wait_for_phase("bad-name", "Failed");
-    until("the pull has begun", || !scene.events("slow-pull", "Pulling").is_empty());
+    env.wait_for_phase("bad-name", "Failed");
+    until("the pull has begun", || !env.events("slow-pull", "Pulling").is_empty());
     assert_eq!(agent.metric("pending_actions_total"), 2.0, "one flag and one fail");
     drop(registry);
-    scene.delete("slow-pull");
+    env.delete("slow-pull");
 
     agent.reconfigure("pending: [{timeout: 2s, action: fail}]");
     for (name, _, cause, _) in broken_pods() {
-        let pod = until_within(240, "it fails", || Some(scene.get(name)).filter(|pod| pods::phase(pod) == "Failed"));
+        let pod = until_within(240, "it fails", || Some(env.get(name)).filter(|pod| pods::phase(pod) == "Failed"));
         assert!(pod["status"]["message"].is_string() && pods::stuck(&pod) == Some(cause), "{pod}");
     }
-    scene.cluster.node.as_ref().unwrap().restart_kubelet();
-    scene.create("last", json!({}));
+    env.cluster.node.as_ref().unwrap().restart_kubelet();
+    env.create("last", json!({}));
     let mut failed = std::collections::BTreeSet::new();
-    let history = scene.api.watch(&format!(
+    let history = env.api.watch(&format!(
         "{}?watch=1&timeoutSeconds=90&resourceVersion={}",
-        scene.collection("pods"),
+        env.collection("pods"),
         since.as_str().unwrap()
     ));
     let last = history.map(|mut event| event["object"].take()).find(|pod| {
@@ -50,21 +50,21 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
-    let scene = Scene::with_node();
+    let env = TestEnv::with_node();
     let config = example("A node whose network is not ready", 0);
-    take_network_away(&scene);
-    let template = scene.manifest(
+    take_network_away(&env);
+    let template = env.manifest(
         "",
         json!({"metadata": {"name": null, "labels": {"app": "web"}}, "spec": {"restartPolicy": "Always"}}),
     );
     let set = json!({"metadata": {"name": "web"}, "spec": {"selector": {"matchLabels": {"app": "web"}}, "template": template}});
-    scene.api.post(&format!("/apis/apps/v1/namespaces/{}/replicasets", scene.namespace), &set).ok();
-    let job = json!({"metadata": {"name": "etl"}, "spec": {"template": scene.manifest("", json!({"metadata": null}))}});
-    scene.api.post(&format!("/apis/batch/v1/namespaces/{}/jobs", scene.namespace), &job).ok();
-    let labelled = |selector: &str| scene.api.items(&format!("{}?labelSelector={selector}", scene.collection("pods")));
+    env.api.post(&format!("/apis/apps/v1/namespaces/{}/replicasets", env.namespace), &set).ok();
+    let job = json!({"metadata": {"name": "etl"}, "spec": {"template": env.manifest("", json!({"metadata": null}))}});
+    env.api.post(&format!("/apis/batch/v1/namespaces/{}/jobs", env.namespace), &job).ok();
+    let labelled = |selector: &str| env.api.items(&format!("{}?labelSelector={selector}", env.collection("pods")));
     let first_web = until("the ReplicaSet has a pod", || labelled("app=web").pop());
 
-    let sweeper = scene.sweeper("1s", &config);
+    let sweeper = env.sweeper("1s", &config);
     let is_failed = |pod: &Value| pods::phase(pod) == "Failed" && pods::stuck(pod) == Some("Network");
     until("the sweeper has failed the Job's pod", || labelled("job-name=etl").iter().any(is_failed));
     until("the web pod is replaced", || labelled("app=web").iter().any(|pod| pods::uid(pod) != pods::uid(&first_web)));
@@ -76,30 +76,30 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     );
     drop(sweeper);
 
-    let agent = scene.agent(&config);
+    let agent = env.agent(&config);
     until("the agent does the same", || agent.metric("pending_actions_total{action=\"fail\"}") >= 1.0);
-    scene.cluster.node.as_ref().unwrap().set_network(true);
-    scene.kubectl(&["wait", "--for=condition=Complete", "--timeout=120s", "job/etl"]).ok();
+    env.cluster.node.as_ref().unwrap().set_network(true);
+    env.kubectl(&["wait", "--for=condition=Complete", "--timeout=120s", "job/etl"]).ok();
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_a_bad_image_fails() {
-    let scene = Scene::with_node();
-    scene.cluster.load_podhold_image();
+    let env = TestEnv::with_node();
+    env.cluster.load_podhold_image();
     let config = pods::merge(
         yaml(&example("A mistyped image name", 0)),
         json!({"hold": [{"delay": "0s"}], "ttl": [{"match": {"ownerKinds": ["Job"]}, "afterCompletion": "0s"}]}),
     );
-    scene.cluster.helm_install(json!({"config": config})).ok();
-    scene.create("bad-name", json!({"spec": broken_pods()[0].1}));
+    env.cluster.helm_install(json!({"config": config})).ok();
+    env.create("bad-name", json!({"spec": broken_pods()[0].1}));
 
     let spec = json!({"completions": 8, "parallelism": 8, "completionMode": "Indexed", "backoffLimitPerIndex": 0});
-    scene.create_job("mixed", spec, pods::running("[ $JOB_COMPLETION_INDEX -ge 3 ]"));
-    scene.kubectl(&["wait", "--for=condition=Failed", "--timeout=120s", "job/mixed"]).ok();
+    env.create_job("mixed", spec, pods::running("[ $JOB_COMPLETION_INDEX -ge 3 ]"));
+    env.kubectl(&["wait", "--for=condition=Failed", "--timeout=120s", "job/mixed"]).ok();
     until("its pods are deleted", || {
-        scene.api.items(&format!("{}?labelSelector=job-name=mixed", scene.collection("pods"))).is_empty()
+        env.api.items(&format!("{}?labelSelector=job-name=mixed", env.collection("pods"))).is_empty()
     });
-    assert_eq!(scene.kubectl(&["get", "job/mixed", "-ojsonpath={.status.succeeded} {.status.failed}"]).ok(), "5 3");
-    scene.wait_for_phase("bad-name", "Failed");
+    assert_eq!(env.kubectl(&["get", "job/mixed", "-ojsonpath={.status.succeeded} {.status.failed}"]).ok(), "5 3");
+    env.wait_for_phase("bad-name", "Failed");
 }

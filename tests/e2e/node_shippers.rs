@@ -2,24 +2,24 @@
 
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
-use harness::{NODE_ADDRESS, Process, Scene, Value, json, pods, repository, shippers, until, until_within};
+use harness::{NODE_ADDRESS, Process, TestEnv, Value, json, pods, repository, shippers, until, until_within};
 
 use crate::node_kept_logs::{entries, wait_for_offer};
 
-struct Stage {
-    scene: Scene,
+struct ShipperEnv {
+    env: TestEnv,
     programs: PathBuf,
 }
 
-impl Stage {
+impl ShipperEnv {
     fn new() -> Self {
         let programs = shippers("debian");
-        Self { scene: Scene::with_node(), programs }
+        Self { env: TestEnv::with_node(), programs }
     }
 
     /// Tails `containers/`, runs `before`, asks the API server for metadata, and appends JSON lines to the returned file.
     fn rsyslog(&self, tail_options: &str, before: &str) -> (Process, PathBuf) {
-        let cluster = &self.scene.cluster;
+        let cluster = &self.env.cluster;
         let folder = cluster.workspace.path(&cluster.workspace.unique("rsyslog"));
         let (output, ca) = (folder.join("output"), cluster.workspace.path("apiserver.crt"));
         let config = format!(
@@ -47,7 +47,7 @@ impl Stage {
     }
 
     fn syslog_ng(&self, config: &PathBuf, hook: &str) -> Process {
-        let (cluster, libraries) = (&self.scene.cluster, self.programs.join("usr/lib/syslog-ng"));
+        let (cluster, libraries) = (&self.env.cluster, self.programs.join("usr/lib/syslog-ng"));
         let mut command = cluster.node.as_ref().unwrap().command(self.programs.join("usr/sbin/syslog-ng"));
         command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
         command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
@@ -72,43 +72,40 @@ fn shipped(output: &PathBuf) -> Vec<Value> {
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() {
-    let stage = Stage::new();
-    let scene = &stage.scene;
+    let shipper_env = ShipperEnv::new();
+    let env = &shipper_env.env;
     let has_metadata = |name: &str| {
         // The backlog: a line that has been read waits in a filter until the pod has been deleted.
-        let (read, go_on) =
-            (scene.cluster.workspace.path(name), scene.cluster.workspace.path(&format!("{name}.deleted")));
+        let (read, go_on) = (env.cluster.workspace.path(name), env.cluster.workspace.path(&format!("{name}.deleted")));
         let filter = format!(
             "#!/bin/sh\nwhile read -r line; do echo \"$line\" >>{read:?}; until [ -e {go_on:?} ]; do sleep 0.1; done; echo {{}}; done"
         );
-        let filter = scene.cluster.workspace.write(&format!("{name}.sh"), filter);
+        let filter = env.cluster.workspace.write(&format!("{name}.sh"), filter);
         fs::set_permissions(&filter, fs::Permissions::from_mode(0o755)).unwrap();
         let backlog = format!(r#"module(load="mmexternal") action(type="mmexternal" binary={filter:?})"#);
-        let (_rsyslog, output) = stage.rsyslog("", &backlog);
-        let uid = scene.create(name, pods::running(&format!("echo {name}")));
-        scene.wait_for_phase(name, "Succeeded");
+        let (_rsyslog, output) = shipper_env.rsyslog("", &backlog);
+        let uid = env.create(name, pods::running(&format!("echo {name}")));
+        env.wait_for_phase(name, "Succeeded");
         until("rsyslog has read the line", || fs::read_to_string(&read).is_ok_and(|text| text.contains(name)));
-        scene.delete(name);
+        env.delete(name);
         fs::write(go_on, "").unwrap();
         let record =
             until("the line is shipped", || shipped(&output).into_iter().find(|record| record["text"] == name));
         record["kubernetes"]["pod_id"] == *uid
     };
     assert!(!has_metadata("without"));
-    let _agent = scene.agent("hold: [{delay: 90s}]");
+    let _agent = env.agent("hold: [{delay: 90s}]");
     assert!(has_metadata("with"));
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
-    let stage = Stage::new();
-    let (scene, cluster) = (&stage.scene, &stage.scene.cluster);
+    let shipper_env = ShipperEnv::new();
+    let (env, cluster) = (&shipper_env.env, &shipper_env.env.cluster);
     cluster.load_podhold_image();
-    scene.kubectl(&["create", "namespace", "podhold"]).ok();
-    scene
-        .kubectl(&["--namespace=podhold", "create", "secret", "generic", "tokens", "--from-literal=shipper=t0ken"])
-        .ok();
+    env.kubectl(&["create", "namespace", "podhold"]).ok();
+    env.kubectl(&["--namespace=podhold", "create", "secret", "generic", "tokens", "--from-literal=shipper=t0ken"]).ok();
     let values = |keep_logs: bool| {
         let format = json!({"file": "file", "time": "time", "stream": "stream", "text": "text"});
         let consumers = json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
@@ -127,7 +124,7 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
         json!({"restartPolicy": "Always"}),
     );
     for (name, script) in scripts {
-        scene.create_held(
+        env.create_held(
             name,
             pods::merge(
                 pods::running(script),
@@ -135,40 +132,40 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
             ),
         );
     }
-    scene.create_held("silent", json!({}));
-    assert_eq!(scene.wait_for_release("silent")["outcome"], "acked");
+    env.create_held("silent", json!({}));
+    assert_eq!(env.wait_for_release("silent")["outcome"], "acked");
     for (name, _) in scripts {
-        scene.wait_for(name, "waits for the shipper", |pod| {
+        env.wait_for(name, "waits for the shipper", |pod| {
             pods::state(pod, "undrained")["logs"][0]["why"] == "lastLineNotSent"
         });
     }
-    let syslog_ng = stage
+    let syslog_ng = shipper_env
         .syslog_ng(&repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
     for (name, _) in scripts {
-        assert_eq!(scene.wait_for_release(name)["outcome"], "acked");
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
     drop(syslog_ng);
 
     // The chart's root without capabilities is enough to keep logs.
     cluster.helm_install(values(true)).ok();
     let (node, uid) =
-        (cluster.node.as_ref().unwrap(), scene.create_held("deleted", pods::running("echo hello; sleep 9999")));
+        (cluster.node.as_ref().unwrap(), env.create_held("deleted", pods::running("echo hello; sleep 9999")));
     until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
-    scene.wait_for_phase("deleted", "Running");
-    scene.delete("deleted");
+    env.wait_for_phase("deleted", "Running");
+    env.delete("deleted");
     assert!(fs::read_to_string(wait_for_offer(node, "deleted")).unwrap().ends_with(" hello\n"));
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
-    let stage = Stage::new();
-    let scene = &stage.scene;
+    let shipper_env = ShipperEnv::new();
+    let env = &shipper_env.env;
     let format =
         "{uid: kubernetes.pod_id, container: kubernetes.container_name, containerId: docker.container_id, time: time}";
-    let agent = scene.agent(&format!("consumers: {{shipper: {{recordFormat: {format}}}}}\nhold: [{{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}}]"));
+    let agent = env.agent(&format!("consumers: {{shipper: {{recordFormat: {format}}}}}\nhold: [{{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}}]"));
     // rsyslog is the shipper. It has no HTTP output, so syslog-ng posts the copy of what it ships.
-    let (_rsyslog, output) = stage.rsyslog(r#"mode="polling" pollingInterval="20""#, "");
+    let (_rsyslog, output) = shipper_env.rsyslog(r#"mode="polling" pollingInterval="20""#, "");
     let relay = format!(
         r#"@version: 3.38
         log {{
@@ -176,7 +173,7 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
           destination {{ http(url("`PODHOLD_URL`") method("POST") body("$MESSAGE") batch-lines(100) batch-timeout(100)); }};
         }};"#
     );
-    let _syslog_ng = stage.syslog_ng(&scene.cluster.workspace.write("relay.conf", relay), &agent.hook.base);
+    let _syslog_ng = shipper_env.syslog_ng(&env.cluster.workspace.write("relay.conf", relay), &agent.hook.base);
 
     let mut expected = BTreeMap::new();
     for wave in 0..5 {
@@ -185,23 +182,21 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
             let ending = if *finishes { format!("echo {name}.10") } else { "sleep 9999 & wait".into() };
             let script =
                 format!("trap 'echo {name}.10; exit' TERM; for line in $(seq 9); do echo {name}.$line; done; {ending}");
-            let uid = scene.create(
+            let uid = env.create(
                 name,
                 pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}})),
             );
             expected.extend((1..=10).map(|line| (format!("{name}.{line}"), vec![json!(uid)])));
         }
         for (name, finishes) in &names {
-            scene.wait_for_phase(name, if *finishes { "Succeeded" } else { "Running" });
+            env.wait_for_phase(name, if *finishes { "Succeeded" } else { "Running" });
             if !finishes {
-                until("it has set its trap", || {
-                    scene.api.get(&format!("{}/log", scene.path(name))).text.contains(".9\n")
-                });
+                until("it has set its trap", || env.api.get(&format!("{}/log", env.path(name))).text.contains(".9\n"));
             }
-            scene.delete(name);
+            env.delete(name);
         }
     }
-    until_within(180, "every pod has gone", || scene.api.items(&scene.collection("pods")).is_empty());
+    until_within(180, "every pod has gone", || env.api.items(&env.collection("pods")).is_empty());
 
     let mut got: BTreeMap<String, Vec<Value>> = BTreeMap::new();
     for record in shipped(&output) {

@@ -6,7 +6,7 @@ use std::{
     net::TcpStream,
 };
 
-use harness::{Answer, Daemon, Scene, Value, json, yaml};
+use harness::{Daemon, HttpResponse, TestEnv, Value, json, yaml};
 
 struct Description {
     root: Value,
@@ -51,7 +51,7 @@ impl Description {
     }
 
     #[track_caller]
-    fn check(&mut self, method: &str, path: &str, answer: Answer) {
+    fn check(&mut self, method: &str, path: &str, answer: HttpResponse) {
         let described = self.resolve(&self.root["paths"][path][method]["responses"][answer.status.to_string()]);
         assert!(
             self.fits(&described["content"]["application/json"]["schema"], &answer.json()),
@@ -64,13 +64,13 @@ impl Description {
 }
 
 /// Promises a body and never sends it.
-fn stall(agent: &Daemon, path: &str) -> impl FnOnce() -> Answer + use<> {
+fn stall(agent: &Daemon, path: &str) -> impl FnOnce() -> HttpResponse + use<> {
     let mut stream = TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
     write!(stream, "POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\n").unwrap();
     move || {
         let mut raw = String::new();
         stream.read_to_string(&mut raw).unwrap();
-        Answer {
+        HttpResponse {
             status: raw[9..12].parse().unwrap(),
             headers: Default::default(),
             text: raw.split_once("\r\n\r\n").unwrap().1.into(),
@@ -80,19 +80,19 @@ fn stall(agent: &Daemon, path: &str) -> impl FnOnce() -> Answer + use<> {
 
 #[test]
 fn every_described_answer_occurs_and_fits_its_schema() {
-    let scene = Scene::shared();
-    let tokens = scene.cluster.workspace.write(&scene.cluster.workspace.unique("tokens"), "t");
+    let env = TestEnv::shared();
+    let tokens = env.cluster.workspace.write(&env.cluster.workspace.unique("tokens"), "t");
     let config = format!(
         "consumers: {{a: {{recordFormat: vector}}, locked: {{tokenFile: {tokens:?}}}}}\nhold: [{{waitFor: [a]}}]"
     );
-    let agent = scene.agent(&config);
-    let mut unready = scene.unstarted_agent(&config).env("KUBECONFIG", scene.cluster.kubeconfig("nobody"));
+    let agent = env.agent(&config);
+    let mut unready = env.unstarted_agent(&config).env("KUBECONFIG", env.cluster.kubeconfig("nobody"));
     unready.launch();
     let mut description = Description::new(yaml(&agent.hook.get("/openapi.yaml").text));
     let (stalled_ack, stalled_records) = (stall(&agent, "/v1/acks"), stall(&agent, "/v1/records/a"));
 
-    let uid = scene.create_held("job", json!({"metadata": {"labels": {"l": "1"}, "annotations": {"a": "1"}}}));
-    scene.finish("job");
+    let uid = env.create_held("job", json!({"metadata": {"labels": {"l": "1"}, "annotations": {"a": "1"}}}));
+    env.finish("job");
     for (daemon, query) in [(&agent, "a&wait=30s"), (&agent, "nobody"), (&agent, "locked"), (&unready, "a")] {
         description.check("get", "/v1/holds", daemon.hook.get(&format!("/v1/holds?consumer={query}")));
     }

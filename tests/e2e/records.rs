@@ -25,21 +25,21 @@ fn undrained(pod: &Value) -> Vec<String> {
 fn records_sent_while_the_pod_ran_release_it_at_its_stop_in_two_writes() {
     let root = LogRoot::new();
     let agent = root.agent(SHIPPER);
-    root.scene.create_held("job", json!({}));
+    root.env.create_held("job", json!({}));
     let log = root.log("job", "main", 0);
     send(&agent, &[&root.print(&log, "stdout F", "one"), &root.print(&log, "stderr F", "two")]);
-    root.scene.set_status("job", log.pod_succeeded());
-    assert_eq!(root.scene.wait_for_release("job")["outcome"], "acked");
-    root.scene.settle();
-    assert_eq!(root.scene.writes(), ["patch pods job"; 2]);
+    root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+    root.env.wait_until_idle();
+    assert_eq!(root.env.writes(), ["patch pods job"; 2]);
 }
 
 #[test]
 fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     let root = LogRoot::new();
-    let (scene, agent) = (&root.scene, root.agent(SHIPPER));
+    let (env, agent) = (&root.env, root.agent(SHIPPER));
     let containers = ["main", "quiet", "never-ran"].map(|name| pods::container(name, "true"));
-    scene.create_held(
+    env.create_held(
         "job",
         json!({"spec": {"initContainers": [pods::container("init", "true")], "containers": containers}}),
     );
@@ -57,7 +57,7 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
         json!({"lastState": {"terminated": {"exitCode": 1, "containerID": format!("containerd://{}", crashed.id)}}}),
     );
     let statuses = [restarted, quiet.ended(), pods::container_status("never-ran", json!({"waiting": {}}))];
-    scene.set_status(
+    env.set_status(
         "job",
         json!({"phase": "Failed", "initContainerStatuses": [init.ended()], "containerStatuses": statuses}),
     );
@@ -65,7 +65,7 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     unenriched["kubernetes"].take();
     agent.hook.post("/v1/records/shipper", &unenriched).ok();
     send(&agent, &[&crash, &first_fragment]);
-    scene.wait_for("job", "names both", |pod| undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]);
+    env.wait_for("job", "names both", |pod| undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]);
 
     send(
         &agent,
@@ -74,20 +74,20 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
             json!({"log": format!("{}and no newline, which makes it long", "x".repeat(16384))}),
         )],
     );
-    scene.wait_for("job", "names one", |pod| undrained(pod) == ["init lastLineNotSent"]);
-    let status = scene.podhold(&["status", "-n", &scene.namespace, "job"]).ok();
+    env.wait_for("job", "names one", |pod| undrained(pod) == ["init lastLineNotSent"]);
+    let status = env.podhold(&["status", "-n", &env.namespace, "job"]).ok();
     assert!(status.contains("container init: shipper has not sent its last line"), "{status}");
     send(&agent, &[&init_line]);
-    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+    assert_eq!(env.wait_for_release("job")["outcome"], "acked");
 }
 
 #[test]
-fn doubt_and_forgery_run_the_hold_to_its_deadline() {
+fn a_missing_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
     let root = LogRoot::new();
-    let (scene, agent) = (&root.scene, root.agent(&SHIPPER.replace("9m", "4s")));
+    let (env, agent) = (&root.env, root.agent(&SHIPPER.replace("9m", "4s")));
     let names = ["missing", "linked", "victim", "hasty"];
     let [missing, linked, victim, hasty] = names.map(|name| {
-        scene.create_held(name, json!({}));
+        env.create_held(name, json!({}));
         root.log(name, "main", 0)
     });
     root.remove_pod_folder(&missing);
@@ -107,10 +107,10 @@ fn doubt_and_forgery_run_the_hold_to_its_deadline() {
     agent.hook.send("POST", "/v1/records/shipper", &[], body.as_bytes()).ok();
 
     for (name, log) in names.iter().zip([missing, linked, victim, hasty]) {
-        scene.set_status(name, log.pod_succeeded());
+        env.set_status(name, log.pod_succeeded());
     }
     for (name, why) in names.iter().zip(["is missing", "cannot be read", "has not sent", "has not sent"]) {
-        let message = scene.wait_for_event(name, "HoldExpired");
+        let message = env.wait_for_event(name, "HoldExpired");
         assert!(message.contains("container main") && message.contains(why), "{name}: {message}");
     }
 }
@@ -118,12 +118,12 @@ fn doubt_and_forgery_run_the_hold_to_its_deadline() {
 #[test]
 fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     let root = LogRoot::new();
-    let (scene, mut agent) = (&root.scene, root.agent(SHIPPER));
-    scene.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
+    let (env, mut agent) = (&root.env, root.agent(SHIPPER));
+    env.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
     let log = root.log("job", "main", 0);
-    scene.set_status("job", log.pod_running());
+    env.set_status("job", log.pod_running());
     send(&agent, &[&root.print(&log, "stdout F", "working")]);
-    scene.delete("job");
+    env.delete("job");
     let descriptors = format!("/proc/{}/fd", agent.process().id());
     until("the agent has the log open", || {
         fs::read_dir(&descriptors)
@@ -133,26 +133,26 @@ fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     });
     let last_words = root.print(&log, "stdout F", "last words");
     root.remove_pod_folder(&log);
-    scene.set_status("job", log.pod_succeeded());
-    scene.wait_for("job", "is not drained", |pod| undrained(pod) == ["main lastLineNotSent"]);
+    env.set_status("job", log.pod_succeeded());
+    env.wait_for("job", "is not drained", |pod| undrained(pod) == ["main lastLineNotSent"]);
     send(&agent, &[&last_words]);
-    assert_eq!(scene.wait_for_release("job")["outcome"], "acked");
+    assert_eq!(env.wait_for_release("job")["outcome"], "acked");
 }
 
 #[test]
-fn after_a_restart_only_lines_older_than_the_timeout_are_forgiven() {
+fn after_a_restart_only_lines_older_than_the_timeout_count_as_sent() {
     let root = LogRoot::new();
-    let (scene, mut agent) = (&root.scene, root.agent(SHIPPER));
+    let (env, mut agent) = (&root.env, root.agent(SHIPPER));
     let logs = [("old", 541.0), ("recent", 400.0)].map(|(name, age)| {
-        scene.create_held(name, json!({}));
+        env.create_held(name, json!({}));
         let log = root.log(name, "main", 0);
         fs::write(&log.path, format!("{} stdout F hello\n", harness::timestamp(harness::now() - age))).unwrap();
         (name, log)
     });
     agent.restart();
-    logs.iter().rev().for_each(|(name, log)| scene.set_status(name, log.pod_succeeded()));
-    assert_eq!(scene.wait_for_release("old")["outcome"], "acked");
-    assert!(pods::is_held(&scene.get("recent")));
+    logs.iter().rev().for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
+    assert_eq!(env.wait_for_release("old")["outcome"], "acked");
+    assert!(pods::is_held(&env.get("recent")));
 }
 
 #[test]
@@ -191,26 +191,26 @@ fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
     let sdk = shippers("python");
     let root = LogRoot::new();
     let agent = root.agent(&SHIPPER.replace("fluent-bit", "otlp"));
-    let uid = root.scene.create_held("job", json!({}));
+    let uid = root.env.create_held("job", json!({}));
     let log = root.log("job", "main", 0);
     root.print(&log, "stdout F", "one");
     root.print(&log, "stderr F", "two");
-    root.scene.set_status("job", log.pod_succeeded());
+    root.env.set_status("job", log.pod_succeeded());
     let export = |resource: &Value| {
         let mut python = Command::new("python3");
         python.env("PYTHONPATH", &sdk).env("NO_PROXY", "*").arg(repository().join("tests/e2e/send_otlp.py"));
-        let ran = run(python
+        let output = run(python
             .arg(format!("{}/v1/records/shipper/v1/logs", agent.hook.base))
             .arg(resource.to_string())
             .arg(&log.path));
-        assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));
+        assert_eq!((output.code, output.stderr.as_str()), (Some(0), ""));
     };
     let resource = json!({"k8s.pod.uid": uid, "k8s.container.name": "main", "k8s.container.restart_count": 0});
     export(&resource);
     assert_eq!(agent.metric("records_total{consumer=\"shipper\",result=\"no_metadata"), 2.0);
-    assert!(pods::is_held(&root.scene.get("job")));
+    assert!(pods::is_held(&root.env.get("job")));
     export(&pods::merge(resource, json!({"k8s.pod.start_time": "2026-01-01T00:00:00Z"})));
-    assert_eq!(root.scene.wait_for_release("job")["outcome"], "acked");
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 use std::net::TcpListener;
 
-use harness::{Scene, json, podhold, run, until};
+use harness::{TestEnv, json, podhold, run, until};
 
 #[test]
-fn each_fatal_mistake_is_one_line_that_names_the_cause() {
-    let scene = Scene::shared();
-    let workspace = &scene.cluster.workspace;
+fn each_fatal_error_is_one_line_that_names_the_cause() {
+    let env = TestEnv::shared();
+    let workspace = &env.cluster.workspace;
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = taken.local_addr().unwrap().to_string();
     let file = |content: &str| workspace.write(&workspace.unique("file"), content).display().to_string();
@@ -23,26 +23,26 @@ fn each_fatal_mistake_is_one_line_that_names_the_cause() {
         ),
     ];
     for (key, value, cause) in cases {
-        let errors = run(&mut scene.unstarted_agent("").env(key, value).command).failed();
+        let errors = run(&mut env.unstarted_agent("").env(key, value).command).failed();
         assert!(errors.lines().count() == 1 && errors.contains(cause) && !errors.contains("hunter2"), "{errors}");
     }
     for (args, cause) in
         [(&["agent"][..], "--node"), (&["agent", "--node=n", "--listen=9740"], "an IP address and a port")]
     {
-        assert!(scene.podhold(args).failed().contains(cause));
+        assert!(env.podhold(args).failed().contains(cause));
     }
 }
 
 #[test]
 fn an_api_server_that_is_away_or_says_no_is_one_line_and_no_crash() {
-    let scene = Scene::shared();
-    let closed = scene.cluster.write_kubeconfig("closed", json!({"server": "http://127.0.0.1:1"}), "t");
+    let env = TestEnv::shared();
+    let closed = env.cluster.write_kubeconfig("closed", json!({"server": "http://127.0.0.1:1"}), "t");
     let cases = [
         (closed, "cannot reach the API server at 127.0.0.1:1: Connection refused"),
-        (scene.cluster.kubeconfig("nobody"), "cannot list resource"),
+        (env.cluster.kubeconfig("nobody"), "cannot list resource"),
     ];
     for (kubeconfig, cause) in cases {
-        let mut agent = scene.unstarted_agent("").env("KUBECONFIG", &kubeconfig);
+        let mut agent = env.unstarted_agent("").env("KUBECONFIG", &kubeconfig);
         agent.launch();
         until("it has tried several times", || agent.metric("api_errors_total") >= 3.0);
         assert_eq!((agent.logged(cause).len(), agent.log().lines().count()), (1, 2), "{}", agent.log());
@@ -55,13 +55,13 @@ fn an_api_server_that_is_away_or_says_no_is_one_line_and_no_crash() {
 
 #[test]
 fn sigterm_ends_the_agent_cleanly_and_leaves_its_holds() {
-    let scene = Scene::shared();
-    let mut agent = scene.agent(crate::WAIT_FOR_A);
-    scene.create_held("job", json!({}));
+    let env = TestEnv::shared();
+    let mut agent = env.agent(crate::WAIT_FOR_A);
+    env.create_held("job", json!({}));
     let hook = agent.hook.clone();
     let poll = std::thread::spawn(move || hook.get("/v1/holds?consumer=a&wait=60s"));
-    scene.settle();
+    env.wait_until_idle();
     assert!(agent.process().terminate().success());
     assert_eq!(poll.join().unwrap().status, 0, "the exit did not wait for the long poll");
-    assert!(harness::pods::is_held(&scene.get("job")));
+    assert!(harness::pods::is_held(&env.get("job")));
 }

@@ -5,11 +5,17 @@ use std::process::ExitCode;
 use harness::faults;
 
 fn main() -> ExitCode {
-    let mut numbers =
-        std::env::args().skip(1).map(|text| text.parse::<usize>().expect("usage: tests/faults [SEED [PODS [FAULTS]]]"));
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let usage = "usage: tests/faults [SEED [PODS [FAULTS [KIND]]]]";
+    let mut numbers = args.iter().take(3).map(|text| text.parse::<usize>().expect(usage));
     let seed = numbers.next().unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
     println!("seed {seed}");
-    let report = faults::run(seed, numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(200));
+    let report = faults::run(
+        seed,
+        numbers.next().unwrap_or(10_000),
+        numbers.next().unwrap_or(200),
+        args.get(3).map(String::as_str),
+    );
     report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
     for (fault, (count, recovery)) in &report.faults {
         println!("{count:>7}  {fault}; caught up within {recovery:.1?}");

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Ran, binary, pods, repository, run, until};
+use crate::{Cluster, RunOutput, binary, pods, repository, run, until};
 
 pub const IMAGE: &str = "localhost/podhold";
 
@@ -24,18 +24,18 @@ impl Cluster {
     }
 
     /// Installs or upgrades the release `podhold`. With a node, waits until it runs.
-    pub fn helm_install(&self, values: Value) -> Ran {
+    pub fn helm_install(&self, values: Value) -> RunOutput {
         let values = pods::merge(json!({"image": {"repository": IMAGE, "pullPolicy": "Never"}}), values);
         let mut helm = self.tool("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--namespace=podhold", "podhold"]);
         helm.arg(repository().join("daemonset/chart"))
             .arg("--values")
             .arg(self.workspace.write("values.json", values.to_string()));
-        let ran = run(&mut helm);
-        if self.node.is_some() && ran.code == Some(0) {
+        let output = run(&mut helm);
+        if self.node.is_some() && output.code == Some(0) {
             self.wait_for_rollout();
         }
-        ran
+        output
     }
 
     pub fn wait_for_rollout(&self) {

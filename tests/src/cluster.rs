@@ -36,6 +36,11 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+fn audit_policy(rules: Value) -> String {
+    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules})
+        .to_string()
+}
+
 impl Cluster {
     /// One control plane for all tests that keep to their own namespace and node.
     pub fn shared() -> Arc<Self> {
@@ -80,9 +85,8 @@ impl Cluster {
 
         workspace
             .write("users.csv", USERS.map(|(user, group)| format!("{user}-{secret},{user},{user},{group}\n")).concat());
-        let audited = [json!({"level": "Metadata", "users": ["podhold"]}), json!({"level": "None"})];
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
-        workspace.write("audit-policy.json", policy.to_string());
+        let rules = json!([{"level": "Metadata", "users": ["podhold"]}, {"level": "None"}]);
+        workspace.write("audit-policy.json", audit_policy(rules));
         let (bind, advertise, port) =
             if node.is_some() { ("0.0.0.0", NODE_ADDRESS, 443) } else { ("127.0.0.1", "127.0.0.1", free_port()) };
         let mut command = Command::new(locate("kube-apiserver"));
@@ -170,9 +174,12 @@ impl Cluster {
         let (first, port) = (&self.api_server.lock().unwrap().0, free_port());
         let mut command = Command::new(first.get_program());
         command.current_dir(self.workspace.folder()).env_clear();
-        command
-            .args(first.get_args().filter(|arg| !arg.to_string_lossy().starts_with("--audit")))
-            .arg(format!("--secure-port={port}"));
+        let rules =
+            json!([{"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"]}, {"level": "None"}]);
+        self.workspace.write("second-audit-policy.json", audit_policy(rules));
+        // The last of each flag counts.
+        command.args(first.get_args()).arg(format!("--secure-port={port}"));
+        command.args(["--audit-policy-file=second-audit-policy.json", "--audit-log-path=second-audit.log"]);
         (command, Http::new(format!("https://127.0.0.1:{port}")))
     }
 
@@ -213,7 +220,16 @@ impl Cluster {
 
     /// The API server's own record of the requests made as the user `podhold`.
     pub fn audit(&self) -> Vec<Value> {
-        let log = fs::read_to_string(self.workspace.path("audit.log")).unwrap_or_default();
+        self.read_audit("audit.log")
+    }
+
+    /// podhold's patches and deletes through [`Self::another_api_server`], with their bodies.
+    pub fn second_audit(&self) -> Vec<Value> {
+        self.read_audit("second-audit.log")
+    }
+
+    fn read_audit(&self, file: &str) -> Vec<Value> {
+        let log = fs::read_to_string(self.workspace.path(file)).unwrap_or_default();
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 

@@ -14,13 +14,13 @@ use ureq::{
 
 /// Status 0 stands for no answer, with the error as the text.
 #[derive(Debug)]
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub text: String,
 }
 
-impl Answer {
+impl HttpResponse {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.text).unwrap_or_else(|error| panic!("{error}: {self:?}"))
@@ -72,19 +72,19 @@ impl Http {
         self.agent.run(self.agent.configure_request(request).timeout_global(Some(limit)).build())
     }
 
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> HttpResponse {
         let answer = self.open(method, path, headers, body).and_then(|mut response| {
             let text = String::from_utf8_lossy(&response.body_mut().with_config().limit(1 << 30).read_to_vec()?).into();
-            Ok(Answer { status: response.status().as_u16(), headers: response.headers().clone(), text })
+            Ok(HttpResponse { status: response.status().as_u16(), headers: response.headers().clone(), text })
         });
-        answer.unwrap_or_else(|error| Answer { status: 0, headers: HeaderMap::new(), text: error.to_string() })
+        answer.unwrap_or_else(|error| HttpResponse { status: 0, headers: HeaderMap::new(), text: error.to_string() })
     }
 
-    pub fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> HttpResponse {
         self.send("GET", path, &[], &[])
     }
 
-    pub fn post(&self, path: &str, body: &Value) -> Answer {
+    pub fn post(&self, path: &str, body: &Value) -> HttpResponse {
         self.send("POST", path, &[("Content-Type", "application/json")], body.to_string().as_bytes())
     }
 }
@@ -100,7 +100,7 @@ impl std::ops::Deref for Api {
 }
 
 impl Api {
-    pub fn patch(&self, path: &str, patch: &Value) -> Answer {
+    pub fn patch(&self, path: &str, patch: &Value) -> HttpResponse {
         self.send(
             "PATCH",
             path,
@@ -109,11 +109,11 @@ impl Api {
         )
     }
 
-    pub fn merge(&self, path: &str, patch: &Value) -> Answer {
+    pub fn merge(&self, path: &str, patch: &Value) -> HttpResponse {
         self.send("PATCH", path, &[("Content-Type", "application/merge-patch+json")], patch.to_string().as_bytes())
     }
 
-    pub fn delete(&self, path: &str) -> Answer {
+    pub fn delete(&self, path: &str) -> HttpResponse {
         self.send("DELETE", path, &[], &[])
     }
 

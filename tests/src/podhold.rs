@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Answer, Cluster, Http, Process, until};
+use crate::{Cluster, Http, HttpResponse, Process, until};
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
 pub fn binary() -> PathBuf {
@@ -129,7 +129,7 @@ impl Daemon {
         until(&format!("{series} is {value}"), || self.metric(series) == value as f64);
     }
 
-    pub fn ack(&self, consumer: &str, uid: &str) -> Answer {
+    pub fn ack(&self, consumer: &str, uid: &str) -> HttpResponse {
         self.hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
     }
 

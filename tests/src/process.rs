@@ -117,13 +117,13 @@ impl Drop for Process {
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct RunOutput {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl RunOutput {
     /// The output of a run that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
@@ -139,8 +139,8 @@ impl Ran {
     }
 }
 
-pub fn run(command: &mut Command) -> Ran {
+pub fn run(command: &mut Command) -> RunOutput {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    RunOutput { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }

@@ -1,4 +1,4 @@
-//! An HTTP proxy to the API server that misbehaves on request.
+//! An HTTP proxy to the API server that fails on request.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -11,9 +11,9 @@ use std::{
 use crate::{Cluster, Http, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Behaviour {
+pub enum ProxyMode {
     #[default]
-    Honest,
+    Forward,
     /// Every new request gets this status; 429 with `Retry-After: 1`.
     Refuse(u16),
     /// Watches end, and new ones are told that their version is too old.
@@ -23,8 +23,8 @@ pub enum Behaviour {
 }
 
 #[derive(Default)]
-struct State {
-    behaviour: Behaviour,
+struct ProxyState {
+    mode: ProxyMode,
     /// Connections from before this never pass another byte, and never close.
     silent_before: Option<Instant>,
     /// The time and method of each refused request since the behaviour changed.
@@ -35,7 +35,7 @@ struct State {
 pub struct Proxy {
     url: String,
     upstream: Http,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ProxyState>>,
 }
 
 impl Proxy {
@@ -46,7 +46,7 @@ impl Proxy {
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let server = server.clone();
-                std::thread::spawn(move || server.converse(&stream));
+                std::thread::spawn(move || server.serve_connection(&stream));
             }
         });
         proxy
@@ -59,9 +59,9 @@ impl Proxy {
     }
 
     /// Returns the requests that the previous behaviour refused.
-    pub fn behave(&self, behaviour: Behaviour) -> Vec<(Instant, String)> {
+    pub fn set_mode(&self, mode: ProxyMode) -> Vec<(Instant, String)> {
         let mut state = self.state.lock().unwrap();
-        state.behaviour = behaviour;
+        state.mode = mode;
         std::mem::take(&mut state.refused)
     }
 
@@ -70,16 +70,16 @@ impl Proxy {
     }
 
     /// In a silence, returns an error only once the client has given up.
-    fn behaviour(&self, mut stream: &TcpStream, opened: Instant) -> io::Result<Behaviour> {
+    fn mode(&self, mut stream: &TcpStream, opened: Instant) -> io::Result<ProxyMode> {
         let state = self.state.lock().unwrap();
         if state.silent_before.is_none_or(|before| opened > before) {
-            return Ok(state.behaviour);
+            return Ok(state.mode);
         }
         drop(state);
         io::copy(&mut stream, &mut io::sink()).and(Err(io::ErrorKind::TimedOut.into()))
     }
 
-    fn converse(&self, mut stream: &TcpStream) -> io::Result<()> {
+    fn serve_connection(&self, mut stream: &TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (opened, mut reader) = (Instant::now(), BufReader::new(stream));
         loop {
@@ -97,17 +97,17 @@ impl Proxy {
             let mut body = vec![0; lengths.first().map_or(0, |(_, length)| length.parse().unwrap())];
             reader.read_exact(&mut body)?;
 
-            let (behaviour, is_watch) = (self.behaviour(stream, opened)?, path.contains("watch="));
-            let made_up = match behaviour {
-                Behaviour::Refuse(code) => {
+            let (mode, is_watch) = (self.mode(stream, opened)?, path.contains("watch="));
+            let injected = match mode {
+                ProxyMode::Refuse(code) => {
                     Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)))
                 }
-                Behaviour::Expire if is_watch => {
+                ProxyMode::Expire if is_watch => {
                     Some((200, "{\"type\": \"ERROR\", \"object\": {\"kind\": \"Status\", \"code\": 410}}\n".into()))
                 }
                 _ => None,
             };
-            if let Some((code, text)) = made_up {
+            if let Some((code, text)) = injected {
                 self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
                 let retry_after = if code == 429 { "Retry-After: 1\r\n" } else { "" };
                 stream.write_all(
@@ -117,7 +117,7 @@ impl Proxy {
                 continue;
             }
             let response = self.upstream.open(method, path, &headers, &body).map_err(io::Error::other)?;
-            if behaviour == Behaviour::LoseReplies && method != "GET" {
+            if mode == ProxyMode::LoseReplies && method != "GET" {
                 self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
                 return Ok(());
             }
@@ -132,7 +132,7 @@ impl Proxy {
             .into_bytes();
             let (mut source, mut chunk, mut length) = (response.into_body().into_reader(), vec![0; 1 << 16], 1);
             loop {
-                if self.behaviour(stream, opened)? == Behaviour::Expire && is_watch {
+                if self.mode(stream, opened)? == ProxyMode::Expire && is_watch {
                     return Ok(());
                 }
                 stream.write_all(&pending)?;

@@ -9,8 +9,9 @@ use std::{
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 
 use crate::{
-    decide::{duration, labels},
-    run::Settings,
+    model::{duration, labels},
+    run::start::Settings,
+    telemetry::logging::{LogFormat, LogLevel},
 };
 
 #[derive(Parser)]
@@ -22,11 +23,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Look after the pods of one node
+    /// Manage the pods of one node
     Agent(AgentArgs),
     /// Do for the whole cluster what no agent can, or has failed to
     Sweeper(SweeperArgs),
-    /// Report each mistake in a configuration file
+    /// Report each error in a configuration file
     CheckConfig { file: PathBuf },
     /// Show held and stuck pods, or explain one pod
     Status(StatusArgs),
@@ -96,7 +97,7 @@ pub struct StatusArgs {
     pub all_namespaces: bool,
     /// Form of the output
     #[arg(short, long, default_value = "table")]
-    pub output: Output,
+    pub output: OutputFormat,
 }
 
 #[derive(Args)]
@@ -116,22 +117,8 @@ pub struct ReleaseArgs {
     pub namespace: Option<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Output {
+pub enum OutputFormat {
     Table,
     Json,
 }

@@ -5,15 +5,15 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::{
-    Outcome,
     args::ReleaseArgs,
-    print,
-    survey::{self, Scope},
+    console::{CommandResult, print},
+    find_pods::{self, PodScope},
 };
 use crate::{
-    api::{Api, ApiError},
-    decide::{
-        hold::manual_release,
+    api::{client::Api, error::ApiError, retry::RetryPolicy},
+    decide::hold::manual_release,
+    model::{
+        backoff::Backoff,
         pod::{Pod, PodRef},
         request::{Failure, Write},
         state::HoldChange,
@@ -22,15 +22,19 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 8;
-const TRIES: u32 = 4;
+const RETRY: RetryPolicy = RetryPolicy {
+    backoff: Backoff { first: Duration::from_millis(200), max: Duration::from_millis(600) },
+    max_tries: 4,
+    is_retryable: |error| matches!(error.failure(), Failure::Conflict | Failure::Unavailable { .. }),
+};
 /// An agent that is still stopping may put a finalizer on behind a pass.
 const PASSES: usize = 5;
 
-pub async fn run(args: ReleaseArgs) -> Outcome {
+pub async fn run(args: ReleaseArgs) -> CommandResult {
     let api = Api::connect("release").await.map_err(|problem| vec![problem])?;
     let plan = |pod: Pod| pod.hold.finalizer.then(|| (manual_release(&pod), pod.id));
     if let Some(name) = &args.pod {
-        let pod = survey::one(&api, args.namespace.as_deref(), name).await.map_err(|problem| vec![problem])?;
+        let pod = find_pods::one(&api, args.namespace.as_deref(), name).await.map_err(|problem| vec![problem])?;
         let id = pod.id.clone();
         return match plan(pod) {
             Some((change, id)) => {
@@ -43,10 +47,10 @@ pub async fn run(args: ReleaseArgs) -> Outcome {
         };
     }
 
-    let scope = Scope { namespace: args.namespace.as_deref(), node: args.node.as_deref(), metadata_only: true };
+    let scope = PodScope { namespace: args.namespace.as_deref(), node: args.node.as_deref(), metadata_only: true };
     let mut released = 0;
     for _ in 0..PASSES {
-        let held = survey::all(&api, &scope, plan).await.map_err(|error| vec![error.to_string()])?;
+        let held = find_pods::all(&api, &scope, plan).await.map_err(|error| vec![error.to_string()])?;
         if held.is_empty() {
             print(&format!("{released} released; no hold is left"));
             return Ok(());
@@ -69,19 +73,19 @@ pub async fn run(args: ReleaseArgs) -> Outcome {
 }
 
 async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<(), ApiError> {
-    let (mut tries, mut change) = (0, change.clone());
-    while let Err(error) = write::send(api, "podhold-release", pod, &Write::Hold(change.clone())).await {
-        tries += 1;
-        match write::classify(&error) {
-            Failure::Gone => break,
-            // It may be only the mark that the pod has no room for.
-            Failure::Refused if !change.bare => change.bare = true,
-            Failure::Conflict | Failure::Unavailable { .. } if tries < TRIES => {
-                let asked = error.retry_after().unwrap_or_default().min(Duration::from_secs(30));
-                tokio::time::sleep(asked + Duration::from_millis(200) * tries).await;
-            }
-            _ => return Err(error),
-        }
+    let send = async |change: HoldChange| {
+        let write = Write::Hold(change);
+        RETRY.run(async || write::send(api, "podhold-release", pod, &write).await).await
+    };
+    let mut result = send(change.clone()).await;
+    // It may be only the mark that the pod has no room for.
+    if result.as_ref().is_err_and(|error| error.failure() == Failure::Refused) {
+        result = send(HoldChange { finalizer_only: true, ..change.clone() }).await;
+    }
+    if let Err(error) = result
+        && error.failure() != Failure::Gone
+    {
+        return Err(error);
     }
     print(&format!("released {pod}"));
     Ok(())

@@ -1,10 +1,11 @@
 //! Turns the args of an Argo Rollouts AnalysisRun into its `ttlStrategy`.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
-use super::{
+use crate::model::{
+    analysis_run::{AnalysisRun, TtlStrategy},
     duration,
-    text::{alternatives, plain},
+    text::{alternatives, sanitize},
 };
 
 const PREFIX: &str = "podhold-";
@@ -16,13 +17,49 @@ const ARGS: [(&str, &str); 3] = [
 /// Rollouts has no "never", and an outcome that is left out falls back to the general TTL. This is 68 years.
 const NEVER: i32 = i32::MAX;
 
+const MAX_REPORTED: usize = 50_000;
+
+#[derive(Debug, PartialEq)]
+pub enum AnalysisRunAction {
+    SetTtl(TtlStrategy),
+    /// A dry run only reports it.
+    WouldSetTtl(TtlStrategy),
+    ReportInvalidArg(String),
+}
+
+pub struct AnalysisRunPlanner {
+    dry_run: bool,
+    /// Runs that were reported and left unchanged, so that each list does not report them again.
+    reported: HashSet<String>,
+}
+
+impl AnalysisRunPlanner {
+    pub fn new(dry_run: bool) -> Self {
+        Self { dry_run, reported: HashSet::new() }
+    }
+
+    pub fn decide(&mut self, run: &AnalysisRun) -> Option<AnalysisRunAction> {
+        if run.has_ttl_strategy {
+            return None;
+        }
+        let report = match ttl_strategy(run.args.iter().map(|(name, value)| (name.as_str(), value.as_deref()))) {
+            Ok(strategy) if strategy.is_empty() => return None,
+            Ok(strategy) if !self.dry_run => return Some(AnalysisRunAction::SetTtl(strategy)),
+            Ok(strategy) => AnalysisRunAction::WouldSetTtl(strategy),
+            Err(message) => AnalysisRunAction::ReportInvalidArg(message),
+        };
+        if self.reported.len() >= MAX_REPORTED {
+            self.reported.clear();
+        }
+        self.reported.insert(run.uid.clone()).then_some(report)
+    }
+}
+
 /// Empty if nothing is to be set. One bad arg spoils all: it may have been the exception to another.
-pub fn ttl_strategy<'a>(
-    args: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
-) -> Result<BTreeMap<&'static str, i32>, String> {
-    let mut strategy = BTreeMap::new();
+fn ttl_strategy<'a>(args: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Result<TtlStrategy, String> {
+    let mut strategy = TtlStrategy::new();
     for (name, value) in args.into_iter().filter(|(name, _)| name.starts_with(PREFIX)) {
-        let bad = |why: String| format!("arg {} is ignored, and no ttlStrategy is set: {why}", plain(name, 80));
+        let bad = |why: String| format!("arg {} is ignored, and no ttlStrategy is set: {why}", sanitize(name, 80));
         let known = ARGS.iter().find(|(known, _)| *known == name);
         let (_, field) =
             known.ok_or_else(|| bad(format!("unknown; expected {}", alternatives(ARGS.map(|(name, _)| name)))))?;

@@ -3,23 +3,22 @@
 //! A record proves a line only by carrying that line's exact time, to the nanosecond. Log text can forge a
 //! record's fields but cannot know that time in advance, so a forgery can delay a release and never hasten it.
 
-use serde::{Deserialize, Serialize};
-
-use super::{
+use crate::model::{
+    log::{LogLine, LogTail, RunLog},
     pod::{Container, Pod},
-    state::Consumer,
+    state::UndrainedReason,
     time::Time,
 };
 
 /// For each stream of each run. More than one, since a line's fragments have different times.
 const LATEST_TIMES: usize = 4;
-const MAX_SIGHTINGS: usize = 32;
+const MAX_RECORDS: usize = 32;
 /// A shipper may replace a character that was cut in two where a long line was split.
 const REPLACED_BYTES: u32 = 8;
 
 /// Which run of a container a record says it is from.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Run {
+pub enum RunId {
     #[default]
     Unknown,
     Restart(u32),
@@ -27,7 +26,7 @@ pub enum Run {
     Id(u64),
 }
 
-impl Run {
+impl RunId {
     pub fn from_id(id: &str) -> Self {
         let digits =
             id.get(memchr::memrchr(b'/', id.as_bytes()).map_or(0, |slash| slash + 1)..).and_then(|id| id.get(..12));
@@ -44,8 +43,8 @@ impl Run {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sighting {
-    pub run: Run,
+pub struct SeenRecord {
+    pub run: RunId,
     pub is_stderr: bool,
     pub at: Time,
     pub count: u32,
@@ -55,17 +54,17 @@ pub struct Sighting {
 
 /// The latest records that one shipper has sent for one container. No text is kept.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Progress(Vec<Sighting>);
+pub struct ShipperProgress(Vec<SeenRecord>);
 
-impl Progress {
-    pub fn note(&mut self, new: Sighting) {
-        let is_sibling = |old: &Sighting| (old.run, old.is_stderr) == (new.run, new.is_stderr);
+impl ShipperProgress {
+    pub fn note(&mut self, new: SeenRecord) {
+        let is_sibling = |old: &SeenRecord| (old.run, old.is_stderr) == (new.run, new.is_stderr);
         if let Some(same) = self.0.iter_mut().find(|old| old.at == new.at && is_sibling(old)) {
             (same.count, same.length) = (same.count.saturating_add(new.count), same.length.max(new.length));
             return;
         }
         let is_crowded = self.0.iter().filter(|old| is_sibling(old)).count() >= LATEST_TIMES;
-        if !is_crowded && self.0.len() < MAX_SIGHTINGS {
+        if !is_crowded && self.0.len() < MAX_RECORDS {
             return self.0.push(new);
         }
         let oldest = self.0.iter_mut().filter(|old| !is_crowded || is_sibling(old)).min_by_key(|old| old.at);
@@ -75,11 +74,11 @@ impl Progress {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|sighting| self.note(sighting));
+        other.0.into_iter().for_each(|record| self.note(record));
     }
 
-    fn of_run(&self, container: &Container, restart: u32) -> impl Iterator<Item = &Sighting> {
-        self.0.iter().filter(move |sighting| sighting.run.may_be(container, restart))
+    fn of_run(&self, container: &Container, restart: u32) -> impl Iterator<Item = &SeenRecord> {
+        self.0.iter().filter(move |record| record.run.may_be(container, restart))
     }
 
     pub fn shows_any_of(&self, container: &Container, restart: u32) -> bool {
@@ -87,111 +86,51 @@ impl Progress {
     }
 
     /// Shippers give a joined line its first fragment's time or its last one's; some send each fragment.
-    fn shows(&self, line: &Line, container: &Container, restart: u32) -> bool {
-        let at = |time: Time| self.of_run(container, restart).filter(move |sighting| sighting.at == time);
+    fn shows(&self, line: &LogLine, container: &Container, restart: u32) -> bool {
+        let at = |time: Time| self.of_run(container, restart).filter(move |record| record.at == time);
         if line.first != line.last && at(line.last).next().is_some() {
             return true;
         }
-        let count = at(line.first).fold(0_u32, |sum, sighting| sum.saturating_add(sighting.count));
+        let count = at(line.first).fold(0_u32, |sum, record| sum.saturating_add(record.count));
         let is_only_the_first_fragment = line.fragments > 1
-            && count < line.twins + line.fragments
+            && count < line.same_time_lines + line.fragments
             && at(line.first)
-                .filter_map(|sighting| sighting.length)
+                .filter_map(|record| record.length)
                 .max()
                 .is_some_and(|length| length != line.length && length.abs_diff(line.first_length) <= REPLACED_BYTES);
-        count > line.twins && !is_only_the_first_fragment
+        count > line.same_time_lines && !is_only_the_first_fragment
     }
 }
 
-/// A line of a log file, which the runtime may have split into fragments.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Line {
-    pub first: Time,
-    pub last: Time,
-    pub fragments: u32,
-    pub first_length: u32,
-    pub length: u32,
-    /// Earlier lines with the time `first`: CRI-O stamps all that it reads at once alike.
-    pub twins: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Tail {
-    /// The last line, and the other stream's if it is as late. None for an empty log.
-    Lines(Vec<Line>),
-    Unreadable,
-}
-
-/// What the disk holds of one run of one container.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RunLog {
-    pub container: Box<str>,
-    pub restart: u32,
-    /// The kubelet has removed it, and podhold has kept it.
-    pub only_kept: bool,
-    /// Read only once the pod has stopped.
-    pub tail: Option<Tail>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Doubt {
-    LastLineNotSent,
-    LogMissing,
-    LogUnreadable,
-    StillRunning,
-}
-
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub struct Undrained {
-    pub consumer: Consumer,
-    pub container: Box<str>,
-    pub why: Doubt,
-}
-
-impl std::fmt::Display for Undrained {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { consumer, container, why } = self;
-        match why {
-            Doubt::LastLineNotSent => {
-                write!(f, "container {container}: {consumer} has not sent its last line with pod metadata")
-            }
-            Doubt::LogMissing => write!(f, "container {container}: its log is missing"),
-            Doubt::LogUnreadable => write!(f, "container {container}: its log cannot be read"),
-            Doubt::StillRunning => write!(f, "container {container}: its status shows no end"),
-        }
-    }
-}
-
-/// The containers of a stopped pod that are not drained. A line older than `forgiven_before` counts as
+/// The containers of a stopped pod that are not drained. A line older than `assume_sent_before` counts as
 /// sent: its record went to an earlier process.
-pub fn doubts<'a>(
+pub fn undrained_containers<'a>(
     pod: &'a Pod,
     logs: &[RunLog],
-    progress: impl Fn(&str) -> Option<&'a Progress>,
-    forgiven_before: Time,
-) -> Vec<(&'a Container, Doubt)> {
-    let doubt = |container: &Container| {
+    progress: impl Fn(&str) -> Option<&'a ShipperProgress>,
+    assume_sent_before: Time,
+) -> Vec<(&'a Container, UndrainedReason)> {
+    let reason_for = |container: &Container| {
         let runs = || logs.iter().filter(|log| log.container == container.name);
-        let is_sent = |line: &Line, restart| {
-            line.last < forgiven_before
+        let is_sent = |line: &LogLine, restart| {
+            line.last < assume_sent_before
                 || progress(&container.name).is_some_and(|seen| seen.shows(line, container, restart))
         };
         if container.is_running {
-            return Some(Doubt::StillRunning);
+            return Some(UndrainedReason::StillRunning);
         }
         // Older runs count only while their files exist: the kubelet removes those as a matter of course.
         if container.has_run() && runs().all(|log| log.restart < container.restarts) {
-            return Some(Doubt::LogMissing);
+            return Some(UndrainedReason::LogMissing);
         }
         runs().find_map(|log| match &log.tail {
-            Some(Tail::Lines(lines)) => {
-                lines.iter().any(|line| !is_sent(line, log.restart)).then_some(Doubt::LastLineNotSent)
+            Some(LogTail::Lines(lines)) => {
+                lines.iter().any(|line| !is_sent(line, log.restart)).then_some(UndrainedReason::LastLineNotSent)
             }
-            _ => Some(Doubt::LogUnreadable),
+            _ => Some(UndrainedReason::LogUnreadable),
         })
     };
-    pod.containers.iter().filter_map(|container| Some((container, doubt(container)?))).collect()
+    pod.containers.iter().filter_map(|container| Some((container, reason_for(container)?))).collect()
 }
 
 #[cfg(test)]

@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use super::{
+use super::stop::StopTime;
+use crate::model::{
     pod::Pod,
     state::{Consumer, HoldChange, Outcome, Release, StoredTerms, Terms, TermsChange},
-    stop::Stop,
     time::Time,
 };
 
-pub struct Facts<'a> {
+pub struct HoldInputs<'a> {
     pub pod: &'a Pod,
     /// The terms that the configuration and annotations give now.
     pub wanted: Option<&'a Terms>,
     /// Acknowledgements that this process has received, stored or not.
     pub received: &'a [Consumer],
-    pub stop: Stop,
+    pub stop: StopTime,
     pub max_hold: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum HoldStatus {
     /// Nothing selects the pod.
     Free,
     Held(Hold),
@@ -38,84 +38,103 @@ pub struct Hold {
     pub missing: Vec<Consumer>,
     /// The latest that the hold can end, once the stop is known.
     pub deadline: Option<Time>,
+    /// When it ends if nothing more is acknowledged.
+    pub end: Option<Time>,
+}
+
+impl Hold {
+    fn new(terms: Terms, inputs: &HoldInputs) -> Self {
+        let HoldInputs { pod, received, stop, max_hold, .. } = *inputs;
+        let is_missing = |consumer: &&Consumer| !pod.hold.acks.contains(consumer) && !received.contains(consumer);
+        let missing: Vec<_> = terms.awaited(pod.phase).filter(is_missing).cloned().collect();
+        let after = |wait: Duration| stop.time().map(|stopped| stopped + wait.min(max_hold));
+        let deadline = after(terms.longest_wait(pod.phase));
+        let end = if missing.is_empty() { after(terms.delay) } else { deadline };
+        Self { terms, missing, deadline, end }
+    }
+
+    /// The hold as the pod alone shows it, for a caller that has no configuration and so knows no `maxHold`.
+    pub fn stored_on(pod: &Pod, stop: StopTime) -> Option<Self> {
+        let StoredTerms::Known(terms) = &pod.hold.terms else { return None };
+        Some(Self::new(terms.clone(), &HoldInputs { pod, wanted: None, received: &[], stop, max_hold: Duration::MAX }))
+    }
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Step {
+pub struct HoldDecision {
     /// How things stand once `change` is stored.
-    pub standing: Standing,
+    pub status: HoldStatus,
     pub change: HoldChange,
     pub wake: Option<Time>,
 }
 
-pub fn decide(facts: &Facts, now: Time) -> Step {
-    let Facts { pod, stop, max_hold, .. } = *facts;
+pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
+    let HoldInputs { pod, stop, max_hold, .. } = *inputs;
     let state = &pod.hold;
     let finalizer_off = state.finalizer.then_some(false);
-    let idle = |standing| Step { standing, change: HoldChange::default(), wake: None };
+    let idle = |status| HoldDecision { status, change: HoldChange::default(), wake: None };
     if let Some(release) = &state.release {
-        let standing = Standing::Ended { missed_acks: release.outcome.is_none() || !release.missing.is_empty() };
-        return Step { change: HoldChange { finalizer: finalizer_off, ..HoldChange::default() }, ..idle(standing) };
+        let status = HoldStatus::Ended { missed_acks: release.outcome.is_none() || !release.missing.is_empty() };
+        return HoldDecision {
+            change: HoldChange { finalizer: finalizer_off, ..HoldChange::default() },
+            ..idle(status)
+        };
     }
-    let Some(terms) = terms_in_force(facts).filter(|_| !max_hold.is_zero() || stop.has_come(now)) else {
-        return Step { change: cancel(pod, max_hold), ..idle(Standing::Free) };
+    let Some(terms) = terms_in_force(inputs).filter(|_| !max_hold.is_zero() || stop.has_come(now)) else {
+        return HoldDecision { change: cancel(pod, max_hold), ..idle(HoldStatus::Free) };
     };
 
-    let acked = |consumer: &&Consumer| state.acks.contains(consumer) || facts.received.contains(consumer);
-    let awaited: Vec<_> = terms.awaited(pod.phase).cloned().collect();
-    let missing: Vec<Consumer> = awaited.iter().filter(|consumer| !acked(consumer)).cloned().collect();
-    let after = |wait: Duration| stop.time().map(|stopped| stopped + wait.min(max_hold));
-    let deadline = after(terms.longest_wait(pod.phase));
-    let end = if missing.is_empty() { after(terms.delay) } else { deadline };
+    let hold = Hold::new(terms, inputs);
+    let Hold { ref terms, ref missing, deadline, end } = hold;
     let has_passed = |time: Option<Time>| time.is_some_and(|time| time <= now || max_hold.is_zero());
 
-    let ended = Standing::Ended { missed_acks: !missing.is_empty() };
+    let ended = HoldStatus::Ended { missed_acks: !missing.is_empty() };
     let never_held = !state.finalizer && state.terms == StoredTerms::Absent;
     if never_held && has_passed(deadline) {
         return idle(ended);
     }
     if !state.finalizer && pod.deletion.is_some() {
-        return idle(if has_passed(end) { ended } else { Standing::Missed });
+        return idle(if has_passed(end) { ended } else { HoldStatus::Missed });
     }
 
     let worth_storing = |consumer: &&Consumer| !state.acks.contains(consumer) && may_await(pod, consumer);
     let mut change = HoldChange {
-        acks: facts.received.iter().filter(worth_storing).cloned().collect(),
-        stopped: if let Stop::FirstSeen(at) = stop { Some(at) } else { None },
+        acks: inputs.received.iter().filter(worth_storing).cloned().collect(),
+        stopped: if let StopTime::FirstSeen(at) = stop { Some(at) } else { None },
         ..HoldChange::default()
     };
     if has_passed(end) {
-        let outcome = match (awaited.is_empty(), missing.is_empty()) {
+        let outcome = match (terms.awaited(pod.phase).next().is_none(), missing.is_empty()) {
             (true, _) => Outcome::Delay,
             (false, true) => Outcome::Acked,
             (false, false) => Outcome::Expired,
         };
         change.finalizer = Some(false);
-        change.release = Some(Release { outcome: Some(outcome), missing });
-        return Step { standing: ended, change, wake: None };
+        change.release = Some(Release { outcome: Some(outcome), missing: hold.missing });
+        return HoldDecision { status: ended, change, wake: None };
     }
 
     change.finalizer = (!state.finalizer).then_some(true);
     match &state.terms {
         StoredTerms::Absent => change.terms = TermsChange::Set(terms.clone()),
         // The pod may have stopped since it was seen, which would have frozen the stored terms.
-        // Anything else goes first and unguarded, so that a pod under constant edits can't delay it.
-        StoredTerms::Known(stored) if *stored != terms && change.is_empty() => {
+        // Anything else goes first and unconditionally, so that a pod under constant edits can't delay it.
+        StoredTerms::Known(stored) if stored != terms && change.is_empty() => {
             change.terms = TermsChange::Set(terms.clone());
-            change.guarded = true;
+            change.conditional = true;
         }
         _ => {}
     }
     let wake = if stop.has_come(now) { end } else { stop.time() };
-    Step { standing: Standing::Held(Hold { terms, missing, deadline }), change, wake }
+    HoldDecision { status: HoldStatus::Held(hold), change, wake }
 }
 
 /// What the sweeper does: what an agent would have done `slack` ago, but only to end a hold that blocks a deletion.
-pub fn sweep(facts: &Facts, slack: Duration, now: Time) -> Step {
-    let state = &facts.pod.hold;
-    let Step { standing, change, wake } = decide(facts, now - slack);
-    if !state.finalizer || facts.pod.deletion.is_none() {
-        return Step { standing, change: HoldChange::default(), wake: None };
+pub fn sweep(inputs: &HoldInputs, slack: Duration, now: Time) -> HoldDecision {
+    let state = &inputs.pod.hold;
+    let HoldDecision { status, change, wake } = decide(inputs, now - slack);
+    if !state.finalizer || inputs.pod.deletion.is_none() {
+        return HoldDecision { status, change: HoldChange::default(), wake: None };
     }
     let mut swept = HoldChange { stopped: change.stopped, ..HoldChange::default() };
     if change.finalizer == Some(false) {
@@ -123,7 +142,7 @@ pub fn sweep(facts: &Facts, slack: Duration, now: Time) -> Step {
         swept.finalizer = Some(false);
         swept.release = state.release.is_none().then_some(Release { outcome: Some(Outcome::Swept), missing });
     }
-    Step { standing, change: swept, wake: wake.map(|wake| wake + slack) }
+    HoldDecision { status, change: swept, wake: wake.map(|wake| wake + slack) }
 }
 
 /// Whether an acknowledgement could still matter. Another version's terms may wait for anyone.
@@ -136,12 +155,12 @@ pub fn may_await(pod: &Pod, consumer: &Consumer) -> bool {
     }
 }
 
-fn terms_in_force(facts: &Facts) -> Option<Terms> {
-    match &facts.pod.hold.terms {
-        _ if facts.pod.exempt => None,
-        StoredTerms::Unreadable => Some(Terms { delay: facts.max_hold, ..Terms::default() }),
-        StoredTerms::Known(stored) if facts.pod.terms_are_frozen() => Some(stored.clone()),
-        _ => facts.wanted.cloned(),
+fn terms_in_force(inputs: &HoldInputs) -> Option<Terms> {
+    match &inputs.pod.hold.terms {
+        _ if inputs.pod.exempt => None,
+        StoredTerms::Unreadable => Some(Terms { delay: inputs.max_hold, ..Terms::default() }),
+        StoredTerms::Known(stored) if inputs.pod.terms_are_frozen() => Some(stored.clone()),
+        _ => inputs.wanted.cloned(),
     }
 }
 
@@ -151,20 +170,15 @@ fn cancel(pod: &Pod, max_hold: Duration) -> HoldChange {
     HoldChange {
         finalizer: pod.hold.finalizer.then_some(false),
         terms: if has_terms { TermsChange::Clear } else { TermsChange::Keep },
-        guarded: has_terms && !max_hold.is_zero(),
+        conditional: has_terms && !max_hold.is_zero(),
         ..HoldChange::default()
     }
 }
 
-/// Who a pod's stored terms still wait for.
-pub fn missing_on(pod: &Pod) -> Vec<Consumer> {
-    let StoredTerms::Known(terms) = &pod.hold.terms else { return vec![] };
-    terms.awaited(pod.phase).filter(|consumer| !pod.hold.acks.contains(consumer)).cloned().collect()
-}
-
 /// The write that ends a hold by hand.
 pub fn manual_release(pod: &Pod) -> HoldChange {
-    let release = Release { outcome: Some(Outcome::Manual), missing: missing_on(pod) };
+    let missing = Hold::stored_on(pod, StopTime::NotYet).map(|hold| hold.missing).unwrap_or_default();
+    let release = Release { outcome: Some(Outcome::Manual), missing };
     HoldChange {
         finalizer: Some(false),
         release: pod.hold.release.is_none().then_some(release),

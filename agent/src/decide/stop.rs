@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::{pod::Pod, time::Time};
+use crate::model::{pod::Pod, time::Time};
 
 /// How far ahead of this clock a stop may be dated and still be believed.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
+pub enum StopTime {
     NotYet,
     /// Being deleted with no stop reported: counts as stopped from this time, which may lie ahead.
     Assumed(Time),
@@ -17,7 +17,7 @@ pub enum Stop {
     FirstSeen(Time),
 }
 
-impl Stop {
+impl StopTime {
     /// `first_seen` is when this process first saw the pod in a terminal phase.
     pub fn of(pod: &Pod, first_seen: Time, now: Time) -> Self {
         if !pod.phase.is_terminal() {
@@ -25,7 +25,7 @@ impl Stop {
         }
         // A stop in the far future would hold the pod until then.
         let believable = |at: &Time| *at <= now + CLOCK_SKEW;
-        match (pod.hold.stopped.filter(believable), pod.shown_stop.filter(believable)) {
+        match (pod.hold.stopped.filter(believable), pod.reported_stop.filter(believable)) {
             // Conditions that a later delete stamps must not restart the clock.
             (Some(stored), _) => Self::At(stored),
             (None, Some(shown)) => Self::At(shown),

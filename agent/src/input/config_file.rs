@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
-    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -13,8 +12,9 @@ use tokio::sync::watch;
 use tracing::{error, info};
 
 use crate::{
-    decide::{config::Config, text::plain},
-    metrics::Metrics,
+    config::schema::Config,
+    model::text::sanitize_path,
+    telemetry::{labels::ReloadResult, metrics::Metrics},
 };
 
 const MAX_CONFIG: usize = 256 * 1024;
@@ -24,16 +24,12 @@ pub const POLL: Duration = Duration::from_millis(500);
 pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
-    let problem = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", shown(path));
+    let problem = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", sanitize_path(path));
     if read.map_err(|error| problem(&error))? > max_bytes {
         return Err(problem(&format_args!("it is larger than {} KiB", max_bytes / 1024)));
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     text.ok_or_else(|| problem(&"it is not UTF-8 text; save it as UTF-8"))
-}
-
-pub fn shown(path: &Path) -> String {
-    plain(&path.to_string_lossy(), 300)
 }
 
 pub struct ConfigFile {
@@ -46,14 +42,14 @@ impl ConfigFile {
         Self { path: path.to_owned(), content: read_text(path, MAX_CONFIG) }
     }
 
-    /// The error has one line for each mistake.
+    /// The error has one line for each error.
     pub fn parse(&self) -> Result<Config, Vec<String>> {
         let text = self.content.as_ref().map_err(|error| vec![error.clone()])?;
         Config::parse(text)
-            .map_err(|mistakes| mistakes.iter().map(|mistake| format!("{}:{mistake}", shown(&self.path))).collect())
+            .map_err(|errors| errors.iter().map(|error| format!("{}:{error}", sanitize_path(&self.path))).collect())
     }
 
-    pub async fn follow(mut self, current: watch::Sender<Arc<Config>>, metrics: Rc<Metrics>) {
+    pub async fn follow(mut self, current: watch::Sender<Arc<Config>>, metrics: Arc<Metrics>) {
         let mut previous = self.content.clone();
         loop {
             tokio::time::sleep(POLL).await;
@@ -65,13 +61,13 @@ impl ConfigFile {
             self.content = content;
             let parsed = self.parse();
             metrics.config_valid.set(parsed.is_ok().into());
-            metrics.config_reloads.of(if parsed.is_ok() { "ok" } else { "error" }).inc();
+            metrics.config_reloads.with(if parsed.is_ok() { ReloadResult::Ok } else { ReloadResult::Error }).inc();
             match parsed {
                 Ok(config) => {
                     current.send_replace(Arc::new(config));
                     info!("configuration reloaded");
                 }
-                Err(mistakes) => error!("keeping the last good configuration: {}", mistakes.join("; ")),
+                Err(errors) => error!("keeping the last good configuration: {}", errors.join("; ")),
             }
         }
     }

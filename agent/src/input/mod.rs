@@ -1,13 +1,14 @@
-//! Everything that reaches podhold from outside, cut down to the types of [`crate::decide`].
+//! Everything that reaches podhold from outside, cut down to the types that the engine takes.
 
-pub mod clues;
+pub mod analysis_runs;
 pub mod config_file;
+pub mod engine_handle;
+pub mod events;
 pub mod hook;
-pub mod log_files;
-pub mod log_tail;
-pub mod mailbox;
 pub mod pods;
+pub mod probes;
 pub mod records;
+pub mod server;
 pub mod summary;
 pub mod tokens;
 pub mod watch;

@@ -5,48 +5,61 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::{
-    mailbox::Mailbox,
+    engine_handle::EngineHandle,
     summary::summarize,
-    watch::{Change, Feed, follow},
+    watch::{RawEvent, WatchSpec, list_and_watch},
 };
 use crate::{
-    api::{self, Api, ApiError},
-    decide::{
-        engine::{Input, Source, WatchEvent},
-        pod::{Pod, PodRef},
-        text::Word,
+    api::{
+        client::{Api, pod_collection},
+        error::ApiError,
     },
+    decide::engine::{Input, WatchEvent, WatchKind},
+    model::pod::{Pod, PodRef},
+    telemetry::labels::{Verb, WatchName},
 };
 
-pub async fn watch(api: Api, source: Source, node: Option<String>, written: watch::Receiver<u64>, mailbox: Mailbox) {
-    let fields = match source {
-        Source::Node => node.map(|node| format!("spec.nodeName={node}")),
-        Source::Held => None,
-        Source::Pending => Some("status.phase=Pending".into()),
-        Source::Unbound => Some("spec.nodeName=,status.phase!=Pending".into()),
+pub async fn watch_pods(
+    api: Api,
+    kind: WatchKind,
+    node: Option<String>,
+    written: watch::Receiver<u64>,
+    engine: EngineHandle,
+) {
+    let fields = match kind {
+        WatchKind::Node => node.map(|node| format!("spec.nodeName={node}")),
+        WatchKind::Held => None,
+        WatchKind::Pending => Some("status.phase=Pending".into()),
+        WatchKind::Unbound => Some("spec.nodeName=,status.phase!=Pending".into()),
     };
-    let metadata_only = source == Source::Held;
+    let metadata_only = kind == WatchKind::Held;
     // Only these see every pod that their process writes to.
-    let written = matches!(source, Source::Node | Source::Held).then_some(written);
-    let feed =
-        Feed { name: source.word(), collection: api::pods(None), fields, metadata_only, written, if_missing: None };
-    let is_wanted = |pod: &Pod| source != Source::Held || pod.hold.finalizer && pod.deletion.is_some();
+    let written = matches!(kind, WatchKind::Node | WatchKind::Held).then_some(written);
+    let spec = WatchSpec {
+        name: WatchName::Pods(kind),
+        collection: pod_collection(None),
+        fields,
+        metadata_only,
+        written,
+        if_missing: None,
+    };
+    let is_wanted = |pod: &Pod| kind != WatchKind::Held || pod.hold.finalizer && pod.deletion.is_some();
     let read = |json: &[u8]| {
         summarize(json, api.own_namespace()).inspect_err(|error| warn!("cannot read a pod: {error}")).ok()
     };
-    follow(&api, feed, async |change| {
+    list_and_watch(&api, spec, async |change| {
         let event = match change {
-            Change::ListStarted { rewound } => Some(WatchEvent::ListStarted { rewound }),
-            Change::Present(json) => read(json).map(|pod| match is_wanted(&pod) {
+            RawEvent::ListStarted { rewound } => Some(WatchEvent::ListStarted { rewound }),
+            RawEvent::Present(json) => read(json).map(|pod| match is_wanted(&pod) {
                 true => WatchEvent::Seen(Box::new(pod)),
                 false => WatchEvent::Gone(pod.id.uid),
             }),
-            Change::Absent(json) => read(json).map(|pod| WatchEvent::Gone(pod.id.uid)),
-            Change::ListDone => Some(WatchEvent::ListDone),
-            Change::Healthy(healthy) => Some(WatchEvent::Healthy(healthy)),
+            RawEvent::Absent(json) => read(json).map(|pod| WatchEvent::Gone(pod.id.uid)),
+            RawEvent::ListDone => Some(WatchEvent::ListDone),
+            RawEvent::Healthy(healthy) => Some(WatchEvent::Healthy(healthy)),
         };
         if let Some(event) = event {
-            mailbox.tell(Input::Watch(source, event)).await;
+            engine.send(Input::Watch(kind, event)).await;
         }
     })
     .await;
@@ -54,9 +67,9 @@ pub async fn watch(api: Api, source: Source, node: Option<String>, written: watc
 
 /// `None` if there is no pod of that name.
 pub async fn get(api: &Api, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError> {
-    match api.call("get", api::pods(Some(namespace)).get(name, &GetParams::default())).await {
+    match api.call(Verb::Get, pod_collection(Some(namespace)).get(name, &GetParams::default())).await {
         Ok(json) => Ok(Some(summarize(&json, api.own_namespace())?)),
-        Err(error) if error.is_missing("pods") || error.is_missing("namespaces") => Ok(None),
+        Err(error) if error.is_not_found("pods") || error.is_not_found("namespaces") => Ok(None),
         Err(error) => Err(error),
     }
 }

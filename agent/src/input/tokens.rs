@@ -6,16 +6,19 @@ use subtle::ConstantTimeEq;
 use tokio::sync::watch;
 use tracing::error;
 
-use super::config_file::{POLL, read_text, shown};
-use crate::decide::{config::Config, state::Consumer};
+use super::config_file::{POLL, read_text};
+use crate::{
+    config::schema::Config,
+    model::{state::Consumer, text::sanitize_path},
+};
 
 const MAX_TOKEN_FILE: usize = 64 * 1024;
 
 /// Has no `Debug`, so that no token can reach a log.
 #[derive(Clone)]
-pub struct Tokens(Rc<RefCell<Files>>);
+pub struct Tokens(Rc<RefCell<TokenFiles>>);
 
-type Files = BTreeMap<Consumer, Result<Vec<String>, String>>;
+type TokenFiles = BTreeMap<Consumer, Result<Vec<String>, String>>;
 
 pub struct Caller {
     pub token: Option<Vec<u8>>,
@@ -26,10 +29,10 @@ fn read_file(path: &Path) -> Result<Vec<String>, String> {
     let text = read_text(path, MAX_TOKEN_FILE)?;
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
     let tokens: Vec<_> = lines.map(str::to_owned).collect();
-    if tokens.is_empty() { Err(format!("{} holds no token", shown(path))) } else { Ok(tokens) }
+    if tokens.is_empty() { Err(format!("{} holds no token", sanitize_path(path))) } else { Ok(tokens) }
 }
 
-fn read_all(config: &Config) -> Files {
+fn read_all(config: &Config) -> TokenFiles {
     let files = config.consumers.iter().filter_map(|(name, spec)| Some((name, spec.token_file.as_ref()?)));
     files
         .map(|(name, path)| (name.clone(), read_file(path).map_err(|why| format!("consumers.{name}.tokenFile: {why}"))))
@@ -52,7 +55,7 @@ impl Tokens {
             let before = self.0.replace(read_all(&config.borrow_and_update()));
             for (name, file) in &*self.0.borrow() {
                 if let Some(problem) = file.as_ref().err().filter(|_| before.get(name) != Some(file)) {
-                    error!("{problem}; its requests are refused until that is mended");
+                    error!("{problem}; its requests are refused until that is fixed");
                 }
             }
         }
@@ -83,7 +86,7 @@ impl Tokens {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::fixtures::config;
+    use crate::fixtures::config;
 
     #[test]
     fn a_consumer_without_a_token_file_may_call_only_from_loopback() {

@@ -15,23 +15,28 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    api::{Api, ApiError, Built, MAX_OBJECT},
-    decide::duration::doubled,
+    api::{
+        client::{Api, BuiltRequest, ListMeta, MAX_OBJECT},
+        error::ApiError,
+    },
+    model::backoff::Backoff,
+    telemetry::{
+        labels::{Verb, WatchName},
+        throttle::LogThrottle,
+    },
 };
 
 /// The API server sends a bookmark about once a minute.
-const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// How soon the watch must deliver something once podhold's own write has given it cause.
-const ECHO: Duration = Duration::from_secs(3);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(10);
+const OWN_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
 /// For errors that need a person, such as a missing right.
-const LAST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(30);
-const REPEAT_COMPLAINT: Duration = Duration::from_secs(600);
+const RETRY_WHEN_REFUSED: Backoff = Backoff { max: Duration::from_secs(30), ..RETRY };
+const REPEAT_WARNING: Duration = Duration::from_secs(600);
 
-pub struct Feed {
-    /// For logs and metrics.
-    pub name: &'static str,
+pub struct WatchSpec {
+    pub name: WatchName,
     pub collection: kube::core::Request,
     pub fields: Option<String>,
     pub metadata_only: bool,
@@ -41,19 +46,19 @@ pub struct Feed {
     pub if_missing: Option<&'static str>,
 }
 
-impl Feed {
-    fn watch_request(&self, version: &str) -> Built {
+impl WatchSpec {
+    fn watch_request(&self, resource_version: &str) -> BuiltRequest {
         let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
         let params = params.timeout(fastrand::u32(240..290));
         if self.metadata_only {
-            self.collection.watch_metadata(&params, version)
+            self.collection.watch_metadata(&params, resource_version)
         } else {
-            self.collection.watch(&params, version)
+            self.collection.watch(&params, resource_version)
         }
     }
 }
 
-pub enum Change<'a> {
+pub enum RawEvent<'a> {
     ListStarted { rewound: bool },
     Present(&'a [u8]),
     Absent(&'a [u8]),
@@ -61,7 +66,7 @@ pub enum Change<'a> {
     Healthy(bool),
 }
 
-enum Next {
+enum NextRequest {
     /// From the API server's cache, which has an index by node; etcd would scan every pod.
     ListAny,
     ListSince(String),
@@ -70,64 +75,65 @@ enum Next {
     Watch(String),
 }
 
-pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)) {
-    let (up, lists) = (api.metrics.watch_up.of(feed.name), api.metrics.watch_lists.of(feed.name));
-    let mut next = Next::ListAny;
+pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl AsyncFnMut(RawEvent)) {
+    let (up, lists) = (api.metrics.watch_up.with(spec.name), api.metrics.watch_lists.with(spec.name));
+    let mut next = NextRequest::ListAny;
     let mut failures = 0_u32;
-    let mut complained: Option<(u16, Instant)> = None;
+    let (mut errors, mut missing) = (LogThrottle::every(REPEAT_WARNING), LogThrottle::once());
+    let watch: &str = spec.name.into();
     loop {
         let started = Instant::now();
         let mut has_delivered = false;
         let result = match &mut next {
-            Next::Watch(version) => match api.open("watch", feed.watch_request(version)).await {
-                Ok(body) => {
-                    up.set(1);
-                    if complained.take().is_some() {
-                        info!(watch = feed.name, "watching again");
+            NextRequest::Watch(resource_version) => {
+                match api.open(Verb::Watch, spec.watch_request(resource_version)).await {
+                    Ok(body) => {
+                        up.set(1);
+                        if errors.reset() | missing.reset() {
+                            info!(watch, "watching again");
+                        }
+                        sink(RawEvent::Healthy(true)).await;
+                        let resumed_at = resource_version.clone();
+                        let result = stream(api, body, resource_version, &mut spec.written, &mut sink).await;
+                        has_delivered = *resource_version != resumed_at;
+                        result
                     }
-                    sink(Change::Healthy(true)).await;
-                    let resumed_at = version.clone();
-                    let result = stream(api, body, version, &mut feed.written, &mut sink).await;
-                    has_delivered = *version != resumed_at;
-                    result
+                    Err(error) => Err(error),
                 }
-                Err(error) => Err(error),
-            },
-            listing => match list(api, &feed, listing, &mut sink).await {
-                Ok(version) => {
+            }
+            listing => match list(api, &spec, listing, &mut sink).await {
+                Ok(resource_version) => {
                     lists.inc();
-                    next = Next::Watch(version);
+                    next = NextRequest::Watch(resource_version);
                     continue;
                 }
                 Err(error) => Err(error),
             },
         };
         // A watch that ends at once, even cleanly, must not be reopened in a tight loop.
-        let lasted = matches!(next, Next::Watch(_)) && up.get() == 1 && started.elapsed() > Duration::from_secs(2);
+        let lasted =
+            matches!(next, NextRequest::Watch(_)) && up.get() == 1 && started.elapsed() > Duration::from_secs(2);
         failures = if lasted || has_delivered { 0 } else { failures.saturating_add(1) };
         let error = result.err();
         if lasted && error.is_none() {
             continue;
         }
         up.set(0);
-        sink(Change::Healthy(false)).await;
+        sink(RawEvent::Healthy(false)).await;
         match (&error, &next) {
-            (Some(error), _) if error.blames("ResourceVersionTooLarge") => next = Next::ListRewound,
-            (Some(error), Next::Watch(version)) if matches!(error, ApiError::Malformed(_)) || error.code() == 410 => {
-                next = Next::ListSince(version.clone());
-            }
-            (Some(error), _) if error.code() == 404 && feed.if_missing.is_some() => {
-                if complained.replace((404, Instant::now())).is_none_or(|(code, _)| code != 404) {
-                    warn!(watch = feed.name, "{}", feed.if_missing.unwrap_or_default());
-                }
-                next = Next::ListAny;
-            }
-            (Some(error), _)
-                if complained.is_none_or(|(code, at)| code != error.code() || at.elapsed() > REPEAT_COMPLAINT) =>
+            (Some(error), _) if error.has_cause("ResourceVersionTooLarge") => next = NextRequest::ListRewound,
+            (Some(error), NextRequest::Watch(resource_version))
+                if matches!(error, ApiError::Malformed(_)) || error.code() == 410 =>
             {
-                complained = Some((error.code(), Instant::now()));
-                warn!(watch = feed.name, "{error}; will keep trying");
+                next = NextRequest::ListSince(resource_version.clone());
             }
+            (Some(error), _) if error.code() == 404 && spec.if_missing.is_some() => {
+                if missing.allows(()) {
+                    warn!(watch, "{}", spec.if_missing.unwrap_or_default());
+                }
+                next = NextRequest::ListAny;
+            }
+            (Some(error), _) if errors.allows(error.code()) => warn!(watch, "{error}; will keep trying"),
             _ => {}
         }
         sleep(pause(failures, error.as_ref())).await;
@@ -136,59 +142,64 @@ pub async fn follow(api: &Api, mut feed: Feed, mut sink: impl AsyncFnMut(Change)
 
 fn pause(failures: u32, error: Option<&ApiError>) -> Duration {
     let refused = error.is_some_and(|error| matches!(error.code(), 401 | 403 | 404));
-    let backoff = doubled(FIRST_RETRY, failures, if refused { LAST_RETRY_WHEN_REFUSED } else { LAST_RETRY });
-    let asked = error.and_then(ApiError::retry_after).unwrap_or_default().min(Duration::from_secs(60));
+    let backoff = if refused { RETRY_WHEN_REFUSED } else { RETRY }.delay(failures);
+    let asked = error.and_then(ApiError::retry_after).unwrap_or_default();
     asked + backoff.mul_f64(0.25 + 0.75 * fastrand::f64())
 }
 
-async fn list(api: &Api, feed: &Feed, next: &Next, sink: &mut impl AsyncFnMut(Change)) -> Result<String, ApiError> {
-    let params = ListParams { field_selector: feed.fields.clone(), ..ListParams::default() };
+async fn list(
+    api: &Api,
+    spec: &WatchSpec,
+    next: &NextRequest,
+    sink: &mut impl AsyncFnMut(RawEvent),
+) -> Result<String, ApiError> {
+    let params = ListParams { field_selector: spec.fields.clone(), ..ListParams::default() };
     let params = match next {
-        Next::ListAny => params.match_any(),
-        Next::ListSince(version) => params.at(version).matching(VersionMatch::NotOlderThan),
+        NextRequest::ListAny => params.match_any(),
+        NextRequest::ListSince(resource_version) => params.at(resource_version).matching(VersionMatch::NotOlderThan),
         _ => params,
     };
     let request =
-        if feed.metadata_only { feed.collection.list_metadata(&params) } else { feed.collection.list(&params) };
-    sink(Change::ListStarted { rewound: matches!(next, Next::ListRewound) }).await;
-    let meta = api.list(request, async |item| sink(Change::Present(item)).await).await?;
-    sink(Change::ListDone).await;
+        if spec.metadata_only { spec.collection.list_metadata(&params) } else { spec.collection.list(&params) };
+    sink(RawEvent::ListStarted { rewound: matches!(next, NextRequest::ListRewound) }).await;
+    let meta = api.list(request, async |item| sink(RawEvent::Present(item)).await).await?;
+    sink(RawEvent::ListDone).await;
     Ok(meta.resource_version)
 }
 
-/// Returns when the watch ends, with `version` where the next one must resume.
+/// Returns when the watch ends, with `resource_version` where the next one must resume.
 async fn stream(
     api: &Api,
     mut body: kube::client::Body,
-    version: &mut String,
+    resource_version: &mut String,
     written: &mut Option<watch::Receiver<u64>>,
-    sink: &mut impl AsyncFnMut(Change),
+    sink: &mut impl AsyncFnMut(RawEvent),
 ) -> Result<(), ApiError> {
     let mut line = Vec::new();
     // Only a write made during this watch counts, or one that no watch will ever show would renew it for ever.
-    let settled = written.as_ref().map_or(0, |written| *written.borrow());
-    let mut went_silent = pin!(api.went_silent.notified());
+    let written_before = written.as_ref().map_or(0, |written| *written.borrow());
+    let mut connection_lost = pin!(api.connection_lost.notified());
     loop {
-        let delivered = version.parse().unwrap_or(u64::MAX).max(settled);
-        let missing_echo = async {
+        let delivered = resource_version.parse().unwrap_or(u64::MAX).max(written_before);
+        let own_write_is_late = async {
             let written = written.as_mut()?;
             while *written.borrow_and_update() <= delivered {
                 written.changed().await.ok()?;
             }
-            sleep(ECHO).await;
+            sleep(OWN_WRITE_TIMEOUT).await;
             Some(())
         };
         let chunk = tokio::select! {
             biased;
             chunk = api.next_chunk(&mut body) => chunk?,
-            () = sleep(LONGEST_SILENCE) => {
-                api.reconnect(LONGEST_SILENCE);
+            () = sleep(IDLE_TIMEOUT) => {
+                api.reconnect(IDLE_TIMEOUT);
                 // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
-                return Err(ApiError::answered(410, b"the watch fell silent", None));
+                return Err(ApiError::from_response(410, b"the watch fell silent", None));
             }
-            () = &mut went_silent => None,
-            Some(()) = missing_echo => {
-                api.reconnect(ECHO);
+            () = &mut connection_lost => None,
+            Some(()) = own_write_is_late => {
+                api.reconnect(OWN_WRITE_TIMEOUT);
                 None
             }
         };
@@ -197,7 +208,7 @@ async fn stream(
         while let Some(end) = memchr::memchr(b'\n', rest) {
             line.extend_from_slice(&rest[..end]);
             rest = &rest[end + 1..];
-            *version = deliver(&line, sink).await?;
+            *resource_version = deliver(&line, sink).await?;
             line.clear();
         }
         line.extend_from_slice(rest);
@@ -207,27 +218,27 @@ async fn stream(
     }
 }
 
-async fn deliver(line: &[u8], sink: &mut impl AsyncFnMut(Change)) -> Result<String, ApiError> {
+async fn deliver(line: &[u8], sink: &mut impl AsyncFnMut(RawEvent)) -> Result<String, ApiError> {
     #[derive(Deserialize)]
-    struct Event<'a> {
+    struct WireEvent<'a> {
         r#type: &'a str,
         #[serde(borrow)]
         object: &'a RawValue,
     }
     #[derive(Deserialize)]
-    struct Object {
+    struct WireObject {
         #[serde(default)]
-        metadata: crate::api::ListMeta,
+        metadata: ListMeta,
         code: Option<u16>,
     }
-    let event: Event = serde_json::from_slice(line)?;
+    let event: WireEvent = serde_json::from_slice(line)?;
     let json = event.object.get().as_bytes();
-    let object: Object = serde_json::from_slice(json)?;
+    let object: WireObject = serde_json::from_slice(json)?;
     match event.r#type {
-        "ADDED" | "MODIFIED" => sink(Change::Present(json)).await,
-        "DELETED" => sink(Change::Absent(json)).await,
+        "ADDED" | "MODIFIED" => sink(RawEvent::Present(json)).await,
+        "DELETED" => sink(RawEvent::Absent(json)).await,
         "BOOKMARK" => {}
-        _ => return Err(ApiError::answered(object.code.unwrap_or(500), json, None)),
+        _ => return Err(ApiError::from_response(object.code.unwrap_or(500), json, None)),
     }
     Ok(object.metadata.resource_version)
 }

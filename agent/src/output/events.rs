@@ -2,7 +2,7 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,17 +15,21 @@ use tokio::{sync::mpsc, task::spawn_local, time::sleep};
 use tracing::warn;
 
 use crate::{
-    api::{Api, ApiError},
-    decide::{pod::PodRef, text::plain},
-    metrics::Metrics,
+    api::{client::Api, error::ApiError, retry::RetryPolicy},
+    model::{backoff::Backoff, pod::PodRef, text::sanitize},
+    telemetry::{labels::Verb, metrics::Metrics, throttle::LogThrottle},
 };
 
 const QUEUE: usize = 256;
-const TRIES: u32 = 3;
-const AFTER_A_LOSS: Duration = Duration::from_secs(1);
+const RETRY: RetryPolicy = RetryPolicy {
+    backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) },
+    max_tries: 3,
+    is_retryable: |error| matches!(error.code(), 0 | 429 | 500..),
+};
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const MAX_MESSAGE: usize = 1024;
 
-pub struct Warning {
+pub struct WarningEvent {
     pub about: ObjectReference,
     pub reason: &'static str,
     /// Warnings with the same object, reason and topic are one Event, whichever process sends them.
@@ -45,41 +49,41 @@ pub fn reference(pod: &PodRef) -> ObjectReference {
 }
 
 #[derive(Clone)]
-pub struct Events {
-    queue: mpsc::Sender<Box<Warning>>,
-    metrics: Rc<Metrics>,
+pub struct EventSender {
+    queue: mpsc::Sender<Box<WarningEvent>>,
+    metrics: Arc<Metrics>,
 }
 
-impl Events {
+impl EventSender {
     pub fn start(api: Api, node: Option<String>) -> Self {
-        let (queue, mut warnings) = mpsc::channel::<Box<Warning>>(QUEUE);
+        let (queue, mut warnings) = mpsc::channel::<Box<WarningEvent>>(QUEUE);
         let events = Self { queue, metrics: api.metrics.clone() };
         spawn_local(async move {
-            let mut last_error = None;
+            let mut throttle = LogThrottle::once();
             while let Some(warning) = warnings.recv().await {
-                let error = deliver(&api, event(*warning, node.clone(), &api)).await.err();
-                if let Some(error) = &error {
-                    api.metrics.dropped_events.inc();
-                    if last_error != Some(error.code()) {
-                        warn!("cannot send an Event: {error}");
-                    }
-                    // The rest of the queue would most likely be refused too, as fast as it could be sent.
-                    sleep(AFTER_A_LOSS).await;
+                let Err(error) = deliver(&api, event(*warning, node.clone(), &api)).await else {
+                    throttle.reset();
+                    continue;
+                };
+                api.metrics.dropped_events.inc();
+                if throttle.allows(error.code()) {
+                    warn!("cannot send an Event: {error}");
                 }
-                last_error = error.map(|error| error.code());
+                // The rest of the queue would most likely be refused too, as fast as it could be sent.
+                sleep(PAUSE_AFTER_FAILURE).await;
             }
         });
         events
     }
 
-    pub fn send(&self, warning: Warning) {
+    pub fn send(&self, warning: WarningEvent) {
         if self.queue.try_send(Box::new(warning)).is_err() {
             self.metrics.dropped_events.inc();
         }
     }
 }
 
-fn event(warning: Warning, node: Option<String>, api: &Api) -> Event {
+fn event(warning: WarningEvent, node: Option<String>, api: &Api) -> Event {
     let mut hasher = DefaultHasher::new();
     (&warning.about.uid, warning.reason, &warning.topic).hash(&mut hasher);
     let object = warning.about.name.as_deref().unwrap_or_default();
@@ -94,7 +98,7 @@ fn event(warning: Warning, node: Option<String>, api: &Api) -> Event {
         involved_object: warning.about,
         type_: Some("Warning".into()),
         reason: Some(warning.reason.into()),
-        message: Some(plain(&warning.message, MAX_MESSAGE)),
+        message: Some(sanitize(&warning.message, MAX_MESSAGE)),
         source: Some(EventSource { component: Some("podhold".into()), host: node }),
         reporting_component: Some("podhold".into()),
         count: Some(1),
@@ -107,24 +111,10 @@ fn event(warning: Warning, node: Option<String>, api: &Api) -> Event {
 async fn deliver(api: &Api, event: Event) -> Result<(), ApiError> {
     let collection = kube::core::Request::new(Event::url_path(&(), event.metadata.namespace.as_deref()));
     let body = serde_json::to_vec(&event)?;
-    let mut tries = 0;
-    loop {
-        tries += 1;
-        let Err(error) = api.call("create", collection.create(&PostParams::default(), body.clone())).await else {
-            return Ok(());
-        };
-        match error.code() {
-            // It was sent before, or its namespace is going and takes no Events.
-            409 | 404 => return Ok(()),
-            403 if error.blames("NamespaceTerminating") => return Ok(()),
-            0 | 429 | 500.. if tries < TRIES => {
-                sleep(
-                    error.retry_after().unwrap_or_default().min(Duration::from_secs(60))
-                        + Duration::from_secs(tries.into()),
-                )
-                .await;
-            }
-            _ => return Err(error),
-        }
+    let create = async || api.call(Verb::Create, collection.create(&PostParams::default(), body.clone())).await;
+    match RETRY.run(create).await {
+        // It was sent before, or its namespace is going and takes no Events.
+        Err(error) if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") => Ok(()),
+        result => result.map(drop),
     }
 }

@@ -1,6 +1,6 @@
-//! Everything that podhold does to the world.
+//! Patches, deletes and Events, and the log lines and counts that go with them.
 
+pub mod analysis_runs;
 pub mod events;
-pub mod kept;
 pub mod report;
 pub mod write;

@@ -8,55 +8,76 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{log_work::LogWork, requests::Requests};
+use super::{log_worker::LogWorker, requests::RequestRunner};
 use crate::{
-    clock::Clock,
-    decide::{
-        config::Config,
-        engine::{AckResult, Action, Engine, Input, Ticket},
-    },
-    input::mailbox::Message,
+    api::clock::Clock,
+    config::schema::Config,
+    decide::engine::{AckResult, Action, AnnotationsResult, CallId, Engine, Input},
+    input::engine_handle::LoopMessage,
     output::report::Reporter,
 };
 
 /// How long an exit waits for requests in flight. Nothing depends on it: all state is on the pods.
-const LAST_WRITES: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Keeps the clock in step with the system's slow drift.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct EventLoop {
     pub engine: Engine,
     pub clock: Rc<Clock>,
-    pub requests: Requests,
+    pub requests: RequestRunner,
     /// The sweeper has none.
-    pub log_work: Option<LogWork>,
+    pub log_worker: Option<LogWorker>,
     pub reporter: Reporter,
     pub positions: watch::Sender<u64>,
-    pub callers: HashMap<Ticket, oneshot::Sender<AckResult>>,
-    pub last_ticket: Ticket,
+    pub acks: OpenCalls<AckResult>,
+    pub annotation_reads: OpenCalls<AnnotationsResult>,
+}
+
+/// The hook's callers that wait for the engine's answer.
+pub struct OpenCalls<T> {
+    callers: HashMap<CallId, oneshot::Sender<T>>,
+    last: CallId,
+}
+
+impl<T> OpenCalls<T> {
+    pub fn new() -> Self {
+        Self { callers: HashMap::new(), last: 0 }
+    }
+
+    fn open(&mut self, caller: oneshot::Sender<T>) -> CallId {
+        self.last += 1;
+        self.callers.insert(self.last, caller);
+        self.last
+    }
+
+    fn answer(&mut self, call: CallId, result: T) {
+        // The caller may have hung up.
+        let _ = self.callers.remove(&call).map(|caller| caller.send(result));
+    }
 }
 
 impl EventLoop {
     pub async fn run(
         mut self,
-        mut messages: mpsc::Receiver<Message>,
+        mut messages: mpsc::Receiver<LoopMessage>,
         mut configs: watch::Receiver<Arc<Config>>,
         stop: impl Future,
     ) {
         let mut stop = pin!(stop);
         let mut exit_by = None;
-        while exit_by.is_none() || self.engine.is_writing() {
-            let nap =
-                self.engine.next_wake().map_or(LONGEST_SLEEP, |wake| wake.since(self.clock.now()).min(LONGEST_SLEEP));
+        while exit_by.is_none() || self.engine.has_requests_in_flight() {
+            let idle_for =
+                self.engine.poll_timeout().map_or(MAX_SLEEP, |wake| wake.since(self.clock.now()).min(MAX_SLEEP));
             tokio::select! {
                 Some(message) = messages.recv() => self.receive(message),
                 Ok(()) = configs.changed() => {
                     let config = configs.borrow_and_update().clone();
-                    self.reporter.metrics.expect(&config);
-                    self.receive(Message::Input(Input::Config(config)));
+                    self.reporter.metrics.init_series(&config);
+                    self.receive(LoopMessage::Input(Input::Config(config)));
                 }
-                () = sleep(nap) => {}
-                _ = &mut stop, if exit_by.is_none() => exit_by = Some(Instant::now() + LAST_WRITES),
+                () = sleep(idle_for) => {}
+                _ = &mut stop, if exit_by.is_none() => exit_by = Some(Instant::now() + SHUTDOWN_TIMEOUT),
                 () = sleep_until(exit_by.unwrap_or_else(Instant::now)), if exit_by.is_some() => break,
             }
             self.act();
@@ -65,37 +86,36 @@ impl EventLoop {
         sleep(Duration::from_millis(10)).await;
     }
 
-    fn receive(&mut self, message: Message) {
+    fn receive(&mut self, message: LoopMessage) {
         let (now, was_ready) = (self.clock.now(), self.engine.is_ready());
         match message {
-            Message::Input(input) => self.engine.handle(input, now),
-            Message::Question(question) => question(&self.engine, now),
-            Message::Ack { consumer, uid, answer } => {
-                self.last_ticket += 1;
-                self.callers.insert(self.last_ticket, answer);
-                self.engine.handle(Input::Ack { ticket: self.last_ticket, consumer, uid }, now);
+            LoopMessage::Input(input) => self.engine.handle(input, now),
+            LoopMessage::Query(query) => query(&self.engine, now),
+            LoopMessage::Ack { consumer, uid, answer } => {
+                self.engine.handle(Input::Ack { call: self.acks.open(answer), consumer, uid }, now);
+            }
+            LoopMessage::FetchAnnotations { uid, answer } => {
+                self.engine.handle(Input::FetchAnnotations { call: self.annotation_reads.open(answer), uid }, now);
             }
         }
         if self.engine.is_ready() && !was_ready {
-            info!(pods = self.engine.census(now).pods, "ready");
+            info!(pods = self.engine.stats(now).pods, "ready");
         }
     }
 
     fn act(&mut self) {
         let now = self.clock.now();
-        while let Some(action) = self.engine.next_action(now) {
+        while let Some(action) = self.engine.poll_action(now) {
             match action {
                 Action::Send(pod, request) => self.requests.start(pod, request),
                 Action::Report(pod, report) => self.reporter.report(&pod, report),
                 Action::Logs(job) => {
-                    if let Some(work) = &self.log_work {
+                    if let Some(work) = &self.log_worker {
                         work.queue(job);
                     }
                 }
-                Action::Answer(ticket, result) => {
-                    // The caller may have hung up.
-                    let _ = self.callers.remove(&ticket).map(|caller| caller.send(result));
-                }
+                Action::Answer(call, result) => self.acks.answer(call, result),
+                Action::AnswerAnnotations(call, result) => self.annotation_reads.answer(call, result),
             }
         }
         let last = self.engine.last_position();

@@ -5,7 +5,7 @@ use std::{
     fs,
 };
 
-use harness::{Answer, Daemon, Value, Workspace, json, now, podhold, pods, repository, run, timestamp};
+use harness::{Daemon, HttpResponse, Value, Workspace, json, now, podhold, pods, repository, run, timestamp};
 
 use super::fixtures::{assert_same_as_released, record, recorded, replace};
 use crate::log_root::LogRoot;
@@ -59,7 +59,7 @@ fn documented_configurations_stay_valid() {
 }
 
 /// What a client may rely on. An error's wording is for people.
-fn describe(answer: Answer) -> Value {
+fn describe(answer: HttpResponse) -> Value {
     fn blank(value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(blank),
@@ -82,21 +82,21 @@ fn describe(answer: Answer) -> Value {
 #[test]
 fn routes_answer_as_they_did() {
     let root = LogRoot::new();
-    let scene = &root.scene;
+    let env = &root.env;
     let tokens = root.files.write("tokens", "t");
     let config = format!(
         "consumers: {{a: , b: , s: {{recordFormat: fluent-bit}}, o: {{recordFormat: otlp}}, locked: {{tokenFile: {tokens:?}}}}}\n\
          hold: [{{waitFor: [a, s], ackTimeout: 9m}}]"
     );
     let agent = root.agent(&config);
-    let mut unready = scene.unstarted_agent(&config).env("KUBECONFIG", scene.cluster.kubeconfig("nobody"));
+    let mut unready = env.unstarted_agent(&config).env("KUBECONFIG", env.cluster.kubeconfig("nobody"));
     unready.launch();
-    let uid = scene.create_held("job", json!({"metadata": {"labels": {"l": "1"}, "annotations": {"n": "2"}}}));
+    let uid = env.create_held("job", json!({"metadata": {"labels": {"l": "1"}, "annotations": {"n": "2"}}}));
     let log = root.log("job", "main", 0);
     let line = root.print(&log, "stdout F", "one");
     root.print(&log, "stdout F", "two");
     let stopped = now().floor();
-    scene.set_status(
+    env.set_status(
         "job",
         json!({"phase": "Succeeded", "containerStatuses": [log.status(pods::terminated(0, stopped))]}),
     );
@@ -132,7 +132,7 @@ fn routes_answer_as_they_did() {
     ];
     let answers = answers.into_iter().map(|(case, answer)| (case, describe(answer))).collect();
     let deadline = timestamp(stopped + 540.0);
-    let varying = [(&*uid, "UID"), (&scene.namespace, "NAMESPACE"), (&log.id, "CONTAINER_ID"), (&deadline, "STOP+9m")];
+    let varying = [(&*uid, "UID"), (&env.namespace, "NAMESPACE"), (&log.id, "CONTAINER_ID"), (&deadline, "STOP+9m")];
     assert_same_as_released("routes", &replace(&answers, &varying));
 }
 
@@ -152,19 +152,18 @@ fn series(daemon: &Daemon) -> BTreeSet<String> {
 #[test]
 fn metrics_keep_their_names_types_and_labels() {
     let root = LogRoot::new();
-    let scene = &root.scene;
+    let env = &root.env;
     let agent = root.agent(
         "consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]\n\
          pending: [{timeout: never, causes: {ImagePull: {timeout: 0s}}}]",
     );
-    let mut sweeper =
-        scene.unstarted_sweeper("1h", "pending: []").env("KUBECONFIG", scene.cluster.kubeconfig("nobody"));
+    let mut sweeper = env.unstarted_sweeper("1h", "pending: []").env("KUBECONFIG", env.cluster.kubeconfig("nobody"));
     sweeper.launch();
     let (log, _) = root.kept_pod("waiting");
     root.remove_pod_folder(&log);
-    scene.set_status("waiting", log.pod_succeeded());
-    scene.create("stuck", json!({}));
-    scene.set_status("stuck", pods::waiting("ErrImagePull", "no such image"));
+    env.set_status("waiting", log.pod_succeeded());
+    env.create("stuck", json!({}));
+    env.set_status("stuck", pods::waiting("ErrImagePull", "no such image"));
     agent.hook.post("/v1/records/s", &json!([{}])).ok();
     agent.holds("consumer=a");
     agent.ack("a", "0");
@@ -177,5 +176,5 @@ fn metrics_keep_their_names_types_and_labels() {
             && sweeper.metric("api_errors_total") > 0.0
     });
     let metrics = json!({"agent": series(&agent), "sweeper": series(&sweeper)});
-    assert_same_as_released("metrics", &replace(&metrics, &[(&scene.namespace, "NAMESPACE")]));
+    assert_same_as_released("metrics", &replace(&metrics, &[(&env.namespace, "NAMESPACE")]));
 }

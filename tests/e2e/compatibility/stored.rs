@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use harness::{Scene, Value, json, pods, seconds_of, until};
+use harness::{TestEnv, Value, json, pods, seconds_of, until};
 
 use super::fixtures::{assert_includes, record, recorded, replace};
 use crate::log_root::LogRoot;
@@ -18,58 +18,58 @@ hold:
 pending: [{timeout: never, causes: {ImagePull: {timeout: 0s}}}]
 limits: {maxHold: 36500d}";
 
-fn status(scene: &Scene, name: &str) -> Value {
-    serde_json::from_str(&scene.podhold(&["status", "-n", &scene.namespace, name, "-o", "json"]).ok()).unwrap()
+fn status(env: &TestEnv, name: &str) -> Value {
+    serde_json::from_str(&env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]).ok()).unwrap()
 }
 
-fn create_case(scene: &Scene, case: &str) -> String {
-    scene.create(case, json!({"metadata": {"labels": {"case": case}}}))
+fn create_case(env: &TestEnv, case: &str) -> String {
+    env.create(case, json!({"metadata": {"labels": {"case": case}}}))
 }
 
 /// Takes one pod to each state that podhold stores.
 fn write_every_state() -> Value {
     let root = LogRoot::new();
-    let (scene, agent) = (&root.scene, root.agent(CONFIG));
+    let (env, agent) = (&root.env, root.agent(CONFIG));
     let cases = ["running", "half-acked", "no-stop-time", "undrained", "acked", "expired", "delay", "manual", "stuck"];
-    let uids = cases.map(|case| create_case(scene, case));
-    cases[..8].iter().for_each(|case| drop(scene.wait_for(case, "is held", pods::is_held)));
-    scene.set_status("running", pods::started());
+    let uids = cases.map(|case| create_case(env, case));
+    cases[..8].iter().for_each(|case| drop(env.wait_for(case, "is held", pods::is_held)));
+    env.set_status("running", pods::started());
     for (consumer, index) in [("a", 1), ("a", 4), ("b", 4), ("a", 5)] {
         agent.ack(consumer, &uids[index]).ok();
     }
     for case in ["half-acked", "acked", "expired", "delay"] {
-        scene.finish(case);
+        env.finish(case);
     }
-    scene.set_status("no-stop-time", json!({"phase": "Failed"}));
+    env.set_status("no-stop-time", json!({"phase": "Failed"}));
     let log = root.log("undrained", "main", 0);
     root.remove_pod_folder(&log);
-    scene.set_status("undrained", log.pod_succeeded());
-    scene.podhold(&["release", "-n", &scene.namespace, "manual"]).ok();
-    scene.set_status("stuck", pods::waiting("ErrImagePull", "no such image"));
+    env.set_status("undrained", log.pod_succeeded());
+    env.podhold(&["release", "-n", &env.namespace, "manual"]).ok();
+    env.set_status("stuck", pods::waiting("ErrImagePull", "no such image"));
     for (case, key) in [("no-stop-time", "stopped"), ("undrained", "undrained")] {
-        scene.wait_for(case, "has its annotation", |pod| !pods::state(pod, key).is_null());
+        env.wait_for(case, "has its annotation", |pod| !pods::state(pod, key).is_null());
     }
-    ["acked", "expired", "delay"].iter().for_each(|case| drop(scene.wait_for_release(case)));
-    scene.wait_for("stuck", "is flagged", |pod| pods::stuck(pod).is_some());
+    ["acked", "expired", "delay"].iter().for_each(|case| drop(env.wait_for_release(case)));
+    env.wait_for("stuck", "is flagged", |pod| pods::stuck(pod).is_some());
 
     let snapshot = |(case, uid): (&&str, &String)| {
-        let pod = scene.get(case);
+        let pod = env.get(case);
         let metadata: Value = ["labels", "annotations", "finalizers"]
             .into_iter()
             .map(|key| (key, pod["metadata"][key].clone()))
             .collect();
-        let stored = json!({"metadata": metadata, "status": pod["status"], "shown": status(scene, case)});
-        (case.to_string(), replace(&stored, &[(uid, "UID"), (&scene.node, "NODE"), (&scene.namespace, "NAMESPACE")]))
+        let stored = json!({"metadata": metadata, "status": pod["status"], "shown": status(env, case)});
+        (case.to_string(), replace(&stored, &[(uid, "UID"), (&env.node, "NODE"), (&env.namespace, "NAMESPACE")]))
     };
     cases.iter().zip(&uids).map(snapshot).collect()
 }
 
 /// Makes a new pod look like a recorded one, and returns the record with the new pod's names.
-fn restore(scene: &Scene, case: &str, stored: &Value) -> Value {
-    let uid = scene.create(case, json!({}));
-    let stored = replace(stored, &[("UID", &uid), ("NODE", &scene.node), ("NAMESPACE", &scene.namespace)]);
-    scene.edit(case, stored["metadata"].clone());
-    scene.set_status(case, stored["status"].clone());
+fn restore(env: &TestEnv, case: &str, stored: &Value) -> Value {
+    let uid = env.create(case, json!({}));
+    let stored = replace(stored, &[("UID", &uid), ("NODE", &env.node), ("NAMESPACE", &env.namespace)]);
+    env.edit(case, stored["metadata"].clone());
+    env.set_status(case, stored["status"].clone());
     stored
 }
 
@@ -77,25 +77,25 @@ fn restore(scene: &Scene, case: &str, stored: &Value) -> Value {
 fn the_state_that_a_release_stored_is_read_whole() {
     record("pod-state", write_every_state);
     for cases in recorded("pod-state") {
-        let scene = Scene::shared();
+        let env = TestEnv::shared();
         for (case, stored) in cases.as_object().unwrap() {
-            let stored = restore(&scene, case, stored);
-            assert_includes(&status(&scene, case), &stored["shown"]);
+            let stored = restore(&env, case, stored);
+            assert_includes(&status(&env, case), &stored["shown"]);
         }
-        let list = scene.podhold(&["status", "-n", &scene.namespace, "-o", "json"]).ok();
-        let listed = ["running", "stuck"].map(|case| status(&scene, case));
+        let list = env.podhold(&["status", "-n", &env.namespace, "-o", "json"]).ok();
+        let listed = ["running", "stuck"].map(|case| status(&env, case));
         assert_includes(&serde_json::from_str(&list).unwrap(), &json!({"items": listed}));
 
-        let agent = scene.agent(CONFIG);
+        let agent = env.agent(CONFIG);
         let waiting = agent.holds("consumer=b")["items"].take();
         for case in ["half-acked", "no-stop-time"] {
             assert_includes(&waiting, &json!([{"name": case, "deadline": cases[case]["shown"]["deadline"]}]));
-            agent.ack("b", pods::uid(&scene.get(case))).ok();
-            assert_eq!(scene.wait_for_release(case)["outcome"], "acked");
+            agent.ack("b", pods::uid(&env.get(case))).ok();
+            assert_eq!(env.wait_for_release(case)["outcome"], "acked");
         }
-        scene.settle();
+        env.wait_until_idle();
         let untouched = ["running", "acked", "expired", "delay", "manual", "stuck"];
-        assert!(scene.writes().iter().all(|write| !untouched.iter().any(|case| write.ends_with(&format!(" {case}")))));
+        assert!(env.writes().iter().all(|write| !untouched.iter().any(|case| write.ends_with(&format!(" {case}")))));
     }
 }
 
@@ -137,22 +137,22 @@ fn tree(root: &Path, folder: &Path) -> serde_json::Map<String, Value> {
 fn keep_a_log() -> Value {
     let root = LogRoot::new();
     let agent = root.agent(CONFIG);
-    create_case(&root.scene, "kept");
+    create_case(&root.env, "kept");
     let log = root.log("kept", "main", 0);
     root.print(&log, "stdout F", "before the rotation");
     fs::rename(&log.path, log.path.with_extension("log.20260101-000000")).unwrap();
     root.print(&log, "stdout F", "last words");
-    root.scene.set_status("kept", log.pod_running());
+    root.env.set_status("kept", log.pod_running());
     until("both files are linked", || root.files.path(&format!("podhold/{}/main/0.1.kept", log.uid)).exists());
     root.remove_pod_folder(&log);
-    root.scene.set_status("kept", log.pod_succeeded());
+    root.env.set_status("kept", log.pod_succeeded());
     agent.wait_for_metric("kept_logs_total{result=\"offered\"}", 1);
 
-    let pod = root.scene.get("kept");
+    let pod = root.env.get("kept");
     let metadata = json!({"annotations": pod["metadata"]["annotations"], "finalizers": pod["metadata"]["finalizers"]});
     let files = tree(root.files.folder(), root.files.folder());
     let stored = json!({"metadata": metadata, "status": pod["status"], "files": files});
-    replace(&stored, &[(&log.uid, "UID"), (&root.scene.namespace, "NAMESPACE")])
+    replace(&stored, &[(&log.uid, "UID"), (&root.env.namespace, "NAMESPACE")])
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn the_logs_that_a_release_kept_are_offered_and_then_removed() {
     record("kept-logs", keep_a_log);
     for (stored, was_offered) in recorded("kept-logs").iter().flat_map(|stored| [(stored, true), (stored, false)]) {
         let root = LogRoot::new();
-        let files = restore(&root.scene, "kept", stored)["files"].take();
+        let files = restore(&root.env, "kept", stored)["files"].take();
         for (name, file) in files.as_object().unwrap().iter().filter(|(name, _)| was_offered || name.ends_with(".kept"))
         {
             match file["link"].as_str() {
@@ -175,7 +175,7 @@ fn the_logs_that_a_release_kept_are_offered_and_then_removed() {
         }
         assert_eq!(json!(tree(root.files.folder(), root.files.folder())), files);
 
-        agent.ack("b", pods::uid(&root.scene.get("kept"))).ok();
+        agent.ack("b", pods::uid(&root.env.get("kept"))).ok();
         let is_empty = |folder| fs::read_dir(root.files.path(folder)).unwrap().count() == 0;
         until("nothing is left", || is_empty("podhold") && is_empty("containers"));
     }

@@ -13,9 +13,9 @@ const CONFIG: &str = "consumers: {a: , b: , c: }\nhold: [{waitFor: [a, b, c], ac
 fn holds_outlast_an_upgrade_and_a_rollback() {
     let released = PathBuf::from(std::env::var_os("PODHOLD_TEST_RELEASE_BINARY").unwrap());
     let root = LogRoot::new();
-    let scene = &root.scene;
+    let env = &root.env;
     let start = |program: &PathBuf| {
-        let agent = Daemon::of_binary(program, &scene.cluster, &["agent", "--node", &scene.node], CONFIG);
+        let agent = Daemon::of_binary(program, &env.cluster, &["agent", "--node", &env.node], CONFIG);
         agent.env("PODHOLD_LOG_ROOT", root.files.folder()).start()
     };
     // One pod has a kept log, and the other a stop time that only podhold knows.
@@ -23,10 +23,10 @@ fn holds_outlast_an_upgrade_and_a_rollback() {
         let (kept, rejected) = (format!("kept-{suffix}"), format!("rejected-{suffix}"));
         let (log, _) = root.kept_pod(&kept);
         root.remove_pod_folder(&log);
-        scene.set_status(&kept, log.pod_succeeded());
-        let uid = scene.create_held(&rejected, json!({}));
-        scene.set_status(&rejected, json!({"phase": "Failed"}));
-        scene.wait_for(&rejected, "has a stop time", |pod| !pods::state(pod, "stopped").is_null());
+        env.set_status(&kept, log.pod_succeeded());
+        let uid = env.create_held(&rejected, json!({}));
+        env.set_status(&rejected, json!({"phase": "Failed"}));
+        env.wait_for(&rejected, "has a stop time", |pod| !pods::state(pod, "stopped").is_null());
         [log.uid, uid]
     };
     let waiting = |agent: &Daemon| {
@@ -55,7 +55,7 @@ fn holds_outlast_an_upgrade_and_a_rollback() {
         agent.ack(consumer, uid).ok();
     }
     for name in ["kept-old", "rejected-old", "kept-new", "rejected-new"] {
-        assert_eq!(scene.wait_for_release(name)["outcome"], "acked");
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
     until("nothing is left on the disk", || count("podhold") + count("containers") == 0);
 }

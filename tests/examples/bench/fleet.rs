@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use harness::{Daemon, Scene, until_within};
+use harness::{Daemon, TestEnv, until_within};
 
 use crate::measure::{CONCURRENCY, WAIT_FOR_A, batch_pod, cpu_seconds, in_parallel, show};
 
@@ -11,10 +11,10 @@ const PODS_EACH: usize = 30;
 const IDLE_SECONDS: u64 = 30;
 
 pub fn run() {
-    let scene = Scene::alone();
-    let cluster = &scene.cluster;
+    let env = TestEnv::alone();
+    let cluster = &env.cluster;
     in_parallel(AGENTS * PODS_EACH, CONCURRENCY, |index| {
-        drop(scene.create(&format!("pod-{index}"), batch_pod(&format!("node-{}", index % AGENTS), &[])))
+        drop(env.create(&format!("pod-{index}"), batch_pod(&format!("node-{}", index % AGENTS), &[])))
     });
     // No pod is selected, so that what is measured is the agents' own presence.
     let config = WAIT_FOR_A.replace("{waitFor", "{match: {labelSelector: absent}, waitFor");
@@ -51,7 +51,7 @@ pub fn run() {
         until_watching(&agents, 1.0);
     });
     phase("idle, with 100 agents", idle);
-    Scene::on(cluster);
+    TestEnv::on(cluster);
     let count = |series| agents.iter().map(|agent| agent.metric(series)).sum::<f64>();
     let before = count("api_requests_total");
     cluster.restart_api_server();

@@ -2,29 +2,29 @@
 
 use std::{process::Command, sync::Mutex};
 
-use harness::{Scene, json, now, pods, timestamp};
+use harness::{TestEnv, json, now, pods, timestamp};
 
-use crate::measure::{Spread, Timeline, WAIT_FOR_A, bare_patch, batch_pod, in_parallel, paced, show};
+use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, in_parallel, paced, show};
 
 pub fn run() {
-    let scene = Scene::alone();
-    acknowledgement(&scene);
-    lateness(&Scene::on(&scene.cluster));
+    let env = TestEnv::alone();
+    acknowledgement(&env);
+    lateness(&TestEnv::on(&env.cluster));
 }
 
-fn acknowledgement(scene: &Scene) {
+fn acknowledgement(env: &TestEnv) {
     const PODS: usize = 500;
-    let (agent, timeline) = (scene.agent(WAIT_FOR_A), Timeline::start(scene));
+    let (agent, timeline) = (env.agent(WAIT_FOR_A), Timeline::start(env));
     let uids = Mutex::new(vec![String::new(); PODS]);
     in_parallel(PODS, 4, |index| {
         let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
-        let uid = scene.create(&held, batch_pod(&scene.node, &[]));
+        let uid = env.create(&held, batch_pod(&env.node, &[]));
         uids.lock().unwrap()[index] = uid;
-        scene.create(&bare, batch_pod("no-agent", &["example.com/bare"]));
+        env.create(&bare, batch_pod("no-agent", &["example.com/bare"]));
         timeline.wait(&held, "held");
         for name in [held, bare] {
-            scene.finish(&name);
-            scene.delete(&name);
+            env.finish(&name);
+            env.delete(&name);
         }
     });
     agent.wait_for_metric("waiting_pods", PODS);
@@ -37,64 +37,63 @@ fn acknowledgement(scene: &Scene) {
         let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
         (
             time(&held, &|| assert_eq!(agent.ack("a", uid).status, 200)),
-            time(&bare, &|| bare_patch(scene, &bare, "example.com/bare")),
+            time(&bare, &|| bare_patch(env, &bare, "example.com/bare")),
         )
     };
     let (acked, bare): (Vec<_>, Vec<_>) = uids.into_inner().unwrap().iter().enumerate().map(pair).unzip();
-    let (acked, bare) = (Spread::of(acked), Spread::of(bare));
+    let (acked, bare) = (Percentiles::of(acked), Percentiles::of(bare));
     show("acknowledgement to pod gone", acked.to_string());
     show("bare finalizer patch to pod gone", bare.to_string());
     show("ratio of the medians", format!("{:.2}", acked.median / bare.median));
 
-    let own = || {
-        scene.cluster.audit().into_iter().filter(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"))
-    };
+    let own =
+        || env.cluster.audit().into_iter().filter(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"));
     let writes = own().filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())).count();
     show("writes for each pod", format!("{:.2}", writes as f64 / PODS as f64));
 }
 
-fn lateness(scene: &Scene) {
+fn lateness(env: &TestEnv) {
     const WAIT: f64 = 3.0;
-    let timeline = Timeline::start(scene);
+    let timeline = Timeline::start(env);
     let measure = |kind: &str, is_deleted: bool| {
         let due = Mutex::new(Vec::new());
         paced(500, 10.0, |index| {
             let name = format!("{kind}-{index}");
-            scene.create(&name, pods::merge(batch_pod(&scene.node, &[]), json!({"metadata": {"labels": {kind: ""}}})));
+            env.create(&name, pods::merge(batch_pod(&env.node, &[]), json!({"metadata": {"labels": {kind: ""}}})));
             // kube-cleanup-operator dates the stop by this condition.
             let stopped = now().floor();
             let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": timestamp(stopped)}]);
-            scene.set_status(&name, pods::merge(pods::finished("Succeeded", stopped), json!({"conditions": unready})));
+            env.set_status(&name, pods::merge(pods::finished("Succeeded", stopped), json!({"conditions": unready})));
             if is_deleted {
                 timeline.wait(&name, "held");
-                scene.delete(&name);
+                env.delete(&name);
             }
             due.lock().unwrap().push((name, stopped + WAIT));
         });
         show(
             &format!("lateness of {kind}"),
-            Spread::of(due.into_inner().unwrap().iter().map(|(name, due)| timeline.wait(name, "gone") - due))
+            Percentiles::of(due.into_inner().unwrap().iter().map(|(name, due)| timeline.wait(name, "gone") - due))
                 .to_string(),
         );
     };
     let rules = format!(
         "hold: [{{match: {{labelSelector: delay}}, delay: {WAIT}}}]\nttl: [{{match: {{labelSelector: ttl}}, afterSuccess: {WAIT}}}]"
     );
-    let agent = scene.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
+    let agent = env.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
     measure("delay", true);
     measure("ttl", false);
     drop(agent);
 
     if let Some(program) = std::env::var_os("PODHOLD_BENCH_CLEANUP_OPERATOR") {
-        let workspace = &scene.cluster.workspace;
-        workspace.write(".kube/config", std::fs::read(scene.cluster.kubeconfig("admin")).unwrap());
+        let workspace = &env.cluster.workspace;
+        workspace.write(".kube/config", std::fs::read(env.cluster.kubeconfig("admin")).unwrap());
         let mut operator = Command::new(program);
         operator.env_clear().env("HOME", workspace.folder()).args([
             "-run-outside-cluster",
             "-legacy-mode=false",
             "-listen-addr=127.0.0.1:0",
         ]);
-        operator.args([format!("-namespace={}", scene.namespace), format!("-delete-orphaned-pods-after={WAIT}s")]);
+        operator.args([format!("-namespace={}", env.namespace), format!("-delete-orphaned-pods-after={WAIT}s")]);
         let _operator = workspace.spawn("kube-cleanup-operator", &mut operator);
         measure("kube-cleanup-operator", false);
     }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use harness::{Api, Cluster, Scene, Value, json, now, pods, until_within};
+use harness::{Api, Cluster, TestEnv, Value, json, now, pods, until_within};
 
 pub const WAIT_FOR_A: &str =
     "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 1h}]\nlimits: {maxHold: 1h}\npending: []";
@@ -22,13 +22,13 @@ pub fn show(what: &str, figure: String) {
 }
 
 /// In milliseconds.
-pub struct Spread {
+pub struct Percentiles {
     pub least: f64,
     pub median: f64,
     pub p99: f64,
 }
 
-impl Spread {
+impl Percentiles {
     pub fn of(seconds: impl IntoIterator<Item = f64>) -> Self {
         let mut sorted: Vec<_> = seconds.into_iter().map(|seconds| seconds * 1000.0).collect();
         sorted.sort_by(f64::total_cmp);
@@ -37,7 +37,7 @@ impl Spread {
     }
 }
 
-impl std::fmt::Display for Spread {
+impl std::fmt::Display for Percentiles {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "least {:.1}, median {:.1}, p99 {:.1} ms", self.least, self.median, self.p99)
     }
@@ -91,10 +91,10 @@ pub fn paced(count: usize, per_second: f64, work: impl Fn(usize) + Sync) {
 }
 
 /// Removes a finalizer as the agent's own user, so that it is throttled and audited alike.
-pub fn bare_patch(scene: &Scene, name: &str, finalizer: &str) {
-    let api = Api(scene.api.with_token(&scene.cluster.token("podhold")));
+pub fn bare_patch(env: &TestEnv, name: &str, finalizer: &str) {
+    let api = Api(env.api.with_token(&env.cluster.token("podhold")));
     let answer = api.patch(
-        &format!("{}/status", scene.path(name)),
+        &format!("{}/status", env.path(name)),
         &json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [finalizer]}}),
     );
     assert_eq!(answer.status, 200);
@@ -117,9 +117,9 @@ pub fn batch_pod(node: &str, finalizers: &[&str]) -> Value {
 pub struct Timeline(Arc<Mutex<HashMap<(String, &'static str), f64>>>);
 
 impl Timeline {
-    pub fn start(scene: &Scene) -> Self {
+    pub fn start(env: &TestEnv) -> Self {
         let (timeline, events) =
-            (Self::default(), scene.api.watch(&format!("{}?watch=1&resourceVersion=0", scene.collection("pods"))));
+            (Self::default(), env.api.watch(&format!("{}?watch=1&resourceVersion=0", env.collection("pods"))));
         let times = timeline.0.clone();
         std::thread::spawn(move || {
             for event in events {

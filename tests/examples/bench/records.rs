@@ -6,9 +6,9 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use harness::{Http, Scene, json, now};
+use harness::{Http, TestEnv, json, now};
 
-use crate::measure::{Spread, cpu_seconds, peak_mib, show};
+use crate::measure::{Percentiles, cpu_seconds, peak_mib, show};
 
 /// Fluent Bit's JSON lines from twenty containers.
 fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
@@ -33,9 +33,9 @@ fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
 }
 
 pub fn run() {
-    let scene = Scene::alone();
-    let mut agent = scene.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
-    let uids: Vec<_> = (0..200).map(|index| scene.create_held(&format!("pod-{index}"), json!({}))).collect();
+    let env = TestEnv::alone();
+    let mut agent = env.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
+    let uids: Vec<_> = (0..200).map(|index| env.create_held(&format!("pod-{index}"), json!({}))).collect();
     let (process, hook) = (agent.process().id(), Http::new(agent.hook.base.clone()));
     let post = |body: &[u8], encoding| hook.send("POST", "/v1/records/s", &[("Content-Encoding", encoding)], body);
 
@@ -76,7 +76,7 @@ pub fn run() {
     });
     show("peak memory under 500 senders of the largest bodies", format!("{:.1} MiB", peak_mib(process)));
     let failed = uids.len() - waits.len();
-    show("  acknowledgements meanwhile", format!("{}; {failed} of {} failed", Spread::of(waits), uids.len()));
+    show("  acknowledgements meanwhile", format!("{}; {failed} of {} failed", Percentiles::of(waits), uids.len()));
 }
 
 /// On a new connection. Timed by curl, since a thread of this process would wait for the senders' locks.

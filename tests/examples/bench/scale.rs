@@ -2,7 +2,7 @@
 
 use std::{sync::Mutex, time::Instant};
 
-use harness::{Daemon, Scene, json, until_within};
+use harness::{Daemon, TestEnv, json, until_within};
 
 use crate::measure::{CONCURRENCY, WAIT_FOR_A, bare_patch, batch_pod, cpu_seconds, in_parallel, peak_mib, show};
 
@@ -14,29 +14,29 @@ fn wait_for(daemon: &Daemon, series: &str, least: usize) {
 }
 
 pub fn run() {
-    let first = Scene::alone();
-    let scenes = SIZES.map(|_| Scene::on(&first.cluster));
-    let mut agents = scenes.each_ref().map(|scene| scene.agent(WAIT_FOR_A));
+    let first = TestEnv::alone();
+    let envs = SIZES.map(|_| TestEnv::on(&first.cluster));
+    let mut agents = envs.each_ref().map(|env| env.agent(WAIT_FOR_A));
     let uids = Mutex::new(Vec::new());
-    for (scene, count) in scenes.iter().zip(SIZES) {
+    for (env, count) in envs.iter().zip(SIZES) {
         uids.lock().unwrap().clear();
         in_parallel(count, CONCURRENCY, |index| {
             // The second finalizer keeps the pods, so that bare patches and releases do the same work.
-            let uid = scene
-                .create(&format!("pod-{index}"), batch_pod(&scene.node, &["example.com/bare", "example.com/keep"]));
-            scene.finish(&format!("pod-{index}"));
+            let uid =
+                env.create(&format!("pod-{index}"), batch_pod(&env.node, &["example.com/bare", "example.com/keep"]));
+            env.finish(&format!("pod-{index}"));
             uids.lock().unwrap().push(uid);
         });
     }
     agents.iter().zip(SIZES).for_each(|(agent, count)| wait_for(agent, "waiting_pods", count));
-    let big = &scenes[2];
+    let big = &envs[2];
     show("a pod's JSON", format!("{} bytes", big.get("pod-0").to_string().len()));
     in_parallel(MOST, CONCURRENCY, |index| assert_eq!(big.api.delete(&big.path(&format!("pod-{index}"))).status, 200));
     let mut sweeper = Daemon::new(&first.cluster, &["sweeper", "--slack=1s"], WAIT_FOR_A).start();
     wait_for(&sweeper, "api_requests_total{verb=\"get\"}", MOST);
 
     // A restarted API server has forgotten the versions that the watches would resume from.
-    Scene::on(&first.cluster);
+    TestEnv::on(&first.cluster);
     first.cluster.restart_api_server();
     agents.iter().for_each(|agent| wait_for(agent, "watch_lists_total", 2));
     wait_for(&sweeper, "watch_lists_total{watch=\"held\"}", 2);

@@ -1,21 +1,23 @@
 //! Judges every change of every pod against what the churn really did.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, TTL};
-use crate::{NODE, Scene, Value, json, now, pods, seconds_of, until, until_within};
+use crate::{NODE, TestEnv, Value, json, now, pods, seconds_of, until, until_within};
 
+pub const TIMED_REQUESTS: &str = "releases and deletes timed by the API server";
 pub const REAL_HOLDS: &str = "holds ended under the real kubelet";
 
 /// The churn notes each of these before it acts, so the checker never learns of one too late.
 #[derive(Default)]
-pub struct Life {
+pub struct PodHistory {
     pub stopped: Option<f64>,
-    pub acks_sent: BTreeSet<&'static str>,
+    /// When each consumer first sent one.
+    pub acks_sent: BTreeMap<&'static str, f64>,
     /// Those answered with 200 before the hold had ended.
     pub acks_accepted: BTreeSet<&'static str>,
     pub deleted: bool,
@@ -24,13 +26,22 @@ pub struct Life {
     last: Value,
 }
 
-impl Life {
+impl PodHistory {
     pub fn stop_by(&mut self, time: f64) {
         self.stopped = Some(self.stopped.map_or(time, |earlier| earlier.min(time)));
     }
 
+    fn may_be_released_at(&self, time: f64) -> bool {
+        let acks = self.acks_sent.values().filter(|sent| **sent <= time).count();
+        self.has_waited(if acks == 2 { DELAY } else { ACK_TIMEOUT }, time)
+    }
+
+    fn has_waited(&self, wait: f64, time: f64) -> bool {
+        self.stopped.is_some_and(|stopped| time >= stopped + wait)
+    }
+
     /// Whether podhold still owes the pod a release or a deletion that was due by `time`.
-    fn is_owed(&self, time: f64) -> bool {
+    fn is_overdue(&self, time: f64) -> bool {
         let wait = match pods::is_held(&self.last) {
             true if self.acks_accepted.len() == 2 => DELAY,
             true => ACK_TIMEOUT,
@@ -42,13 +53,13 @@ impl Life {
 }
 
 #[derive(Default)]
-struct Record {
-    lives: HashMap<String, Life>,
+struct CheckerState {
+    histories: HashMap<String, PodHistory>,
     report: Report,
 }
 
 #[derive(Clone, Default)]
-pub struct Checker(Arc<Mutex<Record>>);
+pub struct Checker(Arc<Mutex<CheckerState>>);
 
 fn is_deleting(pod: &Value) -> bool {
     !pod["metadata"]["deletionTimestamp"].is_null()
@@ -63,8 +74,8 @@ fn has_other_finalizer(pod: &Value) -> bool {
 }
 
 impl Checker {
-    pub fn start(scene: &Scene) -> Self {
-        let (checker, api) = (Self::default(), scene.api.clone());
+    pub fn start(env: &TestEnv) -> Self {
+        let (checker, api) = (Self::default(), env.api.clone());
         let mut version = api.get("/api/v1/pods").ok()["metadata"]["resourceVersion"].take();
         let watcher = checker.clone();
         std::thread::spawn(move || {
@@ -74,15 +85,15 @@ impl Checker {
                         return watcher.violation("the checker's own watch has a gap", &event);
                     }
                     version = event["object"]["metadata"]["resourceVersion"].clone();
-                    watcher.judge(&event["object"], event["type"] == "DELETED");
+                    watcher.check_change(&event["object"], event["type"] == "DELETED");
                 }
             }
         });
         checker
     }
 
-    pub fn note(&self, uid: &str, change: impl FnOnce(&mut Life)) {
-        change(self.0.lock().unwrap().lives.entry(uid.into()).or_default());
+    pub fn note(&self, uid: &str, change: impl FnOnce(&mut PodHistory)) {
+        change(self.0.lock().unwrap().histories.entry(uid.into()).or_default());
     }
 
     pub fn count(&self, what: &str) {
@@ -90,14 +101,14 @@ impl Checker {
     }
 
     pub fn count_most(&self, what: &str, count: usize) {
-        let mut record = self.0.lock().unwrap();
-        let most = record.report.counts.entry(what.into()).or_default();
+        let mut state = self.0.lock().unwrap();
+        let most = state.report.counts.entry(what.into()).or_default();
         *most = count.max(*most);
     }
 
     pub fn recovered(&self, fault: String, after: Duration) {
-        let mut record = self.0.lock().unwrap();
-        let (count, longest) = record.report.faults.entry(fault).or_default();
+        let mut state = self.0.lock().unwrap();
+        let (count, longest) = state.report.faults.entry(fault).or_default();
         (*count, *longest) = (*count + 1, after.max(*longest));
     }
 
@@ -107,33 +118,38 @@ impl Checker {
         self.0.lock().unwrap().report.violations.push(format!("{what}: {shown}"));
     }
 
-    fn judge(&self, pod: &Value, is_gone: bool) {
-        let mut record = self.0.lock().unwrap();
-        let life = record.lives.entry(pods::uid(pod).into()).or_default();
-        let before = std::mem::replace(&mut life.last, if is_gone { Value::Null } else { pod.clone() });
+    fn check_change(&self, pod: &Value, is_gone: bool) {
+        let mut state = self.0.lock().unwrap();
+        let history = state.histories.entry(pods::uid(pod).into()).or_default();
+        let before = std::mem::replace(&mut history.last, if is_gone { Value::Null } else { pod.clone() });
         let is_real = pod["spec"]["nodeName"] == NODE;
         if is_real && pods::has_stopped(pod) {
             let finished = pod.pointer("/status/containerStatuses/0/state/terminated/finishedAt");
-            life.stop_by(seconds_of(
+            history.stop_by(seconds_of(
                 finished.filter(|time| time.is_string()).unwrap_or(&pod["metadata"]["creationTimestamp"]),
             ));
         }
-        let has_passed = |wait: f64| life.stopped.is_some_and(|stopped| now() >= stopped + wait);
         let has_ack = |pod, consumer| !pods::state(pod, &format!("ack.{consumer}")).is_null();
         let released = pods::is_held(&before) && (is_gone || !pods::is_held(pod));
-        let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !life.deleted;
+        let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !history.deleted;
         let lost_other = has_other_finalizer(&before) && (is_gone || !has_other_finalizer(pod));
         let findings = [
-            ("ended early", released && !has_passed(if life.acks_sent.len() == 2 { DELAY } else { ACK_TIMEOUT })),
+            ("ended early", released && !history.may_be_released_at(now())),
             (
                 "acknowledgement lost",
                 ["a", "b"].iter().any(|consumer| has_ack(&before, consumer) && !has_ack(pod, consumer)),
             ),
-            ("acknowledgement lost", released && !life.acks_accepted.iter().all(|consumer| has_ack(&before, consumer))),
-            ("wrong pod deleted", deleted && !(ttl_applies(pod) && !pods::is_held(&before) && has_passed(TTL))),
-            ("other finalizer touched", lost_other && !life.other_finalizer_removed),
+            (
+                "acknowledgement lost",
+                released && !history.acks_accepted.iter().all(|consumer| has_ack(&before, consumer)),
+            ),
+            (
+                "wrong pod deleted",
+                deleted && !(ttl_applies(pod) && !pods::is_held(&before) && history.has_waited(TTL, now())),
+            ),
+            ("other finalizer touched", lost_other && !history.other_finalizer_removed),
         ];
-        drop(record);
+        drop(state);
         findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
         [("holds ended", released), (REAL_HOLDS, released && is_real), ("pods deleted by TTL", deleted)]
             .iter()
@@ -141,19 +157,42 @@ impl Checker {
             .for_each(|(what, _)| self.count(what));
     }
 
+    /// A watch that lags would hide an early write, so each is also checked by when the API server received it.
+    pub fn check_request_times(&self, audit: &[Value]) {
+        for entry in audit {
+            let (body, received) = (&entry["requestObject"], seconds_of(&entry["requestReceivedTimestamp"]));
+            let (uid, is_release) = match &body["metadata"]["$deleteFromPrimitiveList/finalizers"] {
+                Value::Null => (&body["preconditions"]["uid"], false),
+                _ => (&body["metadata"]["uid"], true),
+            };
+            let Some(uid) = uid.as_str() else { continue };
+            let mut is_due = false;
+            self.note(uid, |history| {
+                is_due =
+                    if is_release { history.may_be_released_at(received) } else { history.has_waited(TTL, received) };
+            });
+            self.count(TIMED_REQUESTS);
+            if !is_due {
+                let evidence =
+                    json!({"pod": entry["objectRef"], "uid": uid, "received": entry["requestReceivedTimestamp"]});
+                self.violation(if is_release { "ended early" } else { "deleted early" }, &evidence);
+            }
+        }
+    }
+
     /// Waits until podhold has done all that was due by `time`. What it has not, in the end, is stranded.
-    pub fn await_all_due_by(&self, time: f64, patience: Duration) {
+    pub fn await_all_due_by(&self, time: f64, time_limit: Duration) {
         let started = Instant::now();
-        let owed = || {
-            let record = self.0.lock().unwrap();
-            let owed = record.lives.values().filter(|life| life.is_owed(time) && !life.is_stranded);
-            owed.map(|life| life.last.clone()).collect::<Vec<_>>()
+        let overdue = || {
+            let state = self.0.lock().unwrap();
+            let overdue = state.histories.values().filter(|history| history.is_overdue(time) && !history.is_stranded);
+            overdue.map(|history| history.last.clone()).collect::<Vec<_>>()
         };
         let stranded = until_within(u64::MAX, "nothing is due", || {
-            Some(owed()).filter(|owed| owed.is_empty() || started.elapsed() > patience)
+            Some(overdue()).filter(|overdue| overdue.is_empty() || started.elapsed() > time_limit)
         });
         for pod in stranded {
-            self.note(pods::uid(&pod), |life| life.is_stranded = true);
+            self.note(pods::uid(&pod), |history| history.is_stranded = true);
             self.violation("stranded", &pod);
         }
     }
@@ -164,7 +203,7 @@ impl Checker {
 
     /// Returns once every change before this pod's creation has been judged.
     pub fn catch_up(&self, uid: &str) {
-        until("the checker has caught up", || self.0.lock().unwrap().lives.contains_key(uid));
+        until("the checker has caught up", || self.0.lock().unwrap().histories.contains_key(uid));
     }
 
     pub fn into_report(self) -> Report {

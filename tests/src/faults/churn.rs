@@ -5,13 +5,13 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 use fastrand::Rng;
 
 use super::{OTHER_FINALIZER, checker::Checker};
-use crate::{Http, NODE, Scene, Value, json, now, pods, until};
+use crate::{Http, NODE, TestEnv, Value, json, now, pods, until};
 
 /// Few enough that pods get the names of earlier ones.
 const NAMES: usize = 400;
 
 pub struct Churn<'a> {
-    pub scene: &'a Scene,
+    pub env: &'a TestEnv,
     pub checker: &'a Checker,
     /// By node. Each restart of an agent changes its port.
     pub hooks: Mutex<HashMap<String, Http>>,
@@ -19,8 +19,8 @@ pub struct Churn<'a> {
 
 impl Churn<'_> {
     /// On [`NODE`] a real kubelet runs the pod.
-    pub fn live_one_life(&self, node: &str, number: usize, mut rng: Rng) {
-        let (scene, checker) = (self.scene, self.checker);
+    pub fn run_one_pod(&self, node: &str, number: usize, mut rng: Rng) {
+        let (env, checker) = (self.env, self.checker);
         let (has_agent, has_other) = (rng.u8(..20) > 0, rng.u8(..4) == 0);
         let is_real = has_agent && node == NODE;
         let has_ttl = has_agent && rng.u8(..3) == 0;
@@ -34,7 +34,7 @@ impl Churn<'_> {
             "spec": {"nodeName": if has_agent { node } else { "node-with-no-agent" }, "containers": [pods::container("main", &script)]},
         });
         let create = |name: String| {
-            let answer = scene.api.post(&scene.collection("pods"), &scene.manifest(&name, overlay.clone()));
+            let answer = env.api.post(&env.collection("pods"), &env.manifest(&name, overlay.clone()));
             (answer.status != 409).then(|| (name, pods::uid(&answer.ok()).to_owned()))
         };
         let (name, uid) =
@@ -50,12 +50,12 @@ impl Churn<'_> {
             std::thread::sleep(Duration::from_millis(rng.u64(..300)));
             match step {
                 "finish" if is_real => until("the kubelet reports the end", || {
-                    scene.find(&name).is_none_or(|pod| pods::uid(&pod) != uid || pods::has_stopped(&pod))
+                    env.find(&name).is_none_or(|pod| pods::uid(&pod) != uid || pods::has_stopped(&pod))
                 }),
                 "delete" if is_real => {
-                    checker.note(&uid, |life| {
-                        life.deleted = true;
-                        life.stop_by(now().floor() + 1.0);
+                    checker.note(&uid, |history| {
+                        history.deleted = true;
+                        history.stop_by(now().floor() + 1.0);
                     });
                     self.send_delete(&name, &uid, 1);
                 }
@@ -73,42 +73,39 @@ impl Churn<'_> {
             }
         }
         if has_other && rng.bool() {
-            checker.note(&uid, |life| life.other_finalizer_removed = true);
+            checker.note(&uid, |history| history.other_finalizer_removed = true);
             let patch = json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [OTHER_FINALIZER]}});
-            scene.api.patch(&scene.path(&name), &patch);
+            env.api.patch(&env.path(&name), &patch);
         }
     }
 
     pub fn finish(&self, name: &str, uid: &str, phase: &str) {
         let stopped = now().floor();
-        self.checker.note(uid, |life| life.stop_by(stopped));
+        self.checker.note(uid, |history| history.stop_by(stopped));
         let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped)});
-        self.scene.api.patch(&format!("{}/status", self.scene.path(name)), &patch);
+        self.env.api.patch(&format!("{}/status", self.env.path(name)), &patch);
     }
 
     /// With no grace period, since there is no kubelet to make the final delete.
     pub fn delete(&self, name: &str, uid: &str, has_finished: bool) {
-        self.checker.note(uid, |life| {
-            life.deleted = true;
+        self.checker.note(uid, |history| {
+            history.deleted = true;
             // Until its stop is reported, it counts as stopped its own grace period of 1 s after this.
-            life.stopped = if has_finished { life.stopped } else { Some(now().floor() + 1.0) };
+            history.stopped = if has_finished { history.stopped } else { Some(now().floor() + 1.0) };
         });
         self.send_delete(name, uid, 0);
     }
 
     fn send_delete(&self, name: &str, uid: &str, grace: u8) {
         let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}).to_string();
-        self.scene.api.send(
-            "DELETE",
-            &self.scene.path(name),
-            &[("Content-Type", "application/json")],
-            options.as_bytes(),
-        );
+        self.env.api.send("DELETE", &self.env.path(name), &[("Content-Type", "application/json")], options.as_bytes());
     }
 
     /// Returns whether it was accepted.
     fn acknowledge(&self, consumer: &'static str, node: &str, name: &str, uid: &str) -> bool {
-        self.checker.note(uid, |life| life.acks_sent.extend([consumer]));
+        self.checker.note(uid, |history| {
+            history.acks_sent.entry(consumer).or_insert_with(now);
+        });
         let hook = self.hooks.lock().unwrap()[node].clone();
         let status = hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status;
         self.checker.count(&format!("acknowledgements answered {status}"));
@@ -117,8 +114,8 @@ impl Churn<'_> {
         }
         // The pod must show it now, or else by the time that any later hold ends.
         let is_open = |pod: &Value| pods::uid(pod) == uid && pods::state(pod, "released").is_null();
-        if let Some(pod) = self.scene.find(name).filter(is_open) {
-            self.checker.note(uid, |life| life.acks_accepted.extend([consumer]));
+        if let Some(pod) = self.env.find(name).filter(is_open) {
+            self.checker.note(uid, |history| history.acks_accepted.extend([consumer]));
             if pods::is_held(&pod) && pods::state(&pod, &format!("ack.{consumer}")).is_null() {
                 self.checker.violation("acknowledgement lost", &pod);
             }

@@ -5,7 +5,7 @@
 
 mod checker;
 mod churn;
-mod mischief;
+mod injector;
 
 use std::{
     collections::BTreeMap,
@@ -19,11 +19,12 @@ use std::{
 };
 
 use checker::Checker;
+pub use checker::TIMED_REQUESTS;
 use churn::Churn;
-pub use mischief::KINDS;
-use mischief::Mischief;
+use injector::FaultInjector;
+pub use injector::KINDS;
 
-use crate::{Cluster, NODE, Scene, debian_packages, has_root, json, say};
+use crate::{Cluster, NODE, TestEnv, debian_packages, has_root, json, say};
 
 const DELAY: f64 = 1.0;
 const ACK_TIMEOUT: f64 = 4.0;
@@ -51,8 +52,8 @@ fn config() -> String {
     )
 }
 
-/// Runs until there have been at least this many pods and faults.
-pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Report {
+/// Runs until there have been at least this many pods and faults. `only` names one kind of fault.
+pub fn run(seed: u64, pod_count: usize, fault_count: usize, only: Option<&str>) -> Report {
     debian_packages(&["libfaketime"]);
     let cluster = if has_root() {
         Cluster::with_kubelet()
@@ -62,10 +63,10 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Report {
     };
     // Not the garbage collector, which would delete the pods of the nodes that the churn only plays.
     cluster.start_controller_manager("namespace,serviceaccount,root-ca-cert-publisher");
-    let scene = Scene { node: "played-node".into(), ..Scene::on(&cluster) };
-    let checker = Checker::start(&scene);
-    let churn = Churn { scene: &scene, checker: &checker, hooks: Mutex::default() };
-    let mut mischief = Mischief::new(&churn);
+    let env = TestEnv { node: "played-node".into(), ..TestEnv::on(&cluster) };
+    let checker = Checker::start(&env);
+    let churn = Churn { env: &env, checker: &checker, hooks: Mutex::default() };
+    let mut injector = FaultInjector::new(&churn);
 
     let (begun, faults_are_over, start) = (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
     let is_over = |number| number >= pod_count && faults_are_over.load(Relaxed);
@@ -75,25 +76,26 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize) -> Report {
             threads.spawn(|| {
                 for number in repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|number| !is_over(*number)) {
                     sleep(Duration::from_secs_f64(number as f64 / PODS_PER_SECOND).saturating_sub(start.elapsed()));
-                    churn.live_one_life(&scene.node, number, rng(number));
+                    churn.run_one_pod(&env.node, number, rng(number));
                 }
             });
         }
         if cluster.node.is_some() {
             threads.spawn(|| {
                 for number in (0..).take_while(|_| !is_over(begun.load(Relaxed))) {
-                    churn.live_one_life(NODE, number, rng(number));
+                    churn.run_one_pod(NODE, number, rng(number));
                 }
             });
         }
-        let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| mischief.make(fault_count, seed)));
+        let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| injector.run(fault_count, seed, only)));
         faults_are_over.store(true, Relaxed);
         faults.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
 
-    let catch_up = |name| checker.catch_up(&scene.create(name, json!({"spec": {"nodeName": "nowhere"}})));
+    let catch_up = |name| checker.catch_up(&env.create(name, json!({"spec": {"nodeName": "nowhere"}})));
     catch_up("after-the-churn");
     checker.await_all_due_by(f64::INFINITY, if fault_count == 0 { RECOVERY / 4 } else { RECOVERY });
     catch_up("last");
+    checker.check_request_times(&cluster.second_audit());
     checker.into_report()
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::PodStatus;
-use crate::decide::{duration, state::Consumer, text::plain, time::Time};
+use super::report::PodStatus;
+use crate::model::{duration, state::Consumer, text::sanitize, time::Time};
 
 pub fn table(pods: &[PodStatus], now: Time) -> String {
     let header =
@@ -43,7 +43,7 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
     {
         rows.extend((!consumers.is_empty()).then(|| (title, names(consumers))));
     }
-    rows.extend(pod.undrained.iter().map(|undrained| ("Not drained:", plain(&undrained.to_string(), 300))));
+    rows.extend(pod.undrained.iter().map(|undrained| ("Not drained:", sanitize(&undrained.to_string(), 300))));
     rows.extend(pod.stopped_at.map(|stopped| ("Stopped:", stopped.to_string())));
     rows.extend(pod.deadline.map(|deadline| ("Ends by:", format!("{deadline} ({})", countdown(deadline, now)))));
     rows.extend(pod.stuck.as_ref().map(|stuck| ("Stuck:", format!("{}: {}", stuck.cause, stuck.message))));
@@ -68,7 +68,7 @@ fn hold(pod: &PodStatus, now: Time) -> String {
 }
 
 fn names(consumers: &[Consumer]) -> String {
-    if consumers.is_empty() { "-".into() } else { plain(&consumers.join(","), 2048) }
+    if consumers.is_empty() { "-".into() } else { sanitize(&consumers.join(","), 2048) }
 }
 
 fn countdown(deadline: Time, now: Time) -> String {

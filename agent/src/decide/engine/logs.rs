@@ -1,15 +1,20 @@
-//! Schedules looks at a held pod's log files, and acknowledges for a shipper once the pod is drained.
+//! Schedules scans of a held pod's log files, and finds out when a shipper has drained them.
 
 use std::time::Duration;
 
-use super::{Action, Engine, LogJob, LogLook, RunPlan, entry::Entry, plan::Plan};
-use crate::decide::{
-    config::Config,
-    drain::{self, Doubt, Progress, RunLog, Undrained},
-    hold::{Hold, Standing},
-    pod::Uid,
-    state::{Consumer, MAX_UNDRAINED},
-    time::Time,
+use crate::{
+    config::schema::Config,
+    decide::{
+        drain::{self, ShipperProgress},
+        hold::Hold,
+        retention,
+    },
+    model::{
+        log::{LogJob, LogScan, RunLog, RunRetention},
+        pod::{Pod, Uid},
+        state::{Consumer, MAX_UNDRAINED, Undrained, UndrainedReason},
+        time::Time,
+    },
 };
 
 /// The kubelet removes a deleted pod's logs about a second after it stops.
@@ -17,174 +22,170 @@ const WHILE_STOPPING: Duration = Duration::from_millis(250);
 const WHILE_DELETED: Duration = Duration::from_secs(1);
 /// Often enough to link a rotated file before the kubelet compresses it.
 const WHILE_KEEPING: Duration = Duration::from_secs(2);
-/// A shipper that opened a file just before its removal needs this long to show it, or it would read it twice.
-const OFFER_AFTER: Duration = Duration::from_secs(3);
 /// A healthy shipper is done by then, so the usual pod costs no write for the note.
 const NOTE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Logs {
-    progress: Vec<(Consumer, Box<str>, Progress)>,
+pub struct LogTracker {
+    /// By shipper and container.
+    progress: Vec<(Consumer, Box<str>, ShipperProgress)>,
     /// With the time when each was first found only among the kept files.
     runs: Vec<(RunLog, Option<Time>)>,
     undrained: Vec<Undrained>,
-    /// When the latest look began, and at which version of the pod.
-    looked: Option<(Time, u64)>,
-    looking: bool,
-    has_news: bool,
-    keeping: bool,
+    /// When the latest scan began, and at which resourceVersion of the pod.
+    last_scan: Option<(Time, u64)>,
+    scanning: bool,
+    has_new_records: bool,
+    pub keeping: bool,
 }
 
-impl Logs {
-    /// Which containers to name on the pod, and from when.
-    pub fn note(&self, stopped: Time, ack_timeout: Duration) -> Option<(&[Undrained], Time)> {
-        let is_hopeless = self.undrained.iter().any(|undrained| undrained.why != Doubt::LastLineNotSent);
-        let due = if is_hopeless { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
-        (!self.undrained.is_empty()).then_some((&self.undrained, due))
-    }
+fn is_shipper(name: &Consumer, config: &Config) -> bool {
+    config.consumers.get(name).is_some_and(|spec| spec.record_format.is_some())
 }
 
-fn shippers<'a>(hold: &'a Hold, config: &'a Config) -> impl Iterator<Item = &'a Consumer> {
-    hold.missing.iter().filter(|name| config.consumers.get(*name).is_some_and(|spec| spec.record_format.is_some()))
+fn awaited_shippers<'a>(hold: &'a Hold, config: &'a Config) -> impl Iterator<Item = &'a Consumer> {
+    hold.missing.iter().filter(|name| is_shipper(name, config))
 }
 
-impl Engine {
-    pub(super) fn recorded(&mut self, consumer: &Consumer, uid: &Uid, container: Box<str>, new: Progress, now: Time) {
-        let Some(entry) = self.pods.get_mut(uid) else { return };
-        let is_known = entry.pod.containers.iter().any(|known| known.name == container);
-        let Some(logs) = entry.logs.as_mut().filter(|_| is_known) else { return };
-        match logs.progress.iter_mut().find(|(sender, name, _)| sender == consumer && *name == container) {
-            Some((.., progress)) => progress.merge(new),
-            None => logs.progress.push((consumer.clone(), container, new)),
-        }
-        if entry.pod.phase.is_terminal() {
-            logs.has_news = true;
-            self.review(uid, now);
-        }
-    }
-
-    /// Judges only from a fresh look, in case the runtime was still writing at the last one.
-    pub(super) fn looked(&mut self, uid: &Uid, found: Vec<RunLog>, now: Time) {
-        let Some(entry) = self.pods.get_mut(uid) else { return };
-        let standing = Plan::of(entry, self.mode, &self.config, now).standing;
-        let Some(logs) = entry.logs.as_mut() else { return };
-        logs.looking = false;
-        // A tail that was read stays true after its file has gone.
-        let is_same = |a: &RunLog, b: &RunLog| (&a.container, a.restart) == (&b.container, b.restart);
-        logs.runs.retain(|(old, _)| old.tail.is_some() || found.iter().any(|new| is_same(old, new)));
-        for new in found {
-            let only_kept_since = new.only_kept.then_some(now);
-            match logs.runs.iter_mut().find(|(old, _)| is_same(old, &new)) {
-                Some(run) => *run = (new, only_kept_since.map(|now| run.1.unwrap_or(now))),
-                None => logs.runs.push((new, only_kept_since)),
-            }
-        }
-        let is_current = logs.looked.is_some_and(|(_, version)| version == entry.pod.id.version);
-        if let Standing::Held(hold) = standing
-            && entry.pod.phase.is_terminal()
-            && (is_current || logs.runs.iter().any(|(run, _)| run.tail.is_some()))
-        {
-            judge(entry, &hold, &self.config, self.started - hold.terms.ack_timeout);
-        }
-        self.review(uid, now);
-    }
-
-    /// After a list: the files kept for any other pod are left over from before.
-    pub(super) fn prune_kept_logs(&mut self) {
-        if !self.mode.dry_run {
-            let keeping = self.uids(|entry| entry.logs.as_ref().is_some_and(|logs| logs.keeping));
-            self.outbox.push_back(Action::Logs(LogJob::KeepOnly(keeping)));
-        }
-    }
-}
-
-fn judge(entry: &mut Entry, hold: &Hold, config: &Config, forgiven_before: Time) {
-    let Some(logs) = entry.logs.as_mut() else { return };
-    let runs: Vec<_> = logs.runs.iter().map(|(run, _)| run.clone()).collect();
-    let mut undrained = Vec::new();
-    for consumer in shippers(hold, config) {
-        let progress = |container: &str| {
-            logs.progress
-                .iter()
-                .find(|(sender, name, _)| sender == consumer && **name == *container)
-                .map(|found| &found.2)
-        };
-        let doubts = drain::doubts(&entry.pod, &runs, progress, forgiven_before);
-        if doubts.is_empty() {
-            entry.received.push(consumer.clone());
-        }
-        undrained.extend(doubts.into_iter().map(|(container, why)| Undrained {
-            consumer: consumer.clone(),
-            container: container.name.clone(),
-            why,
-        }));
-    }
-    undrained.truncate(MAX_UNDRAINED);
-    logs.undrained = undrained;
+/// Ends the tracking, and returns the job that cleans up after it.
+pub fn stop(tracker: &mut Option<Box<LogTracker>>, uid: &Uid, dry_run: bool) -> Option<LogJob> {
+    tracker.take()?.last_scan?;
+    Some(LogJob::Forget { uid: uid.clone(), unlink: !dry_run })
 }
 
 /// Returns the job that is due, and when to ask again.
-pub fn tend(
-    entry: &mut Entry,
-    standing: &Standing,
+pub fn poll(
+    tracker: &mut Option<Box<LogTracker>>,
+    pod: &Pod,
+    hold: &Hold,
     config: &Config,
     dry_run: bool,
     now: Time,
 ) -> (Option<LogJob>, Option<Time>) {
-    let pod = &entry.pod;
-    let hold = if let Standing::Held(hold) = standing { Some(hold) } else { None };
-    let keep = hold.is_some_and(|hold| hold.terms.keep_logs) && !dry_run;
-    let drain = hold.is_some_and(|hold| shippers(hold, config).next().is_some());
+    let keep = hold.terms.keep_logs && !dry_run;
+    let drain = awaited_shippers(hold, config).next().is_some();
     if !keep && !drain {
-        let has_looked = entry.logs.take().is_some_and(|logs| logs.looked.is_some());
-        return (has_looked.then(|| LogJob::Forget { uid: pod.id.uid.clone(), unlink: !dry_run }), None);
+        return (stop(tracker, &pod.id.uid, dry_run), None);
     }
-    let logs = entry.logs.get_or_insert_default();
-    if std::mem::replace(&mut logs.keeping, keep) && !keep {
+    let tracker = tracker.get_or_insert_default();
+    if std::mem::replace(&mut tracker.keeping, keep) && !keep {
         return (Some(LogJob::Forget { uid: pod.id.uid.clone(), unlink: true }), None);
     }
-    if logs.looking || !(keep || pod.terms_are_frozen()) {
-        return (None, None);
+    match tracker.next_scan(pod, now) {
+        Some(due) if due <= now => {}
+        later => return (None, later),
     }
-    let period = match (pod.deletion.is_some(), pod.phase.is_terminal()) {
-        (true, false) => Some(WHILE_STOPPING),
-        (true, true) => keep.then_some(WHILE_DELETED),
-        (false, _) => keep.then_some(WHILE_KEEPING),
-    };
-    if let Some((last, version)) = logs.looked
-        && version == pod.id.version
-        && !logs.has_news
-        && period.is_none_or(|period| now < last + period)
-    {
-        return (None, period.map(|period| last + period));
-    }
-    (logs.looked, logs.looking, logs.has_news) = (Some((now, pod.id.version)), true, false);
-
-    let plan_run = |(run, only_kept_since): &(RunLog, Option<Time>)| {
-        let container = pod.containers.iter().find(|container| container.name == run.container)?;
-        let is_reading = |shipper: &Consumer| {
-            let mut progress =
-                logs.progress.iter().filter(|(sender, name, _)| sender == shipper && *name == run.container);
-            progress.any(|(.., progress)| progress.shows_any_of(container, run.restart))
-        };
-        // A shipper that sends no records can show no sign of reading, so its files are always offered.
-        let has_shippers = hold?
-            .terms
-            .wait_for
-            .iter()
-            .any(|name| config.consumers.get(name).is_some_and(|spec| spec.record_format.is_some()));
-        let is_read = has_shippers && shippers(hold?, config).all(is_reading);
-        let is_due = !is_read && only_kept_since.is_some_and(|since| since + OFFER_AFTER <= now);
-        let offer_as = container.id_of(run.restart).filter(|_| is_due).map(Into::into);
-        Some(RunPlan { container: run.container.clone(), restart: run.restart, is_read, offer_as })
-    };
-    let look = LogLook {
+    (tracker.last_scan, tracker.scanning, tracker.has_new_records) =
+        (Some((now, pod.id.resource_version)), true, false);
+    let scan = LogScan {
         pod: pod.id.clone(),
         containers: pod.containers.iter().map(|container| (container.name.clone(), container.restarts)).collect(),
         read_tails: drain && pod.phase.is_terminal(),
         hold_open: drain && pod.deletion.is_some() && !pod.phase.is_terminal(),
         keep_bytes: keep.then_some(config.limits.max_kept_bytes),
-        runs: logs.runs.iter().filter(|_| keep).filter_map(plan_run).collect(),
+        runs: if keep { tracker.retention(pod, hold, config, now) } else { vec![] },
     };
-    (Some(LogJob::Look(Box::new(look))), None)
+    (Some(LogJob::Scan(Box::new(scan))), None)
+}
+
+impl LogTracker {
+    fn next_scan(&self, pod: &Pod, now: Time) -> Option<Time> {
+        if self.scanning || !(self.keeping || pod.terms_are_frozen()) {
+            return None;
+        }
+        let last = match self.last_scan {
+            Some((last, seen)) if seen == pod.id.resource_version && !self.has_new_records => last,
+            _ => return Some(now),
+        };
+        match (pod.deletion.is_some(), pod.phase.is_terminal()) {
+            (true, false) => Some(last + WHILE_STOPPING),
+            _ if !self.keeping => None,
+            (true, true) => Some(last + WHILE_DELETED),
+            (false, _) => Some(last + WHILE_KEEPING),
+        }
+    }
+
+    fn progress_of(&self, shipper: &Consumer, container: &str) -> Option<&ShipperProgress> {
+        let found = self.progress.iter().find(|(sender, name, _)| sender == shipper && **name == *container);
+        found.map(|(.., progress)| progress)
+    }
+
+    fn retention(&self, pod: &Pod, hold: &Hold, config: &Config, now: Time) -> Vec<RunRetention> {
+        // A shipper that sends no records can show no sign of reading, so its files are always offered.
+        let has_shippers = hold.terms.wait_for.iter().any(|name| is_shipper(name, config));
+        let of_run = |(run, only_kept_since): &(RunLog, Option<Time>)| {
+            let container = pod.containers.iter().find(|container| container.name == run.container)?;
+            let is_reading = |shipper| {
+                self.progress_of(shipper, &run.container).is_some_and(|seen| seen.shows_any_of(container, run.restart))
+            };
+            let is_read = has_shippers && awaited_shippers(hold, config).all(is_reading);
+            let is_due = retention::is_offer_due(is_read, *only_kept_since, now);
+            let offer_as = container.id_of(run.restart).filter(|_| is_due).map(Into::into);
+            Some(RunRetention { container: run.container.clone(), restart: run.restart, is_read, offer_as })
+        };
+        self.runs.iter().filter_map(of_run).collect()
+    }
+
+    /// Returns whether the records call for a new scan.
+    pub fn note_records(&mut self, pod: &Pod, shipper: &Consumer, container: Box<str>, new: ShipperProgress) -> bool {
+        if pod.containers.iter().all(|known| known.name != container) {
+            return false;
+        }
+        match self.progress.iter_mut().find(|(sender, name, _)| sender == shipper && *name == container) {
+            Some((.., progress)) => progress.merge(new),
+            None => self.progress.push((shipper.clone(), container, new)),
+        }
+        self.has_new_records |= pod.phase.is_terminal();
+        pod.phase.is_terminal()
+    }
+
+    pub fn note_scan(&mut self, found: Vec<RunLog>, now: Time) {
+        self.scanning = false;
+        // A tail that was read stays true after its file has gone.
+        let is_same = |a: &RunLog, b: &RunLog| (&a.container, a.restart) == (&b.container, b.restart);
+        self.runs.retain(|(old, _)| old.tail.is_some() || found.iter().any(|new| is_same(old, new)));
+        for new in found {
+            let only_kept_since = new.only_kept.then_some(now);
+            match self.runs.iter_mut().find(|(old, _)| is_same(old, &new)) {
+                Some(run) => *run = (new, only_kept_since.map(|now| run.1.unwrap_or(now))),
+                None => self.runs.push((new, only_kept_since)),
+            }
+        }
+    }
+
+    /// Call it only right after a scan, in case the runtime was still writing at the one before.
+    pub fn drained_shippers<'a>(
+        &mut self,
+        pod: &Pod,
+        hold: &'a Hold,
+        config: &'a Config,
+        assume_sent_before: Time,
+    ) -> Vec<&'a Consumer> {
+        let is_current = self.last_scan.is_some_and(|(_, seen)| seen == pod.id.resource_version);
+        if !pod.phase.is_terminal() || !is_current && self.runs.iter().all(|(run, _)| run.tail.is_none()) {
+            return vec![];
+        }
+        let runs: Vec<_> = self.runs.iter().map(|(run, _)| run.clone()).collect();
+        let (mut drained, mut undrained) = (Vec::new(), Vec::new());
+        for shipper in awaited_shippers(hold, config) {
+            let progress = |container: &str| self.progress_of(shipper, container);
+            let containers = drain::undrained_containers(pod, &runs, progress, assume_sent_before);
+            if containers.is_empty() {
+                drained.push(shipper);
+            }
+            for (container, why) in containers {
+                undrained.push(Undrained { consumer: shipper.clone(), container: container.name.clone(), why });
+            }
+        }
+        undrained.truncate(MAX_UNDRAINED);
+        self.undrained = undrained;
+        drained
+    }
+
+    /// Which containers to name on the pod, and from when.
+    pub fn undrained_note(&self, stopped: Time, ack_timeout: Duration) -> Option<(&[Undrained], Time)> {
+        let is_hopeless = self.undrained.iter().any(|undrained| undrained.why != UndrainedReason::LastLineNotSent);
+        let due = if is_hopeless { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
+        (!self.undrained.is_empty()).then_some((&self.undrained, due))
+    }
 }

@@ -2,26 +2,33 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::decide::{
-    annotations::Ignored,
-    config::Config,
-    drain::{Progress, RunLog},
-    pod::{Pod, PodRef, Uid},
-    request::{Reply, Request, Write},
-    state::Consumer,
-    text::words,
+use crate::{
+    config::{annotations::IgnoredAnnotation, schema::Config},
+    decide::drain::ShipperProgress,
+    model::{
+        log::{LogJob, RunLog},
+        pod::{Pod, PodRef, Uid},
+        request::{Reply, Request, Write},
+        role::Role,
+        state::Consumer,
+    },
 };
 
-/// Pairs an acknowledgement with its answer.
-pub type Ticket = u64;
+/// Pairs a call to the hook with its answer.
+pub type CallId = u64;
 
 #[derive(Debug)]
 pub enum Input {
-    Watch(Source, WatchEvent),
+    Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),
     Ack {
-        ticket: Ticket,
+        call: CallId,
         consumer: Consumer,
+        uid: Uid,
+    },
+    /// Asks for annotations that a `HoldItem` lacked.
+    FetchAnnotations {
+        call: CallId,
         uid: Uid,
     },
     Reply {
@@ -31,27 +38,36 @@ pub enum Input {
     /// What a shipper's batch showed of each container of each pod.
     Records {
         consumer: Consumer,
-        seen: Vec<(Uid, Box<str>, Progress)>,
+        seen: Vec<(Uid, Box<str>, ShipperProgress)>,
     },
-    Logs {
+    LogsScanned {
         uid: Uid,
         found: Vec<RunLog>,
     },
 }
 
-words!(
-    /// Which watch an event came from.
-    Source {
-        /// An agent's: the pods of its node.
-        Node = "node",
-        /// The sweeper's: held pods that are being deleted, by their metadata alone.
-        Held = "held",
-        /// The sweeper's: every Pending pod.
-        Pending = "pending",
-        /// The sweeper's: pods that ended with no node.
-        Unbound = "unbound",
+/// Which watch an event came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(const_into_str, serialize_all = "camelCase")]
+pub enum WatchKind {
+    /// An agent's: the pods of its node.
+    Node,
+    /// The sweeper's: held pods that are being deleted, by their metadata alone.
+    Held,
+    /// The sweeper's: every Pending pod.
+    Pending,
+    /// The sweeper's: pods that ended with no node.
+    Unbound,
+}
+
+impl WatchKind {
+    pub fn all_for(role: Role) -> &'static [Self] {
+        match role {
+            Role::Agent => &[Self::Node],
+            Role::Sweeper { .. } => &[Self::Held, Self::Pending, Self::Unbound],
+        }
     }
-);
+}
 
 #[derive(Debug)]
 pub enum WatchEvent {
@@ -70,44 +86,11 @@ pub enum WatchEvent {
 pub enum Action {
     /// Must be followed by exactly one [`Input::Reply`].
     Send(PodRef, Request),
-    Answer(Ticket, AckResult),
+    Answer(CallId, AckResult),
+    AnswerAnnotations(CallId, AnnotationsResult),
     Report(PodRef, Report),
     /// To be done in order.
     Logs(LogJob),
-}
-
-#[derive(Debug, PartialEq)]
-pub enum LogJob {
-    /// Must be followed by exactly one [`Input::Logs`].
-    Look(Box<LogLook>),
-    Forget {
-        uid: Uid,
-        unlink: bool,
-    },
-    KeepOnly(Vec<Uid>),
-}
-
-#[derive(Debug, PartialEq)]
-pub struct LogLook {
-    pub pod: PodRef,
-    /// Each with its restart count.
-    pub containers: Vec<(Box<str>, u32)>,
-    pub read_tails: bool,
-    /// Keep the files open, so that their tails can be read after the kubelet has removed them.
-    pub hold_open: bool,
-    /// Link the files, within this cap for the whole node.
-    pub keep_bytes: Option<u64>,
-    pub runs: Vec<RunPlan>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct RunPlan {
-    pub container: Box<str>,
-    pub restart: u32,
-    /// Every shipper has shown a sign of reading it.
-    pub is_read: bool,
-    /// Offer the kept file again, under the name that has this container ID.
-    pub offer_as: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -119,6 +102,14 @@ pub enum AckResult {
     CannotStoreNow,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum AnnotationsResult {
+    /// As a JSON object.
+    Found(Box<str>),
+    Gone,
+    Unavailable,
+}
+
 /// Something that happened, for logs, metrics and Events.
 #[derive(Debug, PartialEq)]
 pub enum Report {
@@ -126,8 +117,8 @@ pub enum Report {
         write: Write,
         since_stop: Option<Duration>,
         /// A dry run held it back.
-        pretended: bool,
+        dry_run: bool,
     },
     Missed,
-    AnnotationIgnored(Ignored),
+    AnnotationIgnored(IgnoredAnnotation),
 }

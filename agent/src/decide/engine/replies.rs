@@ -1,19 +1,31 @@
 //! What follows from the API server's reply to a request.
 
-use super::{AckResult, Engine, acks, observations::Origin};
-use crate::decide::{
+use super::{
+    freshness::SeenVia,
+    messages::{AckResult, AnnotationsResult},
+    state::Engine,
+};
+use crate::model::{
     pod::Uid,
     request::{Failure, Reply, Request, Write},
     time::Time,
 };
 
 impl Engine {
-    pub(super) fn replied(&mut self, uid: &Uid, reply: Reply, now: Time) {
-        let Some(entry) = self.pods.get_mut(uid) else { return };
-        let Some(request) = entry.in_flight.take() else { return };
+    pub(super) fn on_reply(&mut self, uid: &Uid, reply: Reply, now: Time) {
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        let Some(request) = tracked.requests.in_flight.take() else { return };
         let failure = if let Reply::Failed(failure) = reply { Some(failure) } else { None };
-        self.scheduler.finished(&request, failure, &mut entry.backoff, now);
+        self.scheduler.finished(&request, failure, &mut tracked.requests.backoff, now);
 
+        if *request == Request::ReadAnnotations {
+            let result = match &reply {
+                Reply::Done(Some(pod)) => AnnotationsResult::Found(pod.annotations.clone().unwrap_or_default()),
+                Reply::Failed(Failure::Gone) => AnnotationsResult::Gone,
+                _ => AnnotationsResult::Unavailable,
+            };
+            tracked.callers.answer_readers(&result, &mut self.outbox);
+        }
         match (reply, *request) {
             (Reply::Done(mut pod), request) => {
                 if let Request::Write(write) = request {
@@ -22,38 +34,38 @@ impl Engine {
                         write.apply(pod);
                     }
                     // A retry that changed nothing still stands for the write whose reply was lost.
-                    entry.unconfirmed = None;
+                    tracked.requests.unconfirmed = None;
                     let is_delete = write.is_delete();
-                    self.outbox.push_back(entry.wrote(write, now));
-                    entry.removed |= is_delete;
+                    self.outbox.push_back(tracked.report_write(write, now));
+                    tracked.requests.removed |= is_delete;
                 }
                 if let Some(pod) = pod {
-                    self.observe(*pod, Origin::Reply, now);
+                    self.observe(*pod, SeenVia::Reply, now);
                 }
             }
-            (Reply::Diagnosed(diagnosis), _) => entry.learn(Some(diagnosis), now),
-            (Reply::Failed(Failure::Gone), _) => entry.gone = true,
-            (Reply::Failed(Failure::TooLate), _) => entry.pod.deletion = entry.pod.deletion.or(Some(now)),
+            (Reply::Diagnosed(diagnosis), _) => tracked.pending.set_event_diagnosis(Some(diagnosis), now),
+            (Reply::Failed(Failure::Gone), _) => tracked.freshness.gone = true,
+            (Reply::Failed(Failure::Terminating), _) => tracked.pod.deletion = tracked.pod.deletion.or(Some(now)),
             (Reply::Failed(Failure::Conflict), _) => {}
             (Reply::Failed(_), Request::Write(write)) => {
                 if failure == Some(Failure::Refused)
                     && matches!(&write, Write::Hold(change) if change.finalizer == Some(false))
                 {
-                    entry.refused_releases = entry.refused_releases.saturating_add(1);
+                    tracked.requests.refused_releases = tracked.requests.refused_releases.saturating_add(1);
                 }
                 let carried_acks = matches!(&write, Write::Hold(change) if !change.acks.is_empty());
-                if write.shows_on(&entry.pod) {
-                    self.outbox.push_back(entry.wrote(write, now));
+                if write.shows_on(&tracked.pod) {
+                    self.outbox.push_back(tracked.report_write(write, now));
                 } else {
-                    entry.unconfirmed = Some(Box::new(write));
-                    if carried_acks && !entry.gone {
-                        acks::answer_all(entry, AckResult::CannotStoreNow, &mut self.outbox);
+                    tracked.requests.unconfirmed = Some(Box::new(write));
+                    if carried_acks && !tracked.freshness.gone {
+                        tracked.callers.answer_acks(|_| Some(AckResult::CannotStoreNow), &mut self.outbox);
                     }
                 }
             }
-            (Reply::Failed(Failure::Refused), Request::ReadEvents) => entry.learn(None, now),
+            (Reply::Failed(Failure::Refused), Request::ReadEvents) => tracked.pending.set_event_diagnosis(None, now),
             (Reply::Failed(_), _) => {}
         }
-        self.review(uid, now);
+        self.reconcile_and_enqueue(uid, now);
     }
 }

@@ -1,14 +1,18 @@
 //! Read-only views of the engine, for the hook and for metrics.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::collections::BTreeMap;
 
-use super::{Engine, plan::Plan, scheduler::Lane};
-use crate::decide::{
-    hold::Standing,
-    pending::Cause,
-    pod::{Phase, Pod, Uid},
-    state::Consumer,
-    time::Time,
+use super::{plan::Plan, scheduler::Priority, state::Engine};
+use crate::{
+    decide::hold::HoldStatus,
+    model::{
+        pending::Cause,
+        phase::Phase,
+        pod::{Pod, Uid},
+        role::Role,
+        state::Consumer,
+        time::Time,
+    },
 };
 
 pub struct HoldItem {
@@ -24,10 +28,10 @@ pub struct HoldsPage {
 }
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct Stats {
     pub pods: usize,
     pub held: usize,
-    /// Holds that have ended on paper while the finalizer is still on.
+    /// Holds that are over while the finalizer is still on.
     pub overdue: usize,
     pub waiting_removals: usize,
     pub waiting_for: BTreeMap<Consumer, usize>,
@@ -37,49 +41,51 @@ pub struct Census {
 impl Engine {
     /// Grows whenever a stopped pod begins to wait for a consumer.
     pub fn last_position(&self) -> u64 {
-        self.last_position
+        self.waiting.last_position()
     }
 
     pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
         let item = |(position, uid): (&u64, &Uid)| {
-            let entry = self.pods.get(uid)?;
-            let Standing::Held(hold) = Plan::of(entry, self.mode, &self.config, now).standing else { return None };
+            let tracked = self.pods.get(uid)?;
+            let HoldStatus::Held(hold) = Plan::of(tracked, self.options, &self.config, now).status else { return None };
             let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
-            Some(HoldItem { position: *position, pod: entry.pod.clone(), deadline })
+            Some(HoldItem { position: *position, pod: tracked.pod.clone(), deadline })
         };
-        let later = self.waiting.range((Bound::Excluded(after), Bound::Unbounded));
-        let items: Vec<_> = later.filter_map(item).take(limit).collect();
-        let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position, |item| item.position);
+        let items: Vec<_> = self.waiting.after(after).filter_map(item).take(limit).collect();
+        let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position(), |item| item.position);
         HoldsPage { items, next }
     }
 
-    pub fn census(&self, now: Time) -> Census {
-        let mut census = Census::default();
-        for entry in self.pods.values().filter(|entry| !entry.gone) {
-            let pod = &entry.pod;
-            census.pods += 1;
-            census.waiting_removals += usize::from(entry.queued == Some(Lane::Removal));
+    pub fn stats(&self, now: Time) -> Stats {
+        let mut stats = Stats::default();
+        for tracked in self.pods.values().filter(|tracked| !tracked.freshness.gone) {
+            let pod = &tracked.pod;
+            stats.pods += 1;
+            stats.waiting_removals += usize::from(tracked.requests.queued == Some(Priority::Removal));
             // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.
-            let flag =
-                pod.flag.as_ref().filter(|flag| self.mode.slack.is_none() || flag.by_sweeper || pod.node.is_none());
-            if let Some(cause) =
-                flag.and_then(|flag| flag.cause()).filter(|_| pod.phase == Phase::Pending && entry.is_watched())
+            let flag = pod
+                .flag
+                .as_ref()
+                .filter(|flag| self.options.role == Role::Agent || flag.by_sweeper || pod.node.is_none());
+            if let Some(cause) = flag
+                .and_then(|flag| flag.cause())
+                .filter(|_| pod.phase == Phase::Pending && tracked.freshness.is_watched())
             {
-                *census.stuck.entry((pod.id.namespace.clone(), cause)).or_default() += 1;
+                *stats.stuck.entry((pod.id.namespace.clone(), cause)).or_default() += 1;
             }
-            if !pod.hold.finalizer || self.mode.slack.is_some() {
+            if !pod.hold.finalizer || self.options.role.is_sweeper() {
                 continue;
             }
-            census.held += 1;
-            match Plan::of(entry, self.mode, &self.config, now).standing {
-                Standing::Held(hold) => {
-                    for consumer in hold.missing.into_iter().filter(|_| entry.position.is_some()) {
-                        *census.waiting_for.entry(consumer).or_default() += 1;
+            stats.held += 1;
+            match Plan::of(tracked, self.options, &self.config, now).status {
+                HoldStatus::Held(hold) => {
+                    for consumer in hold.missing.into_iter().filter(|_| tracked.acks.position.is_some()) {
+                        *stats.waiting_for.entry(consumer).or_default() += 1;
                     }
                 }
-                _ => census.overdue += 1,
+                _ => stats.overdue += 1,
             }
         }
-        census
+        stats
     }
 }

@@ -1,17 +1,17 @@
 use super::*;
-use crate::decide::{
+use crate::{
     fixtures::{at, finished, running, seconds, terms},
-    pod::Phase,
+    model::phase::Phase,
 };
 
-fn step(pod: &Pod, wanted: Option<&Terms>, received: &[&str], now: i64) -> Step {
+fn decision(pod: &Pod, wanted: Option<&Terms>, received: &[&str], now: i64) -> HoldDecision {
     capped(pod, wanted, received, 600, now)
 }
 
-fn capped(pod: &Pod, wanted: Option<&Terms>, received: &[&str], max_hold: u64, now: i64) -> Step {
+fn capped(pod: &Pod, wanted: Option<&Terms>, received: &[&str], max_hold: u64, now: i64) -> HoldDecision {
     let received: Vec<Consumer> = received.iter().map(|name| (*name).into()).collect();
-    let stop = Stop::of(pod, at(now), at(now));
-    decide(&Facts { pod, wanted, received: &received, stop, max_hold: seconds(max_hold) }, at(now))
+    let stop = StopTime::of(pod, at(now), at(now));
+    decide(&HoldInputs { pod, wanted, received: &received, stop, max_hold: seconds(max_hold) }, at(now))
 }
 
 fn held(mut pod: Pod, terms: Terms) -> Pod {
@@ -20,23 +20,23 @@ fn held(mut pod: Pod, terms: Terms) -> Pod {
     pod
 }
 
-fn outcome(step: &Step) -> Option<Outcome> {
-    step.change.release.as_ref()?.outcome
+fn outcome(decision: &HoldDecision) -> Option<Outcome> {
+    decision.change.release.as_ref()?.outcome
 }
 
 #[test]
 fn the_terms_go_in_with_the_finalizer() {
     let wanted = terms(&["a"], 0, 120);
-    let change = step(&running(), Some(&wanted), &[], 0).change;
+    let change = decision(&running(), Some(&wanted), &[], 0).change;
     assert_eq!(change, HoldChange { finalizer: Some(true), terms: TermsChange::Set(wanted), ..HoldChange::default() });
 }
 
 #[test]
 fn the_last_acknowledgement_goes_in_with_the_release() {
     let pod = held(finished(10), terms(&["a", "b"], 0, 120));
-    let first = step(&pod, None, &["a"], 11);
+    let first = decision(&pod, None, &["a"], 11);
     assert_eq!((first.change.finalizer, first.change.acks.len(), first.wake), (None, 1, Some(at(130))));
-    let last = step(&pod, None, &["a", "b"], 11);
+    let last = decision(&pod, None, &["a", "b"], 11);
     assert_eq!((last.change.finalizer, last.change.acks.len()), (Some(false), 2));
     assert_eq!(outcome(&last), Some(Outcome::Acked));
 }
@@ -52,35 +52,35 @@ fn the_hold_ends_exactly_when_its_terms_say() {
     ];
     for (terms, received, end, expected) in cases {
         let pod = held(finished(10), terms);
-        let before = step(&pod, None, received, end - 1);
+        let before = decision(&pod, None, received, end - 1);
         assert_eq!((outcome(&before), before.wake), (None, Some(at(end))));
-        assert_eq!(outcome(&step(&pod, None, received, end)), Some(expected));
+        assert_eq!(outcome(&decision(&pod, None, received, end)), Some(expected));
     }
 }
 
 #[test]
 fn acknowledging_a_running_pod_does_not_release_it() {
     let wanted = terms(&["a"], 0, 120);
-    let change = step(&held(running(), wanted.clone()), Some(&wanted), &["a"], 9999).change;
+    let change = decision(&held(running(), wanted.clone()), Some(&wanted), &["a"], 9999).change;
     assert_eq!(change, HoldChange { acks: vec!["a".into()], ..HoldChange::default() });
 }
 
 #[test]
 fn a_pod_first_seen_after_its_deadline_gets_no_write() {
-    let step = step(&finished(0), Some(&terms(&["a"], 0, 120)), &[], 120);
-    assert!(step.change.is_empty());
-    assert_eq!(step.standing, Standing::Ended { missed_acks: true });
+    let decision = decision(&finished(0), Some(&terms(&["a"], 0, 120)), &[], 120);
+    assert!(decision.change.is_empty());
+    assert_eq!(decision.status, HoldStatus::Ended { missed_acks: true });
 }
 
 #[test]
 fn terms_follow_the_configuration_until_they_freeze() {
     let (old, new) = (terms(&[], 30, 120), terms(&[], 5, 120));
-    let change = step(&held(running(), old.clone()), Some(&new), &[], 0).change;
-    assert_eq!((change.terms, change.guarded), (TermsChange::Set(new.clone()), true));
+    let change = decision(&held(running(), old.clone()), Some(&new), &[], 0).change;
+    assert_eq!((change.terms, change.conditional), (TermsChange::Set(new.clone()), true));
     let deleting = Pod { deletion: Some(at(0)), ..running() };
     for pod in [finished(0), deleting] {
         for wanted in [Some(&new), None] {
-            assert!(step(&held(pod.clone(), old.clone()), wanted, &[], 10).change.is_empty());
+            assert!(decision(&held(pod.clone(), old.clone()), wanted, &[], 10).change.is_empty());
         }
     }
 }
@@ -88,20 +88,20 @@ fn terms_follow_the_configuration_until_they_freeze() {
 #[test]
 fn a_deleted_pod_that_never_stops_counts_as_stopped_one_grace_period_later() {
     let pod = held(Pod { deletion: Some(at(100)), grace: seconds(30), ..running() }, terms(&[], 5, 120));
-    assert_eq!(step(&pod, None, &[], 129).wake, Some(at(130)));
-    assert_eq!(outcome(&step(&pod, None, &[], 134)), None);
-    assert_eq!(outcome(&step(&pod, None, &[], 135)), Some(Outcome::Delay));
+    assert_eq!(decision(&pod, None, &[], 129).wake, Some(at(130)));
+    assert_eq!(outcome(&decision(&pod, None, &[], 134)), None);
+    assert_eq!(outcome(&decision(&pod, None, &[], 135)), Some(Outcome::Delay));
 }
 
 #[test]
 fn a_stop_with_no_time_to_trust_is_stored_and_then_kept() {
-    for shown_stop in [None, Some(at(99_999))] {
-        let mut pod = held(Pod { phase: Phase::Failed, shown_stop, ..running() }, terms(&[], 60, 120));
-        let first = step(&pod, None, &[], 50);
+    for reported_stop in [None, Some(at(99_999))] {
+        let mut pod = held(Pod { phase: Phase::Failed, reported_stop, ..running() }, terms(&[], 60, 120));
+        let first = decision(&pod, None, &[], 50);
         assert_eq!((first.change.stopped, first.wake), (Some(at(50)), Some(at(110))));
         first.change.apply(&mut pod.hold);
-        pod.shown_stop = Some(at(90));
-        assert_eq!(step(&pod, None, &[], 100).wake, Some(at(110)));
+        pod.reported_stop = Some(at(90));
+        assert_eq!(decision(&pod, None, &[], 100).wake, Some(at(110)));
     }
 }
 
@@ -109,9 +109,9 @@ fn a_stop_with_no_time_to_trust_is_stored_and_then_kept() {
 fn unreadable_terms_wait_for_the_ceiling() {
     let mut pod = finished(0);
     (pod.hold.finalizer, pod.hold.terms) = (true, StoredTerms::Unreadable);
-    assert_eq!(step(&pod, None, &["a"], 1).change.acks.len(), 1, "the version that wrote them may wait for it");
-    let step = step(&pod, Some(&terms(&[], 1, 1)), &[], 599);
-    assert_eq!((step.change.is_empty(), step.wake), (true, Some(at(600))));
+    assert_eq!(decision(&pod, None, &["a"], 1).change.acks.len(), 1, "the version that wrote them may wait for it");
+    let decision = decision(&pod, Some(&terms(&[], 1, 1)), &[], 599);
+    assert_eq!((decision.change.is_empty(), decision.wake), (true, Some(at(600))));
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_zero_ceiling_releases_everything_and_holds_nothing() {
     for pod in [running(), finished(0), finished(20), Pod { deletion: Some(at(50)), ..running() }] {
         assert!(capped(&pod, Some(&wanted), &[], 0, 1).change.is_empty());
         let change = capped(&held(pod, wanted.clone()), Some(&wanted), &[], 0, 1).change;
-        assert_eq!((change.finalizer, change.guarded), (Some(false), false));
+        assert_eq!((change.finalizer, change.conditional), (Some(false), false));
     }
 }
 
@@ -129,24 +129,24 @@ fn a_stripped_finalizer_is_put_back_unless_it_is_too_late() {
     let wanted = terms(&[], 30, 120);
     let mut pod = held(running(), wanted.clone());
     pod.hold.finalizer = false;
-    assert_eq!(step(&pod, Some(&wanted), &[], 0).change.finalizer, Some(true));
+    assert_eq!(decision(&pod, Some(&wanted), &[], 0).change.finalizer, Some(true));
     pod.deletion = Some(at(0));
-    assert_eq!(step(&pod, Some(&wanted), &[], 0).standing, Standing::Missed);
+    assert_eq!(decision(&pod, Some(&wanted), &[], 0).status, HoldStatus::Missed);
 }
 
 #[test]
 fn a_finalizer_that_nothing_explains_comes_off() {
     let mut pod = running();
     pod.hold.finalizer = true;
-    assert_eq!(step(&pod, None, &[], 0).change, HoldChange { finalizer: Some(false), ..HoldChange::default() });
+    assert_eq!(decision(&pod, None, &[], 0).change, HoldChange { finalizer: Some(false), ..HoldChange::default() });
     pod.hold.release = Some(Release { outcome: Some(Outcome::Manual), missing: vec![] });
-    assert_eq!(step(&pod, Some(&terms(&[], 30, 120)), &[], 0).change.finalizer, Some(false));
+    assert_eq!(decision(&pod, Some(&terms(&[], 30, 120)), &[], 0).change.finalizer, Some(false));
 }
 
 #[test]
 fn a_success_only_consumer_is_not_awaited_for_a_failed_pod() {
     let terms = Terms { success_only: vec!["a".into()], ..terms(&["a"], 0, 120) };
-    assert_eq!(outcome(&step(&held(finished(0), terms.clone()), None, &[], 0)), None);
+    assert_eq!(outcome(&decision(&held(finished(0), terms.clone()), None, &[], 0)), None);
     let failed = held(Pod { phase: Phase::Failed, ..finished(0) }, terms);
-    assert_eq!(outcome(&step(&failed, None, &[], 0)), Some(Outcome::Delay));
+    assert_eq!(outcome(&decision(&failed, None, &[], 0)), Some(Outcome::Delay));
 }

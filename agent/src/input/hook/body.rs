@@ -9,8 +9,8 @@ use tokio::{
     time::timeout,
 };
 
-use super::Refusal;
-use crate::server::Request;
+use super::error::HookError;
+use crate::input::server::HttpRequest;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that is cut off while it writes sees a broken pipe, not the 413.
@@ -19,12 +19,12 @@ const LINGER: Duration = Duration::from_millis(500);
 /// Returns `store` with the body pushed into it, and the body's share of `budget`.
 /// `None` if the budget ran out, and the body was thrown away.
 pub async fn read<S>(
-    request: Request,
+    request: HttpRequest,
     limit: usize,
     budget: &Arc<Semaphore>,
     store: S,
     push: fn(&mut S, &[u8]),
-) -> Result<Option<(S, OwnedSemaphorePermit)>, Refusal> {
+) -> Result<Option<(S, OwnedSemaphorePermit)>, HookError> {
     let awaits_permission = request.headers().contains_key(EXPECT);
     let mut body = request.into_body();
     let mut size = 0;
@@ -33,7 +33,7 @@ pub async fn read<S>(
         let mut kept = reserve(0).map(|share| (store, share));
         while body.size_hint().lower().saturating_add(size) <= limit as u64 {
             let Some(frame) = body.frame().await else { return Ok(kept) };
-            let frame = frame.map_err(|error| Refusal::Malformed(format!("cannot read the body: {error}")))?;
+            let frame = frame.map_err(|error| HookError::Malformed(format!("cannot read the body: {error}")))?;
             let chunk = frame.into_data().unwrap_or_default();
             size += chunk.len() as u64;
             kept = kept.filter(|_| size <= limit as u64).and_then(|(mut store, mut share)| {
@@ -43,10 +43,10 @@ pub async fn read<S>(
             });
         }
         let limit = if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
-        Err(Refusal::TooLarge(format!("the body is larger than {limit}")))
+        Err(HookError::TooLarge(format!("the body is larger than {limit}")))
     };
-    let result = timeout(BODY_TIMEOUT, reading).await.unwrap_or(Err(Refusal::TooSlow));
-    if matches!(result, Err(Refusal::TooLarge(_))) && !(awaits_permission && size == 0) {
+    let result = timeout(BODY_TIMEOUT, reading).await.unwrap_or(Err(HookError::TooSlow));
+    if matches!(result, Err(HookError::TooLarge(_))) && !(awaits_permission && size == 0) {
         let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
     result

@@ -5,28 +5,31 @@ use std::{collections::BTreeMap, time::Duration};
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::time::{Instant, timeout_at};
-
-use super::{Hook, Refusal, json};
-use crate::{
-    decide::{
-        duration,
-        engine::{HoldItem, HoldsPage},
-        text::{Word, quoted},
-        time::Time,
-    },
-    input::{pods, tokens::Caller},
-    server::{Request, Response},
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, timeout, timeout_at},
 };
 
-pub const MAX_POLLERS: usize = 64;
+use super::{auth::Auth, error::HookError};
+use crate::{
+    decide::engine::{AnnotationsResult, HoldItem, HoldsPage},
+    input::{
+        engine_handle::EngineHandle,
+        server::{HttpRequest, HttpResponse, respond_json},
+        tokens::Caller,
+    },
+    model::{duration, text::quoted, time::Time},
+};
+
+const MAX_POLLERS: usize = 64;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_ITEMS: usize = 100;
 /// A page ends early once it is this large, or has spent this long fetching annotations.
 const FULL_PAGE: usize = 256 * 1024;
 const FETCH_TIME: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Query {
+struct HoldsQuery {
     consumer: String,
     after: u64,
     wait: Duration,
@@ -34,57 +37,73 @@ struct Query {
 }
 
 #[derive(Serialize)]
-struct Page {
+struct HoldsResponse {
     items: Vec<Box<RawValue>>,
     next: String,
 }
 
 #[derive(Serialize)]
-struct Item<'a> {
+struct HoldJson<'a> {
     uid: &'a str,
     namespace: &'a str,
     name: &'a str,
     phase: &'a str,
     labels: BTreeMap<&'a str, &'a str>,
     annotations: &'a RawValue,
-    containers: Vec<Container<'a>>,
+    containers: Vec<ContainerJson<'a>>,
     deadline: Time,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Container<'a> {
+struct ContainerJson<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<&'a str>,
     restart_count: u32,
 }
 
-impl Hook {
-    pub(super) async fn holds(&self, request: &Request, caller: &Caller) -> Result<Response, Refusal> {
-        let Query { consumer, mut after, wait, limit } = self.query(request.uri().query().unwrap_or_default())?;
-        let consumer = self.authorize(caller, &consumer)?;
-        let _place = self.pollers.try_acquire().map_err(|_| Refusal::Unavailable("too many callers are waiting"))?;
-        let give_up = Instant::now() + wait;
+pub struct HoldsRoute {
+    auth: Auth,
+    engine: EngineHandle,
+    positions: watch::Receiver<u64>,
+    /// Tells this process's cursors from an earlier one's.
+    epoch: u32,
+    pollers: Semaphore,
+}
+
+impl HoldsRoute {
+    pub fn new(auth: Auth, engine: EngineHandle, positions: watch::Receiver<u64>) -> Self {
+        Self { auth, engine, positions, epoch: fastrand::u32(..), pollers: Semaphore::new(MAX_POLLERS) }
+    }
+
+    pub async fn get(&self, request: &HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
+        let HoldsQuery { consumer, mut after, wait, limit } = self.query(request.uri().query().unwrap_or_default())?;
+        let consumer = self.auth.authorize(caller, &consumer)?;
+        let _permit = self.pollers.try_acquire().map_err(|_| HookError::Unavailable("too many callers are waiting"))?;
+        let wait_until = Instant::now() + wait;
         let mut positions = self.positions.clone();
         loop {
             positions.mark_unchanged();
             let consumer = consumer.clone();
             let found = self
-                .mailbox
-                .ask(move |engine, now| engine.is_ready().then(|| engine.holds(&consumer, after, limit, now)));
-            let (items, next) = self.render(found.await.flatten().ok_or(Refusal::NotReady)?).await?;
+                .engine
+                .query(move |engine, now| engine.is_ready().then(|| engine.holds(&consumer, after, limit, now)));
+            let (items, next) = self.render(found.await.flatten().ok_or(HookError::NotReady)?).await?;
             after = next;
-            if !items.is_empty() || !matches!(timeout_at(give_up, positions.changed()).await, Ok(Ok(()))) {
-                return Ok(json(StatusCode::OK, &Page { items, next: format!("{:x}-{next}", self.epoch) }));
+            if !items.is_empty() || !matches!(timeout_at(wait_until, positions.changed()).await, Ok(Ok(()))) {
+                return Ok(respond_json(
+                    StatusCode::OK,
+                    &HoldsResponse { items, next: format!("{:x}-{next}", self.epoch) },
+                ));
             }
         }
     }
 
-    fn query(&self, text: &str) -> Result<Query, Refusal> {
-        let mut query = Query { consumer: String::new(), after: 0, wait: Duration::ZERO, limit: MAX_ITEMS };
+    fn query(&self, text: &str) -> Result<HoldsQuery, HookError> {
+        let mut query = HoldsQuery { consumer: String::new(), after: 0, wait: Duration::ZERO, limit: MAX_ITEMS };
         for (key, value) in form_urlencoded::parse(text.as_bytes()).filter(|(_, value)| !value.is_empty()) {
-            let bad = |why: &str| Refusal::Malformed(format!("query parameter {}: {why}", quoted(&key)));
+            let bad = |why: &str| HookError::Malformed(format!("query parameter {}: {why}", quoted(&key)));
             match &*key {
                 "consumer" => query.consumer = value.into_owned(),
                 "after" => {
@@ -100,9 +119,9 @@ impl Hook {
             }
         }
         if query.consumer.is_empty() {
-            return Err(Refusal::Malformed("query parameter \"consumer\" is missing".into()));
+            return Err(HookError::Malformed("query parameter \"consumer\" is missing".into()));
         }
-        Ok(Query { limit: query.limit.min(MAX_ITEMS), ..query })
+        Ok(HoldsQuery { limit: query.limit.min(MAX_ITEMS), ..query })
     }
 
     /// An earlier process's cursor starts from the beginning: better twice than never.
@@ -112,31 +131,33 @@ impl Hook {
         Some(if epoch == self.epoch { position } else { 0 })
     }
 
-    async fn render(&self, page: HoldsPage) -> Result<(Vec<Box<RawValue>>, u64), Refusal> {
+    async fn render(&self, page: HoldsPage) -> Result<(Vec<Box<RawValue>>, u64), HookError> {
         let (mut items, mut bytes, started) = (Vec::new(), 0, Instant::now());
         for HoldItem { position, mut pod, deadline } in page.items {
             if !items.is_empty() && (bytes > FULL_PAGE || started.elapsed() > FETCH_TIME) {
                 return Ok((items, position - 1));
             }
             if pod.annotations.is_none() {
-                let fresh = pods::refresh(&self.api, &pod.id).await;
-                pod.annotations = fresh
-                    .map_err(|_| Refusal::Unavailable("cannot read a pod's annotations"))?
-                    .and_then(|pod| pod.annotations);
+                pod.annotations = match timeout(FETCH_TIMEOUT, self.engine.fetch_annotations(pod.id.uid.clone())).await
+                {
+                    Ok(AnnotationsResult::Found(json)) => Some(json),
+                    Ok(AnnotationsResult::Gone) => None,
+                    _ => return Err(HookError::Unavailable("cannot read a pod's annotations")),
+                };
             }
             let Some(annotations) = pod.annotations.as_deref().and_then(|json| serde_json::from_str(json).ok()) else {
                 continue;
             };
-            let containers = pod.containers.iter().map(|c| Container {
+            let containers = pod.containers.iter().map(|c| ContainerJson {
                 name: &c.name,
                 id: c.id.as_deref(),
                 restart_count: c.restarts,
             });
-            let item = Item {
+            let item = HoldJson {
                 uid: &pod.id.uid,
                 namespace: &pod.id.namespace,
                 name: &pod.id.name,
-                phase: pod.phase.word(),
+                phase: pod.phase.into_str(),
                 labels: pod.labels.iter().collect(),
                 annotations,
                 containers: containers.collect(),

@@ -14,45 +14,61 @@ use hyper::{
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::warn;
 
-use super::{Hook, MAX_CONNECTIONS, Refusal, body, json};
+use super::{auth::Auth, body, error::HookError};
 use crate::{
-    decide::{config::RecordFormat, engine::Input, state::Consumer, text::quoted},
+    api::client::Api,
+    config::record_format::RecordFormat,
+    decide::engine::Input,
     input::{
-        records::{Batch, Buffer, Counts, Encoding, MAX_BODY, Unreadable},
+        engine_handle::EngineHandle,
+        records::{Batch, Buffer, DecodeError, Encoding, MAX_BODY, RecordCounts},
+        server::{HttpRequest, HttpResponse, respond, respond_json},
         tokens::Caller,
     },
-    server::{Request, Response, respond},
+    model::{state::Consumer, text::quoted},
+    telemetry::{
+        labels::{ConsumerLabel, RecordResult},
+        throttle::LogThrottle,
+    },
 };
 
-pub const ROUTE: &str = "/v1/records/";
+pub const RECORDS_PATH: &str = "/v1/records/";
+/// A quarter of the connections, which leaves the rest for acknowledgements.
+const MAX_SENDERS: usize = 64;
 const MAX_BYTES_AT_ONCE: usize = MAX_BODY + (1 << 20);
-const LONGEST_QUEUE: Duration = Duration::from_secs(1);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The runtime stamps lines by this node's clock.
-const CLOCK_SLACK: Duration = Duration::from_secs(30);
+const CLOCK_SKEW: Duration = Duration::from_secs(30);
 /// So many times in a row with no digit below the microsecond are no accident.
 const ROUNDED_RECORDS: u64 = 20;
 
-pub struct Intake {
-    /// Leaves connections free for acknowledgements.
+pub struct RecordsRoute {
+    auth: Auth,
+    engine: EngineHandle,
+    api: Api,
     senders: Semaphore,
     bytes: Arc<Semaphore>,
     /// One batch at a time, on a thread of its own.
     parser: Arc<Semaphore>,
     spare: Cell<Option<Buffer>>,
-    health: RefCell<HashMap<Consumer, Health>>,
+    health: RefCell<HashMap<Consumer, ShipperHealth>>,
+    throttle: RefCell<LogThrottle<Consumer>>,
 }
 
 #[derive(Default)]
-struct Health {
+struct ShipperHealth {
     accepted: u64,
     has_nanoseconds: bool,
-    warned: bool,
 }
 
-impl Intake {
-    pub fn new() -> Self {
+impl RecordsRoute {
+    pub fn new(auth: Auth, engine: EngineHandle, api: Api) -> Self {
         Self {
-            senders: Semaphore::new(MAX_CONNECTIONS / 4),
+            auth,
+            engine,
+            api,
+            throttle: RefCell::new(LogThrottle::once()),
+            senders: Semaphore::new(MAX_SENDERS),
             bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)),
             parser: Arc::new(Semaphore::new(1)),
             spare: Cell::default(),
@@ -67,13 +83,13 @@ impl Intake {
         health.accepted += batch.counts.accepted;
         health.has_nanoseconds |= batch.has_nanoseconds;
         let problem = match (health.accepted, batch.counts) {
-            (0, Counts { no_time: 1.., .. }) => {
+            (0, RecordCounts { no_time: 1.., .. }) => {
                 "carry no usable time; send the log line's own time, as RFC 3339 or whole nanoseconds"
             }
-            (0, Counts { no_metadata: 1.., .. }) => {
+            (0, RecordCounts { no_metadata: 1.., .. }) => {
                 "carry no pod metadata; copy them after the Kubernetes filter, and check recordFormat"
             }
-            (0, Counts { malformed: 1.., .. }) => {
+            (0, RecordCounts { malformed: 1.., .. }) => {
                 "cannot be parsed; check recordFormat and the shipper's output format"
             }
             (ROUNDED_RECORDS.., _) if !health.has_nanoseconds => {
@@ -81,49 +97,47 @@ impl Intake {
             }
             _ => return,
         };
-        if !std::mem::replace(&mut health.warned, true) {
+        if self.throttle.borrow_mut().allows(consumer.clone()) {
             warn!(consumer = &**consumer, "holds will run to their deadline: this consumer's records so far {problem}");
         }
     }
-}
 
-impl Hook {
-    pub(super) async fn records(&self, request: Request, caller: &Caller) -> Result<Response, Refusal> {
+    pub async fn post(&self, request: HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
         // An exporter may add its own path, such as /v1/logs.
-        let name = request.uri().path()[ROUTE.len()..].split('/').next().unwrap_or_default();
-        let consumer = self.authorize(caller, name)?;
-        let format = self.config.borrow().consumers.get(&consumer).and_then(|spec| spec.record_format.clone());
+        let name = request.uri().path()[RECORDS_PATH.len()..].split('/').next().unwrap_or_default();
+        let consumer = self.auth.authorize(caller, name)?;
+        let format = self.auth.config.borrow().consumers.get(&consumer).and_then(|spec| spec.record_format.clone());
         let format =
-            format.ok_or_else(|| Refusal::UnknownConsumer(format!("consumer {consumer} has no recordFormat")))?;
+            format.ok_or_else(|| HookError::UnknownConsumer(format!("consumer {consumer} has no recordFormat")))?;
         let header = |name| {
             request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
         };
         let is_json = header(CONTENT_TYPE).contains("json");
         let encoding = Encoding::named(&header(CONTENT_ENCODING)).ok_or_else(|| {
-            Refusal::Malformed(format!(
+            HookError::Malformed(format!(
                 "Content-Encoding {} is not gzip, deflate or snappy",
                 quoted(&header(CONTENT_ENCODING))
             ))
         })?;
-        if self.mailbox.ask(|engine, _| engine.is_ready()).await != Some(true) {
-            return Err(Refusal::NotReady);
+        if self.engine.query(|engine, _| engine.is_ready()).await != Some(true) {
+            return Err(HookError::NotReady);
         }
 
         let is_otlp = format == RecordFormat::Otlp;
         let counts = match self.parse(request, format, is_json, encoding).await? {
-            Some(batch) => self.take(&consumer, batch).await,
-            None => Counts { dropped: 1, ..Counts::default() },
+            Some(batch) => self.submit_batch(&consumer, batch).await,
+            None => RecordCounts { dropped: 1, ..RecordCounts::default() },
         };
-        self.api.metrics.dropped_batches.of(&consumer).inc_by(counts.dropped);
+        self.api.metrics.dropped_batches.with(ConsumerLabel(consumer.clone())).inc_by(counts.dropped);
         if counts.malformed > 0 && counts.accepted + counts.no_metadata + counts.no_time == 0 {
-            return Err(Refusal::Malformed(format!(
+            return Err(HookError::Malformed(format!(
                 "no record in the body fits the recordFormat of consumer {consumer}"
             )));
         }
         let mut response = match (is_otlp, is_json) {
             (true, true) => respond(StatusCode::OK, "application/json", "{}"),
             (true, false) => respond(StatusCode::OK, "application/x-protobuf", ""),
-            (false, _) => json(StatusCode::OK, &counts),
+            (false, _) => respond_json(StatusCode::OK, &counts),
         };
         // In a crowd of senders, none may sit on a connection that an acknowledgement needs.
         if counts.dropped > 0 {
@@ -135,43 +149,46 @@ impl Hook {
     /// `None` if there is no room or time for it.
     async fn parse(
         &self,
-        request: Request,
+        request: HttpRequest,
         format: RecordFormat,
         is_json: bool,
         encoding: Encoding,
-    ) -> Result<Option<Batch>, Refusal> {
-        let intake = &self.intake;
-        let Ok(_place) = intake.senders.try_acquire() else { return Ok(None) };
-        let Some(buffer) = intake.spare.take().or_else(|| Buffer::new().ok()) else { return Ok(None) };
-        let Some((mut buffer, share)) = body::read(request, MAX_BODY, &intake.bytes, buffer, Buffer::push).await?
-        else {
+    ) -> Result<Option<Batch>, HookError> {
+        let Ok(_permit) = self.senders.try_acquire() else { return Ok(None) };
+        let Some(buffer) = self.spare.take().or_else(|| Buffer::new().ok()) else { return Ok(None) };
+        let Some((mut buffer, share)) = body::read(request, MAX_BODY, &self.bytes, buffer, Buffer::push).await? else {
             return Ok(None);
         };
-        let Ok(Ok(turn)) = timeout(LONGEST_QUEUE, intake.parser.clone().acquire_owned()).await else { return Ok(None) };
-        let horizon = self.api.clock.now() + CLOCK_SLACK;
+        let Ok(Ok(parser_permit)) = timeout(QUEUE_TIMEOUT, self.parser.clone().acquire_owned()).await else {
+            return Ok(None);
+        };
+        let latest_valid_time = self.api.clock.now() + CLOCK_SKEW;
         let parsed = spawn_blocking(move || {
             // Held here, since the work goes on even if the sender hangs up.
-            let _permits = (share, turn);
-            (Batch::read(&format, is_json, encoding, &mut buffer, horizon), buffer.emptied())
+            let _permits = (share, parser_permit);
+            (Batch::read(&format, is_json, encoding, &mut buffer, latest_valid_time), buffer.emptied())
         });
         let (batch, spare) = parsed.await.expect("parsing does not panic");
-        intake.spare.set(spare);
+        self.spare.set(spare);
         batch.map(Some).map_err(|error| match error {
-            Unreadable::TooLarge => Refusal::TooLarge(error.to_string()),
-            Unreadable::Corrupt(_) => Refusal::Malformed(error.to_string()),
+            DecodeError::TooLarge => HookError::TooLarge(error.to_string()),
+            DecodeError::Corrupt(_) => HookError::Malformed(error.to_string()),
         })
     }
 
-    async fn take(&self, consumer: &Consumer, batch: Batch) -> Counts {
+    async fn submit_batch(&self, consumer: &Consumer, batch: Batch) -> RecordCounts {
         let counts = batch.counts;
-        let Counts { accepted, no_metadata, no_time, malformed, .. } = counts;
-        for (result, count) in
-            [("accepted", accepted), ("no_metadata", no_metadata), ("no_time", no_time), ("malformed", malformed)]
-        {
-            self.api.metrics.records(consumer, result, count);
+        let RecordCounts { accepted, no_metadata, no_time, malformed, .. } = counts;
+        for (result, count) in [
+            (RecordResult::Accepted, accepted),
+            (RecordResult::NoMetadata, no_metadata),
+            (RecordResult::NoTime, no_time),
+            (RecordResult::Malformed, malformed),
+        ] {
+            self.api.metrics.records.with((ConsumerLabel(consumer.clone()), result)).inc_by(count);
         }
-        self.intake.diagnose(consumer, &batch);
-        self.mailbox.tell(Input::Records { consumer: consumer.clone(), seen: batch.into_progress() }).await;
+        self.diagnose(consumer, &batch);
+        self.engine.send(Input::Records { consumer: consumer.clone(), seen: batch.into_progress() }).await;
         counts
     }
 }

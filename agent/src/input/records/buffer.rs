@@ -31,7 +31,7 @@ impl Encoding {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
+pub enum DecodeError {
     #[error("the body is larger than 16 MiB after decompression")]
     TooLarge,
     #[error("cannot decompress the body: {0}")]
@@ -70,7 +70,7 @@ impl Buffer {
         &mut self.pages[..self.length]
     }
 
-    pub(super) fn decode(&mut self, encoding: Encoding) -> Result<(), Unreadable> {
+    pub(super) fn decode(&mut self, encoding: Encoding) -> Result<(), DecodeError> {
         let packed = self.bytes();
         *self = match encoding {
             Encoding::Identity => return Ok(()),
@@ -81,7 +81,7 @@ impl Buffer {
             }
             Encoding::Snappy => {
                 if snap::raw::decompress_len(packed).map_err(io::Error::other)? > MAX_BODY {
-                    return Err(Unreadable::TooLarge);
+                    return Err(DecodeError::TooLarge);
                 }
                 let mut plain = Self::new()?;
                 plain.length =
@@ -92,7 +92,7 @@ impl Buffer {
         Ok(())
     }
 
-    fn filled_from(mut decoder: impl Read) -> Result<Self, Unreadable> {
+    fn filled_from(mut decoder: impl Read) -> Result<Self, DecodeError> {
         let mut plain = Self::new()?;
         while plain.length <= MAX_BODY {
             // In steps, so that a decoder that clears its output first touches no more than it fills.
@@ -102,6 +102,6 @@ impl Buffer {
                 count => plain.length += count,
             }
         }
-        Err(Unreadable::TooLarge)
+        Err(DecodeError::TooLarge)
     }
 }

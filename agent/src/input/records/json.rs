@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, Peek};
 
-use super::Batch;
+use super::batch::Batch;
 
 pub const STDERR: &[u8] = b"\"stderr\"";
 /// Longer than any path, name or time.

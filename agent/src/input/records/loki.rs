@@ -1,18 +1,17 @@
 //! Loki's push request, as protobuf or JSON. Its senders tail only pods whose metadata they have.
 
 use super::{
-    Batch, Entry, Origin,
+    batch::{Batch, RecordLine, RecordOrigin, parse_time},
     json::{STDERR, for_each, member, members, read_each, scalar, text_length},
-    parse_time,
     protobuf::{field, for_each_message},
 };
-use crate::decide::time::Time;
+use crate::model::time::Time;
 
 /// The numbers are those of the fields in Loki's push.proto.
 pub fn read_protobuf(request: &[u8], batch: &mut Batch) -> Option<()> {
     for_each_message(request, 1, |stream| {
         let labels = field(stream, 1).and_then(|labels| labels.text()).unwrap_or_default();
-        let origin = label(labels, "filename").and_then(Origin::of_file);
+        let origin = label(labels, "filename").and_then(RecordOrigin::of_file);
         let is_stderr = label(labels, "stream") == Some("stderr");
         for_each_message(stream, 2, |entry| {
             let time = field(entry, 1).and_then(|timestamp| {
@@ -23,7 +22,7 @@ pub fn read_protobuf(request: &[u8], batch: &mut Batch) -> Option<()> {
             });
             batch.add(
                 origin,
-                Entry { time, is_stderr, length: field(entry, 2).and_then(|line| line.bytes()).map(<[u8]>::len) },
+                RecordLine { time, is_stderr, length: field(entry, 2).and_then(|line| line.bytes()).map(<[u8]>::len) },
             );
             Some(())
         })
@@ -59,7 +58,10 @@ pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
             let (mut time, mut line) = (None, None);
             for_each(Some(value), |part| (time, line) = (time.or(Some(part)), line.or(time.and(Some(part)))))?;
             let time = scalar(time?).and_then(|time| parse_time(&time));
-            batch.add(file.as_deref().and_then(Origin::of_file), Entry { time, is_stderr, length: text_length(line?) });
+            batch.add(
+                file.as_deref().and_then(RecordOrigin::of_file),
+                RecordLine { time, is_stderr, length: text_length(line?) },
+            );
             Some(())
         })
     })

@@ -5,17 +5,16 @@
 use std::borrow::Cow;
 
 use super::{
-    Batch, Entry, Origin,
+    batch::{Batch, RecordLine, RecordOrigin, parse_time},
     json::{for_each, member, members, read_each, scalar, text_length},
-    parse_time,
     protobuf::{field, for_each_message},
 };
-use crate::decide::{drain::Run, time::Time};
+use crate::{decide::drain::RunId, model::time::Time};
 
 const STREAM: &str = "log.iostream";
 
 #[derive(Default)]
-struct Resource<'a> {
+struct OtlpResource<'a> {
     uid: Option<Cow<'a, str>>,
     container: Option<Cow<'a, str>>,
     restart: Option<u32>,
@@ -23,7 +22,7 @@ struct Resource<'a> {
     has_metadata: bool,
 }
 
-impl<'a> Resource<'a> {
+impl<'a> OtlpResource<'a> {
     fn set(&mut self, key: &str, value: Option<Cow<'a, str>>) {
         match key {
             "k8s.pod.uid" => self.uid = value,
@@ -34,9 +33,9 @@ impl<'a> Resource<'a> {
         }
     }
 
-    fn origin(&self) -> Option<Origin<'_>> {
-        let run = self.restart.map_or(Run::Unknown, Run::Restart);
-        Some(Origin {
+    fn origin(&self) -> Option<RecordOrigin<'_>> {
+        let run = self.restart.map_or(RunId::Unknown, RunId::Restart);
+        Some(RecordOrigin {
             uid: self.uid.as_deref().filter(|_| self.has_metadata)?,
             container: self.container.as_deref()?,
             run,
@@ -47,19 +46,19 @@ impl<'a> Resource<'a> {
 /// The numbers are those of the fields in opentelemetry-proto's logs.proto and common.proto.
 pub fn read_protobuf(request: &[u8], batch: &mut Batch) -> Option<()> {
     for_each_message(request, 1, |resource_logs| {
-        let mut resource = Resource::default();
+        let mut resource = OtlpResource::default();
         for_each_message(resource_logs, 1, |message| {
             protobuf_attributes(message, 1, |key, value| resource.set(key, value))
         })?;
         for_each_message(resource_logs, 2, |scope_logs| {
             for_each_message(scope_logs, 2, |record| {
-                let mut entry = Entry {
+                let mut line = RecordLine {
                     time: field(record, 1).and_then(|time| time.number()?.try_into().ok()).map(Time),
                     length: field(record, 5).and_then(|body| field(body.bytes()?, 1)?.bytes()).map(<[u8]>::len),
                     is_stderr: false,
                 };
-                match protobuf_attributes(record, 6, |key, value| entry.is_stderr |= is_stderr(key, value)) {
-                    Some(()) => batch.add(resource.origin(), entry),
+                match protobuf_attributes(record, 6, |key, value| line.is_stderr |= is_stderr(key, value)) {
+                    Some(()) => batch.add(resource.origin(), line),
                     None => batch.counts.malformed += 1,
                 }
                 Some(())
@@ -89,18 +88,18 @@ fn protobuf_attributes<'a>(
 pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
     read_each(members(request, ["resourceLogs"])?[0], batch, |resource_logs, batch| {
         let [described, scopes] = members(resource_logs, ["resource", "scopeLogs"])?;
-        let mut resource = Resource::default();
+        let mut resource = OtlpResource::default();
         json_attributes(member(described, "attributes"), |key, value| resource.set(key, value))?;
         read_each(scopes, batch, |scope_logs, batch| {
             read_each(members(scope_logs, ["logRecords"])?[0], batch, |record, batch| {
                 let [time, body, attributes] = members(record, ["timeUnixNano", "body", "attributes"])?;
-                let mut entry = Entry {
+                let mut line = RecordLine {
                     time: time.and_then(|time| parse_time(&scalar(time)?)),
                     length: member(body, "stringValue").and_then(text_length),
                     is_stderr: false,
                 };
-                json_attributes(attributes, |key, value| entry.is_stderr |= is_stderr(key, value))?;
-                batch.add(resource.origin(), entry);
+                json_attributes(attributes, |key, value| line.is_stderr |= is_stderr(key, value))?;
+                batch.add(resource.origin(), line);
                 Some(())
             })
         })

@@ -1,23 +1,23 @@
 //! Walks protobuf's wire format in place. Decoding to generated types can take fifty times a body's size.
 
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum FieldValue<'a> {
     Number(u64),
     Bytes(&'a [u8]),
 }
 
 /// Calls `each` with the number and value of each field. `None` if the message is malformed, or `each` says so.
-pub fn for_each<'a>(mut message: &'a [u8], mut each: impl FnMut(u64, Value<'a>) -> Option<()>) -> Option<()> {
+pub fn for_each<'a>(mut message: &'a [u8], mut each: impl FnMut(u64, FieldValue<'a>) -> Option<()>) -> Option<()> {
     while !message.is_empty() {
         let key = varint(&mut message)?;
         let value = match key & 7 {
-            0 => Value::Number(varint(&mut message)?),
-            1 => Value::Number(u64::from_le_bytes(message.split_off(..8)?.try_into().ok()?)),
+            0 => FieldValue::Number(varint(&mut message)?),
+            1 => FieldValue::Number(u64::from_le_bytes(message.split_off(..8)?.try_into().ok()?)),
             2 => {
                 let length = usize::try_from(varint(&mut message)?).ok()?;
-                Value::Bytes(message.split_off(..length)?)
+                FieldValue::Bytes(message.split_off(..length)?)
             }
-            5 => Value::Number(u32::from_le_bytes(message.split_off(..4)?.try_into().ok()?).into()),
+            5 => FieldValue::Number(u32::from_le_bytes(message.split_off(..4)?.try_into().ok()?).into()),
             _ => return None,
         };
         each(key >> 3, value)?;
@@ -31,7 +31,7 @@ pub fn for_each_message<'a>(message: &'a [u8], field: u64, mut each: impl FnMut(
 }
 
 /// The last value of a field, as protobuf has it.
-pub fn field(message: &[u8], field: u64) -> Option<Value<'_>> {
+pub fn field(message: &[u8], field: u64) -> Option<FieldValue<'_>> {
     let mut found = None;
     for_each(message, |number, value| {
         found = (number == field).then_some(value).or(found);
@@ -40,7 +40,7 @@ pub fn field(message: &[u8], field: u64) -> Option<Value<'_>> {
     found
 }
 
-impl<'a> Value<'a> {
+impl<'a> FieldValue<'a> {
     pub fn bytes(self) -> Option<&'a [u8]> {
         if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
     }

@@ -1,16 +1,29 @@
 use std::io::Write;
 
+use prost::Message;
 use serde_json::json;
 
-use super::*;
-use crate::decide::fixtures::config;
+use crate::{
+    decide::drain::{RunId, SeenRecord, ShipperProgress},
+    fixtures::config,
+    input::records::{
+        batch::{Batch, RecordCounts},
+        buffer::{Buffer, DecodeError, Encoding, MAX_BODY},
+        repair,
+        test_messages::{
+            AnyValue, EntryAdapter, ExportLogsServiceRequest, KeyValue, LogRecord, PushRequest, Resource, ResourceLogs,
+            ScopeLogs, StreamAdapter, Timestamp,
+        },
+    },
+    model::time::Time,
+};
 
 const TIME: &str = "2026-03-04T05:06:07.123456789Z";
 const NANOS: i64 = 1_772_600_767_123_456_789;
 const ID: &str = "0123456789abcdef";
 const FILE: &str = "/var/log/pods/team_job-1_u1/main/2.log";
 
-fn read_as(format: &str, is_json: bool, encoding: Encoding, body: &[u8]) -> Result<Batch, Unreadable> {
+fn read_as(format: &str, is_json: bool, encoding: Encoding, body: &[u8]) -> Result<Batch, DecodeError> {
     let config = config(&format!("consumers: {{a: {{recordFormat: {format}}}}}"));
     let mut buffer = Buffer::new().unwrap();
     buffer.push(body);
@@ -23,10 +36,10 @@ fn read(format: &str, body: impl ToString) -> Batch {
 
 /// Asserts that the batch shows exactly the text "hé\n" on stderr of u1's container main, at `TIME`.
 #[track_caller]
-fn assert_shows_the_line(batch: Batch, run: Run) {
-    let mut expected = Progress::default();
-    expected.note(Sighting { run, is_stderr: true, at: Time(NANOS), count: 1, length: Some(4) });
-    assert_eq!(batch.counts, Counts { accepted: 1, ..Counts::default() });
+fn assert_shows_the_line(batch: Batch, run: RunId) {
+    let mut expected = ShipperProgress::default();
+    expected.note(SeenRecord { run, is_stderr: true, at: Time(NANOS), count: 1, length: Some(4) });
+    assert_eq!(batch.counts, RecordCounts { accepted: 1, ..RecordCounts::default() });
     assert_eq!(batch.into_progress(), [("u1".into(), "main".into(), expected)]);
 }
 
@@ -35,28 +48,19 @@ fn fluent_bit() -> String {
     json!({"date": 1.5, "time": TIME, "stream": "stderr", "log": "hé\n", "kubernetes": kubernetes}).to_string()
 }
 
-fn message(number: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let content = parts.concat();
-    [&[number << 3 | 2][..], &varint(content.len() as u64), &content].concat()
-}
-
-fn varint(value: u64) -> Vec<u8> {
-    if value < 128 { vec![value as u8] } else { [vec![value as u8 | 128], varint(value >> 7)].concat() }
-}
-
 #[test]
 fn each_json_format_shows_its_line() {
-    assert_shows_the_line(read("fluent-bit", fluent_bit()), Run::from_id(ID));
+    assert_shows_the_line(read("fluent-bit", fluent_bit()), RunId::from_id(ID));
     let vector = json!({"timestamp": TIME, "stream": "stderr", "message": "hé\n", "file": FILE, "kubernetes": {"pod_uid": "u1", "container_name": "main"}});
-    assert_shows_the_line(read("vector", json!([vector])), Run::Restart(2));
+    assert_shows_the_line(read("vector", json!([vector])), RunId::Restart(2));
     let kubernetes = json!({"pod_id": "u1", "container_name": "main", "host": "n1"});
     let fluentd = json!({"time": TIME, "stream": "stderr", "message": "hé\n", "docker": {"container_id": ID}, "kubernetes": kubernetes});
-    assert_shows_the_line(read("fluentd", fluentd), Run::from_id(ID));
+    assert_shows_the_line(read("fluentd", fluentd), RunId::from_id(ID));
     let custom = format!(
         r#"{{"a": {{"b.c": "{}"}}, "ns": {NANOS}, "s": "stderr", "t": "h\u00e9\n"}}"#,
         FILE.replace('/', "\\/")
     );
-    assert_shows_the_line(read("{file: a.b.c, metadata: a, time: ns, stream: s, text: t}", custom), Run::Restart(2));
+    assert_shows_the_line(read("{file: a.b.c, metadata: a, time: ns, stream: s, text: t}", custom), RunId::Restart(2));
 }
 
 #[test]
@@ -69,33 +73,42 @@ fn otlp_shows_its_line_in_both_encodings() {
         let attributes: Vec<_> = attributes.iter().copied().map(pair).chain([restarts.clone()]).collect();
         json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}], "resource": {"attributes": attributes}}]})
     };
-    assert_shows_the_line(read("otlp", request(&attributes)), Run::Restart(2));
+    assert_shows_the_line(read("otlp", request(&attributes)), RunId::Restart(2));
     assert_eq!(read("otlp", request(&attributes[..2])).counts.no_metadata, 1);
 
-    let pair = |number, (key, value): (&str, &str)| {
-        message(number, &[&message(1, &[key.as_bytes()]), &message(2, &[&message(1, &[value.as_bytes()])])])
+    let text = |text: &str| Some(AnyValue { string_value: Some(text.into()), int_value: None });
+    let pair = |(key, value): (&str, &str)| KeyValue { key: key.into(), value: text(value) };
+    let two = Some(AnyValue { string_value: None, int_value: Some(2) });
+    let restarts = KeyValue { key: "k8s.container.restart_count".into(), value: two };
+    let resource = Some(Resource { attributes: attributes.map(pair).into_iter().chain([restarts]).collect() });
+    let record = LogRecord {
+        time_unix_nano: NANOS as u64,
+        body: text("hé\n"),
+        attributes: vec![pair(("log.iostream", "stderr"))],
     };
-    let restarts = message(1, &[&message(1, &[b"k8s.container.restart_count"]), &message(2, &[&[3 << 3, 2]])]);
-    let resource = message(1, &[&attributes.map(|attribute| pair(1, attribute)).concat(), &restarts]);
-    let body = message(5, &[&message(1, &["hé\n".as_bytes()])]);
-    let record = message(2, &[&[1 << 3 | 1], &NANOS.to_le_bytes(), &body, &pair(6, ("log.iostream", "stderr"))]);
-    let request = message(1, &[&message(2, &[&record]), &resource]);
-    assert_shows_the_line(read_as("otlp", false, Encoding::Identity, &request).unwrap(), Run::Restart(2));
+    let logs = ResourceLogs { resource, scope_logs: vec![ScopeLogs { log_records: vec![record] }] };
+    let request = ExportLogsServiceRequest { resource_logs: vec![logs.clone()] }.encode_to_vec();
+    // Fields may come in any order, and two encoded messages in a row are one message.
+    let parts = [ResourceLogs { resource: None, ..logs.clone() }, ResourceLogs { scope_logs: vec![], ..logs }];
+    let mut resource_last = Vec::new();
+    prost::encoding::bytes::encode(1, &parts.map(|part| part.encode_to_vec()).concat(), &mut resource_last);
+    assert_shows_the_line(read_as("otlp", false, Encoding::Identity, &resource_last).unwrap(), RunId::Restart(2));
+    assert_shows_the_line(read_as("otlp", false, Encoding::Identity, &request).unwrap(), RunId::Restart(2));
     assert_eq!(read_as("otlp", false, Encoding::Identity, &request[..request.len() - 1]).unwrap().counts.malformed, 1);
 }
 
 #[test]
 fn loki_shows_its_line_in_both_encodings() {
     let stream = json!({"stream": {"filename": FILE, "stream": "stderr"}, "values": [[NANOS.to_string(), "hé\n", {"trace": "1"}]]});
-    assert_shows_the_line(read("loki", json!({"streams": [stream]})), Run::Restart(2));
+    assert_shows_the_line(read("loki", json!({"streams": [stream]})), RunId::Restart(2));
 
     let labels = format!(r#"{{a="\\", b="\", filename=\"/n_p_u2/main/0.log", filename="{FILE}", stream="stderr"}}"#);
-    let time = message(1, &[&[1 << 3], &varint(NANOS as u64 / 1_000_000_000), &[2 << 3], &varint(123_456_789)]);
-    let request =
-        message(1, &[&message(1, &[labels.as_bytes()]), &message(2, &[&time, &message(2, &["hé\n".as_bytes()])])]);
+    let timestamp = Some(Timestamp { seconds: NANOS / 1_000_000_000, nanos: 123_456_789 });
+    let entries = vec![EntryAdapter { timestamp, line: "hé\n".into() }];
+    let request = PushRequest { streams: vec![StreamAdapter { labels, entries }] }.encode_to_vec();
     let packed = snap::raw::Encoder::new().compress_vec(&request).unwrap();
     for encoding in [Encoding::Identity, Encoding::Snappy] {
-        assert_shows_the_line(read_as("loki", false, encoding, &packed).unwrap(), Run::Restart(2));
+        assert_shows_the_line(read_as("loki", false, encoding, &packed).unwrap(), RunId::Restart(2));
     }
 }
 
@@ -116,7 +129,11 @@ fn a_malformed_record_costs_only_itself() {
         (format!("{good}{good}{{\"a\":"), 1),
     ];
     for (body, malformed) in cases {
-        assert_eq!(read("fluent-bit", &body).counts, Counts { accepted: 2, malformed, ..Counts::default() }, "{body}");
+        assert_eq!(
+            read("fluent-bit", &body).counts,
+            RecordCounts { accepted: 2, malformed, ..RecordCounts::default() },
+            "{body}"
+        );
     }
     let not_utf8: Vec<_> = good.bytes().map(|byte| if byte < 128 { byte } else { 0xff }).collect();
     assert_eq!(read_as("fluent-bit", true, Encoding::Identity, &not_utf8).unwrap().counts.accepted, 1);
@@ -138,9 +155,9 @@ fn records_without_metadata_or_a_usable_time_are_told_apart() {
 #[test]
 fn an_applications_merged_fields_cannot_replace_the_shippers() {
     let with = |fields: &str| format!("{},{fields}}}", fluent_bit().strip_suffix('}').unwrap());
-    assert_shows_the_line(read("fluent-bit", with(r#""time": "2026-01-01T00:00:00Z", "log": 5"#)), Run::from_id(ID));
+    assert_shows_the_line(read("fluent-bit", with(r#""time": "2026-01-01T00:00:00Z", "log": 5"#)), RunId::from_id(ID));
     for forged in [r#""kubernetes": {"pod_id": "u2"}"#, r#""kubernetes.container_name": "other""#] {
-        assert_eq!(read("fluent-bit", with(forged)).counts, Counts { malformed: 1, ..Counts::default() });
+        assert_eq!(read("fluent-bit", with(forged)).counts, RecordCounts { malformed: 1, ..RecordCounts::default() });
     }
 }
 
@@ -165,13 +182,13 @@ fn each_compression_is_taken_up_to_the_limit_and_no_further() {
     for (encoding, pack) in packers {
         plain.resize(MAX_BODY, b' ');
         let packed = pack(&plain);
-        assert_shows_the_line(read_as("fluent-bit", true, encoding, &packed).unwrap(), Run::from_id(ID));
+        assert_shows_the_line(read_as("fluent-bit", true, encoding, &packed).unwrap(), RunId::from_id(ID));
         assert!(
-            matches!(read_as("fluent-bit", true, encoding, &packed[..40]), Err(Unreadable::Corrupt(_))),
+            matches!(read_as("fluent-bit", true, encoding, &packed[..40]), Err(DecodeError::Corrupt(_))),
             "{encoding:?}"
         );
         plain.push(b' ');
-        assert!(matches!(read_as("fluent-bit", true, encoding, &pack(&plain)), Err(Unreadable::TooLarge)));
+        assert!(matches!(read_as("fluent-bit", true, encoding, &pack(&plain)), Err(DecodeError::TooLarge)));
     }
 }
 
@@ -179,7 +196,10 @@ fn each_compression_is_taken_up_to_the_limit_and_no_further() {
 fn endless_nesting_costs_only_its_line() {
     for opening in ["[", "{\"a\": [", "{\"kubernetes\":"] {
         let body = format!("{0}\n{1}\n{0}", fluent_bit(), opening.repeat(100_000));
-        assert_eq!(read("fluent-bit", body).counts, Counts { accepted: 2, malformed: 1, ..Counts::default() });
+        assert_eq!(
+            read("fluent-bit", body).counts,
+            RecordCounts { accepted: 2, malformed: 1, ..RecordCounts::default() }
+        );
     }
 }
 
@@ -189,11 +209,11 @@ fn half_a_surrogate_pair_stands_for_one_bad_byte() {
     for text in [r"\ud83d\ude00", r"ab\udc80\uD83D", r"\ud83d\u00e9x", r"\\\ude00\\x"] {
         assert_shows_the_line(
             read("fluent-bit", format!("[{}]", fluent_bit().replace(r"hé\n", text))),
-            Run::from_id(ID),
+            RunId::from_id(ID),
         );
     }
     let mut after_a_backslash = br#""\\ud83d\ude00""#.to_vec();
-    assert!(mend::mend(&mut after_a_backslash) && after_a_backslash == br#""\\ud83d\u003f""#);
+    assert!(repair::repair(&mut after_a_backslash) && after_a_backslash == br#""\\ud83d\u003f""#);
 }
 
 #[test]
@@ -201,12 +221,12 @@ fn a_very_deep_value_or_a_very_long_number_costs_nothing() {
     let deep = format!(r#"{}"]\"}}"{}"#, r#"{"a": ["#.repeat(5000), "]}".repeat(5000));
     for odd in [deep, format!("-{}.5e3", "7".repeat(5000))] {
         let record = fluent_bit().replace("1.5", &odd);
-        assert_shows_the_line(read("fluent-bit", format!("[{record}]")), Run::from_id(ID));
+        assert_shows_the_line(read("fluent-bit", format!("[{record}]")), RunId::from_id(ID));
         let stream =
             json!({"stream": {"filename": FILE, "stream": "stderr"}, "values": [[NANOS.to_string(), "hé\n", true]]});
         assert_shows_the_line(
             read("loki", json!({"streams": [stream]}).to_string().replace("true", &odd)),
-            Run::Restart(2),
+            RunId::Restart(2),
         );
     }
 }
@@ -214,5 +234,5 @@ fn a_very_deep_value_or_a_very_long_number_costs_nothing() {
 #[test]
 fn an_escaped_key_is_still_that_key() {
     let record = format!(r#"{{"a\/\u00e9": {{"f": "{FILE}"}}, "ns": {NANOS}, "s": "stderr", "t": "hé\n"}}"#);
-    assert_shows_the_line(read("{file: a/é.f, time: ns, stream: s, text: t}", record), Run::Restart(2));
+    assert_shows_the_line(read("{file: a/é.f, time: ns, stream: s, text: t}", record), RunId::Restart(2));
 }

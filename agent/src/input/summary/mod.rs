@@ -7,63 +7,64 @@ mod wire;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use wire::WirePod;
-
-use crate::decide::{
-    annotations,
-    pending::{self, Flag},
-    pod::{Container, Phase, Pod, PodRef},
-    state::{self, FINALIZER, HoldState},
-    text::Word,
+use crate::model::{
+    pending::{Flag, STUCK_CONDITION, STUCK_LABEL},
+    phase::Phase,
+    pod::{ANNOTATION_PREFIX, Container, Pod, PodRef},
+    role::{AGENT_FIELD_MANAGER, SWEEPER_FIELD_MANAGER},
+    state::{FINALIZER, HoldState},
+    state_format::STATE_PREFIX,
+    text::parse_variant,
     time::Time,
 };
+use wire::WirePod;
 
-const MAX_WISHES: usize = 16;
+const MAX_OVERRIDES: usize = 16;
 /// Long enough to name every consumer.
-const MAX_WISH: usize = 2048;
+const MAX_OVERRIDE_BYTES: usize = 2048;
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
 
 pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_json::Error> {
     let wire: WirePod = serde_json::from_slice(json)?;
     let WirePod { metadata, spec, status } = &wire;
-    let phase = Phase::from_word(&status.phase).unwrap_or(Phase::Unknown);
+    let phase = parse_variant::<Phase>(&status.phase).unwrap_or(Phase::Unknown);
     let (stored, users): (BTreeMap<_, _>, BTreeMap<_, _>) = metadata
         .annotations
         .iter()
         .map(|(key, value)| (&**key, &**value))
-        .partition(|(key, _)| key.starts_with(state::PREFIX));
-    let wish = |(key, value): (&&str, &&str)| {
+        .partition(|(key, _)| key.starts_with(STATE_PREFIX));
+    let override_of = |(key, value): (&&str, &&str)| {
         // An overlong value must not be cut into a valid one.
-        let value = if value.len() > MAX_WISH { "(too long)" } else { value };
-        Some((key.strip_prefix(annotations::PREFIX)?.into(), value.into()))
+        let value = if value.len() > MAX_OVERRIDE_BYTES { "(too long)" } else { value };
+        Some((key.strip_prefix(ANNOTATION_PREFIX)?.into(), value.into()))
     };
     let label = |key: &str| metadata.labels.get(key).map(String::as_str);
     let is_own =
         label("app.kubernetes.io/name") == Some("podhold") && own_namespace.is_none_or(|own| own == metadata.namespace);
     let owner = metadata.owner_references.iter().find(|owner| owner.controller).or(metadata.owner_references.first());
-    let condition = status.condition(pending::CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
+    let condition = status.condition(STUCK_CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
     let last_write =
         |name| metadata.managed_fields.iter().filter(|entry| entry.manager == name).map(|entry| entry.time).max();
-    let by_sweeper = last_write("podhold-sweeper") > last_write("podhold-agent");
-    let flag = Flag::read(label(pending::LABEL), condition).map(|flag| Box::new(Flag { by_sweeper, ..flag }));
+    let by_sweeper = last_write(SWEEPER_FIELD_MANAGER) > last_write(AGENT_FIELD_MANAGER);
+    let flag = Flag::read(label(STUCK_LABEL), condition).map(|flag| Box::new(Flag { by_sweeper, ..flag }));
     Ok(Pod {
         id: PodRef {
             uid: metadata.uid.as_str().into(),
             namespace: metadata.namespace.as_str().into(),
             name: metadata.name.as_str().into(),
-            version: metadata.resource_version.parse().unwrap_or(0),
+            resource_version: metadata.resource_version.parse().unwrap_or(0),
         },
         node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
         owner_kind: owner.map(|owner| owner.kind.as_str().into()),
         exempt: is_own || users.contains_key("kubernetes.io/config.mirror"),
         labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
-        wishes: users.iter().filter_map(wish).take(MAX_WISHES).collect(),
+        overrides: users.iter().filter_map(override_of).take(MAX_OVERRIDES).collect(),
         annotations: Some(serde_json::to_string(&users)?.as_str().into()),
         phase,
         deletion: metadata.deletion_timestamp,
         grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
-        shown_stop: if phase.is_terminal() { shown_stop(&wire) } else { None },
+        reported_stop: if phase.is_terminal() { reported_stop(&wire) } else { None },
         containers: containers(&wire),
         startup: startup::of(&wire, phase).map(Box::new),
         hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
@@ -73,7 +74,7 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
 
 /// The latest sign of a stop. A container's end alone is not enough: a crash-looping pod that is
 /// deleted shows its last crash, which may be minutes old.
-fn shown_stop(pod: &WirePod) -> Option<Time> {
+fn reported_stop(pod: &WirePod) -> Option<Time> {
     let status = &pod.status;
     let finished = status.all_containers().filter_map(|container| container.state.terminated.as_ref()?.finished_at);
     let finished = finished.filter(|at| at.0 > 0).max();
@@ -89,10 +90,10 @@ fn shown_stop(pod: &WirePod) -> Option<Time> {
 
 fn containers(pod: &WirePod) -> Box<[Container]> {
     let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).chain(&pod.spec.ephemeral_containers);
-    let summary = |spec: &wire::ContainerSpec| {
+    let summary = |spec: &wire::WireContainer| {
         let status = pod.status.all_containers().find(|status| status.name == spec.name);
         let bare = |id: &str| id.split_once("://").map(|(_, id)| Box::from(id));
-        let ended = |state: &wire::States| bare(&state.terminated.as_ref()?.container_id);
+        let ended = |state: &wire::WireContainerState| bare(&state.terminated.as_ref()?.container_id);
         let id = status.and_then(|status| bare(&status.container_id).or_else(|| ended(&status.state)));
         Container {
             name: spec.name.as_str().into(),

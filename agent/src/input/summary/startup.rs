@@ -1,9 +1,9 @@
 //! Reads from a pod's status how far its start has come, and what is in the way.
 
-use super::wire::{ContainerStatus, WirePod};
-use crate::decide::{
-    pending::{self, Binding, Cause, Diagnosis, Problem, Startup},
-    pod::Phase,
+use super::wire::{WireContainerStatus, WirePod};
+use crate::model::{
+    pending::{Cause, Diagnosis, STUCK_CONDITION, Scheduling, Startup, StartupProblem},
+    phase::Phase,
     time::Time,
 };
 
@@ -19,46 +19,47 @@ pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
     let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
     let progress = pod.status.init_container_statuses.iter().filter_map(|init| succeeded_at(pod, init)).max();
     let since = bound.or(pod.metadata.creation_timestamp).max(progress).unwrap_or_default();
-    let binding = Binding::Bound {
+    let scheduling = Scheduling::Bound {
         admitted: pod.status.start_time.is_some(),
-        doomed: pod.spec.active_deadline_seconds == Some(1),
+        deadline_set: pod.spec.active_deadline_seconds == Some(1),
     };
-    Some(Startup { since, problem: problem(pod), binding })
+    Some(Startup { since, problem: problem(pod), scheduling })
 }
 
 fn unbound(pod: &WirePod) -> Startup {
     let gates: Vec<_> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
-    let unheard = || Diagnosis::new(Cause::Slow, "no scheduler has looked at the pod");
-    let (binding, diagnosis) = match pod.status.condition("PodScheduled", "False") {
+    let not_scheduled = || Diagnosis::new(Cause::Slow, "no scheduler has looked at the pod");
+    let (scheduling, diagnosis) = match pod.status.condition("PodScheduled", "False") {
         _ if !gates.is_empty() => {
-            (Binding::Gated, Diagnosis::new(Cause::Gated, &format!("scheduling gates: {}", gates.join(", "))))
+            (Scheduling::Gated, Diagnosis::new(Cause::Gated, &format!("scheduling gates: {}", gates.join(", "))))
         }
-        None => (Binding::Unscheduled, unheard()),
-        Some(verdict) if verdict.reason == "SchedulingGated" => (Binding::JustUngated, unheard()),
-        Some(verdict) => {
-            let blames_a_claim = verdict.message.to_lowercase().contains("persistentvolumeclaim");
+        None => (Scheduling::Unscheduled, not_scheduled()),
+        Some(condition) if condition.reason == "SchedulingGated" => (Scheduling::JustUngated, not_scheduled()),
+        Some(condition) => {
+            let names_a_claim = condition.message.to_lowercase().contains("persistentvolumeclaim");
             (
-                Binding::Unscheduled,
-                Diagnosis::new(if blames_a_claim { Cause::Volume } else { Cause::Unschedulable }, &verdict.message),
+                Scheduling::Unscheduled,
+                Diagnosis::new(if names_a_claim { Cause::Volume } else { Cause::Unschedulable }, &condition.message),
             )
         }
     };
     // It may have been gated until the scheduler's last write. Once it is flagged, that doubt is past.
-    let is_flagged = pod.status.condition(pending::CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
+    let is_flagged = pod.status.condition(STUCK_CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
     let writes = pod
         .metadata
         .managed_fields
         .iter()
         .filter(|entry| entry.subresource == "status" && !entry.manager.starts_with("podhold"));
-    let last_write = writes.filter_map(|entry| entry.time).max().filter(|_| binding != Binding::Gated && !is_flagged);
+    let last_write =
+        writes.filter_map(|entry| entry.time).max().filter(|_| scheduling != Scheduling::Gated && !is_flagged);
     Startup {
         since: pod.metadata.creation_timestamp.max(last_write).unwrap_or_default(),
-        problem: Problem::Shown(diagnosis),
-        binding,
+        problem: StartupProblem::Reported(diagnosis),
+        scheduling,
     }
 }
 
-fn has_run(container: &ContainerStatus) -> bool {
+fn has_run(container: &WireContainerStatus) -> bool {
     // The kubelet makes up a terminated state for a container that never started.
     let really_ended = [&container.state, &container.last_state]
         .into_iter()
@@ -67,12 +68,12 @@ fn has_run(container: &ContainerStatus) -> bool {
     container.state.running.is_some() || really_ended || container.restart_count > 0
 }
 
-fn is_sidecar(pod: &WirePod, init: &ContainerStatus) -> bool {
+fn is_sidecar(pod: &WirePod, init: &WireContainerStatus) -> bool {
     pod.spec.init_containers.iter().any(|spec| spec.name == init.name && spec.restart_policy == "Always")
 }
 
 /// A sidecar's success is its first start.
-fn succeeded_at(pod: &WirePod, init: &ContainerStatus) -> Option<Time> {
+fn succeeded_at(pod: &WirePod, init: &WireContainerStatus) -> Option<Time> {
     if is_sidecar(pod, init) {
         init.state.running.as_ref().filter(|_| init.restart_count == 0)?.started_at
     } else {
@@ -80,24 +81,26 @@ fn succeeded_at(pod: &WirePod, init: &ContainerStatus) -> Option<Time> {
     }
 }
 
-fn problem(pod: &WirePod) -> Problem {
+fn problem(pod: &WirePod) -> StartupProblem {
     let status = &pod.status;
     let inits = || status.init_container_statuses.iter();
     if let Some(diagnosis) =
         inits().chain(&status.container_statuses).find_map(cannot_start).or_else(|| inits().find_map(failing))
     {
-        return Problem::Shown(diagnosis);
+        return StartupProblem::Reported(diagnosis);
     }
-    let is_at_work = |init: &&ContainerStatus| !(is_sidecar(pod, init) && init.started != Some(false));
-    let at_work = inits().filter(is_at_work).find_map(|init| Some((init, init.state.running.as_ref()?)));
-    match at_work {
-        Some((init, run)) if init.restart_count > 0 => run.started_at.map_or(Problem::None, Problem::Retrying),
-        Some(_) => Problem::None,
-        None => Problem::Unexplained,
+    let is_blocking = |init: &&WireContainerStatus| !(is_sidecar(pod, init) && init.started != Some(false));
+    let blocking = inits().filter(is_blocking).find_map(|init| Some((init, init.state.running.as_ref()?)));
+    match blocking {
+        Some((init, run)) if init.restart_count > 0 => {
+            run.started_at.map_or(StartupProblem::None, StartupProblem::Retrying)
+        }
+        Some(_) => StartupProblem::None,
+        None => StartupProblem::Unexplained,
     }
 }
 
-fn cannot_start(container: &ContainerStatus) -> Option<Diagnosis> {
+fn cannot_start(container: &WireContainerStatus) -> Option<Diagnosis> {
     let waiting = container.state.waiting.as_ref()?;
     let cause = match &*waiting.reason {
         "InvalidImageName" => Cause::InvalidImage,
@@ -118,7 +121,7 @@ fn cannot_start(container: &ContainerStatus) -> Option<Diagnosis> {
     Some(Diagnosis::new(cause, if waiting.message.is_empty() { &waiting.reason } else { &waiting.message }))
 }
 
-fn failing(init: &ContainerStatus) -> Option<Diagnosis> {
+fn failing(init: &WireContainerStatus) -> Option<Diagnosis> {
     let message = match (&init.state.waiting, &init.state.terminated) {
         (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() => {
             waiting.message.clone()

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::decide::{
+use crate::{
     fixtures::at,
-    pending::{Cause, Problem},
+    model::pending::{Cause, StartupProblem},
 };
 
 fn time(second: i64) -> String {
@@ -64,9 +64,9 @@ fn the_stop_is_the_latest_time_that_can_be_trusted() {
     ];
     for (case, mut status, expected) in cases {
         (status["phase"], status["startTime"]) = ("Failed".into(), time(10).into());
-        assert_eq!(pod(status).shown_stop, expected.map(at), "{case}");
+        assert_eq!(pod(status).reported_stop, expected.map(at), "{case}");
     }
-    assert_eq!(pod(json!({"phase": "Running", "containerStatuses": [ended("main", 1, 20)]})).shown_stop, None);
+    assert_eq!(pod(json!({"phase": "Running", "containerStatuses": [ended("main", 1, 20)]})).reported_stop, None);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn the_status_names_the_problem() {
             .unwrap()
             .problem
     };
-    let cause = |problem| if let Problem::Shown(diagnosis) = problem { Some(diagnosis.cause) } else { None };
+    let cause = |problem| if let StartupProblem::Reported(diagnosis) = problem { Some(diagnosis.cause) } else { None };
     assert_eq!(
         cause(problem(json!([]), json!([running("wait", 3), waiting("InvalidImageName")]))),
         Some(Cause::InvalidImage)
@@ -98,8 +98,8 @@ fn the_status_names_the_problem() {
         cause(problem(json!([ended("init", 1, 3)]), json!([waiting("PodInitializing")]))),
         Some(Cause::InitFailing)
     );
-    assert_eq!(problem(json!([running("init", 3)]), json!([waiting("PodInitializing")])), Problem::None);
-    assert_eq!(problem(json!([running("side", 3)]), json!([waiting("PodInitializing")])), Problem::Unexplained);
+    assert_eq!(problem(json!([running("init", 3)]), json!([waiting("PodInitializing")])), StartupProblem::None);
+    assert_eq!(problem(json!([running("side", 3)]), json!([waiting("PodInitializing")])), StartupProblem::Unexplained);
 }
 
 #[test]

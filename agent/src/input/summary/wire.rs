@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::decide::time::Time;
+use crate::model::time::Time;
 
 macro_rules! wire_types {
     ($($item:item)+) => {
@@ -14,12 +14,12 @@ macro_rules! wire_types {
 
 wire_types! {
     pub struct WirePod {
-        pub metadata: Metadata,
-        pub spec: Spec,
-        pub status: Status,
+        pub metadata: WireMetadata,
+        pub spec: WireSpec,
+        pub status: WireStatus,
     }
 
-    pub struct Metadata {
+    pub struct WireMetadata {
         pub uid: String,
         pub namespace: String,
         pub name: String,
@@ -29,50 +29,50 @@ wire_types! {
         pub labels: BTreeMap<String, String>,
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
-        pub owner_references: Vec<Owner>,
-        pub managed_fields: Vec<Manager>,
+        pub owner_references: Vec<WireOwner>,
+        pub managed_fields: Vec<WireManagedFields>,
     }
 
-    pub struct Manager {
+    pub struct WireManagedFields {
         pub manager: String,
         pub subresource: String,
         pub time: Option<Time>,
     }
 
-    pub struct Owner {
+    pub struct WireOwner {
         pub kind: String,
         pub controller: bool,
     }
 
-    pub struct Spec {
+    pub struct WireSpec {
         pub node_name: String,
         pub active_deadline_seconds: Option<i64>,
-        pub scheduling_gates: Vec<Gate>,
+        pub scheduling_gates: Vec<WireGate>,
         pub termination_grace_period_seconds: Option<i64>,
-        pub init_containers: Vec<ContainerSpec>,
-        pub containers: Vec<ContainerSpec>,
-        pub ephemeral_containers: Vec<ContainerSpec>,
+        pub init_containers: Vec<WireContainer>,
+        pub containers: Vec<WireContainer>,
+        pub ephemeral_containers: Vec<WireContainer>,
     }
 
-    pub struct Gate {
+    pub struct WireGate {
         pub name: String,
     }
 
-    pub struct ContainerSpec {
+    pub struct WireContainer {
         pub name: String,
         pub restart_policy: String,
     }
 
-    pub struct Status {
+    pub struct WireStatus {
         pub phase: String,
         pub start_time: Option<Time>,
-        pub conditions: Vec<Condition>,
-        pub init_container_statuses: Vec<ContainerStatus>,
-        pub container_statuses: Vec<ContainerStatus>,
-        pub ephemeral_container_statuses: Vec<ContainerStatus>,
+        pub conditions: Vec<WireCondition>,
+        pub init_container_statuses: Vec<WireContainerStatus>,
+        pub container_statuses: Vec<WireContainerStatus>,
+        pub ephemeral_container_statuses: Vec<WireContainerStatus>,
     }
 
-    pub struct Condition {
+    pub struct WireCondition {
         pub r#type: String,
         pub status: String,
         pub reason: String,
@@ -80,23 +80,23 @@ wire_types! {
         pub last_transition_time: Option<Time>,
     }
 
-    pub struct ContainerStatus {
+    pub struct WireContainerStatus {
         pub name: String,
         #[serde(rename = "containerID")]
         pub container_id: String,
         pub restart_count: u32,
         pub started: Option<bool>,
-        pub state: States,
-        pub last_state: States,
+        pub state: WireContainerState,
+        pub last_state: WireContainerState,
     }
 
-    pub struct States {
-        pub waiting: Option<State>,
-        pub running: Option<State>,
-        pub terminated: Option<State>,
+    pub struct WireContainerState {
+        pub waiting: Option<WireStateDetails>,
+        pub running: Option<WireStateDetails>,
+        pub terminated: Option<WireStateDetails>,
     }
 
-    pub struct State {
+    pub struct WireStateDetails {
         pub reason: String,
         pub message: String,
         #[serde(rename = "containerID")]
@@ -107,12 +107,12 @@ wire_types! {
     }
 }
 
-impl Status {
-    pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+impl WireStatus {
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&WireCondition> {
         self.conditions.iter().find(|condition| condition.r#type == kind && condition.status == status)
     }
 
-    pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+    pub fn all_containers(&self) -> impl Iterator<Item = &WireContainerStatus> {
         self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
     }
 }

@@ -1,0 +1,208 @@
+//! The connection to the API server: one try for each request, a bound on each wait, and a count of both.
+
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::header::{DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, Config, Resource, client::Body, config::KubeConfigOptions};
+use serde::Deserialize;
+use tokio::{sync::Notify, time::timeout};
+
+use super::{
+    clock::Clock,
+    error::{ApiError, root_cause},
+    list_items::ListItems,
+};
+use crate::{
+    model::text::sanitize,
+    telemetry::{labels::Verb, metrics::Metrics},
+};
+
+/// For the answer to begin, and then for each part of it.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A large list is built whole before its first byte is sent.
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+/// Well above etcd's limit for one object.
+pub const MAX_OBJECT: usize = 8 << 20;
+
+pub type BuiltRequest = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
+
+#[derive(Clone)]
+pub struct Api {
+    /// With the time when it was made.
+    client: Rc<RefCell<(Client, Instant)>>,
+    config: Rc<Config>,
+    server: Rc<str>,
+    /// Known only in the cluster.
+    own_namespace: Option<Rc<str>>,
+    /// A request got no answer, so the watches may be dead too.
+    pub connection_lost: Rc<Notify>,
+    pub clock: Rc<Clock>,
+    pub metrics: Arc<Metrics>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListMeta {
+    pub resource_version: String,
+    #[serde(rename = "continue")]
+    pub next_page: String,
+}
+
+pub fn pod_collection(namespace: Option<&str>) -> kube::core::Request {
+    kube::core::Request::new(Pod::url_path(&(), namespace))
+}
+
+impl Api {
+    pub async fn connect(command: &str) -> Result<Self, String> {
+        // Fails only if one is installed already.
+        #[allow(deprecated, reason = "aws-lc is a far larger dependency")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let (mut config, in_cluster) = load_config().await?;
+        // kube would retry for minutes inside one call, hiding an outage from the scheduler and from callers.
+        config.default_retry = false;
+        let agent = format!("podhold/{} ({command})", env!("CARGO_PKG_VERSION"));
+        config.headers.push((USER_AGENT, HeaderValue::from_str(&agent).expect("ASCII")));
+        let url = &config.cluster_url;
+        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
+        let own_namespace = in_cluster.then(|| config.default_namespace.as_str().into());
+        let client = Client::try_from(config.clone())
+            .map_err(|error| format!("cannot use the cluster's credentials: {}", root_cause(&error)))?;
+        Ok(Self {
+            client: Rc::new(RefCell::new((client, Instant::now()))),
+            config: Rc::new(config),
+            server,
+            own_namespace,
+            connection_lost: Rc::default(),
+            clock: Rc::new(Clock::new()),
+            metrics: Arc::new(Metrics::new()),
+        })
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    /// Whatever silenced one connection has often silenced the idle ones too, and each would cost a whole wait.
+    /// Returns false if the connections are younger than the silence, and so have been through this already.
+    pub fn reconnect(&self, silence: Duration) -> bool {
+        let is_due = self.client.borrow().1.elapsed() >= silence;
+        if is_due && let Ok(client) = Client::try_from(Config::clone(&self.config)) {
+            self.client.replace((client, Instant::now()));
+        }
+        is_due
+    }
+
+    pub fn own_namespace(&self) -> Option<&str> {
+        self.own_namespace.as_deref()
+    }
+
+    /// Returns the body of a successful answer, unread.
+    pub async fn open(&self, verb: Verb, request: BuiltRequest) -> Result<Body, ApiError> {
+        let started = Instant::now();
+        let result =
+            self.exchange(request, if matches!(verb, Verb::List) { LIST_TIMEOUT } else { REQUEST_TIMEOUT }).await;
+        self.metrics.api_request(verb, result.as_ref().err().map(ApiError::code), started.elapsed());
+        result
+    }
+
+    async fn exchange(&self, request: BuiltRequest, time_limit: Duration) -> Result<Body, ApiError> {
+        let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
+        let client = self.client.borrow().0.clone();
+        let response = timeout(time_limit, client.send(request.map(Body::from))).await;
+        let response = response.map_err(|_| self.timed_out(time_limit))?.map_err(|error| self.unreachable(&error))?;
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        if let Some(date) =
+            header(DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
+        {
+            self.clock.observe_server_time(date.into());
+        }
+        if response.status().is_success() {
+            return Ok(response.into_body());
+        }
+        let retry_after = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let code = response.status().as_u16();
+        Err(ApiError::from_response(code, &self.read(response.into_body()).await?, retry_after))
+    }
+
+    pub async fn call(&self, verb: Verb, request: BuiltRequest) -> Result<Bytes, ApiError> {
+        self.read(self.open(verb, request).await?).await
+    }
+
+    async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
+        let collected = timeout(REQUEST_TIMEOUT, Limited::new(body, MAX_OBJECT).collect())
+            .await
+            .map_err(|_| self.timed_out(REQUEST_TIMEOUT))?;
+        Ok(collected.map_err(|error| self.unreachable(&*error))?.to_bytes())
+    }
+
+    pub async fn next_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
+        let frame = body.frame().await.transpose().map_err(|error| self.unreachable(&error))?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// Hands over a list's items as they arrive, so that the list is never in memory whole.
+    pub async fn list(&self, request: BuiltRequest, mut each: impl AsyncFnMut(&[u8])) -> Result<ListMeta, ApiError> {
+        #[derive(Deserialize)]
+        struct ListEnvelope {
+            metadata: ListMeta,
+        }
+        let mut body = self.open(Verb::List, request).await?;
+        let mut items = ListItems::default();
+        while let Some(chunk) = timeout(REQUEST_TIMEOUT, self.next_chunk(&mut body))
+            .await
+            .map_err(|_| self.timed_out(REQUEST_TIMEOUT))??
+        {
+            let mut rest = &chunk[..];
+            while let Some(item) = items.next(&mut rest) {
+                each(item).await;
+            }
+            if items.buffered() > MAX_OBJECT {
+                return Err(ApiError::Malformed("an object is too large".into()));
+            }
+        }
+        Ok(serde_json::from_slice::<ListEnvelope>(items.envelope())?.metadata)
+    }
+
+    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> ApiError {
+        ApiError::Unreachable { server: self.server.to_string(), cause: root_cause(error) }
+    }
+
+    fn timed_out(&self, waited: Duration) -> ApiError {
+        if self.reconnect(waited) {
+            self.connection_lost.notify_waiters();
+        }
+        ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
+    }
+}
+
+/// An explicit KUBECONFIG that fails is an error: falling back could reach another cluster.
+async fn load_config() -> Result<(Config, bool), String> {
+    let explicit = std::env::var_os("KUBECONFIG").filter(|path| !path.is_empty());
+    if explicit.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+        let config = Config::incluster().map_err(|error| format!("cannot use the pod's service account: {error}"))?;
+        return Ok((config, true));
+    }
+    let config = Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|error| {
+        let source = explicit.map_or("~/.kube/config (set KUBECONFIG to use another)".into(), |path| {
+            sanitize(&path.to_string_lossy(), 300)
+        });
+        // A parser's own message quotes the file, and with it the credentials.
+        let cause = match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<std::io::Error>()) {
+            Some(io) => io.to_string(),
+            None if matches!(error, kube::config::KubeconfigError::Parse(_)) => {
+                "it is not valid kubeconfig YAML".into()
+            }
+            None => sanitize(&error.to_string(), 300),
+        };
+        format!("cannot load the kubeconfig {source}: {cause}")
+    })?;
+    Ok((config, false))
+}

@@ -1,0 +1,77 @@
+//! What `podhold status` says of one pod. Its fields are the JSON output.
+
+use serde::Serialize;
+
+use crate::{
+    decide::{hold::Hold, stop::StopTime},
+    model::{
+        pod::Pod,
+        state::{Consumer, StoredTerms, Terms, Undrained},
+        time::Time,
+    },
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: String,
+    pub node: Option<Box<str>>,
+    pub phase: &'static str,
+    pub deleting: bool,
+    pub held: bool,
+    pub terms: Option<Terms>,
+    pub acked: Vec<Consumer>,
+    pub waiting_for: Vec<Consumer>,
+    pub undrained: Vec<Undrained>,
+    pub stopped_at: Option<Time>,
+    /// When the hold ends if nothing more is acknowledged.
+    pub deadline: Option<Time>,
+    pub outcome: Option<&'static str>,
+    pub missing: Vec<Consumer>,
+    pub stuck: Option<StuckStatus>,
+}
+
+#[derive(Serialize)]
+pub struct StuckStatus {
+    pub cause: &'static str,
+    pub message: String,
+}
+
+impl PodStatus {
+    pub fn of(pod: Pod, now: Time) -> Self {
+        let held = pod.hold.finalizer;
+        let stop = StopTime::of(&pod, now, now);
+        let stopped_at = stop.time().filter(|_| !matches!(stop, StopTime::FirstSeen(_)));
+        let hold = Hold::stored_on(&pod, stop).filter(|_| held);
+        // Only the process that saw the stop knows its time, until it has stored it.
+        let deadline = stopped_at.and(hold.as_ref().and_then(|hold| hold.end));
+        let waiting_for = hold.map(|hold| hold.missing).unwrap_or_default();
+        let terms = if let StoredTerms::Known(terms) = pod.hold.terms { Some(terms) } else { None };
+        let stuck = pod.flag.and_then(|flag| {
+            Some(StuckStatus {
+                cause: flag.cause()?.into_str(),
+                message: flag.condition.map(|shown| shown.message).unwrap_or_default(),
+            })
+        });
+        Self {
+            namespace: pod.id.namespace,
+            name: pod.id.name,
+            uid: pod.id.uid.to_string(),
+            node: pod.node,
+            phase: pod.phase.into_str(),
+            deleting: pod.deletion.is_some(),
+            held,
+            terms,
+            undrained: pod.hold.undrained.into_iter().filter(|log| !pod.hold.acks.contains(&log.consumer)).collect(),
+            acked: pod.hold.acks,
+            waiting_for,
+            deadline,
+            stopped_at: stopped_at.filter(|_| stop.has_come(now)),
+            outcome: pod.hold.release.as_ref().map(|release| release.outcome.map_or("unknown", Into::into)),
+            missing: pod.hold.release.map(|release| release.missing).unwrap_or_default(),
+            stuck,
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The configuration file, a pod's annotations, and which rule applies to a pod. Nothing here reads a file.
+
+pub mod annotations;
+pub mod matcher;
+mod parse;
+pub mod policy;
+pub mod record_format;
+pub mod schema;
+pub mod yaml;

@@ -1,0 +1,246 @@
+//! What each key of the configuration means, and which values it takes.
+
+use std::collections::BTreeMap;
+
+use super::{
+    matcher::Matcher,
+    record_format::RecordFormat,
+    schema::{CauseSettings, Config, ConsumerSpec, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
+    yaml::{self, ConfigError, YamlFields, YamlValue},
+};
+use crate::model::{
+    duration, labels,
+    pending::{Cause, PendingAction},
+    selector::Selector,
+    state::{Consumer, MAX_CONSUMER_NAME, MAX_CONSUMERS, is_consumer_name},
+    text::{parse_variant, quoted, sanitize},
+};
+
+const MAX_RULES: usize = 256;
+const MAX_REMOVALS: usize = 100_000;
+
+impl Config {
+    /// Returns every error, not only the first.
+    pub fn parse(text: &str) -> Result<Self, Vec<ConfigError>> {
+        yaml::read(text, document)
+    }
+}
+
+fn document(root: &YamlValue) -> Config {
+    let mut config = Config::default();
+    root.fields(|fields| {
+        fields.parse("version", |text| match text {
+            "1" => Ok(()),
+            _ => Err(format!("this podhold reads version 1, not {}", quoted(text))),
+        });
+        if let Some(value) = fields.get("consumers") {
+            config.consumers = consumers(&value);
+        }
+        if let Some(value) = fields.get("hold") {
+            config.hold = rules(&value, |fields| hold(fields, &config));
+        }
+        if let Some(value) = fields.get("ttl") {
+            config.ttl = rules(&value, ttl);
+        }
+        if let Some(value) = fields.get("pending") {
+            config.pending = rules(&value, pending);
+        }
+        if let Some(value) = fields.get("annotations") {
+            value.fields(|fields| {
+                if let Some(allow) = fields.get("allow") {
+                    config.annotations.allow = allow.parse_items(parse_variant::<Feature>);
+                }
+                config.annotations.matcher = matcher(fields);
+            });
+        }
+        config.analysis_runs = fields.parse("analysisRuns", boolean).unwrap_or(false);
+        if let Some(value) = fields.get("limits") {
+            let limits = &mut config.limits;
+            value.fields(|fields| {
+                limits.max_hold = fields.parse("maxHold", duration::parse).unwrap_or(limits.max_hold);
+                limits.max_kept_bytes = fields.parse("maxKeptBytes", bytes).unwrap_or(limits.max_kept_bytes);
+                limits.removals_per_minute =
+                    fields.parse("removalsPerMinute", removals).unwrap_or(limits.removals_per_minute);
+            });
+        }
+    });
+    config
+}
+
+fn consumers(section: &YamlValue) -> BTreeMap<Consumer, ConsumerSpec> {
+    let entries = section.entries();
+    if entries.len() > MAX_CONSUMERS {
+        section.reject(format!("{} consumers; at most {MAX_CONSUMERS} are allowed", entries.len()));
+    }
+    let read = |(name, value): (&str, YamlValue)| {
+        if !is_consumer_name(name) {
+            value.reject(format!(
+                "a consumer's name is at most {MAX_CONSUMER_NAME} letters and digits, with '-', '_' or '.' between them"
+            ));
+        }
+        let spec = value.fields(consumer);
+        if spec.label.is_some() && spec.record_format.is_some() {
+            value.reject("a consumer has either a label or a recordFormat");
+        }
+        (name.into(), spec)
+    };
+    entries.into_iter().map(read).collect()
+}
+
+fn consumer(fields: &mut YamlFields) -> ConsumerSpec {
+    ConsumerSpec {
+        token_file: fields.parse("tokenFile", not_empty).map(Into::into),
+        record_format: fields.get("recordFormat").and_then(|value| RecordFormat::read(&value)),
+        label: fields.parse("label", label),
+        success_only: fields.parse("successOnly", boolean).unwrap_or(false),
+    }
+}
+
+fn rules<T: Default + PartialEq>(section: &YamlValue, settings: impl Fn(&mut YamlFields) -> T) -> Vec<Rule<T>> {
+    let items = section.items();
+    if items.len() > MAX_RULES {
+        section.reject(format!("{} rules; at most {MAX_RULES} are allowed", items.len()));
+    }
+    let read = |item: &YamlValue| {
+        if item.is_null() {
+            item.reject("an empty rule would match every pod; write {} if that is meant");
+        }
+        let rule = item.fields(|fields| Rule {
+            name: fields.parse("name", not_empty).map_or_else(|| item.path().to_owned(), |name| sanitize(&name, 63)),
+            matcher: matcher(fields),
+            skip: fields.parse("skip", boolean).unwrap_or(false),
+            settings: settings(fields),
+        });
+        if rule.skip && rule.settings != T::default() {
+            item.reject("a rule with skip: true takes only name and match");
+        }
+        rule
+    };
+    items.iter().map(read).collect()
+}
+
+fn hold(fields: &mut YamlFields, config: &Config) -> HoldSettings {
+    let known = |name: &str| config.consumer(name).map(|(name, _)| name.clone());
+    HoldSettings {
+        wait_for: fields.get("waitFor").map(|list| list.parse_items(known)),
+        delay: fields.parse("delay", duration::parse),
+        ack_timeout: fields.parse("ackTimeout", duration::parse),
+        keep_logs: fields.parse("keepLogs", boolean).unwrap_or(false),
+    }
+}
+
+fn ttl(fields: &mut YamlFields) -> TtlSettings {
+    let [after_completion, after_success, after_failure, after_missed_ack] =
+        ["afterCompletion", "afterSuccess", "afterFailure", "afterMissedAck"]
+            .map(|key| fields.parse(key, duration::parse_timeout));
+    TtlSettings { after_completion, after_success, after_failure, after_missed_ack }
+}
+
+fn pending(fields: &mut YamlFields) -> PendingSettings {
+    let general = cause_settings(fields);
+    let read = |(name, value): (&str, YamlValue)| {
+        let cause = parse_variant::<Cause>(name).map_err(|message| value.reject(message)).ok()?;
+        Some((cause, value.fields(cause_settings)))
+    };
+    let causes = fields.get("causes").map(|causes| causes.entries().into_iter().filter_map(read).collect());
+    PendingSettings { general, causes: causes.unwrap_or_default() }
+}
+
+fn cause_settings(fields: &mut YamlFields) -> CauseSettings {
+    CauseSettings {
+        timeout: fields.parse("timeout", duration::parse_timeout),
+        action: fields.parse("action", parse_variant::<PendingAction>),
+    }
+}
+
+fn matcher(parent: &mut YamlFields) -> Matcher {
+    // A list that a template left empty must not widen a rule to the whole cluster.
+    let narrowing = |list: YamlValue, parse: fn(&str) -> Result<String, String>| {
+        if list.is_empty_list() {
+            list.reject("an empty list is ambiguous; leave the key out to match all");
+        }
+        list.parse_items(parse)
+    };
+    let read = |fields: &mut YamlFields| Matcher {
+        namespaces: fields.get("namespaces").map(|list| narrowing(list, namespace)).unwrap_or_default(),
+        exclude_namespaces: fields.get("excludeNamespaces").map(|list| list.parse_items(namespace)).unwrap_or_default(),
+        selector: fields.get("labelSelector").and_then(|value| selector(&value)).unwrap_or_default(),
+        owner_kinds: fields.get("ownerKinds").map(|list| narrowing(list, owner_kind)).unwrap_or_default(),
+    };
+    parent.get("match").map(|value| value.fields(read)).unwrap_or_default()
+}
+
+fn selector(value: &YamlValue) -> Option<Selector> {
+    if value.is_map() {
+        value.reject("write the selector as one string, as for kubectl -l: \"app=etl,tier in (a,b)\"");
+        return None;
+    }
+    value.parse(Selector::parse)
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    if labels::is_dns_label(&text.replace('*', "x")) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{} is not a namespace: use lower-case letters, digits, '-' and the wildcard '*'", quoted(text)))
+    }
+}
+
+fn owner_kind(text: &str) -> Result<String, String> {
+    const INDIRECT: [(&str, &str); 6] = [
+        ("CronJob", "Job"),
+        ("Deployment", "ReplicaSet"),
+        ("Rollout", "ReplicaSet"),
+        ("CronWorkflow", "Workflow"),
+        ("WorkflowTemplate", "Workflow"),
+        ("PipelineRun", "TaskRun"),
+    ];
+    if let Some((owner, direct)) = INDIRECT.iter().find(|(owner, _)| owner.eq_ignore_ascii_case(text)) {
+        return Err(format!("a {owner} does not own its pods directly; use {direct}"));
+    }
+    if text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric()) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{} is not a kind; write it as in ownerReferences, such as Job or Workflow", quoted(text)))
+    }
+}
+
+fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("expected true or false, found {}", quoted(text))),
+    }
+}
+
+fn label(text: &str) -> Result<(String, Option<String>), String> {
+    let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value)));
+    Ok((labels::key(key)?, value.map(labels::value).transpose()?))
+}
+
+fn removals(text: &str) -> Result<usize, String> {
+    let count = text.parse().ok().filter(|count| *count <= MAX_REMOVALS);
+    count.ok_or_else(|| format!("expected a whole number from 0 to {MAX_REMOVALS}, found {}", quoted(text)))
+}
+
+fn bytes(text: &str) -> Result<u64, String> {
+    let units = [
+        ("Ki", 1 << 10),
+        ("Mi", 1 << 20),
+        ("Gi", 1 << 30),
+        ("k", 1_000),
+        ("M", 1_000_000),
+        ("G", 1_000_000_000),
+        ("", 1),
+    ];
+    let size =
+        units.into_iter().find_map(|(suffix, unit)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit));
+    size.ok_or_else(|| format!("{} is not a size; write it like 512Mi or 2Gi", quoted(text)))
+}
+
+fn not_empty(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.to_owned()) }
+}
+
+#[cfg(test)]
+mod tests;

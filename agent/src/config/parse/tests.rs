@@ -1,0 +1,110 @@
+use super::*;
+use crate::fixtures::{config, seconds};
+
+const CLEAN: &str = "\
+version: 1
+consumers:
+  indexer: {tokenFile: /t}
+hold:
+  - match: {namespaces: [argo, \"team-*\"], ownerKinds: [Job]}
+    waitFor: [indexer]
+    delay: 5
+  - {skip: true}
+";
+
+fn errors(yaml: &str) -> Vec<String> {
+    Config::parse(yaml).unwrap_err().iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn files_as_people_save_them_mean_the_same() {
+    let clean = config(CLEAN);
+    assert_eq!(clean.hold[0].settings.delay, Some(seconds(5)));
+    let variants = [
+        CLEAN.replace('\n', "\r\n"),
+        format!("\u{feff}{CLEAN}"),
+        format!("---\n# note\n{CLEAN}...\n"),
+        CLEAN.replace(": 5", ": \"5\"").replace(": 1", ": '1'").replace("true", "\"true\""),
+        format!("{CLEAN}pending:\nlimits:\nannotations: {{}}\n"),
+    ];
+    for variant in variants {
+        assert_eq!(config(&variant), clean, "{variant:?}");
+    }
+}
+
+#[test]
+fn an_empty_file_is_the_default() {
+    for yaml in ["", "\n", "# nothing\n", "---\n", "{}", "hold:\nconsumers:\n"] {
+        assert_eq!(config(yaml), Config::default(), "{yaml:?}");
+    }
+}
+
+#[test]
+fn namespaces_that_look_like_other_types_stay_names() {
+    let config = config("hold: [{match: {namespaces: [no, 007, 123, 1e3, 0x10, true]}}]");
+    assert_eq!(config.hold[0].matcher.namespaces, ["no", "007", "123", "1e3", "0x10", "true"]);
+}
+
+#[test]
+fn anchors_and_merges_keep_their_numbers() {
+    let config = config("# é\r\nhold:\r\n  - &r {delay: &d 7}\r\n  - {<<: *r, ackTimeout: *d}\r\n  - *r\r\n");
+    let settings: Vec<_> = config.hold.iter().map(|rule| (rule.settings.delay, rule.settings.ack_timeout)).collect();
+    let seven = Some(seconds(7));
+    assert_eq!(settings, [(seven, None), (seven, seven), (seven, None)]);
+}
+
+#[test]
+fn every_error_is_reported_with_its_location() {
+    let yaml = "\
+hold:
+  - match: {ownerKinds: [CronJob]}
+    wait_for: [x]
+    delay: -5s
+  - waitFor: [nobody]
+";
+    assert_eq!(
+        errors(yaml),
+        [
+            "2:26: hold[0].match.ownerKinds[0]: a CronJob does not own its pods directly; use Job",
+            "3:5: hold[0].wait_for: unknown key; did you mean waitFor?",
+            "4:5: hold[0].delay: \"-5s\" is not a duration: it is negative",
+            "5:15: hold[1].waitFor[0]: unknown consumer \"nobody\": the configuration declares none",
+        ]
+    );
+}
+
+#[test]
+fn each_kind_of_error_names_its_cause() {
+    let too_many: String = (0..33).map(|n| format!("  c{n}:\n")).collect();
+    let cases = [
+        ("version: 2", "reads version 1"),
+        ("hold: {delay: 5s}", "expected a list"),
+        ("hold:\n  -\n", "empty rule"),
+        ("hold: [{skip: true, delay: 1s}]", "only name and match"),
+        ("hold: [{match: {namespaces: []}}]", "empty list"),
+        ("hold: [{match: {namespaces: [Prod]}}]", "not a namespace"),
+        ("hold: [{match: {ownerKinds: [job]}}]", "not a kind"),
+        ("hold: [{match: {labelSelector: {app: x}}}]", "one string"),
+        ("pending: [{causes: {Oops: {}}}]", "not one of InvalidImage"),
+        ("limits: {maxHold: never}", "must end"),
+        ("consumers: {\"a b\": {}}", "a consumer's name"),
+        (&format!("consumers:\n{too_many}"), "at most 32"),
+        ("hold: []\nhold: []", "duplicate"),
+        ("hold: []\n---\nhold: []", "document"),
+        ("limits: {maxKeptBytes: 1GB}", "not a size"),
+        ("consumers: {a: {recordFormat: filebeat}}", "not one of fluent-bit"),
+        ("consumers: {a: {recordFormat: {uid: u, time: t}}}", "both uid and container"),
+        ("consumers: {a: {recordFormat: {file: .f, time: t}}}", "not a field path"),
+        ("ttl: [{afterSuccess: soon}]", "not a duration"),
+        ("pending: [{action: kill}]", "not one of flag, fail or delete"),
+        ("limits: {removalsPerMinute: -1}", "whole number"),
+        ("consumers: {a: {label: 'a b'}}", "not a label key"),
+        ("consumers: {a: {label: k, recordFormat: loki}}", "either a label or"),
+        ("hold: [", "not valid YAML"),
+        ("just text", "expected keys with values"),
+    ];
+    for (yaml, cause) in cases {
+        let found = errors(yaml);
+        assert!(found.len() == 1 && found[0].contains(cause), "{yaml}: {found:?}");
+    }
+}

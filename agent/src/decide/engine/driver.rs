@@ -1,0 +1,81 @@
+//! The engine's entry points.
+
+use super::{
+    messages::{Action, Input},
+    scheduler::Priority,
+    state::Engine,
+};
+use crate::model::{
+    pod::Uid,
+    request::{Reply, Request},
+    time::{Time, earliest},
+};
+
+impl Engine {
+    pub fn handle(&mut self, input: Input, now: Time) {
+        match input {
+            Input::Watch(kind, event) => self.on_watch_event(kind, event, now),
+            Input::Config(config) => {
+                self.pods.values_mut().for_each(|tracked| tracked.acks.note_labels(&tracked.pod.labels, &config));
+                self.config = config;
+                for uid in self.uids(|_| true) {
+                    self.reconcile_and_enqueue(&uid, now);
+                }
+            }
+            Input::Ack { call, consumer, uid } => self.on_ack(call, consumer, &uid, now),
+            Input::FetchAnnotations { call, uid } => self.on_fetch_annotations(call, &uid, now),
+            Input::Reply { uid, reply } => self.on_reply(&uid, reply, now),
+            Input::Records { consumer, seen } => {
+                for (uid, container, progress) in seen {
+                    self.on_records(&consumer, &uid, container, progress, now);
+                }
+            }
+            Input::LogsScanned { uid, found } => self.on_logs_scanned(&uid, found, now),
+        }
+    }
+
+    /// Call until it returns `None`, after each input and at [`Self::poll_timeout`].
+    pub fn poll_action(&mut self, now: Time) -> Option<Action> {
+        loop {
+            if let Some(action) = self.outbox.pop_front() {
+                return Some(action);
+            }
+            if self.timers.first().is_some_and(|(due, _)| *due <= now) {
+                let (_, uid) = self.timers.pop_first()?;
+                self.reconcile_and_enqueue(&uid, now);
+            } else {
+                let (priority, uid) = self.scheduler.pop(self.config.limits.removals_per_minute, now)?;
+                self.dispatch(&uid, priority, now);
+            }
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Time> {
+        let next_timer = self.timers.first().map(|(due, _)| *due);
+        earliest(next_timer, self.scheduler.poll_timeout(self.config.limits.removals_per_minute))
+    }
+
+    /// Decides once more at the head of the queue, so that what is sent is never out of date.
+    fn dispatch(&mut self, uid: &Uid, priority: Priority, now: Time) {
+        match self.pods.get_mut(uid) {
+            Some(tracked) if tracked.requests.queued == Some(priority) => tracked.requests.queued = None,
+            // It left this queue after it had joined it.
+            _ => return,
+        }
+        let Some(request) = self.reconcile(uid, now) else { return };
+        // The request changed while it was queued, so it goes through its new queue's limit.
+        if Priority::of(&request) != priority {
+            return self.reconcile_and_enqueue(uid, now);
+        }
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        self.scheduler.started(&request, now);
+        tracked.requests.in_flight = Some(Box::new(request.clone()));
+        match request {
+            Request::Write(write) if self.options.dry_run && !tracked.ends_a_real_hold(&write) => {
+                tracked.apply_dry_run(&write);
+                self.on_reply(uid, Reply::Done(None), now);
+            }
+            request => self.outbox.push_back(Action::Send(tracked.pod.id.clone(), request)),
+        }
+    }
+}

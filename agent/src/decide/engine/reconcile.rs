@@ -1,0 +1,141 @@
+//! The steps that a pod goes through after anything has happened to it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{
+    logs,
+    messages::{Action, AnnotationsResult, Report},
+    plan::Plan,
+    scheduler::Priority,
+    state::{Engine, EngineOptions},
+    tracked_pod::TrackedPod,
+};
+use crate::{
+    config::schema::Config,
+    decide::hold::HoldStatus,
+    model::{
+        pod::Uid,
+        request::Request,
+        role::Role,
+        time::{Time, earliest},
+    },
+};
+
+/// A pod that stopped longer ago gets no Event about its annotations: a restart would repeat them all.
+const MAX_REPORTED_AGE: Duration = Duration::from_secs(600);
+
+impl Engine {
+    pub(super) fn reconcile_and_enqueue(&mut self, uid: &Uid, now: Time) {
+        let request = self.reconcile(uid, now);
+        let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| !tracked.freshness.gone) else { return };
+        // With removals turned off nothing would ever empty their queue.
+        let is_served =
+            |priority: &Priority| *priority != Priority::Removal || self.config.limits.removals_per_minute > 0;
+        let priority = request.as_ref().map(Priority::of).filter(is_served);
+        if let Some(priority) = priority
+            && tracked.requests.queued != Some(priority)
+        {
+            self.scheduler.push(priority, uid.clone(), now);
+        }
+        tracked.requests.queued = priority;
+    }
+
+    /// Decides anew for one pod, and returns the request that it needs now.
+    pub(super) fn reconcile(&mut self, uid: &Uid, now: Time) -> Option<Request> {
+        self.set_timer(uid, None);
+        let tracked = self.pods.get_mut(uid)?;
+        let Some(mut plan) = plan_unless_gone(tracked, self.options, &self.config, now) else {
+            self.forget(uid, now);
+            return None;
+        };
+        tracked.answer_acks(plan.hold_is_stored, &mut self.outbox);
+        report_ignored_annotations(tracked, &mut plan, &mut self.outbox, now);
+        if self.options.role == Role::Agent {
+            self.outbox.extend(tracked.note_hold_status(&plan.status));
+            poll_logs(tracked, &mut plan, &self.config, self.options.dry_run, &mut self.outbox, now);
+        }
+        self.waiting.set(uid, &mut tracked.acks.position, tracked.pod.hold.finalizer && plan.awaits_consumer());
+        apply_backoff(tracked, &mut plan, now);
+        self.set_timer(uid, plan.wake);
+        plan.request
+    }
+
+    fn set_timer(&mut self, uid: &Uid, wake: Option<Time>) {
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        if let Some(old) = std::mem::replace(&mut tracked.wake, wake) {
+            self.timers.remove(&(old, uid.clone()));
+        }
+        self.timers.extend(wake.map(|due| (due, uid.clone())));
+    }
+
+    fn forget(&mut self, uid: &Uid, now: Time) {
+        let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| tracked.requests.in_flight.is_none()) else {
+            return;
+        };
+        if let Some(write) = tracked.requests.unconfirmed.take().filter(|write| write.can_remove()) {
+            self.outbox.push_back(tracked.report_write(*write, now));
+        }
+        tracked.answer_acks(true, &mut self.outbox);
+        tracked.callers.answer_readers(&AnnotationsResult::Gone, &mut self.outbox);
+        self.outbox.extend(logs::stop(&mut tracked.logs, uid, self.options.dry_run).map(Action::Logs));
+        if tracked.reported.lacks_finalizer {
+            self.outbox.extend(tracked.note_hold_status(&HoldStatus::Missed));
+        }
+        self.waiting.set(uid, &mut tracked.acks.position, false);
+        self.annotation_bytes -= tracked.pod.annotations.take().map_or(0, |json| json.len());
+        // Until the watch too has reported the end, the entry keeps its older events from reviving the pod.
+        if !tracked.freshness.is_watched() {
+            self.pods.remove(uid);
+        }
+    }
+}
+
+/// A pod that no watch shows counts as gone once it needs nothing more.
+fn plan_unless_gone(tracked: &mut TrackedPod, options: EngineOptions, config: &Config, now: Time) -> Option<Plan> {
+    if tracked.freshness.gone {
+        return None;
+    }
+    let plan = Plan::of(tracked, options, config, now);
+    let freshness = &mut tracked.freshness;
+    freshness.gone = !freshness.is_watched() && freshness.stale_since.is_none() && plan.request.is_none();
+    (!freshness.gone).then_some(plan)
+}
+
+fn report_ignored_annotations(tracked: &mut TrackedPod, plan: &mut Plan, outbox: &mut VecDeque<Action>, now: Time) {
+    if tracked.pod.reported_stop.is_some_and(|stop| stop + MAX_REPORTED_AGE <= now) {
+        return;
+    }
+    for ignored in plan.ignored.drain(..) {
+        if tracked.reported.is_first_report(&ignored) {
+            outbox.push_back(Action::Report(tracked.pod.id.clone(), Report::AnnotationIgnored(ignored)));
+        }
+    }
+}
+
+fn poll_logs(
+    tracked: &mut TrackedPod,
+    plan: &mut Plan,
+    config: &Config,
+    dry_run: bool,
+    outbox: &mut VecDeque<Action>,
+    now: Time,
+) {
+    let (job, wake) = match &plan.status {
+        HoldStatus::Held(hold) => logs::poll(&mut tracked.logs, &tracked.pod, hold, config, dry_run, now),
+        _ if plan.hold_is_stored => (logs::stop(&mut tracked.logs, &tracked.pod.id.uid, dry_run), None),
+        // Until its release is stored, the hold has not ended.
+        _ => return,
+    };
+    outbox.extend(job.map(Action::Logs));
+    plan.wake = earliest(plan.wake, wake);
+}
+
+/// Each pod has one request at a time, and a repeated one waits.
+fn apply_backoff(tracked: &TrackedPod, plan: &mut Plan, now: Time) {
+    if tracked.requests.in_flight.is_some() {
+        plan.request = None;
+    } else if let Some(until) = plan.request.as_ref().and_then(|request| tracked.requests.backoff.blocks(request, now))
+    {
+        (plan.request, plan.wake) = (None, earliest(plan.wake, Some(until)));
+    }
+}

@@ -1,0 +1,79 @@
+//! The engine's data.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use super::{
+    freshness::WATCH_KINDS,
+    messages::{Action, WatchKind},
+    scheduler::Scheduler,
+    tracked_pod::TrackedPod,
+    waiting::WaitingList,
+};
+use crate::{
+    config::schema::Config,
+    model::{pod::Uid, role::Role, time::Time},
+};
+
+#[derive(Clone, Copy)]
+pub struct EngineOptions {
+    pub role: Role,
+    pub dry_run: bool,
+}
+
+#[derive(Default)]
+pub struct WatchState {
+    /// Counts lists. A pod that the latest one did not show is gone.
+    pub list: u32,
+    pub listed_once: bool,
+    pub healthy: bool,
+}
+
+pub struct Engine {
+    pub(super) options: EngineOptions,
+    pub(super) config: Arc<Config>,
+    pub(super) started: Time,
+    pub(super) pods: HashMap<Uid, Box<TrackedPod>>,
+    pub(super) watches: [WatchState; WATCH_KINDS],
+    pub(super) timers: BTreeSet<(Time, Uid)>,
+    pub(super) scheduler: Scheduler,
+    pub(super) waiting: WaitingList,
+    pub(super) outbox: VecDeque<Action>,
+    /// Of all pods together.
+    pub(super) annotation_bytes: usize,
+}
+
+impl Engine {
+    pub fn new(options: EngineOptions, config: Arc<Config>, seed: u64, started: Time) -> Self {
+        Self {
+            options,
+            config,
+            started,
+            pods: HashMap::new(),
+            watches: Default::default(),
+            timers: BTreeSet::new(),
+            scheduler: Scheduler::new(seed),
+            waiting: WaitingList::default(),
+            outbox: VecDeque::new(),
+            annotation_bytes: 0,
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        WatchKind::all_for(self.options.role).iter().all(|kind| self.watches[*kind as usize].listed_once)
+    }
+
+    pub fn has_requests_in_flight(&self) -> bool {
+        self.scheduler.in_flight() > 0
+    }
+
+    /// Sorted, so that a run depends on its inputs alone.
+    pub(super) fn uids(&self, wanted: impl Fn(&TrackedPod) -> bool) -> Vec<Uid> {
+        let mut uids: Vec<_> =
+            self.pods.iter().filter(|(_, tracked)| wanted(tracked)).map(|(uid, _)| uid.clone()).collect();
+        uids.sort_unstable();
+        uids
+    }
+}

@@ -1,0 +1,245 @@
+//! What the engine knows of one pod, beyond what the pod itself says.
+
+use std::collections::VecDeque;
+
+use super::{
+    callers::Callers,
+    freshness::{Freshness, SeenVia},
+    logs::LogTracker,
+    messages::{AckResult, Action, Report},
+    scheduler::{PodBackoff, Priority, fingerprint},
+};
+use crate::{
+    config::{annotations::IgnoredAnnotation, schema::Config},
+    decide::{
+        hold::{HoldStatus, may_await},
+        pending::EventDiagnosis,
+        stop::StopTime,
+    },
+    model::{
+        labels::Labels,
+        pending::{Cause, Diagnosis, Scheduling},
+        pod::Pod,
+        request::{Request, Write},
+        state::Consumer,
+        time::Time,
+    },
+};
+
+const MAX_REPORTED_ANNOTATIONS: usize = 16;
+
+pub struct TrackedPod {
+    pub pod: Pod,
+    pub freshness: Freshness,
+    pub first_seen_stopped: Option<Time>,
+    pub acks: AckState,
+    pub callers: Callers,
+    /// Present while the hold waits for a shipper or keeps logs.
+    pub logs: Option<Box<LogTracker>>,
+    pub pending: PendingState,
+    pub requests: RequestState,
+    pub reported: ReportState,
+    dry_run: DryRunWrites,
+    /// Its key in the engine's `timers`.
+    pub wake: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct AckState {
+    /// Stored on the pod or not.
+    pub received: Vec<Consumer>,
+    /// Its key in the engine's `waiting`.
+    pub position: Option<u64>,
+}
+
+impl AckState {
+    pub fn receive(&mut self, consumer: &Consumer) {
+        if !self.received.contains(consumer) {
+            self.received.push(consumer.clone());
+        }
+    }
+
+    /// A consumer's label counts once it has been seen, even in an event that is out of date.
+    pub fn note_labels(&mut self, labels: &Labels, config: &Config) {
+        for (consumer, _) in config.consumers.iter().filter(|(_, spec)| spec.has_labelled(labels)) {
+            self.receive(consumer);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct PendingState {
+    /// When this process first saw the `activeDeadlineSeconds` that fails the pod.
+    pub deadline_set_at: Option<Time>,
+    pub event_diagnosis: Option<Box<EventDiagnosis>>,
+}
+
+impl PendingState {
+    /// `None` if the Events could not be read, which must not keep a stuck pod from being flagged.
+    pub fn set_event_diagnosis(&mut self, diagnosis: Option<Diagnosis>, now: Time) {
+        let events_unreadable = diagnosis.is_none();
+        let diagnosis =
+            diagnosis.unwrap_or_else(|| Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"));
+        let lookups = self.event_diagnosis.as_ref().map_or(0, |earlier| earlier.lookups + 1);
+        self.event_diagnosis = Some(Box::new(EventDiagnosis { diagnosis, at: now, lookups, events_unreadable }));
+    }
+
+    fn update(&mut self, old: &Pod, new: &Pod, now: Time) {
+        self.deadline_set_at = has_fail_deadline(new).then(|| self.deadline_set_at.unwrap_or(now));
+        let flagged_as = |pod: &Pod| pod.flag.as_ref().and_then(|flag| flag.cause());
+        let contradicted = flagged_as(new) != flagged_as(old)
+            && flagged_as(new) != self.event_diagnosis.as_ref().map(|found| found.diagnosis.cause);
+        if new.startup != old.startup || contradicted {
+            self.event_diagnosis = None;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct RequestState {
+    pub queued: Option<Priority>,
+    pub in_flight: Option<Box<Request>>,
+    /// A write that got no clear reply, to be reported if it turns out to have been stored.
+    pub unconfirmed: Option<Box<Write>>,
+    pub backoff: PodBackoff,
+    pub refused_releases: u8,
+    /// It has been deleted, or a dry run would have removed it.
+    pub removed: bool,
+}
+
+/// Keeps each report from being made twice.
+#[derive(Default)]
+pub struct ReportState {
+    /// It should carry the finalizer and does not yet, so it is missed if it goes now.
+    pub lacks_finalizer: bool,
+    missed_or_ended: bool,
+    ignored_annotations: Vec<u64>,
+}
+
+impl ReportState {
+    pub fn is_first_report(&mut self, ignored: &IgnoredAnnotation) -> bool {
+        let (reported, hash) = (&mut self.ignored_annotations, fingerprint(ignored));
+        let is_first = reported.len() < MAX_REPORTED_ANNOTATIONS && !reported.contains(&hash);
+        if is_first {
+            reported.push(hash);
+        }
+        is_first
+    }
+}
+
+/// A dry run keeps its writes in memory, where they outlast what the watch shows.
+#[derive(Default)]
+struct DryRunWrites {
+    hold: bool,
+    flag: bool,
+}
+
+impl TrackedPod {
+    pub fn new(mut pod: Pod, via: SeenVia, now: Time) -> Self {
+        set_ungated_time(&mut pod, None, now);
+        Self {
+            freshness: Freshness::new(&pod, via, now),
+            first_seen_stopped: pod.phase.is_terminal().then_some(now),
+            pending: PendingState { deadline_set_at: has_fail_deadline(&pod).then_some(now), event_diagnosis: None },
+            pod,
+            acks: AckState::default(),
+            callers: Callers::default(),
+            logs: None,
+            requests: RequestState::default(),
+            reported: ReportState::default(),
+            dry_run: DryRunWrites::default(),
+            wake: None,
+        }
+    }
+
+    pub fn update(&mut self, mut pod: Pod, via: SeenVia, now: Time) {
+        if !self.freshness.observe(self.pod.id.resource_version, pod.id.resource_version, via, now) {
+            return;
+        }
+        if self.dry_run.hold {
+            pod.hold = self.pod.hold.clone();
+        }
+        if self.dry_run.flag {
+            pod.flag.clone_from(&self.pod.flag);
+        }
+        set_ungated_time(&mut pod, Some(&self.pod), now);
+        self.pending.update(&self.pod, &pod, now);
+        self.first_seen_stopped = pod.phase.is_terminal().then(|| self.first_seen_stopped.unwrap_or(now));
+        pod.id.uid = self.pod.id.uid.clone();
+        self.pod = pod;
+    }
+
+    pub fn stop_time(&self, now: Time) -> StopTime {
+        StopTime::of(&self.pod, self.first_seen_stopped.map_or(now, |seen| seen.min(now)), now)
+    }
+
+    /// Answers the acknowledgements that the pod shows, and those that it never will.
+    pub fn answer_acks(&mut self, hold_is_stored: bool, outbox: &mut VecDeque<Action>) {
+        let pod = &self.pod;
+        // A write in flight may be about to put on the hold that an acknowledgement belongs to.
+        let is_final = hold_is_stored && self.requests.in_flight.is_none() || pod.hold.release.is_some();
+        let result = |consumer: &Consumer| {
+            if pod.hold.acks.contains(consumer) {
+                Some(AckResult::Stored)
+            } else if is_final || pod.hold.finalizer && !may_await(pod, consumer) {
+                Some(AckResult::NothingToStore)
+            } else {
+                None
+            }
+        };
+        self.callers.answer_acks(result, outbox);
+    }
+
+    /// Reports a missed pod, once.
+    pub fn note_hold_status(&mut self, status: &HoldStatus) -> Option<Action> {
+        let newly_missed = *status == HoldStatus::Missed && !self.reported.missed_or_ended;
+        self.reported.missed_or_ended |= matches!(status, HoldStatus::Missed | HoldStatus::Ended { .. });
+        self.reported.lacks_finalizer = matches!(status, HoldStatus::Held(_)) && !self.pod.hold.finalizer;
+        newly_missed.then(|| Action::Report(self.pod.id.clone(), Report::Missed))
+    }
+
+    pub fn report_write(&self, write: Write, now: Time) -> Action {
+        let stop = self.stop_time(now);
+        let since_stop = stop.time().filter(|_| stop.has_come(now)).map(|stopped| now.since(stopped));
+        let dry_run = match write {
+            Write::Hold(_) => self.dry_run.hold,
+            Write::Flag { .. } | Write::Unflag => self.dry_run.flag,
+            Write::Remove(_) => self.requests.removed,
+        };
+        Action::Report(self.pod.id.clone(), Report::Wrote { write, since_stop, dry_run })
+    }
+
+    pub fn has_real_hold(&self) -> bool {
+        self.pod.hold.finalizer && !self.dry_run.hold
+    }
+
+    pub fn ends_a_real_hold(&self, write: &Write) -> bool {
+        matches!(write, Write::Hold(_)) && self.has_real_hold()
+    }
+
+    pub fn apply_dry_run(&mut self, write: &Write) {
+        match write {
+            Write::Remove(_) => return self.requests.removed = true,
+            Write::Hold(_) => self.dry_run.hold = true,
+            Write::Flag { .. } | Write::Unflag => self.dry_run.flag = true,
+        }
+        write.apply(&mut self.pod);
+    }
+}
+
+fn has_fail_deadline(pod: &Pod) -> bool {
+    pod.startup
+        .as_ref()
+        .is_some_and(|startup| matches!(startup.scheduling, Scheduling::Bound { deadline_set: true, .. }))
+}
+
+/// The status does not say when a pod was ungated, so the clock of one with no node is kept from first sight.
+fn set_ungated_time(pod: &mut Pod, before: Option<&Pod>, now: Time) {
+    let Some(startup) = &mut pod.startup else { return };
+    let before = before.and_then(|pod| pod.startup.as_deref());
+    startup.since = match (startup.scheduling, before) {
+        (Scheduling::Gated | Scheduling::Bound { .. }, _) | (Scheduling::Unscheduled, None) => return,
+        (_, Some(before)) if before.scheduling != Scheduling::Gated => before.since,
+        _ => now,
+    };
+}

@@ -1,0 +1,112 @@
+//! The three promises, as checks on each write and on each pod.
+
+use std::time::Duration;
+
+use super::{
+    server::SimPod,
+    settings::{MAX_HOLD, PENDING_TIMEOUT, SLACK, TTL, UNTOUCHABLE},
+};
+use crate::model::{
+    phase::Phase,
+    pod::Pod,
+    request::Write,
+    role::{Duty, Role},
+    state::{HoldChange, StoredTerms, Terms, TermsChange},
+    time::Time,
+};
+
+/// A write, with what held when it was sent.
+pub struct SentWrite {
+    pub write: Write,
+    pub role: Role,
+    pub configured: Option<Terms>,
+}
+
+/// Returns what the write did, for the tally.
+pub fn check_write(sent: &SentWrite, before: &Pod, after: &SimPod, now: Time) -> &'static str {
+    let write = &sent.write;
+    assert_ne!(&*before.id.namespace, UNTOUCHABLE, "promise 3: {write:?} to a pod that nothing selects");
+    match write {
+        Write::Hold(change) => check_hold_change(sent, change, before, after, now),
+        Write::Flag { .. } | Write::Unflag => "flag",
+        Write::Remove(_) => {
+            let is_stuck = before.flag.is_some()
+                && before.startup.as_ref().is_some_and(|startup| startup.since + PENDING_TIMEOUT <= now);
+            let is_spent =
+                before.phase == Phase::Succeeded && !before.hold.finalizer && after.stopped.unwrap() + TTL <= now;
+            assert!(is_stuck || is_spent, "promise 3: {write:?} at {now} to {before:?}");
+            "removal"
+        }
+    }
+}
+
+fn check_hold_change(sent: &SentWrite, change: &HoldChange, before: &Pod, after: &SimPod, now: Time) -> &'static str {
+    let hold = &after.pod.hold;
+    assert!(hold.acks.iter().all(|ack| after.acks_sent.contains(ack)), "an acknowledgement that nobody sent");
+    if let TermsChange::Set(terms) = &change.terms {
+        assert_eq!(Some(terms), sent.configured.as_ref(), "stale terms were written to {before:?}");
+    }
+    let is_frozen = !after.terms_in_force.is_empty();
+    assert!(!is_frozen || after.terms_in_force.contains(&hold.terms), "stale terms replaced frozen ones: {before:?}");
+    if !before.hold.finalizer || hold.finalizer || before.hold.release.is_some() {
+        let has_new_terms = before.hold.terms != StoredTerms::Absent && before.hold.terms != hold.terms;
+        return if has_new_terms { "terms changed" } else { "other" };
+    }
+    // A pod that has no terms of its own goes by the configuration.
+    let in_force = after.terms_in_force.iter().map(|stored| match stored {
+        StoredTerms::Known(terms) => Some(terms),
+        _ => sent.configured.as_ref(),
+    });
+    if !is_frozen || in_force.clone().any(|terms| terms.is_none()) {
+        assert!(sent.configured.is_none(), "promise 2: released before it stopped: {before:?}");
+        return "cancelled";
+    }
+    let assumed = before.deletion.map(|deletion| deletion + before.grace);
+    let stopped = after.stopped.into_iter().chain(assumed).min().unwrap() + Duty::of(sent.role, true).lag();
+    let is_due = |terms: &Terms| stopped + wait_under(terms, &after.pod) <= now;
+    assert!(in_force.flatten().any(is_due), "promise 2: released early at {now}: {before:?} by {change:?}");
+    change.release.as_ref().map_or("unmarked", |release| release.outcome.unwrap().into())
+}
+
+fn wait_under(terms: &Terms, pod: &Pod) -> Duration {
+    let all_acked = terms.wait_for.iter().all(|consumer| pod.hold.acks.contains(consumer));
+    if all_acked { terms.delay } else { terms.delay.max(terms.ack_timeout) }.min(MAX_HOLD)
+}
+
+#[derive(Clone, Copy)]
+pub struct Conditions<'a> {
+    /// From when every process that is alive works without faults.
+    pub recovered: Time,
+    pub has_agent: bool,
+    pub configured: Option<&'a Terms>,
+}
+
+pub fn check_pod(sim: &SimPod, conditions: &Conditions, now: Time) {
+    let (pod, Conditions { recovered, has_agent, configured }) = (&sim.pod, *conditions);
+    assert!(
+        sim.acks_promised.iter().all(|ack| pod.hold.acks.contains(ack)),
+        "promise 2: an acknowledgement was lost: {pod:?}"
+    );
+    if now < recovered || &*pod.id.namespace == UNTOUCHABLE {
+        return;
+    }
+    let stored = if let StoredTerms::Known(terms) = &pod.hold.terms { Some(terms) } else { None };
+    if has_agent && sim.terms_in_force.is_empty() {
+        assert_eq!((stored, pod.hold.finalizer), (configured, configured.is_some()), "stale terms stay on {pod:?}");
+    }
+    // A stop with no time of its own counts from when a working process first sees it.
+    let first_seen = pod.hold.stopped.unwrap_or(recovered.max(pod.deletion.unwrap_or_default() + SLACK));
+    let stopped = match sim.stopped {
+        Some(_) => Some(pod.hold.stopped.or(pod.reported_stop).unwrap_or(first_seen)),
+        None => pod.deletion.map(|deletion| deletion + pod.grace),
+    };
+    let Some(stopped) = stopped.filter(|_| pod.hold.finalizer) else { return };
+    let end = stopped + stored.or(configured).map_or(Duration::ZERO, |terms| wait_under(terms, pod));
+    let due = match pod.deletion {
+        _ if has_agent => end,
+        Some(deletion) => end.max(deletion) + SLACK,
+        // With no agent the finalizer stays, and blocks nothing.
+        None => return,
+    };
+    assert!(now <= due.max(recovered) + Duration::from_millis(100), "promise 1: still held at {now}: {pod:?}");
+}

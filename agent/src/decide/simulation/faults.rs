@@ -1,0 +1,112 @@
+//! What happens to the processes, the node and the pods during a run.
+
+use super::{
+    server::SimPod,
+    settings::{SimSettings, UNTOUCHABLE},
+    world::{SWEEPER, SimEvent, World},
+};
+use crate::{
+    decide::engine::Input,
+    fixtures::{seconds, waiting},
+    model::{
+        pending::StartupProblem,
+        phase::Phase,
+        pod::{Pod, PodRef},
+        role::Role,
+        state::Consumer,
+    },
+};
+
+impl World {
+    pub fn inject(&mut self) {
+        let (role, now) = (if self.rng.bool() { Role::Agent } else { SWEEPER }, self.now);
+        match self.rng.u32(..1000) {
+            0..25 => self.restart(role, 0),
+            25..35 => self.restart(role, 15_000),
+            35 if self.kill(Role::Agent) => self.server.count("agent dead for good"),
+            36 if !self.node_is_deleted => self.delete_node(),
+            37..70 => {
+                for process in self.processes.iter_mut().filter(|process| process.role == role) {
+                    process.relist(&self.server, now);
+                }
+            }
+            70..100 => {
+                self.settings = SimSettings::random(&mut self.rng);
+                for process in &mut self.processes {
+                    process.engine.handle(Input::Config(self.settings.config.clone()), now);
+                }
+            }
+            _ => {
+                let name: Box<str> = format!("pod-{}", self.rng.u32(..6)).into();
+                if self.server.pods.contains_key(&name) {
+                    self.disturb(&name)
+                } else {
+                    self.create(name.clone())
+                }
+                self.server.commit(&name);
+            }
+        }
+    }
+
+    /// Returns whether it was running.
+    fn kill(&mut self, role: Role) -> bool {
+        self.processes.extract_if(.., |process| process.role == role).count() > 0
+    }
+
+    fn restart(&mut self, role: Role, most_millis: u64) {
+        if self.kill(role) {
+            self.schedule(most_millis, SimEvent::Start(role));
+        }
+    }
+
+    /// The garbage collector fails the node's pods and deletes them by force.
+    fn delete_node(&mut self) {
+        self.kill(Role::Agent);
+        self.node_is_deleted = true;
+        self.server.count("node deleted");
+        let now = self.now;
+        self.change_all_pods(|sim| {
+            sim.stop(Phase::Failed, Some(now), now);
+            sim.delete(now);
+        });
+    }
+
+    fn create(&mut self, name: Box<str>) {
+        let is_untouchable = self.chance(15);
+        let namespace = if is_untouchable { UNTOUCHABLE } else { "team" }.into();
+        let id = PodRef {
+            uid: format!("u{}", self.next_serial()).into(),
+            namespace,
+            name: name.clone(),
+            resource_version: 0,
+        };
+        let mut pod = Pod { id, grace: seconds(5), ..waiting(StartupProblem::Unexplained) };
+        pod.startup.as_mut().unwrap().since = self.now;
+        // From the pod's template.
+        pod.hold.finalizer = !is_untouchable && self.chance(20);
+        self.server.pods.insert(name, SimPod::new(pod));
+    }
+
+    fn disturb(&mut self, name: &str) {
+        let (call, now, has_kubelet) = (self.next_serial(), self.now, !self.node_is_deleted);
+        let sim = self.server.pods.get_mut(name).unwrap();
+        match self.rng.u32(..100) {
+            0..10 if has_kubelet && sim.stopped.is_none() => (sim.pod.phase, sim.pod.startup) = (Phase::Running, None),
+            10..35 if has_kubelet => {
+                let phase = if self.rng.bool() { Phase::Succeeded } else { Phase::Failed };
+                sim.stop(phase, (self.rng.u32(..5) > 0).then_some(now), now);
+            }
+            35..60 => sim.delete(now),
+            60..64 => sim.pod.hold.finalizer = false,
+            64..90 => {
+                let Some(agent) = self.processes.iter_mut().find(|process| process.role == Role::Agent) else { return };
+                let (uid, consumer) = (sim.pod.id.uid.clone(), Consumer::from(if self.rng.bool() { "a" } else { "b" }));
+                sim.acks_sent.insert(consumer.clone());
+                agent.open_acks.insert(call, (uid.clone(), consumer.clone()));
+                agent.engine.handle(Input::Ack { call, consumer, uid }, now);
+            }
+            // An edit that changes only the resourceVersion.
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The model API server. It applies writes with logic of its own, so that a fault in podhold's does not cancel out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    fixtures::seconds,
+    model::{
+        pending::{Flag, Scheduling},
+        phase::Phase,
+        pod::{Pod, PodRef, Uid},
+        request::{Failure, Removal, RemovalMethod, Reply, Write},
+        state::{Consumer, HoldChange, StoredTerms, TermsChange},
+        time::Time,
+    },
+};
+
+pub type Tally = BTreeMap<&'static str, usize>;
+
+/// A pod, and the truth about it that podhold cannot see.
+pub struct SimPod {
+    pub pod: Pod,
+    /// When it really stopped, whatever its status shows.
+    pub stopped: Option<Time>,
+    /// The terms when it stopped or its deletion began, and any that a delayed first write stored after that.
+    pub terms_in_force: Vec<StoredTerms>,
+    /// Acknowledgements that consumers sent, and those that were answered as stored.
+    pub acks_sent: BTreeSet<Consumer>,
+    pub acks_promised: BTreeSet<Consumer>,
+}
+
+impl SimPod {
+    pub fn new(pod: Pod) -> Self {
+        Self { pod, stopped: None, terms_in_force: vec![], acks_sent: BTreeSet::new(), acks_promised: BTreeSet::new() }
+    }
+
+    pub fn stop(&mut self, phase: Phase, reported: Option<Time>, now: Time) {
+        if self.stopped.is_none() {
+            (self.stopped, self.pod.phase, self.pod.reported_stop) = (Some(now), phase, reported);
+            self.pod.startup = None;
+        }
+    }
+
+    pub fn delete(&mut self, now: Time) {
+        let grace = if self.stopped.is_some() { seconds(0) } else { self.pod.grace };
+        self.pod.deletion.get_or_insert(now + grace);
+    }
+}
+
+#[derive(Default)]
+pub struct ApiServer {
+    /// By name.
+    pub pods: BTreeMap<Box<str>, SimPod>,
+    resource_version: u64,
+    /// Every change, for watches: the pod, and whether it still exists.
+    pub history: Vec<(Pod, bool)>,
+    pub tally: Tally,
+}
+
+impl ApiServer {
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub fn find(&mut self, uid: &Uid) -> Option<&mut SimPod> {
+        self.pods.values_mut().find(|sim| sim.pod.id.uid == *uid)
+    }
+
+    /// Publishes a change. Returns the pod, unless it was deleted, has stopped and has no finalizer, and so is gone.
+    pub fn commit(&mut self, name: &str) -> Option<Pod> {
+        self.resource_version += 1;
+        let sim = self.pods.get_mut(name).unwrap();
+        sim.pod.id.resource_version = self.resource_version;
+        if sim.terms_in_force.is_empty() && (sim.stopped.is_some() || sim.pod.deletion.is_some()) {
+            sim.terms_in_force.push(sim.pod.hold.terms.clone());
+        }
+        let (pod, exists) =
+            (sim.pod.clone(), sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none());
+        self.history.push((pod.clone(), exists));
+        if !exists {
+            self.pods.remove(name);
+        }
+        exists.then_some(pod)
+    }
+
+    /// `check` sees the pod before and after each write that is stored, and names what happened.
+    pub fn write(
+        &mut self,
+        target: &PodRef,
+        write: &Write,
+        now: Time,
+        check: impl FnOnce(&Pod, &SimPod) -> &'static str,
+    ) -> Reply {
+        let Some(sim) = self.pods.get_mut(&target.name) else { return Reply::Failed(Failure::Gone) };
+        let before = sim.pod.clone();
+        let adds_finalizer =
+            matches!(write, Write::Hold(change) if change.finalizer == Some(true)) && !before.hold.finalizer;
+        let refusals = [
+            (before.id.uid != target.uid, "successor", Failure::Gone),
+            (
+                write.is_conditional() && before.id.resource_version != target.resource_version,
+                "conflict",
+                Failure::Conflict,
+            ),
+            (adds_finalizer && before.deletion.is_some(), "terminating", Failure::Terminating),
+        ];
+        if let Some((_, what, failure)) = refusals.into_iter().find(|(applies, ..)| *applies) {
+            self.count(what);
+            return Reply::Failed(failure);
+        }
+        patch(sim, write, now);
+        // A first write names no resourceVersion, so that edits cannot hold it up, and so it can arrive late.
+        let is_first_write = self.history[target.resource_version as usize - 1].0.hold.terms == StoredTerms::Absent;
+        if is_first_write && !sim.terms_in_force.is_empty() && sim.pod.hold.terms != before.hold.terms {
+            sim.terms_in_force.push(sim.pod.hold.terms.clone());
+        }
+        let what = check(&before, sim);
+        // A patch that changes nothing makes no new version, and one that lets the pod go returns it as it was.
+        let is_changed = sim.pod != before;
+        let stored = if is_changed { self.commit(&target.name) } else { None };
+        self.count(what);
+        match write {
+            Write::Remove(Removal { method: RemovalMethod::Delete, .. }) => Reply::Done(None),
+            _ => Reply::Done(Some(Box::new(stored.unwrap_or(before)))),
+        }
+    }
+}
+
+fn patch(sim: &mut SimPod, write: &Write, now: Time) {
+    match write {
+        Write::Hold(change) => patch_hold(sim, change),
+        Write::Flag { diagnosis, .. } => {
+            let flag = Flag { label: Some(diagnosis.cause), condition: Some(diagnosis.clone()), by_sweeper: false };
+            sim.pod.flag = Some(Box::new(flag));
+        }
+        Write::Unflag => sim.pod.flag = None,
+        Write::Remove(removal) => match removal.method {
+            RemovalMethod::Delete => sim.delete(now),
+            RemovalMethod::Deadline => {
+                sim.pod.startup.as_mut().unwrap().scheduling = Scheduling::Bound { admitted: true, deadline_set: true };
+            }
+            RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => sim.stop(Phase::Failed, None, now),
+        },
+    }
+}
+
+/// Each annotation that a patch names is replaced whole, and the others stay.
+fn patch_hold(sim: &mut SimPod, change: &HoldChange) {
+    let hold = &mut sim.pod.hold;
+    if let Some(on) = change.finalizer {
+        hold.finalizer = on;
+    }
+    if change.finalizer_only {
+        return;
+    }
+    match &change.terms {
+        TermsChange::Keep => {}
+        TermsChange::Clear => hold.terms = StoredTerms::Absent,
+        TermsChange::Set(terms) => hold.terms = StoredTerms::Known(terms.clone()),
+    }
+    hold.acks = hold.acks.iter().chain(&change.acks).cloned().collect::<BTreeSet<_>>().into_iter().collect();
+    if change.stopped.is_some() {
+        hold.stopped = change.stopped;
+    }
+    if change.release.is_some() {
+        hold.release.clone_from(&change.release);
+    }
+}

@@ -1,0 +1,83 @@
+//! Values that the unit tests share.
+
+use std::time::Duration;
+
+use crate::{
+    config::schema::Config,
+    model::{
+        labels::Labels,
+        pending::{Scheduling, Startup, StartupProblem},
+        phase::Phase,
+        pod::{Container, Pod, PodRef},
+        state::{HoldState, Terms},
+        time::Time,
+    },
+};
+
+pub fn at(second: i64) -> Time {
+    Time(second * 1_000_000_000)
+}
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn config(yaml: &str) -> Config {
+    Config::parse(yaml).unwrap()
+}
+
+pub fn terms(wait_for: &[&str], delay: u64, ack_timeout: u64) -> Terms {
+    let wait_for = wait_for.iter().map(|name| (*name).into()).collect();
+    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout), ..Terms::default() }
+}
+
+pub fn container() -> Container {
+    Container {
+        name: "main".into(),
+        id: Some("aaaaaaaaaaaa00".into()),
+        previous_id: None,
+        restarts: 0,
+        is_running: false,
+    }
+}
+
+pub fn running() -> Pod {
+    Pod {
+        id: PodRef { uid: "u1".into(), namespace: "team-a".into(), name: "job-1".into(), resource_version: 1 },
+        node: Some("n1".into()),
+        owner_kind: Some("Job".into()),
+        exempt: false,
+        labels: Labels::default(),
+        overrides: Box::new([]),
+        annotations: None,
+        phase: Phase::Running,
+        deletion: None,
+        grace: seconds(30),
+        reported_stop: None,
+        containers: Box::new([container()]),
+        startup: None,
+        hold: HoldState::default(),
+        flag: None,
+    }
+}
+
+pub fn finished(second: i64) -> Pod {
+    Pod { phase: Phase::Succeeded, reported_stop: Some(at(second)), ..running() }
+}
+
+/// Pending since time zero.
+pub fn waiting(problem: StartupProblem) -> Pod {
+    Pod {
+        phase: Phase::Pending,
+        startup: Some(Box::new(Startup {
+            since: at(0),
+            problem,
+            scheduling: Scheduling::Bound { admitted: true, deadline_set: false },
+        })),
+        ..running()
+    }
+}
+
+pub fn annotated(pod: Pod, overrides: &[(&str, &str)]) -> Pod {
+    Pod { overrides: overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(), ..pod }
+}

@@ -1,0 +1,54 @@
+//! The way into the loop that owns the engine.
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    decide::engine::{AckResult, AnnotationsResult, Engine, Input},
+    model::{pod::Uid, state::Consumer, time::Time},
+};
+
+/// Small, so that a list of pods waits in the socket and not in memory.
+const CAPACITY: usize = 64;
+
+type Query = Box<dyn FnOnce(&Engine, Time)>;
+
+pub enum LoopMessage {
+    Input(Input),
+    Ack { consumer: Consumer, uid: Uid, answer: oneshot::Sender<AckResult> },
+    FetchAnnotations { uid: Uid, answer: oneshot::Sender<AnnotationsResult> },
+    Query(Query),
+}
+
+/// The loop outlives every sender, so a message is lost only as the process exits.
+#[derive(Clone)]
+pub struct EngineHandle(mpsc::Sender<LoopMessage>);
+
+impl EngineHandle {
+    pub fn new() -> (Self, mpsc::Receiver<LoopMessage>) {
+        let (sender, receiver) = mpsc::channel(CAPACITY);
+        (Self(sender), receiver)
+    }
+
+    pub async fn send(&self, input: Input) {
+        let _ = self.0.send(LoopMessage::Input(input)).await;
+    }
+
+    pub async fn acknowledge(&self, consumer: Consumer, uid: Uid) -> oneshot::Receiver<AckResult> {
+        let (answer, receiver) = oneshot::channel();
+        let _ = self.0.send(LoopMessage::Ack { consumer, uid, answer }).await;
+        receiver
+    }
+
+    pub async fn fetch_annotations(&self, uid: Uid) -> AnnotationsResult {
+        let (answer, receiver) = oneshot::channel();
+        let _ = self.0.send(LoopMessage::FetchAnnotations { uid, answer }).await;
+        receiver.await.unwrap_or(AnnotationsResult::Unavailable)
+    }
+
+    pub async fn query<T: 'static>(&self, query: impl FnOnce(&Engine, Time) -> T + 'static) -> Option<T> {
+        let (answer, receiver) = oneshot::channel();
+        let query = Box::new(move |engine: &Engine, now| drop(answer.send(query(engine, now))));
+        self.0.send(LoopMessage::Query(query)).await.ok()?;
+        receiver.await.ok()
+    }
+}

@@ -1,0 +1,7 @@
+//! All that touches the node's log files. Nothing here calls the API server.
+
+mod dir;
+mod files;
+mod kept;
+pub mod store;
+pub mod tail;

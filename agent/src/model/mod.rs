@@ -1,0 +1,17 @@
+//! Plain types. Nothing here decides anything.
+
+pub mod analysis_run;
+pub mod backoff;
+pub mod duration;
+pub mod labels;
+pub mod log;
+pub mod pending;
+pub mod phase;
+pub mod pod;
+pub mod request;
+pub mod role;
+pub mod selector;
+pub mod state;
+pub mod state_format;
+pub mod text;
+pub mod time;

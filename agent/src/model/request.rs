@@ -1,0 +1,123 @@
+//! What the decisions ask of the API server, and what comes back.
+
+use std::time::Duration;
+
+use super::{
+    pending::{Diagnosis, Flag, Scheduling},
+    phase::Phase,
+    pod::Pod,
+    state::HoldChange,
+    time::Time,
+};
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Request {
+    Write(Write),
+    ReadEvents,
+    ReadPod,
+    /// For a consumer, where the engine has dropped them to save memory.
+    ReadAnnotations,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Write {
+    Hold(HoldChange),
+    Flag {
+        diagnosis: Diagnosis,
+        /// The pod had no flag, so this one is news.
+        first: bool,
+    },
+    Unflag,
+    Remove(Removal),
+}
+
+/// A delete or a fail.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Removal {
+    pub method: RemovalMethod,
+    pub reason: RemovalReason,
+    pub rule: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum RemovalMethod {
+    Delete,
+    /// Fails it by `spec.activeDeadlineSeconds`.
+    Deadline,
+    /// Fails it by `status.phase`.
+    Phase,
+    /// The same, for a pod whose failing has been counted already.
+    PhaseAfterDeadline,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum RemovalReason {
+    Ttl(Phase),
+    Stuck(Diagnosis),
+}
+
+impl Write {
+    /// Whether it must be refused if the pod has changed since it was seen. Every write is bound to the UID.
+    pub fn is_conditional(&self) -> bool {
+        matches!(self, Self::Hold(HoldChange { conditional: true, .. }) | Self::Remove(_))
+    }
+
+    pub fn apply(&self, pod: &mut Pod) {
+        match self {
+            Self::Hold(change) => change.apply(&mut pod.hold),
+            Self::Flag { diagnosis, .. } => {
+                pod.flag = Some(Box::new(Flag {
+                    label: Some(diagnosis.cause),
+                    condition: Some(diagnosis.clone()),
+                    by_sweeper: pod.flag.as_ref().is_some_and(|flag| flag.by_sweeper),
+                }));
+            }
+            Self::Unflag => pod.flag = None,
+            Self::Remove(removal) => {
+                match (removal.method, pod.startup.as_mut().map(|startup| &mut startup.scheduling)) {
+                    (RemovalMethod::Delete, _) => pod.deletion = pod.deletion.or(Some(Time::default())),
+                    (RemovalMethod::Deadline, Some(Scheduling::Bound { deadline_set, .. })) => *deadline_set = true,
+                    (RemovalMethod::Deadline, _) => {}
+                    (RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline, _) => pod.phase = Phase::Failed,
+                }
+            }
+        }
+    }
+
+    pub fn shows_on(&self, pod: &Pod) -> bool {
+        let mut written = pod.clone();
+        self.apply(&mut written);
+        written == *pod
+    }
+
+    /// Whether it could be the reason that the pod is gone.
+    pub fn can_remove(&self) -> bool {
+        matches!(self, Self::Hold(change) if change.finalizer == Some(false)) || self.is_delete()
+    }
+
+    pub fn is_delete(&self) -> bool {
+        matches!(self, Self::Remove(Removal { method: RemovalMethod::Delete, .. }))
+    }
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    /// With the pod as the API server now has it, where it said.
+    Done(Option<Box<Pod>>),
+    Diagnosed(Diagnosis),
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    /// The pod with this UID no longer exists.
+    Gone,
+    /// Its deletion has begun, so the finalizer can't be added.
+    Terminating,
+    /// It changed under a conditional write.
+    Conflict,
+    /// The API server is away or asks for a pause. A write may have been stored all the same.
+    Unavailable { retry_after: Option<Duration> },
+    /// Any other error; it may concern this pod alone.
+    Refused,
+}

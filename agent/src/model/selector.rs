@@ -1,0 +1,113 @@
+//! Label selectors as kubectl takes them. kube has the type but no parser for the text.
+
+use std::cmp::Ordering;
+
+use super::{
+    labels::{self, Labels},
+    text::quoted,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector(Vec<(String, Operator)>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Operator {
+    Exists,
+    Absent,
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Compare(Ordering, i64),
+}
+
+impl Selector {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let mut in_set = false;
+        let between_requirements = |c| {
+            in_set = c == '(' || (in_set && c != ')');
+            c == ',' && !in_set
+        };
+        let requirements: Result<_, _> =
+            text.split(between_requirements).map(|part| requirement(part.trim())).collect();
+        requirements.map(Self).map_err(|why| format!("{} is not a label selector: {why}", quoted(text)))
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|(key, operator)| {
+            let value = labels.get(key);
+            let is_among = |values: &[String]| values.iter().any(|v| Some(v.as_str()) == value);
+            match operator {
+                Operator::Exists => value.is_some(),
+                Operator::Absent => value.is_none(),
+                Operator::In(values) => is_among(values),
+                Operator::NotIn(values) => !is_among(values),
+                Operator::Compare(order, bound) => {
+                    value.and_then(|v| v.parse::<i64>().ok()).is_some_and(|number| number.cmp(bound) == *order)
+                }
+            }
+        })
+    }
+}
+
+fn requirement(text: &str) -> Result<(String, Operator), String> {
+    if let Some(key) = text.strip_prefix('!') {
+        return Ok((labels::key(key.trim())?, Operator::Absent));
+    }
+    let key_end = text.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(text.len());
+    let (key, rest) = (labels::key(&text[..key_end])?, text[key_end..].trim());
+    let operator = ["==", "!=", "=", "<", ">", "notin", "in"].into_iter().find(|operator| rest.starts_with(operator));
+    let operand = rest[operator.map_or(0, str::len)..].trim();
+    let number = || operand.parse().map_err(|_| format!("{} is not a whole number", quoted(operand)));
+    let operator = match operator {
+        None if rest.is_empty() => Operator::Exists,
+        None => return Err(format!("expected =, !=, in or notin after {}", quoted(&key))),
+        Some("==" | "=") => Operator::In(vec![labels::value(operand)?]),
+        Some("!=") => Operator::NotIn(vec![labels::value(operand)?]),
+        Some("<") => Operator::Compare(Ordering::Less, number()?),
+        Some(">") => Operator::Compare(Ordering::Greater, number()?),
+        Some("in") => Operator::In(set(operand)?),
+        Some(_) => Operator::NotIn(set(operand)?),
+    };
+    Ok((key, operator))
+}
+
+fn set(text: &str) -> Result<Vec<String>, String> {
+    let inner = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+    inner.ok_or("a set is written (a, b)")?.split(',').map(|value| labels::value(value.trim())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_as_kubectl_does() {
+        let labels: Labels = [("app", "etl"), ("x.io/try", "3"), ("empty", "")].into_iter().collect();
+        let matching = [
+            "",
+            "app",
+            "app=etl",
+            "app == etl",
+            "tier!=web",
+            "!tier",
+            "empty=",
+            "app in (a, etl),x.io/try>2",
+            "z notin (a)",
+        ];
+        let other = ["tier", "app=", "app!=etl", "!empty", "app notin (etl)", "x.io/try<3", "app>0", "app=etl,tier"];
+        for (selectors, expected) in [(&matching[..], true), (&other[..], false)] {
+            for text in selectors {
+                assert_eq!(Selector::parse(text).unwrap().matches(&labels), expected, "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn refuses_what_kubectl_refuses() {
+        for text in ["app: etl", "app=etl,", "=x", "app in a", "app in (a", "a b", "a=b=c", "a>x", "!a=b", "A_/b"] {
+            assert!(Selector::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps the code in the shape that docs/architecture.md describes. Test code is exempt.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+use syn::visit::{self, Visit};
+
+/// Each may use only those before it, and `input` and `output` do not use each other.
+const LAYERS: [&str; 10] = ["model", "config", "decide", "telemetry", "api", "logs", "input", "output", "run", "cli"];
+
+type Module = Vec<String>;
+
+/// What one file names.
+#[derive(Default)]
+struct Names {
+    paths: Vec<Vec<String>>,
+    types: Vec<String>,
+    children: Vec<String>,
+    use_prefix: Vec<String>,
+}
+
+impl Visit<'_> for Names {
+    fn visit_item(&mut self, item: &syn::Item) {
+        match item {
+            syn::Item::Mod(module) if module.attrs.iter().any(|attr| attr.path().is_ident("cfg")) => return,
+            syn::Item::Mod(module) => self.children.push(module.ident.to_string()),
+            syn::Item::Struct(syn::ItemStruct { ident, .. })
+            | syn::Item::Enum(syn::ItemEnum { ident, .. })
+            | syn::Item::Trait(syn::ItemTrait { ident, .. })
+            | syn::Item::Type(syn::ItemType { ident, .. }) => self.types.push(ident.to_string()),
+            syn::Item::Macro(call) => call.mac.parse_body().iter().for_each(|items| self.visit_file(items)),
+            _ => {}
+        }
+        visit::visit_item(self, item);
+    }
+
+    fn visit_use_path(&mut self, path: &syn::UsePath) {
+        self.use_prefix.push(path.ident.to_string());
+        visit::visit_use_path(self, path);
+        self.use_prefix.pop();
+    }
+
+    fn visit_use_name(&mut self, name: &syn::UseName) {
+        self.paths.push([&self.use_prefix[..], &[name.ident.to_string()]].concat());
+    }
+
+    fn visit_use_glob(&mut self, _: &syn::UseGlob) {
+        self.paths.push(self.use_prefix.clone());
+    }
+
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        if path.segments.len() > 1 {
+            self.paths.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        }
+        visit::visit_path(self, path);
+    }
+}
+
+fn read_modules() -> BTreeMap<Module, Names> {
+    let (mut modules, mut unread) = (BTreeMap::new(), vec![Module::new()]);
+    while let Some(module) = unread.pop() {
+        let stem = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module.join("/"));
+        let files = [stem.join("lib.rs"), stem.join("mod.rs"), stem.with_extension("rs")];
+        let text = files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap();
+        let mut names = Names::default();
+        names.visit_file(&syn::parse_file(&text).unwrap());
+        let files = names.children.iter().filter(|child| text.contains(&format!("mod {child};")));
+        unread.extend(files.map(|child| [&module[..], std::slice::from_ref(child)].concat()));
+        modules.insert(module, names);
+    }
+    modules
+}
+
+/// The files that each file names.
+fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
+    let modules = read_modules();
+    let resolve = |from: &Module, path: &[String]| {
+        let ups = path.iter().take_while(|part| *part == "super").count();
+        let mut target = match path[0].as_str() {
+            "crate" => path[1..].to_vec(),
+            "super" => [&from[..from.len().checked_sub(ups)?], &path[ups..]].concat(),
+            _ => [from, path].concat(),
+        };
+        while !modules.contains_key(&target) {
+            target.pop();
+        }
+        Some(target).filter(|target| target != from)
+    };
+    let of = |(module, names): (&Module, &Names)| {
+        (module.clone(), names.paths.iter().filter_map(|path| resolve(module, path)).collect())
+    };
+    modules.iter().map(of).collect()
+}
+
+#[test]
+fn a_folder_uses_only_those_above_it() {
+    let layer = |module: &Module| LAYERS.iter().position(|name| *name == module[0]).expect("a folder in the table");
+    let mut crossings = 0;
+    for (from, targets) in imports().iter().filter(|(from, _)| !from.is_empty()) {
+        for to in targets {
+            assert!(layer(to) <= layer(from) && (&*from[0], &*to[0]) != ("output", "input"), "{from:?} uses {to:?}");
+            crossings += usize::from(from[0] != to[0]);
+        }
+    }
+    assert!(crossings > 0);
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let mut left = imports();
+    loop {
+        let is_peelable = |module: &&Module| {
+            left[*module].iter().all(|target| !left.contains_key(target))
+                || left.values().all(|targets| !targets.contains(*module))
+        };
+        let Some(module) = left.keys().find(is_peelable).cloned() else { break };
+        left.remove(&module);
+    }
+    assert!(left.is_empty(), "a circle runs through {:?}", left.keys());
+}
+
+#[test]
+fn no_two_types_share_a_name() {
+    let mut seen = BTreeMap::new();
+    for (module, names) in read_modules() {
+        for name in names.types {
+            let other = seen.insert(name.clone(), module.clone());
+            assert_eq!(other, None, "{name} is also in {module:?}");
+        }
+    }
+    assert!(seen.contains_key("Engine") && seen.contains_key("WirePod"));
+}

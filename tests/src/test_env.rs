@@ -1,0 +1,207 @@
+//! One test's part of a cluster: a namespace, a node, and short ways to act on their pods.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, until};
+
+pub struct TestEnv {
+    pub cluster: Arc<Cluster>,
+    pub api: Api,
+    pub namespace: String,
+    pub node: String,
+}
+
+impl TestEnv {
+    pub fn shared() -> Self {
+        Self::on(&Cluster::shared())
+    }
+
+    /// For tests that act on the whole cluster, or break it.
+    pub fn alone() -> Self {
+        Self::on(&Cluster::control_plane())
+    }
+
+    pub fn with_node() -> Self {
+        Self::on(&Cluster::with_node())
+    }
+
+    pub fn on(cluster: &Arc<Cluster>) -> Self {
+        let namespace = cluster.workspace.unique("test");
+        let api = cluster.api.clone();
+        api.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).ok();
+        if cluster.node.is_some() {
+            let has = |object| api.get(&format!("/api/v1/namespaces/{namespace}/{object}")).status == 200;
+            until("the namespace is set up", || has("serviceaccounts/default") && has("configmaps/kube-root-ca.crt"));
+        }
+        let node = if cluster.node.is_some() { NODE.into() } else { format!("node-of-{namespace}") };
+        Self { cluster: cluster.clone(), api, namespace, node }
+    }
+
+    pub fn unstarted_agent(&self, config: &str) -> Daemon {
+        Daemon::new(&self.cluster, &["agent", "--node", &self.node], config)
+    }
+
+    pub fn agent(&self, config: &str) -> Daemon {
+        self.unstarted_agent(config).start()
+    }
+
+    pub fn unstarted_sweeper(&self, slack: &str, config: &str) -> Daemon {
+        Daemon::new(&self.cluster, &["sweeper", "--slack", slack], config)
+    }
+
+    pub fn sweeper(&self, slack: &str, config: &str) -> Daemon {
+        self.unstarted_sweeper(slack, config).start()
+    }
+
+    pub fn podhold(&self, args: &[&str]) -> RunOutput {
+        run(podhold(&self.cluster.kubeconfig("admin")).args(args))
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> RunOutput {
+        run(self.cluster.tool("kubectl").args(["--namespace", &self.namespace]).args(args))
+    }
+
+    pub fn collection(&self, resource: &str) -> String {
+        format!("/api/v1/namespaces/{}/{resource}", self.namespace)
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.collection("pods"))
+    }
+
+    pub fn manifest(&self, name: &str, overlay: Value) -> Value {
+        let spec = json!({
+            "nodeName": self.node,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": false,
+            "containers": [pods::container("main", "true")],
+        });
+        pods::merge(json!({"metadata": {"name": name}, "spec": spec}), overlay)
+    }
+
+    /// Returns the pod's UID.
+    #[track_caller]
+    pub fn create(&self, name: &str, overlay: Value) -> String {
+        pods::uid(&self.api.post(&self.collection("pods"), &self.manifest(name, overlay)).ok()).into()
+    }
+
+    #[track_caller]
+    pub fn create_held(&self, name: &str, overlay: Value) -> String {
+        let uid = self.create(name, overlay);
+        self.wait_for(name, "is held", pods::is_held);
+        uid
+    }
+
+    /// Returns the name of the Job's first pod. `pod` is laid over the usual manifest, without its node.
+    #[track_caller]
+    pub fn create_job(&self, name: &str, spec: Value, pod: Value) -> String {
+        let unbound = json!({"metadata": {"name": null}, "spec": {"nodeName": null}});
+        let spec = pods::merge(json!({"template": pods::merge(self.manifest(name, pod), unbound)}), spec);
+        let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace);
+        self.api.post(&jobs, &json!({"metadata": {"name": name}, "spec": spec})).ok();
+        let pod = until("the Job has a pod", || {
+            self.api.items(&format!("{}?labelSelector=job-name={name}", self.collection("pods"))).pop()
+        });
+        pod["metadata"]["name"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn find(&self, name: &str) -> Option<Value> {
+        let answer = self.api.get(&self.path(name));
+        (answer.status != 404).then(|| answer.ok())
+    }
+
+    #[track_caller]
+    pub fn get(&self, name: &str) -> Value {
+        self.find(name).unwrap_or_else(|| panic!("pod {name} is gone"))
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, name: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
+        until(&format!("pod {name} {what}"), || Some(self.get(name)).filter(&check))
+    }
+
+    #[track_caller]
+    pub fn wait_for_phase(&self, name: &str, phase: &str) -> Value {
+        self.wait_for(name, &format!("is {phase}"), |pod| pods::phase(pod) == phase)
+    }
+
+    /// Returns the stored release.
+    #[track_caller]
+    pub fn wait_for_release(&self, name: &str) -> Value {
+        pods::state(&self.wait_for(name, "is released", |pod| !pods::is_held(pod)), "released")
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&self, name: &str) {
+        until(&format!("pod {name} is gone"), || self.find(name).is_none());
+    }
+
+    #[track_caller]
+    pub fn set_status(&self, name: &str, status: Value) {
+        self.api.patch(&format!("{}/status", self.path(name)), &json!({"status": status})).ok();
+    }
+
+    /// Plays the kubelet, and returns the stop time that the status shows.
+    #[track_caller]
+    pub fn finish(&self, name: &str) -> f64 {
+        let stop = now().floor();
+        self.set_status(name, pods::finished("Succeeded", stop));
+        stop
+    }
+
+    #[track_caller]
+    pub fn edit(&self, name: &str, metadata: Value) {
+        self.api.merge(&self.path(name), &json!({"metadata": metadata})).ok();
+    }
+
+    #[track_caller]
+    pub fn delete(&self, name: &str) {
+        self.api.delete(&self.path(name)).ok();
+    }
+
+    pub fn events(&self, name: &str, reason: &str) -> Vec<Value> {
+        self.api
+            .items(&format!("{}?fieldSelector=involvedObject.name={name},reason={reason}", self.collection("events")))
+    }
+
+    /// Returns the message of the one Event with this reason.
+    #[track_caller]
+    pub fn wait_for_event(&self, name: &str, reason: &str) -> String {
+        let events = until(&format!("{name} has an Event {reason}"), || {
+            Some(self.events(name, reason)).filter(|events| !events.is_empty())
+        });
+        assert!(events.len() == 1 && events[0]["type"] == "Warning", "{events:?}");
+        events[0]["message"].as_str().unwrap().into()
+    }
+
+    /// podhold's writes in this namespace, from the audit log, as `verb resource name`.
+    pub fn writes(&self) -> Vec<String> {
+        let is_write = |entry: &Value| !matches!(entry["verb"].as_str(), Some("get" | "list" | "watch"));
+        let entries = self
+            .cluster
+            .audit()
+            .into_iter()
+            .filter(|entry| is_write(entry) && entry["objectRef"]["namespace"] == *self.namespace);
+        let describe = |entry: Value| {
+            let parts = [&entry["verb"], &entry["objectRef"]["resource"], &entry["objectRef"]["name"]];
+            parts.map(|part| part.as_str().unwrap_or_default()).join(" ")
+        };
+        entries.map(describe).collect()
+    }
+
+    /// Returns once a running agent has acted on every change made so far, which a test of
+    /// "nothing happens" needs. It plants podhold's own label on a new pod and waits for its removal.
+    pub fn wait_until_idle(&self) {
+        let marker_env = Self { node: self.node.clone(), ..Self::on(&self.cluster) };
+        marker_env.create(
+            "marker",
+            json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold", "podhold.io/stuck": "Gated"}}}),
+        );
+        marker_env.wait_for("marker", "is unflagged", |pod| pods::stuck(pod) != Some("Gated"));
+        marker_env.api.delete(&format!("{}?gracePeriodSeconds=0", marker_env.path("marker"))).ok();
+    }
+}
