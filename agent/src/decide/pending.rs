@@ -13,14 +13,14 @@ use crate::{
         phase::Phase,
         pod::Pod,
         request::{Request, Write},
-        role::Duty,
+        role::Responsibility,
         time::{Time, earliest},
     },
 };
 
 /// The causes that only a pod's Events can show.
-const EVENT_CAUSES: [Cause; 3] = [Cause::Volume, Cause::Network, Cause::Slow];
-/// Listing Events is dear, so a pod that stays unexplained is looked at ever more rarely.
+const EVENT_CAUSES: &[Cause] = &[Cause::Volume, Cause::Network, Cause::Slow];
+/// Listing Events is expensive, so a pod that stays unexplained is looked at ever more rarely.
 const LOOKUP_INTERVAL: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(300) };
 /// No pod is failed or deleted on an older diagnosis.
 const MAX_DIAGNOSIS_AGE: Duration = Duration::from_secs(60);
@@ -53,14 +53,15 @@ pub struct PendingInputs<'a> {
     pub event_diagnosis: Option<&'a EventDiagnosis>,
     /// When this process first saw the pod with the deadline that fails it.
     pub deadline_set_at: Option<Time>,
-    pub duty: Duty,
+    pub responsibility: Responsibility,
 }
 
 pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
     let PendingInputs { pod, event_diagnosis, deadline_set_at, .. } = *inputs;
     // The sweeper's later clock must not undo an agent's flag.
-    let is_agents_flag =
-        inputs.duty != Duty::Primary && pod.startup.is_some() && pod.flag.as_ref().is_some_and(|flag| !flag.by_sweeper);
+    let is_agents_flag = inputs.responsibility != Responsibility::Primary
+        && pod.startup.is_some()
+        && pod.flag.as_ref().is_some_and(|flag| !flag.by_sweeper);
     let unflag = |wake| Decision {
         request: (pod.flag.is_some() && !is_agents_flag).then_some(Request::Write(Write::Unflag)),
         wake,
@@ -73,7 +74,7 @@ pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
     let Some(policy) = inputs.policy.filter(|policy| !is_agents_flag || !policy.only_flags()) else {
         return unflag(None);
     };
-    let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout + inputs.duty.lag());
+    let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout + inputs.responsibility.lag());
     let read_events = Decision { request: Some(Request::ReadEvents), wake: None };
 
     let (diagnosis, event_diagnosis) = match &startup.problem {
@@ -83,7 +84,7 @@ pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
         StartupProblem::None | StartupProblem::Retrying(_) => return unflag(None),
         StartupProblem::Reported(diagnosis) => (diagnosis, None),
         StartupProblem::Unexplained => {
-            let first_due = EVENT_CAUSES.into_iter().filter_map(due).min();
+            let first_due = EVENT_CAUSES.iter().copied().filter_map(due).min();
             if first_due.is_none_or(|due| now < due) {
                 return unflag(first_due);
             }

@@ -138,12 +138,13 @@ impl LogStore {
         let Some(mut kept) = KeptLogs::open(root, &scan.pod.uid, container, !live.is_empty())? else {
             return Ok(Runs::new());
         };
-        let plan = |restart| scan.runs.iter().find(|run| *run.container == *container && run.restart == restart);
+        let retention_of =
+            |restart| scan.runs.iter().find(|run| *run.container == *container && run.restart == restart);
         for ((restart, run), dir) in live.iter().zip(dir.into_iter().cycle()) {
             kept.link(*restart, dir, run)?;
         }
         for restart in kept.restarts() {
-            let is_read = plan(restart).is_some_and(|plan| plan.is_read);
+            let is_read = retention_of(restart).is_some_and(|run| run.is_read);
             let generations = retention::generations_to_keep(restart, restarts, live.contains_key(&restart), is_read);
             kept.trim(restart, generations)?;
         }
@@ -162,7 +163,7 @@ impl LogStore {
         }
         let mut room_for_copies = room.saturating_sub(bytes);
         for restart in kept.restarts() {
-            let Some(id) = plan(restart).and_then(|plan| plan.offer_as.as_deref()) else { continue };
+            let Some(id) = retention_of(restart).and_then(|run| run.offer_as.as_deref()) else { continue };
             if kept.offer(root, &scan.pod, (container, restart, id), room_for_copies)? {
                 room_for_copies = room_for_copies.saturating_sub(bytes);
                 self.metrics.kept_logs.with(KeptLogResult::Offered).inc();

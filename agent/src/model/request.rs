@@ -24,7 +24,7 @@ pub enum Write {
     Hold(HoldChange),
     Flag {
         diagnosis: Diagnosis,
-        /// The pod had no flag, so this one is news.
+        /// The pod had no flag, so this one gets an Event.
         first: bool,
     },
     Unflag,

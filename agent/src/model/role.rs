@@ -36,7 +36,7 @@ impl Role {
 
 /// Whether a process is the first to act on a pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Duty {
+pub enum Responsibility {
     Primary,
     /// The pod has an agent, which gets this long to act first.
     Backup {
@@ -44,7 +44,7 @@ pub enum Duty {
     },
 }
 
-impl Duty {
+impl Responsibility {
     pub fn of(role: Role, may_have_agent: bool) -> Self {
         match role {
             Role::Sweeper { slack } if may_have_agent => Self::Backup { slack },

@@ -110,8 +110,8 @@ impl EventLoop {
                 Action::Send(pod, request) => self.requests.start(pod, request),
                 Action::Report(pod, report) => self.reporter.report(&pod, report),
                 Action::Logs(job) => {
-                    if let Some(work) = &self.log_worker {
-                        work.queue(job);
+                    if let Some(worker) = &self.log_worker {
+                        worker.queue(job);
                     }
                 }
                 Action::Answer(call, result) => self.acks.answer(call, result),

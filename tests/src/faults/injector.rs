@@ -57,11 +57,11 @@ pub const KINDS: usize = ROUND.len();
 const IN_FLIGHT: usize = 16;
 /// Those; for each of three kinds of write, seven probes at doubling intervals and four repeats a second;
 /// and a few for Events and watches.
-const MOST_REFUSED: usize = IN_FLIGHT + 3 * (7 + 4 * REFUSING.as_secs() as usize) + 7;
+const MAX_REFUSED: usize = IN_FLIGHT + 3 * (7 + 4 * REFUSING.as_secs() as usize) + 7;
 const REFUSING: Duration = Duration::from_secs(3);
 /// Once pauses have doubled from 50 ms for `REFUSING`, each kind of request goes at most twice in as long again.
 /// This also allows for one kind that begins late. Retries at a fixed 50 ms would be 60 to 120 for each kind.
-const MOST_LATE_REQUESTS: usize = 25;
+const MAX_LATE_REQUESTS: usize = 25;
 
 /// An agent or the sweeper, with a proxy of its own.
 struct Target {
@@ -193,7 +193,7 @@ impl<'a> FaultInjector<'a> {
             let ignores_retry_after = mode == ProxyMode::Refuse(429)
                 && patches.windows(IN_FLIGHT + 1).any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
             self.churn.checker.count_most(&format!("requests at most in 3 s of {mode:?}"), refused.len());
-            if refused.len() > MOST_REFUSED || ignores_retry_after {
+            if refused.len() > MAX_REFUSED || ignores_retry_after {
                 self.churn.checker.violation(
                     "too many requests",
                     &json!({"refused": refused.len(), "within": format!("{REFUSING:?}")}),
@@ -210,7 +210,7 @@ impl<'a> FaultInjector<'a> {
         for refused in self.targets.iter().map(|target| target.proxy.set_mode(ProxyMode::Forward)) {
             let count = refused.iter().filter(|(at, _)| (late..late + REFUSING).contains(at)).count();
             self.churn.checker.count_most("requests at most in seconds 3 to 6 of an outage", count);
-            if count > MOST_LATE_REQUESTS {
+            if count > MAX_LATE_REQUESTS {
                 self.churn.checker.violation("no back-off", &json!({"lateRequests": count}));
             }
         }

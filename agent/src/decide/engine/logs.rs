@@ -184,8 +184,8 @@ impl LogTracker {
 
     /// Which containers to name on the pod, and from when.
     pub fn undrained_note(&self, stopped: Time, ack_timeout: Duration) -> Option<(&[Undrained], Time)> {
-        let is_hopeless = self.undrained.iter().any(|undrained| undrained.why != UndrainedReason::LastLineNotSent);
-        let due = if is_hopeless { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
+        let cannot_drain = self.undrained.iter().any(|undrained| undrained.why != UndrainedReason::LastLineNotSent);
+        let due = if cannot_drain { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
         (!self.undrained.is_empty()).then_some((&self.undrained, due))
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         request::{Request, Write},
-        role::{Duty, Role},
+        role::{Responsibility, Role},
         state::{StoredTerms, Terms, TermsChange},
         time::{Time, earliest},
     },
@@ -40,19 +40,20 @@ impl Plan {
         let hold = plan_hold(tracked, options, config, policy.hold.as_ref(), now);
         let hold_is_stored = hold.change.is_empty();
         // The sweeper is first in line only for pods that have no node.
-        let duty = Duty::of(options.role, pod.node.is_some() || tracked.freshness.read_at.is_none());
+        let responsibility =
+            Responsibility::of(options.role, pod.node.is_some() || tracked.freshness.read_at.is_none());
         let inputs = PendingInputs {
             pod,
             policy: policy.pending.as_ref(),
             event_diagnosis: tracked.pending.event_diagnosis.as_deref(),
             deadline_set_at: tracked.pending.deadline_set_at,
-            duty,
+            responsibility,
         };
         let mut others = [
             pending::decide(&inputs, now),
             ttl::decide(
                 pod,
-                policy.ttl.as_ref().filter(|_| duty == Duty::Primary),
+                policy.ttl.as_ref().filter(|_| responsibility == Responsibility::Primary),
                 &hold.status,
                 tracked.stop_time(now),
                 now,
@@ -63,23 +64,24 @@ impl Plan {
         }
 
         let hold_request = (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change)));
+        // First, since it is answered in one try and a write may be refused for long.
         let read_request = tracked.callers.has_readers().then_some(Request::ReadAnnotations);
         let mut plan = Self {
             wake: others.iter().map(|decision| decision.wake).fold(hold.wake, earliest),
-            request: hold_request.or(read_request).or(others.into_iter().find_map(|decision| decision.request)),
+            request: read_request.or(hold_request).or(others.into_iter().find_map(|decision| decision.request)),
             status: hold.status,
             hold_is_stored,
             stopped: tracked.stop_time(now).has_come(now),
-            ignored: if duty == Duty::Primary { policy.ignored } else { vec![] },
+            ignored: if responsibility == Responsibility::Primary { policy.ignored } else { vec![] },
         };
-        // After a rewind there is no resourceVersion to name until the list has shown the pod again.
+        // After a restore of etcd there is no resourceVersion to name until the list has shown the pod again.
         if pod.id.resource_version == 0
             && matches!(&plan.request, Some(Request::Write(write)) if write.is_conditional())
         {
             plan.request = None;
         }
         if let Some(since) = tracked.freshness.stale_since {
-            plan.read_first(tracked, since + Duty::of(options.role, true).lag(), now);
+            plan.read_first(tracked, since + Responsibility::of(options.role, true).lag(), now);
         }
         plan
     }

@@ -83,7 +83,7 @@ impl Engine {
         }
         self.waiting.set(uid, &mut tracked.acks.position, false);
         self.annotation_bytes -= tracked.pod.annotations.take().map_or(0, |json| json.len());
-        // Until the watch too has reported the end, the entry keeps its older events from reviving the pod.
+        // Until the watch too has reported the end, the `TrackedPod` keeps its older events from reviving the pod.
         if !tracked.freshness.is_watched() {
             self.pods.remove(uid);
         }

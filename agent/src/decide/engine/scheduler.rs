@@ -46,6 +46,7 @@ impl Priority {
             Request::Write(Write::Hold(change)) if change.finalizer.is_some() || !change.acks.is_empty() => {
                 Self::Release
             }
+            Request::ReadAnnotations => Self::Release,
             Request::Write(Write::Remove(removal)) if removal.method != RemovalMethod::PhaseAfterDeadline => {
                 Self::Removal
             }
@@ -68,7 +69,7 @@ pub struct Scheduler {
     queues: [Queue; 4],
     /// When each removal of the last minute began.
     removals: VecDeque<Time>,
-    /// What the API server asked for, which no good news cuts short.
+    /// What the API server asked for, which no success cuts short.
     retry_after_until: Option<Time>,
     last_hold: Time,
     burst_until: Option<Time>,
@@ -87,12 +88,12 @@ impl Scheduler {
         }
     }
 
-    fn priority(&self, priority: Priority) -> &Queue {
+    fn queue(&self, priority: Priority) -> &Queue {
         &self.queues[priority as usize]
     }
 
     pub fn in_flight(&self) -> usize {
-        self.queues.iter().map(|priority| priority.in_flight).sum()
+        self.queues.iter().map(|queue| queue.in_flight).sum()
     }
 
     pub fn push(&mut self, priority: Priority, uid: Uid, now: Time) {
@@ -100,20 +101,18 @@ impl Scheduler {
     }
 
     pub fn is_paused(&self, priority: Priority, now: Time) -> bool {
-        self.priority(priority).paused_until.max(self.retry_after_until).is_some_and(|until| now < until)
+        self.queue(priority).paused_until.max(self.retry_after_until).is_some_and(|until| now < until)
     }
 
     pub fn pop(&mut self, removals_per_minute: usize, now: Time) -> Option<(Priority, Uid)> {
         while self.removals.pop_front_if(|began| *began + MINUTE <= now).is_some() {}
-        for pause in
-            self.queues.iter_mut().map(|priority| &mut priority.paused_until).chain([&mut self.retry_after_until])
-        {
+        for pause in self.queues.iter_mut().map(|queue| &mut queue.paused_until).chain([&mut self.retry_after_until]) {
             pause.take_if(|until| *until <= now);
         }
         self.burst_until.take_if(|until| *until <= now);
-        let others_in_flight = self.in_flight() - self.priority(Priority::Hold).in_flight;
+        let others_in_flight = self.in_flight() - self.queue(Priority::Hold).in_flight;
         let is_ready = |priority: &Priority| {
-            let state = self.priority(*priority);
+            let state = self.queue(*priority);
             let Some((_, queued)) = state.queue.front() else { return false };
             // A late release is made up for, and a missed pod is not.
             let has_room = match priority {
@@ -136,11 +135,10 @@ impl Scheduler {
     }
 
     pub fn poll_timeout(&self, removals_per_minute: usize) -> Option<Time> {
-        let is_limited =
-            !self.priority(Priority::Removal).queue.is_empty() && self.removals.len() >= removals_per_minute;
+        let is_limited = !self.queue(Priority::Removal).queue.is_empty() && self.removals.len() >= removals_per_minute;
         let next_removal = self.removals.front().filter(|_| is_limited).map(|began| *began + MINUTE);
-        let end_of_burst = self.burst_until.filter(|_| self.queues.iter().any(|priority| !priority.queue.is_empty()));
-        let pauses = self.queues.iter().map(|priority| priority.paused_until);
+        let end_of_burst = self.burst_until.filter(|_| self.queues.iter().any(|queue| !queue.queue.is_empty()));
+        let pauses = self.queues.iter().map(|queue| queue.paused_until);
         pauses.chain([self.retry_after_until, next_removal, end_of_burst]).flatten().min()
     }
 
@@ -159,7 +157,7 @@ impl Scheduler {
 
     /// The API server answers again.
     pub fn resume(&mut self) {
-        self.queues.iter_mut().for_each(|priority| (priority.failures, priority.paused_until) = (0, None));
+        self.queues.iter_mut().for_each(|queue| (queue.failures, queue.paused_until) = (0, None));
     }
 
     pub fn finished(&mut self, request: &Request, failure: Option<Failure>, backoff: &mut PodBackoff, now: Time) {
@@ -181,19 +179,19 @@ impl Scheduler {
         };
         *backoff = PodBackoff { request: this, streak, until: now + wait };
 
-        let priority = &mut self.queues[Priority::of(request) as usize];
-        priority.in_flight -= 1;
+        let queue = &mut self.queues[Priority::of(request) as usize];
+        queue.in_flight -= 1;
         match failure {
             // It says nothing new of the API server, but a thousand pods' own retries must not add up to a flood.
             Some(Failure::Refused) if repeated => {
-                priority.paused_until =
-                    priority.paused_until.max((priority.failures >= OUTAGE).then_some(now + BETWEEN_REFUSALS));
+                queue.paused_until =
+                    queue.paused_until.max((queue.failures >= OUTAGE).then_some(now + BETWEEN_REFUSALS));
             }
             Some(Failure::Refused | Failure::Unavailable { .. }) => {
-                priority.failures = priority.failures.saturating_add(1);
-                priority.paused_until = priority.failures.checked_sub(OUTAGE).map(|streak| now + delay(streak));
+                queue.failures = queue.failures.saturating_add(1);
+                queue.paused_until = queue.failures.checked_sub(OUTAGE).map(|streak| now + delay(streak));
             }
-            _ => (priority.failures, priority.paused_until) = (0, None),
+            _ => (queue.failures, queue.paused_until) = (0, None),
         }
         if let Some(Failure::Unavailable { retry_after: Some(wait) }) = failure {
             let wait = wait.mul_f64(1.0 + jitter / 4.0);

@@ -30,13 +30,13 @@ impl TestEngine {
     }
 
     fn with_options(options: EngineOptions, yaml: &str) -> Self {
-        let mut driver = Self { engine: Engine::new(options, Arc::new(config(yaml)), 1, at(0)), now: at(0) };
+        let mut test = Self { engine: Engine::new(options, Arc::new(config(yaml)), 1, at(0)), now: at(0) };
         for kind in WatchKind::all_for(options.role) {
             for event in [WatchEvent::ListStarted { rewound: false }, WatchEvent::ListDone, WatchEvent::Healthy(true)] {
-                driver.input(Input::Watch(*kind, event));
+                test.input(Input::Watch(*kind, event));
             }
         }
-        driver
+        test
     }
 
     fn actions(&mut self) -> Vec<Action> {
@@ -102,94 +102,94 @@ fn numbered(number: usize, pod: Pod) -> Pod {
     Pod { id: PodRef { uid: format!("u{number}").into(), ..pod.id.clone() }, ..pod }
 }
 
-const AWAY: Failure = Failure::Unavailable { retry_after: None };
+const UNAVAILABLE: Failure = Failure::Unavailable { retry_after: None };
 
 #[test]
 fn an_acknowledgement_is_answered_only_once_it_is_stored() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let mut pod = driver.hold(finished(0));
-    let actions = driver.ack("u1");
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut pod = test.hold(finished(0));
+    let actions = test.ack("u1");
     assert_eq!(actions.len(), 1);
-    assert!(driver.store(&mut pod, &actions).contains(&Action::Answer(7, AckResult::Stored)));
+    assert!(test.store(&mut pod, &actions).contains(&Action::Answer(7, AckResult::Stored)));
 }
 
 #[test]
 fn an_acknowledgement_that_could_not_be_stored_is_refused_and_tried_again() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    driver.hold(finished(0));
-    let first = driver.ack("u1");
-    assert_eq!(driver.fail("u1", AWAY), [Action::Answer(7, AckResult::CannotStoreNow)]);
-    assert_eq!(driver.sleep(), first);
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    test.hold(finished(0));
+    let first = test.ack("u1");
+    assert_eq!(test.fail("u1", UNAVAILABLE), [Action::Answer(7, AckResult::CannotStoreNow)]);
+    assert_eq!(test.sleep(), first);
 }
 
 #[test]
 fn only_a_current_view_says_that_there_is_no_such_pod() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    assert_eq!(driver.ack("u9"), [Action::Answer(7, AckResult::NoSuchPod)]);
-    driver.watch(WatchEvent::Healthy(false));
-    assert_eq!(driver.ack("u9"), [Action::Answer(7, AckResult::CannotStoreNow)]);
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    assert_eq!(test.ack("u9"), [Action::Answer(7, AckResult::NoSuchPod)]);
+    test.watch(WatchEvent::Healthy(false));
+    assert_eq!(test.ack("u9"), [Action::Answer(7, AckResult::CannotStoreNow)]);
 }
 
 #[test]
 fn an_old_watch_event_does_not_repeat_a_write() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    driver.hold(running());
-    assert_eq!(driver.see(&running()), []);
-    driver.watch(WatchEvent::ListStarted { rewound: true });
-    assert_eq!(writes(&driver.see(&running())).len(), 1);
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    test.hold(running());
+    assert_eq!(test.see(&running()), []);
+    test.watch(WatchEvent::ListStarted { rewound: true });
+    assert_eq!(writes(&test.see(&running())).len(), 1);
 }
 
 #[test]
 fn a_release_that_is_answered_with_the_pod_as_it_was_is_not_repeated() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let pod = driver.hold(finished(0));
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let pod = test.hold(finished(0));
     let pod = Pod { deletion: Some(at(0)), id: PodRef { resource_version: 9, ..pod.id.clone() }, ..pod };
-    driver.see(&pod);
-    driver.ack("u1");
-    let actions = driver.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(pod.clone()))) });
+    test.see(&pod);
+    test.ack("u1");
+    let actions = test.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(pod.clone()))) });
     assert!(actions.contains(&Action::Answer(7, AckResult::Stored)) && writes(&actions).is_empty());
-    assert_eq!(driver.see(&pod), []);
+    assert_eq!(test.see(&pod), []);
 }
 
 #[test]
 fn a_release_whose_reply_is_lost_is_still_reported_once() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    driver.hold(finished(0));
-    assert_eq!(writes(&driver.sleep()).len(), 1);
-    assert_eq!(driver.fail("u1", AWAY), []);
-    assert_eq!(reports(&driver.watch(WatchEvent::Gone("u1".into()))).len(), 1);
-    assert_eq!((driver.engine.pods.len(), driver.engine.poll_timeout()), (0, None));
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    test.hold(finished(0));
+    assert_eq!(writes(&test.sleep()).len(), 1);
+    assert_eq!(test.fail("u1", UNAVAILABLE), []);
+    assert_eq!(reports(&test.watch(WatchEvent::Gone("u1".into()))).len(), 1);
+    assert_eq!((test.engine.pods.len(), test.engine.poll_timeout()), (0, None));
 }
 
 #[test]
 fn a_pod_that_goes_before_its_finalizer_is_on_is_missed_once() {
     for failure in [Failure::Gone, Failure::Terminating] {
-        let mut driver = TestEngine::new(WAIT_FOR_A);
-        driver.see(&running());
-        assert_eq!(reports(&driver.fail("u1", failure)), [&Report::Missed]);
-        assert_eq!(driver.watch(WatchEvent::Gone("u1".into())), []);
+        let mut test = TestEngine::new(WAIT_FOR_A);
+        test.see(&running());
+        assert_eq!(reports(&test.fail("u1", failure)), [&Report::Missed]);
+        assert_eq!(test.watch(WatchEvent::Gone("u1".into())), []);
     }
 }
 
 #[test]
 fn a_relist_forgets_the_pods_that_it_does_not_show() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    driver.hold(finished(0));
-    driver.watch(WatchEvent::ListStarted { rewound: false });
-    driver.watch(WatchEvent::ListDone);
-    assert_eq!((driver.engine.stats(at(0)).pods, driver.engine.holds("a", 0, 9, at(0)).items.len()), (0, 0));
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    test.hold(finished(0));
+    test.watch(WatchEvent::ListStarted { rewound: false });
+    test.watch(WatchEvent::ListDone);
+    assert_eq!((test.engine.stats(at(0)).pods, test.engine.holds("a", 0, 9, at(0)).items.len()), (0, 0));
 }
 
 /// Fails every request until the clock shows `end`, and returns the pods that they were for.
-fn fail_until(driver: &mut TestEngine, actions: &mut Vec<Action>, failure: Failure, end: Time) -> Vec<Uid> {
+fn fail_until(test: &mut TestEngine, actions: &mut Vec<Action>, failure: Failure, end: Time) -> Vec<Uid> {
     let mut sent = vec![];
-    while driver.now < end {
+    while test.now < end {
         match actions.pop() {
             Some(Action::Send(pod, _)) => {
-                actions.extend(driver.fail(&pod.uid, failure));
+                actions.extend(test.fail(&pod.uid, failure));
                 sent.push(pod.uid);
             }
-            _ => actions.extend(driver.sleep()),
+            _ => actions.extend(test.sleep()),
         }
     }
     sent
@@ -197,64 +197,64 @@ fn fail_until(driver: &mut TestEngine, actions: &mut Vec<Action>, failure: Failu
 
 #[test]
 fn an_outage_slows_all_pods_to_one_probe_at_a_time() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let mut actions = (0..1000).flat_map(|n| driver.see(&numbered(n, running()))).collect();
-    let sent = fail_until(&mut driver, &mut actions, AWAY, at(60)).len();
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut actions = (0..1000).flat_map(|n| test.see(&numbered(n, running()))).collect();
+    let sent = fail_until(&mut test, &mut actions, UNAVAILABLE, at(60)).len();
     assert!((10..30).contains(&sent), "{sent} requests in a minute");
 }
 
 #[test]
 fn pods_that_are_refused_again_and_again_do_not_add_up_to_a_flood() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let mut actions = (0..8).flat_map(|n| driver.see(&numbered(n, running()))).collect();
-    let sent = fail_until(&mut driver, &mut actions, Failure::Refused, at(4)).len();
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut actions = (0..8).flat_map(|n| test.see(&numbered(n, running()))).collect();
+    let sent = fail_until(&mut test, &mut actions, Failure::Refused, at(4)).len();
     assert!((9..=8 + 4 * 4).contains(&sent), "{sent} requests in 4 s");
 }
 
 #[test]
 fn a_new_pod_does_not_wait_behind_all_that_are_refused() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let mut actions = (0..100).flat_map(|n| driver.see(&numbered(n, running()))).collect();
-    fail_until(&mut driver, &mut actions, Failure::Refused, at(30));
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut actions = (0..100).flat_map(|n| test.see(&numbered(n, running()))).collect();
+    fail_until(&mut test, &mut actions, Failure::Refused, at(30));
     let new = numbered(100, running());
-    actions.extend(driver.see(&new));
-    assert!(fail_until(&mut driver, &mut actions, Failure::Refused, at(70)).contains(&new.id.uid));
+    actions.extend(test.see(&new));
+    assert!(fail_until(&mut test, &mut actions, Failure::Refused, at(70)).contains(&new.id.uid));
 }
 
 #[test]
 fn retry_after_pauses_every_request() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    driver.see(&running());
-    driver.fail("u1", Failure::Unavailable { retry_after: Some(seconds(4)) });
-    assert_eq!(driver.see(&numbered(2, running())), []);
-    while driver.sleep().is_empty() {}
-    assert!((at(4)..=at(5)).contains(&driver.now), "{}", driver.now);
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    test.see(&running());
+    test.fail("u1", Failure::Unavailable { retry_after: Some(seconds(4)) });
+    assert_eq!(test.see(&numbered(2, running())), []);
+    while test.sleep().is_empty() {}
+    assert!((at(4)..=at(5)).contains(&test.now), "{}", test.now);
 }
 
 #[test]
 fn a_flood_of_releases_takes_no_room_from_new_pods() {
-    let mut driver = TestEngine::new("hold: [{delay: 5}]");
+    let mut test = TestEngine::new("hold: [{delay: 5}]");
     for number in 0..100 {
-        driver.hold(numbered(number, finished(0)));
+        test.hold(numbered(number, finished(0)));
     }
-    assert_eq!(writes(&driver.sleep()).len(), 8);
-    let holds: Vec<_> = (100..200).flat_map(|number| driver.see(&numbered(number, running()))).collect();
+    assert_eq!(writes(&test.sleep()).len(), 8);
+    let holds: Vec<_> = (100..200).flat_map(|number| test.see(&numbered(number, running()))).collect();
     assert_eq!(writes(&holds).iter().map(|write| write.can_remove()).collect::<Vec<_>>(), [false; 8]);
 }
 
 #[test]
 fn releases_yield_to_a_burst_of_new_pods_until_it_ends_or_for_a_second() {
     for (last_new_pod, all_places_at) in [(4_960, 5_000), (5_200, 5_250), (9_000, 6_000)] {
-        let mut driver = TestEngine::new("hold: [{delay: 5}]");
+        let mut test = TestEngine::new("hold: [{delay: 5}]");
         for number in 0..100 {
-            driver.hold(numbered(number, finished(0)));
+            test.hold(numbered(number, finished(0)));
         }
         let mut sent_at = vec![];
         for millisecond in (4_960..7_000).step_by(10) {
-            driver.now = at(0) + Duration::from_millis(millisecond);
-            sent_at.extend(writes(&driver.actions()).iter().map(|_| millisecond));
+            test.now = at(0) + Duration::from_millis(millisecond);
+            sent_at.extend(writes(&test.actions()).iter().map(|_| millisecond));
             if millisecond <= last_new_pod {
-                driver.hold(numbered(millisecond as usize, running()));
+                test.hold(numbered(millisecond as usize, running()));
             }
         }
         assert_eq!(sent_at, [&[5_000; 2][..], &[all_places_at; 6]].concat());
@@ -263,15 +263,15 @@ fn releases_yield_to_a_burst_of_new_pods_until_it_ends_or_for_a_second() {
 
 #[test]
 fn a_writer_that_undoes_every_write_gets_ever_fewer() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let mut actions = driver.see(&running());
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut actions = test.see(&running());
     let mut sent = 0;
-    while driver.now < at(60) {
+    while test.now < at(60) {
         actions = if writes(&actions).is_empty() {
-            driver.sleep()
+            test.sleep()
         } else {
             sent += 1;
-            driver.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(running()))) })
+            test.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(running()))) })
         };
     }
     assert!((10..25).contains(&sent), "{sent} writes in a minute");
@@ -279,17 +279,17 @@ fn a_writer_that_undoes_every_write_gets_ever_fewer() {
 
 #[test]
 fn a_bad_annotation_is_reported_once() {
-    let mut driver = TestEngine::new("");
+    let mut test = TestEngine::new("");
     let pod = annotated(running(), &[("delay", "soon")]);
-    assert_eq!(reports(&driver.see(&pod)).len(), 1);
-    assert_eq!(driver.see(&pod), []);
+    assert_eq!(reports(&test.see(&pod)).len(), 1);
+    assert_eq!(test.see(&pod), []);
 }
 
 #[test]
 fn a_dry_run_writes_only_to_end_real_holds() {
-    let mut driver = TestEngine::with_options(EngineOptions { dry_run: true, role: Role::Agent }, "hold: [{delay: 5}]");
+    let mut test = TestEngine::with_options(EngineOptions { dry_run: true, role: Role::Agent }, "hold: [{delay: 5}]");
     let actions =
-        [driver.see(&finished(0)), driver.see(&finished(0)), driver.sleep()].into_iter().flatten().collect::<Vec<_>>();
+        [test.see(&finished(0)), test.see(&finished(0)), test.sleep()].into_iter().flatten().collect::<Vec<_>>();
     assert!(matches!(
         reports(&actions)[..],
         [Report::Wrote { dry_run: true, .. }, Report::Wrote { dry_run: true, .. }]
@@ -297,36 +297,36 @@ fn a_dry_run_writes_only_to_end_real_holds() {
     assert!(writes(&actions).is_empty());
 
     let held = TestEngine::new("hold: [{delay: 9}]").hold(numbered(2, finished(0)));
-    assert_eq!(driver.see(&held), []);
-    assert!(writes(&driver.sleep())[0].can_remove());
-    assert_eq!(driver.now, at(9));
+    assert_eq!(test.see(&held), []);
+    assert!(writes(&test.sleep())[0].can_remove());
+    assert_eq!(test.now, at(9));
 }
 
 #[test]
 fn annotations_past_the_budget_are_dropped() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
+    let mut test = TestEngine::new(WAIT_FOR_A);
     for number in 0..3 {
-        driver.hold(numbered(number, Pod { annotations: Some("x".repeat(1 << 20).into()), ..finished(0) }));
+        test.hold(numbered(number, Pod { annotations: Some("x".repeat(1 << 20).into()), ..finished(0) }));
     }
     let kept: Vec<_> =
-        driver.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.annotations.is_some()).collect();
+        test.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.annotations.is_some()).collect();
     assert_eq!(kept, [true, true, false]);
 }
 
 #[test]
 fn dropped_annotations_are_read_through_the_scheduler() {
-    let mut driver = TestEngine::new(WAIT_FOR_A);
-    let pod = driver.hold(finished(0));
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let pod = test.hold(finished(0));
     let fetch = || Input::FetchAnnotations { call: 7, uid: "u1".into() };
     let answer = |result| [Action::AnswerAnnotations(7, result)];
-    assert_eq!(driver.input(fetch()), [Action::Send(pod.id.clone(), Request::ReadAnnotations)]);
+    assert_eq!(test.input(fetch()), [Action::Send(pod.id.clone(), Request::ReadAnnotations)]);
     let whole = Pod { annotations: Some("{}".into()), ..pod };
-    assert_eq!(driver.input(found(&whole)), answer(AnnotationsResult::Found("{}".into())));
+    assert_eq!(test.input(found(&whole)), answer(AnnotationsResult::Found("{}".into())));
 
-    driver.input(fetch());
+    test.input(fetch());
     let throttled = Failure::Unavailable { retry_after: Some(seconds(4)) };
-    assert_eq!(driver.fail("u1", throttled), answer(AnnotationsResult::Unavailable));
-    assert_eq!(driver.input(fetch()), answer(AnnotationsResult::Unavailable), "it honours Retry-After");
+    assert_eq!(test.fail("u1", throttled), answer(AnnotationsResult::Unavailable));
+    assert_eq!(test.input(fetch()), answer(AnnotationsResult::Unavailable), "it honours Retry-After");
 }
 
 fn sweeper() -> TestEngine {
@@ -344,38 +344,38 @@ fn found(pod: &Pod) -> Input {
 
 #[test]
 fn the_sweeper_reads_a_pod_after_its_slack_and_releases_it_that_long_after_the_deadline() {
-    let (mut driver, pod) = (sweeper(), abandoned());
-    assert_eq!(driver.see(&pod), []);
-    assert_eq!((driver.sleep(), driver.now), (vec![Action::Send(pod.id.clone(), Request::ReadPod)], at(30)));
-    assert_eq!(driver.input(found(&pod)), []);
-    let actions = driver.sleep();
+    let (mut test, pod) = (sweeper(), abandoned());
+    assert_eq!(test.see(&pod), []);
+    assert_eq!((test.sleep(), test.now), (vec![Action::Send(pod.id.clone(), Request::ReadPod)], at(30)));
+    assert_eq!(test.input(found(&pod)), []);
+    let actions = test.sleep();
     let [Write::Hold(change)] = writes(&actions)[..] else { panic!("{actions:?}") };
     let release = Release { outcome: Some(Outcome::Swept), missing: vec!["a".into()] };
-    assert_eq!((driver.now, change.release.as_ref()), (at(150), Some(&release)));
+    assert_eq!((test.now, change.release.as_ref()), (at(150), Some(&release)));
 }
 
 #[test]
 fn the_sweeper_releases_a_pod_that_changes_faster_than_it_can_be_read() {
-    let (mut driver, pod) = (sweeper(), abandoned());
-    driver.now = at(999);
-    assert_eq!(driver.see(&pod).len(), 1);
-    driver.see(&Pod { id: PodRef { resource_version: 99, ..pod.id.clone() }, ..pod.clone() });
-    assert_eq!(writes(&driver.input(found(&pod))).len(), 1);
+    let (mut test, pod) = (sweeper(), abandoned());
+    test.now = at(999);
+    assert_eq!(test.see(&pod).len(), 1);
+    test.see(&Pod { id: PodRef { resource_version: 99, ..pod.id.clone() }, ..pod.clone() });
+    assert_eq!(writes(&test.input(found(&pod))).len(), 1);
 }
 
 #[test]
 fn removals_keep_to_their_limit_in_every_minute() {
-    let mut driver = TestEngine::new("ttl: [{afterSuccess: 0}]\nlimits: {removalsPerMinute: 3}");
-    let mut actions: Vec<_> = (0..7).flat_map(|number| driver.see(&numbered(number, finished(0)))).collect();
+    let mut test = TestEngine::new("ttl: [{afterSuccess: 0}]\nlimits: {removalsPerMinute: 3}");
+    let mut actions: Vec<_> = (0..7).flat_map(|number| test.see(&numbered(number, finished(0)))).collect();
     let mut times = vec![];
     while times.len() < 7 {
         match actions.pop() {
             Some(Action::Send(pod, _)) => {
-                times.push(driver.now);
-                actions.extend(driver.input(Input::Reply { uid: pod.uid, reply: Reply::Done(None) }));
+                times.push(test.now);
+                actions.extend(test.input(Input::Reply { uid: pod.uid, reply: Reply::Done(None) }));
             }
             Some(_) => {}
-            None => actions = driver.sleep(),
+            None => actions = test.sleep(),
         }
     }
     assert_eq!(times, [0, 0, 0, 60, 60, 60, 120].map(at));
@@ -383,46 +383,46 @@ fn removals_keep_to_their_limit_in_every_minute() {
 
 #[test]
 fn a_label_counts_even_if_only_an_outdated_event_shows_it() {
-    let mut driver = TestEngine::new("consumers: {a: {label: done}}\nhold: [{waitFor: [a]}]");
-    driver.hold(Pod { labels: [("done", "")].into_iter().collect(), ..finished(0) });
-    let actions = driver.see(&Pod { labels: [("done", "1")].into_iter().collect(), ..finished(0) });
+    let mut test = TestEngine::new("consumers: {a: {label: done}}\nhold: [{waitFor: [a]}]");
+    test.hold(Pod { labels: [("done", "")].into_iter().collect(), ..finished(0) });
+    let actions = test.see(&Pod { labels: [("done", "1")].into_iter().collect(), ..finished(0) });
     assert!(writes(&actions)[0].can_remove());
 }
 
 #[test]
 fn the_clock_of_a_pod_with_no_node_starts_when_it_is_ungated() {
-    let mut driver = sweeper();
+    let mut test = sweeper();
     for (second, scheduling, cause) in [
         (0, Scheduling::Gated, Cause::Gated),
         (1000, Scheduling::JustUngated, Cause::Slow),
         (1001, Scheduling::Unscheduled, Cause::Unschedulable),
     ] {
         let mut pod = Pod { node: None, ..waiting(StartupProblem::Reported(Diagnosis::new(cause, "why"))) };
-        (pod.id.resource_version, pod.startup.as_mut().unwrap().scheduling, driver.now) =
+        (pod.id.resource_version, pod.startup.as_mut().unwrap().scheduling, test.now) =
             (second as u64 + 1, scheduling, at(second));
-        assert_eq!(driver.input(Input::Watch(WatchKind::Pending, WatchEvent::Seen(Box::new(pod)))), []);
+        assert_eq!(test.input(Input::Watch(WatchKind::Pending, WatchEvent::Seen(Box::new(pod)))), []);
     }
-    assert_eq!((writes(&driver.sleep()).len(), driver.now), (1, at(1300)));
+    assert_eq!((writes(&test.sleep()).len(), test.now), (1, at(1300)));
 }
 
 #[test]
 fn failing_releases_do_not_keep_a_new_pod_from_being_held() {
-    let mut driver = TestEngine::new("hold: [{delay: 5}]");
+    let mut test = TestEngine::new("hold: [{delay: 5}]");
     for number in 0..20 {
-        driver.hold(numbered(number, finished(0)));
+        test.hold(numbered(number, finished(0)));
     }
-    let mut actions = driver.sleep();
+    let mut actions = test.sleep();
     while let Some(Action::Send(pod, _)) = actions.pop() {
-        actions.extend(driver.fail(&pod.uid, AWAY));
+        actions.extend(test.fail(&pod.uid, UNAVAILABLE));
     }
-    assert_eq!(writes(&driver.see(&numbered(999, running()))).len(), 1);
+    assert_eq!(writes(&test.see(&numbered(999, running()))).len(), 1);
 }
 
 #[test]
 fn nothing_is_removed_on_a_version_from_before_a_rewind() {
-    let mut driver = TestEngine::new("ttl: [{afterSuccess: 5}]");
-    driver.see(&finished(0));
-    driver.watch(WatchEvent::ListStarted { rewound: true });
-    assert_eq!(driver.sleep(), []);
-    assert!(writes(&driver.see(&finished(0)))[0].is_delete());
+    let mut test = TestEngine::new("ttl: [{afterSuccess: 5}]");
+    test.see(&finished(0));
+    test.watch(WatchEvent::ListStarted { rewound: true });
+    assert_eq!(test.sleep(), []);
+    assert!(writes(&test.see(&finished(0)))[0].is_delete());
 }

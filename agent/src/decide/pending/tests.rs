@@ -11,7 +11,13 @@ use crate::{
 fn decision(yaml: &str, pod: &Pod, event_diagnosis: Option<&EventDiagnosis>, now: i64) -> Decision {
     decide_with(
         yaml,
-        PendingInputs { pod, policy: None, event_diagnosis, deadline_set_at: None, duty: Duty::Primary },
+        PendingInputs {
+            pod,
+            policy: None,
+            event_diagnosis,
+            deadline_set_at: None,
+            responsibility: Responsibility::Primary,
+        },
         now,
     )
 }
@@ -103,7 +109,7 @@ fn a_pod_is_flagged_first_and_then_failed_in_the_way_that_lasts() {
                 policy: None,
                 event_diagnosis: None,
                 deadline_set_at: Some(at(300)),
-                duty: Duty::Primary,
+                responsibility: Responsibility::Primary,
             },
             now,
         )
@@ -156,7 +162,7 @@ fn the_sweeper_comes_later_and_leaves_an_agents_flag_alone() {
                 policy: None,
                 event_diagnosis: None,
                 deadline_set_at: None,
-                duty: Duty::Backup { slack: seconds(30) },
+                responsibility: Responsibility::Backup { slack: seconds(30) },
             },
             now,
         )

@@ -10,7 +10,7 @@ use crate::model::{
     phase::Phase,
     pod::Pod,
     request::Write,
-    role::{Duty, Role},
+    role::{Responsibility, Role},
     state::{HoldChange, StoredTerms, Terms, TermsChange},
     time::Time,
 };
@@ -62,7 +62,7 @@ fn check_hold_change(sent: &SentWrite, change: &HoldChange, before: &Pod, after:
         return "cancelled";
     }
     let assumed = before.deletion.map(|deletion| deletion + before.grace);
-    let stopped = after.stopped.into_iter().chain(assumed).min().unwrap() + Duty::of(sent.role, true).lag();
+    let stopped = after.stopped.into_iter().chain(assumed).min().unwrap() + Responsibility::of(sent.role, true).lag();
     let is_due = |terms: &Terms| stopped + wait_under(terms, &after.pod) <= now;
     assert!(in_force.flatten().any(is_due), "promise 2: released early at {now}: {before:?} by {change:?}");
     change.release.as_ref().map_or("unmarked", |release| release.outcome.unwrap().into())
