@@ -6,7 +6,7 @@ use crate::{
     config::schema::Config,
     model::{
         labels::Labels,
-        pending::{Scheduling, Startup, StartupProblem},
+        pending::{Scheduling, Startup, StartupProblem, StartupProgress},
         phase::Phase,
         pod::{Container, Pod, PodRef},
         state::{HoldState, Terms},
@@ -23,7 +23,7 @@ pub fn seconds(count: u64) -> Duration {
 }
 
 pub fn config(yaml: &str) -> Config {
-    Config::parse(yaml).unwrap()
+    Config::parse(yaml).unwrap().0
 }
 
 pub fn terms(wait_for: &[&str], delay: u64, ack_timeout: u64) -> Terms {
@@ -46,6 +46,8 @@ pub fn running() -> Pod {
         id: PodRef { uid: "u1".into(), namespace: "team-a".into(), name: "job-1".into(), resource_version: 1 },
         node: Some("n1".into()),
         owner_kind: Some("Job".into()),
+        owner_id: 0,
+        status_written: None,
         exempt: false,
         labels: Labels::default(),
         overrides: Box::new([]),
@@ -71,6 +73,7 @@ pub fn waiting(problem: StartupProblem) -> Pod {
         phase: Phase::Pending,
         startup: Some(Box::new(Startup {
             since: at(0),
+            progress: StartupProgress::default(),
             problem,
             scheduling: Scheduling::Bound { admitted: true, deadline_set: false },
         })),

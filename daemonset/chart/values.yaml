@@ -16,6 +16,10 @@ config:
   pending:
     - timeout: 5m
 
+# Runs podhold check-config on the configuration above, in a Job, before each install and upgrade.
+configCheck:
+  enabled: true
+
 tokens:
   # A Secret in this namespace. Each of its keys becomes the file /etc/podhold/tokens/KEY.
   existingSecret: ""

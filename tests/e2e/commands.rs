@@ -1,4 +1,8 @@
-use harness::{TestEnv, Value, json, pods};
+use harness::{
+    Http, TestEnv, Value, json, podhold, pods,
+    proxy::{Proxy, ProxyMode},
+    run,
+};
 
 use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
 
@@ -55,4 +59,33 @@ fn release_ends_holds_for_good_and_touches_nothing_else() {
     assert_eq!(held(), [false; 3]);
     assert_eq!(env.get("two")["metadata"]["finalizers"], json!(["example.com/other"]));
     assert_eq!(env.wait_for_release("two")["outcome"], "manual");
+}
+
+#[test]
+fn release_retries_goes_on_past_a_failure_and_fails_if_a_hold_remains() {
+    let env = TestEnv::shared();
+    let refusing = TestEnv { node: env.node.clone(), ..TestEnv::on(&env.cluster) };
+    let _agent = env.agent(WAIT_FOR_A);
+    let proxy = Proxy::start(Http::new(env.api.base.clone()));
+    let release = |args: &[&str]| run(podhold(&proxy.kubeconfig(&env.cluster)).arg("release").args(args));
+    for name in ["retried", "other"] {
+        env.create_held(name, json!({}));
+        refusing.create_held(name, json!({}));
+    }
+
+    proxy.set_mode(ProxyMode::FailOnePatch);
+    release(&["-n", &env.namespace, "retried"]).ok();
+    env.wait_until_idle();
+    assert_eq!(env.wait_for_release("retried")["outcome"], "manual");
+
+    refusing.refuse_writes_unless("false");
+    let errors = release(&["--node", &env.node]).failed();
+    assert!(
+        errors.matches("refused by the test").count() == 2 && errors.contains("1 released; 2 still held"),
+        "{errors}"
+    );
+    assert!(!pods::is_held(&env.get("other")));
+
+    assert!(release(&["--node", "typo"]).failed().contains("there is no node typo"));
+    assert!(release(&["--all", "-n", "typo"]).failed().contains("there is no namespace typo"));
 }

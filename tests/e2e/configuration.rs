@@ -75,5 +75,9 @@ fn check_config_lists_every_error_with_its_location() {
     let lines: Vec<_> = errors.lines().collect();
     assert!(lines.len() == 2 && lines[0].contains("c.yaml:2:26") && lines[0].ends_with("use ReplicaSet"), "{errors}");
     assert!(lines[1].contains("c.yaml:3:5: hold[0].dealy: unknown key"), "{errors}");
+    let empty_variable = check(b"ttl: [{match: {namespaces: }, afterSuccess: 0s}]").failed();
+    assert!(empty_variable.contains("ttl[0].match.namespaces: it is empty"), "{empty_variable}");
+    let bare = check(b"ttl: [{match: , afterSuccess: 0s}]");
+    assert!(bare.code == Some(0) && bare.stderr.contains("warning"), "{bare:?}");
     assert!(check(b"\xff\xfeh\0o\0").failed().contains("save it as UTF-8"));
 }

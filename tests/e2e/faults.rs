@@ -10,7 +10,12 @@ use harness::{
 fn the_promises_hold_through_one_fault_of_each_kind() {
     let report = faults::run(1, 300, KINDS, None);
     assert!(report.violations.is_empty(), "{report:#?}");
-    for what in ["holds ended", "pods deleted by TTL", "acknowledgements answered 200", faults::TIMED_REQUESTS] {
+    for what in [
+        "holds ended under a wrong clock",
+        "pods deleted by TTL",
+        "acknowledgements answered 200",
+        faults::TIMED_REQUESTS,
+    ] {
         assert!(report.counts.get(what) >= Some(&10), "too few {what} to prove anything: {report:#?}");
     }
     let had_a_kubelet = report.counts.contains_key("holds ended under the real kubelet");

@@ -77,6 +77,17 @@ fn a_stripped_finalizer_comes_back() {
 }
 
 #[test]
+fn an_agent_backs_off_from_one_that_keeps_stripping_its_finalizer_and_says_so() {
+    let env = TestEnv::shared();
+    let (holding, _stripping) = (env.agent(WAIT_FOR_A), env.agent(""));
+    env.create("job", json!({}));
+    assert!(env.wait_for_event("job", "FinalizerStripped").contains("a second podhold"));
+    holding.wait_for_metric("holds_total", 4);
+    assert_eq!((holding.metric("stripped_pods_total"), holding.logged("keeps being stripped").len()), (1.0, 1));
+    assert!(env.writes().len() <= 10, "{:?}", env.writes());
+}
+
+#[test]
 fn state_copied_to_a_successor_means_nothing() {
     let env = TestEnv::shared();
     let agent = env.agent(WAIT_FOR_A);
@@ -188,10 +199,7 @@ fn a_pod_with_no_room_for_another_annotation_is_still_released() {
     let agent = env.agent(WAIT_FOR_A);
     let uids = ["by-agent", "by-hand"].map(|name| {
         let uid = env.create_held(name, json!({}));
-        let annotations = env.get(name)["metadata"]["annotations"].take();
-        let used: usize =
-            annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
-        env.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
+        env.fill_annotations(name);
         env.finish(name);
         env.delete(name);
         uid

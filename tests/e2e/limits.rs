@@ -20,14 +20,17 @@ fn capped(mebibytes: u64) -> Command {
     command
 }
 
-fn capped_agent(env: &TestEnv, mebibytes: u64) -> Daemon {
-    let mut agent = env.unstarted_agent(CONSUMERS);
+pub fn with_memory_cap(mut daemon: Daemon, mebibytes: u64) -> Daemon {
     let mut command = capped(mebibytes);
     command
-        .args(agent.command.get_args())
-        .envs(agent.command.get_envs().filter_map(|(key, value)| Some((key, value?))));
-    agent.command = command;
-    agent.start()
+        .args(daemon.command.get_args())
+        .envs(daemon.command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    daemon.command = command;
+    daemon
+}
+
+fn capped_agent(env: &TestEnv, mebibytes: u64) -> Daemon {
+    with_memory_cap(env.unstarted_agent(CONSUMERS), mebibytes).start()
 }
 
 fn gzip(plain: &[u8]) -> Vec<u8> {

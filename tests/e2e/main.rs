@@ -2,6 +2,7 @@
 
 mod analysis_runs;
 mod chart;
+mod clocks;
 mod commands;
 mod compatibility;
 mod configuration;
@@ -10,20 +11,24 @@ mod faults;
 mod holds;
 mod hook;
 mod installer;
+mod isolation;
 mod kept_logs;
 mod limits;
 mod log_root;
 mod monitoring;
+mod node_config_check;
 mod node_holds;
 mod node_kept_logs;
 mod node_pending;
 mod node_removals;
 mod node_rollout;
 mod node_shippers;
+mod odd_pods;
 mod openapi;
 mod pending;
 mod records;
 mod removals;
+mod stalls;
 mod startup;
 mod sweeper;
 

@@ -57,3 +57,19 @@ fn finalizers_that_no_agent_has_seen_are_swept() {
     sweeper.wait_for_metric("releases_total{outcome=\"swept\"}", 4);
     sweeper.wait_for_metric("tracked_pods", 0);
 }
+
+#[test]
+fn a_sweeper_with_a_bad_file_says_so_and_still_ends_holds_by_their_stored_terms() {
+    let env = TestEnv::alone();
+    let agent = env.agent("hold: [{delay: 3s}]");
+    env.create_held("job", json!({}));
+    drop(agent);
+    let sweeper = env.sweeper("0s", "hold: [{ackTimout: 1m}]");
+    assert_eq!((sweeper.logged("ackTimout: unknown key").len(), sweeper.metric("config_valid")), (1, 0.0));
+    let stopped = env.finish("job");
+    env.delete("job");
+    env.wait_until_gone("job");
+    assert!(now() >= stopped + 3.0);
+    sweeper.reconfigure("");
+    sweeper.wait_for_metric("config_valid", 1);
+}

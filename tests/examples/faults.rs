@@ -6,7 +6,7 @@ use harness::faults;
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args().skip(1).collect();
-    let usage = "usage: tests/faults [SEED [PODS [FAULTS [KIND]]]]";
+    let usage = "usage: tests/faults [SEED [HOLDS [FAULTS [KIND]]]]";
     let mut numbers = args.iter().take(3).map(|text| text.parse::<usize>().expect(usage));
     let seed = numbers.next().unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
     println!("seed {seed}");

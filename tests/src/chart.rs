@@ -31,7 +31,8 @@ impl Cluster {
         helm.arg(repository().join("daemonset/chart"))
             .arg("--values")
             .arg(self.workspace.write("values.json", values.to_string()));
-        let output = run(&mut helm);
+        // With no kubelet the hook's Job would never run.
+        let output = run(helm.args(self.node.is_none().then_some("--no-hooks")));
         if self.node.is_some() && output.code == Some(0) {
             self.wait_for_rollout();
         }

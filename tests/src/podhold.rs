@@ -1,6 +1,9 @@
 //! Runs the real `podhold` binary.
 
 use std::{
+    io::Write,
+    iter::repeat_n,
+    net::TcpStream,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -8,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Http, HttpResponse, Process, until};
+use crate::{Cluster, Http, HttpResponse, Process, tools::debian_packages, until};
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
 pub fn binary() -> PathBuf {
@@ -56,6 +59,16 @@ impl Daemon {
     pub fn env(mut self, key: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
         self.command.env(key, value);
         self
+    }
+
+    /// Its clock is off by what the file says, such as `+120`, and follows changes of the file.
+    pub fn with_clock(self, offset_file: &Path) -> Self {
+        debian_packages(&["libfaketime"]);
+        self.env("LD_PRELOAD", format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH))
+            .env("FAKETIME_TIMESTAMP_FILE", offset_file)
+            .env("FAKETIME_NO_CACHE", "1")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("FAKETIME_DISABLE_SHM", "1")
     }
 
     pub fn start(mut self) -> Self {
@@ -131,6 +144,16 @@ impl Daemon {
 
     pub fn ack(&self, consumer: &str, uid: &str) -> HttpResponse {
         self.hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
+    }
+
+    /// Opens more connections than either port keeps, and sends one byte on each.
+    pub fn stall_connections(&self) -> Vec<TcpStream> {
+        let stall = |client: &Http| {
+            let mut stream = TcpStream::connect(client.base.trim_start_matches("http://")).unwrap();
+            stream.write_all(b"G").unwrap();
+            stream
+        };
+        repeat_n(&self.hook, 300).chain(repeat_n(&self.probes, 100)).map(stall).collect()
     }
 
     pub fn holds(&self, query: &str) -> Value {

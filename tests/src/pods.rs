@@ -80,3 +80,8 @@ pub fn phase(pod: &Value) -> &str {
 pub fn has_stopped(pod: &Value) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
 }
+
+/// About this many bytes of them.
+pub fn many_labels(bytes: usize) -> Value {
+    (0..bytes / 320).map(|number| (format!("{}.example.com/l{number}", "k".repeat(235)), "v".repeat(63))).collect()
+}

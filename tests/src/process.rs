@@ -54,13 +54,17 @@ impl Workspace {
     }
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        self.spawn_with(name, command, |log| log.try_clone().unwrap().into())
+    }
+
+    pub fn spawn_with_stderr(&self, name: &str, command: &mut Command, stderr: impl Into<Stdio>) -> Process {
+        self.spawn_with(name, command, |_| stderr.into())
+    }
+
+    fn spawn_with(&self, name: &str, command: &mut Command, stderr: impl FnOnce(&File) -> Stdio) -> Process {
         let log = self.path(&format!("{}.log", self.unique(name)));
         let file = File::create(&log).unwrap();
-        command
-            .stdin(Stdio::null())
-            .stdout(file.try_clone().unwrap())
-            .stderr(file)
-            .process_group(self.leader.id() as i32);
+        command.stdin(Stdio::null()).stderr(stderr(&file)).stdout(file).process_group(self.leader.id() as i32);
         Process { child: command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")), log }
     }
 }

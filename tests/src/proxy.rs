@@ -16,10 +16,21 @@ pub enum ProxyMode {
     Forward,
     /// Every new request gets this status; 429 with `Retry-After: 1`.
     Refuse(u16),
+    /// Only patches to pods whose names begin with `refused` get it.
+    RefuseSome(u16),
+    /// The next patch gets a 500, and then all is forwarded.
+    FailOnePatch,
     /// Watches end, and new ones are told that their version is too old.
     Expire,
     /// Writes go through, and the connection closes before the answer.
     LoseReplies,
+}
+
+pub struct RefusedRequest {
+    pub at: Instant,
+    pub method: String,
+    /// Its path and body.
+    pub content: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -27,8 +38,8 @@ struct ProxyState {
     mode: ProxyMode,
     /// Connections from before this never pass another byte, and never close.
     silent_before: Option<Instant>,
-    /// The time and method of each refused request since the behaviour changed.
-    refused: Vec<(Instant, String)>,
+    /// Since the mode changed.
+    refused: Vec<RefusedRequest>,
 }
 
 #[derive(Clone)]
@@ -59,7 +70,7 @@ impl Proxy {
     }
 
     /// Returns the requests that the previous behaviour refused.
-    pub fn set_mode(&self, mode: ProxyMode) -> Vec<(Instant, String)> {
+    pub fn set_mode(&self, mode: ProxyMode) -> Vec<RefusedRequest> {
         let mut state = self.state.lock().unwrap();
         state.mode = mode;
         std::mem::take(&mut state.refused)
@@ -98,9 +109,22 @@ impl Proxy {
             reader.read_exact(&mut body)?;
 
             let (mode, is_watch) = (self.mode(stream, opened)?, path.contains("watch="));
+            let note_refused = || {
+                let content = [path.as_bytes(), &body].concat();
+                self.state.lock().unwrap().refused.push(RefusedRequest {
+                    at: Instant::now(),
+                    method: method.into(),
+                    content,
+                });
+            };
+            let refusal =
+                |code: u16| Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)));
             let injected = match mode {
-                ProxyMode::Refuse(code) => {
-                    Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)))
+                ProxyMode::Refuse(code) => refusal(code),
+                ProxyMode::RefuseSome(code) if method == "PATCH" && path.contains("/pods/refused") => refusal(code),
+                ProxyMode::FailOnePatch if method == "PATCH" => {
+                    self.set_mode(ProxyMode::Forward);
+                    refusal(500)
                 }
                 ProxyMode::Expire if is_watch => {
                     Some((200, "{\"type\": \"ERROR\", \"object\": {\"kind\": \"Status\", \"code\": 410}}\n".into()))
@@ -108,7 +132,7 @@ impl Proxy {
                 _ => None,
             };
             if let Some((code, text)) = injected {
-                self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
+                note_refused();
                 let retry_after = if code == 429 { "Retry-After: 1\r\n" } else { "" };
                 stream.write_all(
                     format!("HTTP/1.1 {code} X\r\n{retry_after}Content-Length: {}\r\n\r\n{text}", text.len())
@@ -118,7 +142,7 @@ impl Proxy {
             }
             let response = self.upstream.open(method, path, &headers, &body).map_err(io::Error::other)?;
             if mode == ProxyMode::LoseReplies && method != "GET" {
-                self.state.lock().unwrap().refused.push((Instant::now(), method.into()));
+                note_refused();
                 return Ok(());
             }
             let passed = ["date", "retry-after"]

@@ -163,6 +163,53 @@ impl TestEnv {
         self.api.delete(&self.path(name)).ok();
     }
 
+    /// Leaves the pod no room for another annotation.
+    pub fn fill_annotations(&self, name: &str) {
+        let annotations = self.get(name)["metadata"]["annotations"].take();
+        let used: usize =
+            annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
+        self.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
+    }
+
+    /// Sets the time of every entry of the pod's managedFields.
+    pub fn date_writes(&self, name: &str, time: &str) {
+        let mut entries = self.get(name)["metadata"]["managedFields"].take();
+        entries.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["time"] = time.into());
+        self.edit(name, json!({"managedFields": entries}));
+        assert_eq!(self.get(name)["metadata"]["managedFields"][0]["time"], time);
+    }
+
+    /// Installs an admission policy that refuses podhold's writes to this namespace's pods unless `allowed` holds.
+    pub fn refuse_writes_unless(&self, allowed: &str) {
+        let rule =
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
+        let applies = format!("request.namespace == '{}' && request.userInfo.username == 'podhold'", self.namespace);
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "matchConditions": [{"name": "applies", "expression": applies}],
+            "validations": [{"expression": allowed, "message": "refused by the test"}],
+        });
+        let binding = json!({"policyName": self.namespace, "validationActions": ["Deny"]});
+        for (resource, spec) in
+            [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
+        {
+            let object = json!({"metadata": {"name": self.namespace}, "spec": spec});
+            self.api.post(&format!("/apis/admissionregistration.k8s.io/v1/{resource}"), &object).ok();
+        }
+        self.create("canary", json!({"spec": {"nodeName": "nowhere"}}));
+        let as_podhold = Api(self.api.with_token(&self.cluster.token("podhold")));
+        let (path, flag) = (format!("{}/status?dryRun=All", self.path("canary")), json!({"podhold.io/stuck": "Slow"}));
+        until("the policy is in force", || {
+            as_podhold.patch(&path, &json!({"metadata": {"labels": flag}})).status != 200
+        });
+        self.force_delete("canary");
+    }
+
+    #[track_caller]
+    pub fn force_delete(&self, name: &str) {
+        self.api.delete(&format!("{}?gracePeriodSeconds=0", self.path(name))).ok();
+    }
+
     pub fn events(&self, name: &str, reason: &str) -> Vec<Value> {
         self.api
             .items(&format!("{}?fieldSelector=involvedObject.name={name},reason={reason}", self.collection("events")))
@@ -202,6 +249,6 @@ impl TestEnv {
             json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold", "podhold.io/stuck": "Gated"}}}),
         );
         marker_env.wait_for("marker", "is unflagged", |pod| pods::stuck(pod) != Some("Gated"));
-        marker_env.api.delete(&format!("{}?gracePeriodSeconds=0", marker_env.path("marker"))).ok();
+        marker_env.force_delete("marker");
     }
 }

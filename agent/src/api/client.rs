@@ -11,12 +11,13 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Client, Config, Resource, client::Body, config::KubeConfigOptions};
+use kube::{Config, Resource, client::Body, config::KubeConfigOptions};
 use serde::Deserialize;
 use tokio::{sync::Notify, time::timeout};
 
 use super::{
     clock::Clock,
+    connection::new_client,
     error::{ApiError, root_cause},
     list_items::ListItems,
 };
@@ -29,15 +30,15 @@ use crate::{
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A large list is built whole before its first byte is sent.
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Well above etcd's limit for one object.
-pub const MAX_OBJECT: usize = 8 << 20;
+/// etcd takes objects of 1.5 MiB, but as JSON one can be many times as large.
+pub const MAX_OBJECT: usize = 64 << 20;
 
 pub type BuiltRequest = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
 pub struct Api {
     /// With the time when it was made.
-    client: Rc<RefCell<(Client, Instant)>>,
+    client: Rc<RefCell<(kube::Client, Instant)>>,
     config: Rc<Config>,
     server: Rc<str>,
     /// Known only in the cluster.
@@ -73,8 +74,8 @@ impl Api {
         let url = &config.cluster_url;
         let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
         let own_namespace = in_cluster.then(|| config.default_namespace.as_str().into());
-        let client = Client::try_from(config.clone())
-            .map_err(|error| format!("cannot use the cluster's credentials: {}", root_cause(&error)))?;
+        let client = new_client(&config)
+            .map_err(|error| format!("cannot use the cluster's credentials: {}", root_cause(&*error)))?;
         Ok(Self {
             client: Rc::new(RefCell::new((client, Instant::now()))),
             config: Rc::new(config),
@@ -94,7 +95,7 @@ impl Api {
     /// Returns false if the connections are younger than the silence, and so have been through this already.
     pub fn reconnect(&self, silence: Duration) -> bool {
         let is_due = self.client.borrow().1.elapsed() >= silence;
-        if is_due && let Ok(client) = Client::try_from(Config::clone(&self.config)) {
+        if is_due && let Ok(client) = new_client(&self.config) {
             self.client.replace((client, Instant::now()));
         }
         is_due
@@ -107,24 +108,24 @@ impl Api {
     /// Returns the body of a successful answer, unread.
     pub async fn open(&self, verb: Verb, request: BuiltRequest) -> Result<Body, ApiError> {
         let started = Instant::now();
-        let result =
-            self.exchange(request, if matches!(verb, Verb::List) { LIST_TIMEOUT } else { REQUEST_TIMEOUT }).await;
+        let result = self.exchange(verb, request).await;
         self.metrics.api_request(verb, result.as_ref().err().map(ApiError::code), started.elapsed());
         result
     }
 
-    async fn exchange(&self, request: BuiltRequest, time_limit: Duration) -> Result<Body, ApiError> {
+    async fn exchange(&self, verb: Verb, request: BuiltRequest) -> Result<Body, ApiError> {
+        let time_limit = if matches!(verb, Verb::List) { LIST_TIMEOUT } else { REQUEST_TIMEOUT };
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
-        let client = self.client.borrow().0.clone();
+        let (client, sent) = (self.client.borrow().0.clone(), Instant::now());
         let response = timeout(time_limit, client.send(request.map(Body::from))).await;
         let response = response.map_err(|_| self.timed_out(time_limit))?.map_err(|error| self.unreachable(&error))?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        if let Some(date) =
-            header(DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
-        {
-            self.clock.observe_server_time(date.into());
-        }
         if response.status().is_success() {
+            // An error may be a proxy's, with that proxy's time.
+            let parse_date = |date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok();
+            if let Some(date) = header(DATE).and_then(parse_date) {
+                self.clock.observe_date(date.into(), sent, Instant::now());
+            }
             return Ok(response.into_body());
         }
         let retry_after = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
@@ -175,7 +176,8 @@ impl Api {
         ApiError::Unreachable { server: self.server.to_string(), cause: root_cause(error) }
     }
 
-    fn timed_out(&self, waited: Duration) -> ApiError {
+    /// Drops the connections and reopens the watches, unless that was done during the wait.
+    pub fn timed_out(&self, waited: Duration) -> ApiError {
         if self.reconnect(waited) {
             self.connection_lost.notify_waiters();
         }

@@ -34,12 +34,19 @@ impl ApiError {
     }
 
     pub fn failure(&self) -> Failure {
+        let message = if let Self::Status { status, .. } = self { status.message.as_deref() } else { None };
+        let says = |words: &str| message.is_some_and(|message| message.contains(words));
         match self.code() {
+            // A webhook's fault is a 500, and its denial can have any code. Neither is trouble with the API server.
+            _ if says("failed calling webhook") || says("admission webhook") => Failure::Refused,
             404 if self.is_not_found("pods") => Failure::Gone,
             422 if self.has_cause("metadata.uid") => Failure::Gone,
             422 if self.has_cause("metadata.finalizers") => Failure::Terminating,
+            422 if self.has_cause("metadata.annotations") => Failure::TooLarge,
+            413 => Failure::TooLarge,
+            500 if says("request is too large") || says("message larger than max") => Failure::TooLarge,
             409 => Failure::Conflict,
-            0 | 429 | 502..=504 => Failure::Unavailable { retry_after: self.retry_after() },
+            0 | 429 | 500.. => Failure::Unavailable { retry_after: self.retry_after() },
             _ => Failure::Refused,
         }
     }

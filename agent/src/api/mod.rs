@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod clock;
+mod connection;
 pub mod error;
 mod list_items;
 pub mod retry;

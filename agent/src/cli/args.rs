@@ -77,7 +77,7 @@ pub struct AgentArgs {
 
 #[derive(Args)]
 pub struct SweeperArgs {
-    /// How long after an agent should have acted the sweeper does; also the allowance for clock skew
+    /// How long after an agent should have acted the sweeper does
     #[arg(long, env = "PODHOLD_SLACK", value_name = "DURATION", default_value = "30s", value_parser = duration::parse, allow_hyphen_values = true)]
     pub slack: Duration,
     #[command(flatten)]

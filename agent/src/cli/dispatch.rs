@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use super::{
-    args::{Cli, Command},
+    args::{AgentArgs, Cli, Command, SweeperArgs},
     check_config,
     console::CommandResult,
     release, status,
@@ -18,32 +18,37 @@ use crate::{
 /// Runs the `podhold` command with the process's arguments.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let is_daemon = matches!(command, Command::Agent(_) | Command::Sweeper(_));
+    let log = match &command {
+        Command::Agent(AgentArgs { daemon, .. }) | Command::Sweeper(SweeperArgs { daemon, .. }) => {
+            Some(logging::start(daemon.log_format, daemon.log_level))
+        }
+        _ => None,
+    };
     // One thread is plenty for one node's pods, and the smallest.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(|error| vec![format!("cannot start: {error}")]).and_then(|runtime| {
         let outcome = tokio::task::LocalSet::new().block_on(&runtime, execute(command));
-        // A name look-up that hangs must not hold up the exit.
+        // A name look-up or a file read that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
     });
-    let Err(problems) = outcome else { return ExitCode::SUCCESS };
-    for problem in problems {
-        if is_daemon { tracing::error!("{problem}") } else { eprintln!("podhold: {problem}") }
+    for problem in outcome.as_ref().err().into_iter().flatten() {
+        if log.is_some() { tracing::error!("{problem}") } else { eprintln!("podhold: {problem}") }
     }
-    ExitCode::FAILURE
+    if let Some(log) = log {
+        log.flush();
+    }
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn execute(command: Command) -> CommandResult {
     match command {
         Command::Agent(agent) => {
-            logging::start(agent.daemon.log_format, agent.daemon.log_level);
             let role =
                 RoleSettings::Agent(AgentSettings { node: agent.node, listen: agent.listen, log_root: agent.log_root });
             run_daemon(agent.daemon.settings(), role).await
         }
         Command::Sweeper(sweeper) => {
-            logging::start(sweeper.daemon.log_format, sweeper.daemon.log_level);
             run_daemon(sweeper.daemon.settings(), RoleSettings::Sweeper { slack: sweeper.slack }).await
         }
         Command::CheckConfig { file } => check_config::run(&file),

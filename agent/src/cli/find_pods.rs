@@ -1,17 +1,25 @@
 //! Finds pods for the commands that are run by hand.
 
+use std::time::Duration;
+
 use kube::api::ListParams;
 
 use crate::{
     api::{
         client::{Api, pod_collection},
         error::ApiError,
+        retry::RetryPolicy,
     },
     input::{pods, summary::summarize},
-    model::pod::Pod,
+    model::{backoff::Backoff, pod::Pod},
 };
 
 const PAGE: u32 = 500;
+pub const RETRY: RetryPolicy = RetryPolicy {
+    backoff: Backoff { first: Duration::from_millis(200), max: Duration::from_secs(2) },
+    max_tries: 5,
+    is_retryable: |error| matches!(error.code(), 0 | 409 | 429 | 500..),
+};
 
 #[derive(Default)]
 pub struct PodScope<'a> {
@@ -20,28 +28,35 @@ pub struct PodScope<'a> {
     pub metadata_only: bool,
 }
 
-pub async fn one(api: &Api, namespace: Option<&str>, name: &str) -> Result<Pod, String> {
+pub async fn if_present(api: &Api, namespace: Option<&str>, name: &str) -> Result<Option<Pod>, String> {
     let namespace = namespace.unwrap_or(api.default_namespace());
-    let pod = pods::get(api, namespace, name).await.map_err(|error| error.to_string())?;
-    pod.ok_or_else(|| format!("there is no pod {name} in namespace {namespace}"))
+    RETRY.run(async || pods::get(api, namespace, name).await).await.map_err(|error| error.to_string())
+}
+
+pub async fn one(api: &Api, namespace: Option<&str>, name: &str) -> Result<Pod, String> {
+    let missing = || format!("there is no pod {name} in namespace {}", namespace.unwrap_or(api.default_namespace()));
+    if_present(api, namespace, name).await?.ok_or_else(missing)
 }
 
 /// Keeps only what `pick` makes of each pod, so memory does not follow the cluster's size.
-pub async fn all<T>(api: &Api, scope: &PodScope<'_>, pick: impl Fn(Pod) -> Option<T>) -> Result<Vec<T>, ApiError> {
+pub async fn all<T>(
+    api: &Api,
+    scope: &PodScope<'_>,
+    mut pick: impl FnMut(Pod) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
     let collection = pod_collection(scope.namespace);
-    let mut params =
-        ListParams { field_selector: scope.node.map(|node| format!("spec.nodeName={node}")), ..ListParams::default() }
-            .limit(PAGE);
-    let (mut picked, mut unreadable) = (Vec::new(), None);
+    let field_selector = scope.node.map(|node| format!("spec.nodeName={node}"));
+    let mut params = ListParams { field_selector, ..ListParams::default() }.limit(PAGE);
+    let mut picked = Vec::new();
     loop {
         let request = if scope.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
         let keep = async |json: &[u8]| match summarize(json, None) {
             Ok(pod) => picked.extend(pick(pod)),
-            Err(error) => unreadable = Some(error),
+            Err(error) => eprintln!("podhold: warning: cannot read a pod: {error}"),
         };
         let next_page = api.list(request, keep).await?.next_page;
         if next_page.is_empty() {
-            return unreadable.map_or(Ok(picked), |error| Err(error.into()));
+            return Ok(picked);
         }
         params = params.continue_token(&next_page);
     }

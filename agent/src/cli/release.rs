@@ -1,92 +1,140 @@
 //! `podhold release`.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
+use super::console::print;
 use futures_util::{StreamExt, stream};
+use kube::api::GetParams;
 
 use super::{
     args::ReleaseArgs,
-    console::{CommandResult, print},
-    find_pods::{self, PodScope},
+    console::CommandResult,
+    find_pods::{self, PodScope, RETRY},
 };
 use crate::{
-    api::{client::Api, error::ApiError, retry::RetryPolicy},
+    api::{client::Api, error::ApiError},
     decide::hold::manual_release,
     model::{
-        backoff::Backoff,
-        pod::{Pod, PodRef},
+        pod::{Pod, PodRef, Uid},
         request::{Failure, Write},
         state::HoldChange,
     },
     output::write,
+    telemetry::labels::Verb,
 };
 
 const CONCURRENCY: usize = 8;
-const RETRY: RetryPolicy = RetryPolicy {
-    backoff: Backoff { first: Duration::from_millis(200), max: Duration::from_millis(600) },
-    max_tries: 4,
-    is_retryable: |error| matches!(error.failure(), Failure::Conflict | Failure::Unavailable { .. }),
-};
 /// An agent that is still stopping may put a finalizer on behind a pass.
 const PASSES: usize = 5;
+/// How long a running agent takes to hold a pod again that was released without its mark.
+const REHOLD_TIME: Duration = Duration::from_secs(1);
+const MAX_NAMED_FAILURES: usize = 20;
 
 pub async fn run(args: ReleaseArgs) -> CommandResult {
     let api = Api::connect("release").await.map_err(|problem| vec![problem])?;
-    let plan = |pod: Pod| pod.hold.finalizer.then(|| (manual_release(&pod), pod.id));
-    if let Some(name) = &args.pod {
-        let pod = find_pods::one(&api, args.namespace.as_deref(), name).await.map_err(|problem| vec![problem])?;
-        let id = pod.id.clone();
-        return match plan(pod) {
-            Some((change, id)) => {
-                release(&api, &id, &change).await.map_err(|error| vec![format!("cannot release {id}: {error}")])
-            }
-            None => {
-                print(&format!("{id} is not held"));
-                Ok(())
-            }
-        };
+    let mut held = find_held(&api, &args, true).await.map_err(|problem| vec![problem])?;
+    if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
+        print(&format!("{}/{name} is not held", args.namespace.as_deref().unwrap_or(api.default_namespace())));
+        return Ok(());
+    }
+    // The result of the latest try, for each pod that has had one.
+    let mut results: HashMap<Uid, Result<bool, ApiError>> = HashMap::new();
+    for _ in 0..PASSES {
+        // A write that has failed was retried already.
+        let due: Vec<_> = held.iter().filter(|(id, _)| results.get(&id.uid).is_none_or(Result::is_ok)).collect();
+        if due.is_empty() {
+            break;
+        }
+        let tries = stream::iter(due).map(async |(id, change)| (id.uid.clone(), release(&api, id, change).await));
+        let pass: Vec<_> = tries.buffer_unordered(CONCURRENCY).collect().await;
+        if pass.iter().any(|(_, result)| matches!(result, Ok(false))) {
+            tokio::time::sleep(REHOLD_TIME).await;
+        }
+        results.extend(pass);
+        held = find_held(&api, &args, false)
+            .await
+            .map_err(|problem| vec![format!("cannot tell whether holds remain: {problem}")])?;
+        // A successor of the one pod that was named is not that pod.
+        held.retain(|(id, _)| args.pod.is_none() || results.contains_key(&id.uid));
     }
 
-    let scope = PodScope { namespace: args.namespace.as_deref(), node: args.node.as_deref(), metadata_only: true };
-    let mut released = 0;
-    for _ in 0..PASSES {
-        let held = find_pods::all(&api, &scope, plan).await.map_err(|error| vec![error.to_string()])?;
-        if held.is_empty() {
-            print(&format!("{released} released; no hold is left"));
-            return Ok(());
-        }
-        let attempts =
-            stream::iter(&held).map(async |(change, id)| release(&api, id, change).await.map_err(|error| (id, error)));
-        let failures: Vec<_> =
-            attempts.buffer_unordered(CONCURRENCY).filter_map(async |result| result.err()).collect().await;
-        if let Some((id, error)) = failures.first() {
-            return Err(vec![format!(
-                "cannot release {} of {} pods, such as {id}: {error}",
-                failures.len(),
-                held.len()
-            )]);
-        }
-        released += held.len();
+    let describe = |(id, _): &(PodRef, HoldChange)| match results.get(&id.uid)? {
+        Err(error) => Some(format!("cannot release {id}: {error}")),
+        Ok(_) => Some(format!("cannot release {id}: its finalizer came back; stop its agent, or delete the pod first")),
+    };
+    let mut failures: Vec<_> = held.iter().filter_map(describe).collect();
+    let (released, remaining) = (results.len() - failures.len(), failures.len());
+    if remaining > 0 {
+        failures.truncate(MAX_NAMED_FAILURES);
+        failures.extend(args.pod.is_none().then(|| format!("{released} released; {remaining} still held")));
+        return Err(failures);
     }
-    print(&format!("{released} released; agents are still running and go on holding new pods"));
+    match (&args.pod, held.is_empty()) {
+        (Some(_), _) => {}
+        (None, true) => print(&format!("{released} released; no hold is left")),
+        (None, false) => print(&format!("{released} released; agents are still running and go on holding new pods")),
+    }
     Ok(())
 }
 
-async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<(), ApiError> {
+/// Each with the write that ends its hold. With `must_exist`, a pod, node or namespace that is unknown is an error.
+async fn find_held(api: &Api, args: &ReleaseArgs, must_exist: bool) -> Result<Vec<(PodRef, HoldChange)>, String> {
+    let plan = |pod: Pod| pod.hold.finalizer.then(|| (pod.id.clone(), manual_release(&pod)));
+    let namespace = args.namespace.as_deref();
+    if let Some(name) = &args.pod {
+        let pod = match must_exist {
+            true => Some(find_pods::one(api, namespace, name).await?),
+            false => find_pods::if_present(api, namespace, name).await?,
+        };
+        return Ok(pod.and_then(plan).into_iter().collect());
+    }
+    let (scope, mut has_pods) = (PodScope { namespace, node: args.node.as_deref(), metadata_only: true }, false);
+    let list = async || {
+        let pick = |pod| {
+            has_pods = true;
+            plan(pod)
+        };
+        find_pods::all(api, &scope, pick).await
+    };
+    let held = RETRY.run(list).await.map_err(|error| error.to_string())?;
+    // The pods of a Node that has been deleted still name it.
+    if must_exist && !has_pods {
+        require(api, "namespace", namespace).await?;
+        require(api, "node", scope.node).await?;
+    }
+    Ok(held)
+}
+
+async fn require(api: &Api, kind: &str, name: Option<&str>) -> Result<(), String> {
+    let Some(name) = name else { return Ok(()) };
+    let collection = kube::core::Request::new(format!("/api/v1/{kind}s"));
+    match RETRY.run(async || api.call(Verb::Get, collection.get_metadata(name, &GetParams::default())).await).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.code() == 404 => Err(format!("there is no {kind} {name}, and no pod names it")),
+        Err(error) => Err(format!("found no pod of {kind} {name}, and cannot tell whether it exists: {error}")),
+    }
+}
+
+/// Returns whether the pod has the mark that keeps an agent from holding it again.
+async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<bool, ApiError> {
     let send = async |change: HoldChange| {
         let write = Write::Hold(change);
-        RETRY.run(async || write::send(api, "podhold-release", pod, &write).await).await
+        match RETRY.run(async || write::send(api, "podhold-release", pod, &write).await).await {
+            Err(error) if error.failure() != Failure::Gone => Err(error),
+            _ => Ok(()),
+        }
     };
-    let mut result = send(change.clone()).await;
-    // It may be only the mark that the pod has no room for.
-    if result.as_ref().is_err_and(|error| error.failure() == Failure::Refused) {
-        result = send(HoldChange { finalizer_only: true, ..change.clone() }).await;
+    match send(change.clone()).await {
+        Ok(()) => {
+            print(&format!("released {pod}"));
+            Ok(true)
+        }
+        // It may be only the mark that the pod has no room for, or that a policy forbids.
+        Err(error) if matches!(error.failure(), Failure::TooLarge | Failure::Refused) => {
+            send(HoldChange { finalizer_only: true, ..change.clone() }).await?;
+            print(&format!("removed the finalizer of {pod}, which takes no mark of its release"));
+            Ok(false)
+        }
+        Err(error) => Err(error),
     }
-    if let Err(error) = result
-        && error.failure() != Failure::Gone
-    {
-        return Err(error);
-    }
-    print(&format!("released {pod}"));
-    Ok(())
 }

@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod matcher;
 mod parse;
+mod parse_match;
 pub mod policy;
 pub mod record_format;
 pub mod schema;

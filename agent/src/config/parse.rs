@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    matcher::Matcher,
+    parse_match::matcher,
     record_format::RecordFormat,
     schema::{CauseSettings, Config, ConsumerSpec, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
     yaml::{self, ConfigError, YamlFields, YamlValue},
@@ -11,7 +11,6 @@ use super::{
 use crate::model::{
     duration, labels,
     pending::{Cause, PendingAction},
-    selector::Selector,
     state::{Consumer, MAX_CONSUMER_NAME, MAX_CONSUMERS, is_consumer_name},
     text::{parse_variant, quoted, sanitize},
 };
@@ -20,8 +19,8 @@ const MAX_RULES: usize = 256;
 const MAX_REMOVALS: usize = 100_000;
 
 impl Config {
-    /// Returns every error, not only the first.
-    pub fn parse(text: &str) -> Result<Self, Vec<ConfigError>> {
+    /// Gives the configuration with its warnings, or every error.
+    pub fn parse(text: &str) -> Result<(Self, Vec<ConfigError>), Vec<ConfigError>> {
         yaml::read(text, document)
     }
 }
@@ -37,20 +36,20 @@ fn document(root: &YamlValue) -> Config {
             config.consumers = consumers(&value);
         }
         if let Some(value) = fields.get("hold") {
-            config.hold = rules(&value, |fields| hold(fields, &config));
+            config.hold = rules(&value, |fields| hold(fields, &config), |_| false);
         }
         if let Some(value) = fields.get("ttl") {
-            config.ttl = rules(&value, ttl);
+            config.ttl = rules(&value, ttl, TtlSettings::can_remove);
         }
         if let Some(value) = fields.get("pending") {
-            config.pending = rules(&value, pending);
+            config.pending = rules(&value, pending, PendingSettings::can_remove);
         }
         if let Some(value) = fields.get("annotations") {
             value.fields(|fields| {
                 if let Some(allow) = fields.get("allow") {
                     config.annotations.allow = allow.parse_items(parse_variant::<Feature>);
                 }
-                config.annotations.matcher = matcher(fields);
+                config.annotations.matcher = matcher(fields.get("match"), false);
             });
         }
         config.analysis_runs = fields.parse("analysisRuns", boolean).unwrap_or(false);
@@ -96,7 +95,11 @@ fn consumer(fields: &mut YamlFields) -> ConsumerSpec {
     }
 }
 
-fn rules<T: Default + PartialEq>(section: &YamlValue, settings: impl Fn(&mut YamlFields) -> T) -> Vec<Rule<T>> {
+fn rules<T: Default + PartialEq>(
+    section: &YamlValue,
+    settings: impl Fn(&mut YamlFields) -> T,
+    can_remove: fn(&T) -> bool,
+) -> Vec<Rule<T>> {
     let items = section.items();
     if items.len() > MAX_RULES {
         section.reject(format!("{} rules; at most {MAX_RULES} are allowed", items.len()));
@@ -105,11 +108,12 @@ fn rules<T: Default + PartialEq>(section: &YamlValue, settings: impl Fn(&mut Yam
         if item.is_null() {
             item.reject("an empty rule would match every pod; write {} if that is meant");
         }
-        let rule = item.fields(|fields| Rule {
-            name: fields.parse("name", not_empty).map_or_else(|| item.path().to_owned(), |name| sanitize(&name, 63)),
-            matcher: matcher(fields),
-            skip: fields.parse("skip", boolean).unwrap_or(false),
-            settings: settings(fields),
+        let rule = item.fields(|fields| {
+            let name =
+                fields.parse("name", not_empty).map_or_else(|| item.path().to_owned(), |name| sanitize(&name, 63));
+            let (section, skip) = (fields.get_even_if_empty("match"), fields.parse("skip", boolean).unwrap_or(false));
+            let settings = settings(fields);
+            Rule { name, matcher: matcher(section, can_remove(&settings)), skip, settings }
         });
         if rule.skip && rule.settings != T::default() {
             item.reject("a rule with skip: true takes only name and match");
@@ -150,58 +154,6 @@ fn cause_settings(fields: &mut YamlFields) -> CauseSettings {
     CauseSettings {
         timeout: fields.parse("timeout", duration::parse_timeout),
         action: fields.parse("action", parse_variant::<PendingAction>),
-    }
-}
-
-fn matcher(parent: &mut YamlFields) -> Matcher {
-    // A list that a template left empty must not widen a rule to the whole cluster.
-    let narrowing = |list: YamlValue, parse: fn(&str) -> Result<String, String>| {
-        if list.is_empty_list() {
-            list.reject("an empty list is ambiguous; leave the key out to match all");
-        }
-        list.parse_items(parse)
-    };
-    let read = |fields: &mut YamlFields| Matcher {
-        namespaces: fields.get("namespaces").map(|list| narrowing(list, namespace)).unwrap_or_default(),
-        exclude_namespaces: fields.get("excludeNamespaces").map(|list| list.parse_items(namespace)).unwrap_or_default(),
-        selector: fields.get("labelSelector").and_then(|value| selector(&value)).unwrap_or_default(),
-        owner_kinds: fields.get("ownerKinds").map(|list| narrowing(list, owner_kind)).unwrap_or_default(),
-    };
-    parent.get("match").map(|value| value.fields(read)).unwrap_or_default()
-}
-
-fn selector(value: &YamlValue) -> Option<Selector> {
-    if value.is_map() {
-        value.reject("write the selector as one string, as for kubectl -l: \"app=etl,tier in (a,b)\"");
-        return None;
-    }
-    value.parse(Selector::parse)
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    if labels::is_dns_label(&text.replace('*', "x")) {
-        Ok(text.to_owned())
-    } else {
-        Err(format!("{} is not a namespace: use lower-case letters, digits, '-' and the wildcard '*'", quoted(text)))
-    }
-}
-
-fn owner_kind(text: &str) -> Result<String, String> {
-    const INDIRECT: [(&str, &str); 6] = [
-        ("CronJob", "Job"),
-        ("Deployment", "ReplicaSet"),
-        ("Rollout", "ReplicaSet"),
-        ("CronWorkflow", "Workflow"),
-        ("WorkflowTemplate", "Workflow"),
-        ("PipelineRun", "TaskRun"),
-    ];
-    if let Some((owner, direct)) = INDIRECT.iter().find(|(owner, _)| owner.eq_ignore_ascii_case(text)) {
-        return Err(format!("a {owner} does not own its pods directly; use {direct}"));
-    }
-    if text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric()) {
-        Ok(text.to_owned())
-    } else {
-        Err(format!("{} is not a kind; write it as in ownerReferences, such as Job or Workflow", quoted(text)))
     }
 }
 

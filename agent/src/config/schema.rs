@@ -20,6 +20,7 @@ pub struct Config {
     pub annotations: AnnotationSettings,
     pub analysis_runs: bool,
     pub limits: Limits,
+    pub is_fallback: bool,
 }
 
 impl Default for Config {
@@ -35,6 +36,7 @@ impl Default for Config {
             hold: vec![],
             ttl: vec![],
             analysis_runs: false,
+            is_fallback: false,
             pending: vec![flag_all],
             annotations: AnnotationSettings { allow: vec![Feature::Hold], matcher: Matcher::default() },
             limits: Limits { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, removals_per_minute: 120 },
@@ -43,6 +45,28 @@ impl Default for Config {
 }
 
 impl Config {
+    /// For a sweeper whose file is bad: it ends holds by their stored terms, and does nothing else.
+    pub fn fallback() -> Self {
+        let default = Self::default();
+        // Any rule might have selected a pod that has no terms yet.
+        let settings = HoldSettings { delay: Some(default.limits.max_hold), ..HoldSettings::default() };
+        let hold_all = Rule { name: "fallback".into(), matcher: Matcher::default(), skip: false, settings };
+        Self { hold: vec![hold_all], is_fallback: true, ..default }
+    }
+
+    /// The label keys that any `match` reads.
+    pub fn selector_keys(&self) -> impl Iterator<Item = &str> {
+        let matchers = (self.hold.iter().map(|rule| &rule.matcher))
+            .chain(self.ttl.iter().map(|rule| &rule.matcher))
+            .chain(self.pending.iter().map(|rule| &rule.matcher))
+            .chain([&self.annotations.matcher]);
+        matchers.flat_map(|matcher| matcher.selector.keys())
+    }
+
+    pub fn consumers_that_labelled(&self, labels: &Labels) -> impl Iterator<Item = &Consumer> {
+        self.consumers.iter().filter(|(_, spec)| spec.has_labelled(labels)).map(|(consumer, _)| consumer)
+    }
+
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
         self.consumers.get_key_value(name).ok_or_else(|| match self.consumers.len() {
             0 => format!("unknown consumer {}: the configuration declares none", quoted(name)),
@@ -65,7 +89,7 @@ pub struct ConsumerSpec {
 }
 
 impl ConsumerSpec {
-    pub fn has_labelled(&self, labels: &Labels) -> bool {
+    fn has_labelled(&self, labels: &Labels) -> bool {
         self.label.as_ref().is_some_and(|(key, wanted)| {
             labels.get(key).is_some_and(|value| wanted.as_ref().map_or(!value.is_empty(), |wanted| wanted == value))
         })
@@ -98,10 +122,23 @@ pub struct TtlSettings {
     pub after_missed_ack: Option<Timeout>,
 }
 
+impl TtlSettings {
+    pub fn can_remove(&self) -> bool {
+        [self.after_completion, self.after_success, self.after_failure].iter().any(|ttl| ttl.flatten().is_some())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PendingSettings {
     pub general: CauseSettings,
     pub causes: BTreeMap<Cause, CauseSettings>,
+}
+
+impl PendingSettings {
+    pub fn can_remove(&self) -> bool {
+        let mut actions = self.causes.values().chain([&self.general]).filter_map(|settings| settings.action);
+        actions.any(|action| action != PendingAction::Flag)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -31,7 +31,14 @@ impl fmt::Display for ConfigError {
     }
 }
 
-pub fn read<T>(yaml: &str, interpret: impl FnOnce(&YamlValue) -> T) -> Result<T, Vec<ConfigError>> {
+#[derive(Default)]
+struct Findings {
+    errors: Vec<ConfigError>,
+    warnings: Vec<ConfigError>,
+}
+
+/// Gives the result with the warnings, or the errors.
+pub fn read<T>(yaml: &str, interpret: impl FnOnce(&YamlValue) -> T) -> Result<(T, Vec<ConfigError>), Vec<ConfigError>> {
     let yaml = yaml.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         with_snippet: false,
@@ -53,12 +60,16 @@ pub fn read<T>(yaml: &str, interpret: impl FnOnce(&YamlValue) -> T) -> Result<T,
         }]
     })?;
     restore_spelling(&mut root, yaml);
-    let errors = RefCell::default();
-    let result =
-        interpret(&YamlValue { node: &root.value, location: Location::UNKNOWN, path: String::new(), errors: &errors });
-    let mut errors: Vec<ConfigError> = errors.into_inner();
+    let findings = RefCell::default();
+    let result = interpret(&YamlValue {
+        node: &root.value,
+        location: Location::UNKNOWN,
+        path: String::new(),
+        findings: &findings,
+    });
+    let Findings { mut errors, warnings } = findings.into_inner();
     errors.sort();
-    if errors.is_empty() { Ok(result) } else { Err(errors) }
+    if errors.is_empty() { Ok((result, warnings)) } else { Err(errors) }
 }
 
 /// YAML reads `no`, `007` and `1e3` as other types, but each may be a namespace's name.
@@ -85,7 +96,7 @@ pub struct YamlValue<'a> {
     node: &'a YamlNode,
     location: Location,
     path: String,
-    errors: &'a RefCell<Vec<ConfigError>>,
+    findings: &'a RefCell<Findings>,
 }
 
 impl<'a> YamlValue<'a> {
@@ -105,11 +116,23 @@ impl<'a> YamlValue<'a> {
         matches!(self.node, YamlNode::List(items) if items.is_empty())
     }
 
+    /// Nothing, or only white space.
+    pub fn is_blank(&self) -> bool {
+        self.is_null() || matches!(self.node, YamlNode::Scalar(text) if text.trim().is_empty())
+    }
+
     pub fn reject(&self, message: impl Into<String>) {
-        let mut errors = self.errors.borrow_mut();
-        if errors.len() < MAX_ERRORS {
+        self.add_to(&mut self.findings.borrow_mut().errors, message.into());
+    }
+
+    pub fn warn(&self, message: impl Into<String>) {
+        self.add_to(&mut self.findings.borrow_mut().warnings, message.into());
+    }
+
+    fn add_to(&self, findings: &mut Vec<ConfigError>, message: String) {
+        if findings.len() < MAX_ERRORS {
             let (line, column) = (self.location.line().max(1), self.location.column().max(1));
-            errors.push(ConfigError { line, column, path: self.path.clone(), message: message.into() });
+            findings.push(ConfigError { line, column, path: self.path.clone(), message });
         }
     }
 
@@ -141,7 +164,7 @@ impl<'a> YamlValue<'a> {
             node: &item.value,
             location: item.referenced,
             path: format!("{}[{index}]", self.path),
-            errors: self.errors,
+            findings: self.findings,
         };
         items.iter().enumerate().map(item).collect()
     }
@@ -162,7 +185,7 @@ impl<'a> YamlValue<'a> {
         let dot = if self.path.is_empty() { "" } else { "." };
         let entry = |(key, node): &'a (Spanned<String>, Spanned<YamlNode>)| {
             let path = format!("{}{dot}{}", self.path, sanitize(&key.value, 80));
-            (key.value.as_str(), Self { node: &node.value, location: key.referenced, path, errors: self.errors })
+            (key.value.as_str(), Self { node: &node.value, location: key.referenced, path, findings: self.findings })
         };
         entries.iter().map(entry).collect()
     }
@@ -190,9 +213,13 @@ pub struct YamlFields<'a> {
 impl<'a> YamlFields<'a> {
     /// A key with nothing after it counts as absent.
     pub fn get(&mut self, key: &'static str) -> Option<YamlValue<'a>> {
+        self.get_even_if_empty(key).filter(|value| !value.is_null())
+    }
+
+    pub fn get_even_if_empty(&mut self, key: &'static str) -> Option<YamlValue<'a>> {
         self.known.push(key);
         let index = self.unread.iter().position(|(found, _)| *found == key)?;
-        Some(self.unread.remove(index).1).filter(|value| !value.is_null())
+        Some(self.unread.remove(index).1)
     }
 
     pub fn parse<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {

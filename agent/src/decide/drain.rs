@@ -5,7 +5,7 @@
 
 use crate::model::{
     log::{LogLine, LogTail, RunLog},
-    pod::{Container, Pod},
+    pod::{Container, MAX_POD_CONTAINERS, Pod},
     state::UndrainedReason,
     time::Time,
 };
@@ -118,6 +118,10 @@ pub fn undrained_containers<'a>(
         };
         if container.is_running {
             return Some(UndrainedReason::StillRunning);
+        }
+        // There may be more containers, of which podhold knows nothing.
+        if pod.containers.len() >= MAX_POD_CONTAINERS {
+            return Some(UndrainedReason::LogUnreadable);
         }
         // Older runs count only while their files exist: the kubelet removes those as a matter of course.
         if container.has_run() && runs().all(|log| log.restart < container.restarts) {

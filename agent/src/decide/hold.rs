@@ -100,7 +100,7 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
     let worth_storing = |consumer: &&Consumer| !state.acks.contains(consumer) && may_await(pod, consumer);
     let mut change = HoldChange {
         acks: inputs.received.iter().filter(worth_storing).cloned().collect(),
-        stopped: if let StopTime::FirstSeen(at) = stop { Some(at) } else { None },
+        stopped: if let StopTime::Unstored(at) = stop { Some(at) } else { None },
         ..HoldChange::default()
     };
     if has_passed(end) {

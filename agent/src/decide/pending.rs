@@ -1,6 +1,7 @@
 //! Whether a pod has been Pending too long, and why.
 
 mod removal;
+pub mod since;
 
 use std::time::Duration;
 

@@ -1,11 +1,18 @@
-//! When a pod stopped: the moment from which holds count.
+//! When a pod stopped: the moment from which holds and TTLs count.
+//!
+//! The kubelet dates a stop by its own clock, and may report it long afterwards. So its time is used only where the API
+//! server's clock bears it out. Otherwise podhold dates the stop itself, and stores that on the pod.
 
 use std::time::Duration;
 
 use crate::model::{pod::Pod, time::Time};
 
-/// How far ahead of this clock a stop may be dated and still be believed.
-const CLOCK_SKEW: Duration = Duration::from_secs(30);
+/// Times in a status are cut to whole seconds.
+const ROUNDING: Duration = Duration::from_secs(1);
+/// A healthy kubelet's report arrives sooner than this after the time that it gives.
+pub const MAX_REPORT_DELAY: Duration = Duration::from_secs(3);
+/// How far ahead of this clock another process may have dated a stop.
+const MAX_STORED_AHEAD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StopTime {
@@ -13,30 +20,77 @@ pub enum StopTime {
     /// Being deleted with no stop reported: counts as stopped from this time, which may lie ahead.
     Assumed(Time),
     At(Time),
-    /// The status has no time to trust, so this one must be stored.
-    FirstSeen(Time),
+    /// Another process could not tell this time from the pod, so it must be stored.
+    Unstored(Time),
+}
+
+/// How a process came to know of a stop.
+#[derive(Clone, Copy, Default)]
+pub struct StopObservation {
+    /// It knew the pod from before the stop.
+    pub saw_it_stop: bool,
+    /// The pod is held, or about to be.
+    pub is_held: bool,
+    pub node_clock_is_wrong: bool,
+}
+
+/// The stop time in the status, unless the API server took that status before it, or, if `strict`, well after it.
+fn credible_report(pod: &Pod, strict: bool, now: Time) -> Option<Time> {
+    let reported = pod.reported_stop?;
+    let written = pod.status_written.map(|written| written.min(now));
+    let is_ahead = reported > written.unwrap_or(now) + ROUNDING;
+    let is_late = written.is_some_and(|written| reported + MAX_REPORT_DELAY <= written);
+    if is_ahead || strict && is_late { None } else { Some(reported) }
+}
+
+/// For a pod that has just been found stopped: podhold's own time for the stop, if the status has none to trust.
+pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> Option<Time> {
+    // On a node with a wrong clock, `now` can be up to a second behind the API server.
+    let now = pod.status_written.filter(|written| (now..=now + ROUNDING).contains(written)).unwrap_or(now);
+    // With no hold no consumer is waiting, so a report that is merely late is still true.
+    let strict = seen.is_held || seen.node_clock_is_wrong;
+    let report = credible_report(pod, strict, now);
+    if seen.saw_it_stop && strict {
+        let is_prompt = report.is_some_and(|reported| now < reported + MAX_REPORT_DELAY);
+        return if is_prompt && !seen.node_clock_is_wrong { None } else { Some(now) };
+    }
+    match (report, pod.reported_stop, pod.status_written) {
+        (Some(_), ..) => None,
+        (None, Some(_), Some(written)) => Some(now.min(written + ROUNDING)),
+        _ => Some(now),
+    }
+}
+
+/// A later write to the status, as after a kubelet's restart, makes a prompt report look late.
+/// Returns the time that must then be stored, so that the deadline stays where it is.
+pub fn discredited_report(old: &Pod, new: &Pod, now: Time) -> Option<Time> {
+    old.reported_stop.filter(|_| credible_report(new, new.hold.finalizer, now).is_none())
 }
 
 impl StopTime {
-    /// `first_seen` is when this process first saw the pod in a terminal phase.
-    pub fn of(pod: &Pod, first_seen: Time, now: Time) -> Self {
+    /// `own` is from [`date_stop`] or [`discredited_report`].
+    pub fn of(pod: &Pod, own: Option<Time>, max_hold: Duration, now: Time) -> Self {
         if !pod.phase.is_terminal() {
-            return pod.deletion.map_or(Self::NotYet, |deletion| Self::Assumed(deletion + pod.grace));
+            return pod.deletion.map_or(Self::NotYet, |deletion| Self::Assumed(deletion + pod.grace.min(max_hold)));
         }
         // A stop in the far future would hold the pod until then.
-        let believable = |at: &Time| *at <= now + CLOCK_SKEW;
-        match (pod.hold.stopped.filter(believable), pod.reported_stop.filter(believable)) {
-            // Conditions that a later delete stamps must not restart the clock.
-            (Some(stored), _) => Self::At(stored),
-            (None, Some(shown)) => Self::At(shown),
-            (None, None) => Self::FirstSeen(first_seen),
+        match (pod.hold.stopped.filter(|stored| *stored <= now + MAX_STORED_AHEAD), own, pod.reported_stop) {
+            (Some(stored), ..) => Self::At(stored),
+            (None, None, Some(reported)) => Self::At(reported),
+            (None, own, _) => Self::Unstored(own.unwrap_or(now).min(now + ROUNDING)),
         }
+    }
+
+    /// What a process that starts now would make of the pod.
+    pub fn at_first_sight(pod: &Pod, max_hold: Duration, now: Time) -> Self {
+        let seen = StopObservation { is_held: pod.hold.finalizer, ..StopObservation::default() };
+        Self::of(pod, date_stop(pod, seen, now), max_hold, now)
     }
 
     pub fn time(self) -> Option<Time> {
         match self {
             Self::NotYet => None,
-            Self::Assumed(at) | Self::At(at) | Self::FirstSeen(at) => Some(at),
+            Self::Assumed(at) | Self::At(at) | Self::Unstored(at) => Some(at),
         }
     }
 
@@ -44,7 +98,45 @@ impl StopTime {
         match self {
             Self::NotYet => false,
             Self::Assumed(at) => at <= now,
-            Self::At(_) | Self::FirstSeen(_) => true,
+            Self::At(_) | Self::Unstored(_) => true,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        fixtures::{at, finished, running, seconds},
+        model::pod::Pod,
+    };
+
+    #[test]
+    fn a_reported_time_counts_only_where_the_api_server_bears_it_out() {
+        // Reported, written, saw it stop, held, wrong clock; and podhold's own time, at second 1000.
+        let cases = [
+            ("prompt", 998, 999, true, true, false, None),
+            ("a slow kubelet, or a clock behind", 880, 1000, true, true, false, Some(1000)),
+            ("a clock ahead", 1120, 1000, true, true, false, Some(1000)),
+            ("the agent was cut off", 880, 880, true, true, false, Some(1000)),
+            ("a clock slightly wrong", 998, 1000, true, true, true, Some(1000)),
+            ("podhold's clock a little late", 1120, 1001, true, true, true, Some(1001)),
+            ("after a restart", 880, 881, false, true, false, None),
+            ("reported late, with no agent there", 700, 950, false, true, false, Some(951)),
+            ("a clock ahead, with no agent there", 990, 870, false, true, false, Some(871)),
+            ("reported late, and not held", 700, 1000, true, false, false, None),
+            ("a clock behind, and not held", 700, 950, false, false, true, Some(951)),
+        ];
+        for (case, reported, written, saw_it_stop, is_held, node_clock_is_wrong, expected) in cases {
+            let pod = Pod { status_written: Some(at(written)), ..finished(reported) };
+            let seen = StopObservation { saw_it_stop, is_held, node_clock_is_wrong };
+            assert_eq!(date_stop(&pod, seen, at(1000)), expected.map(at), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_long_grace_period_is_cut_to_max_hold() {
+        let pod = Pod { deletion: Some(at(10)), grace: seconds(86_400), ..running() };
+        assert_eq!(StopTime::at_first_sight(&pod, seconds(3), at(10)), StopTime::Assumed(at(13)));
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Argo Workflows has not read the pod's outcome while this label is `false`.
-const ARGO_COMPLETED: &str = "workflows.argoproj.io/completed";
+pub const ARGO_COMPLETED: &str = "workflows.argoproj.io/completed";
 
 /// `status` must be stored on the pod already.
 pub fn decide(pod: &Pod, policy: Option<&TtlPolicy>, status: &HoldStatus, stop: StopTime, now: Time) -> Decision {
@@ -36,7 +36,7 @@ pub fn decide(pod: &Pod, policy: Option<&TtlPolicy>, status: &HoldStatus, stop: 
             reason: RemovalReason::Ttl(pod.phase),
             rule: rule.into(),
         })),
-        (Some((due, _)), StopTime::FirstSeen(at)) => {
+        (Some((due, _)), StopTime::Unstored(at)) => {
             let store_stop = Write::Hold(HoldChange { stopped: Some(at), ..HoldChange::default() });
             Decision { request: Some(Request::Write(store_stop)), wake: Some(due) }
         }
@@ -49,7 +49,7 @@ mod tests {
     use super::*;
     use crate::{
         config::policy::Policy,
-        fixtures::{annotated, at, config, finished, running},
+        fixtures::{annotated, at, config, finished, running, seconds},
     };
 
     const RULE: &str = "ttl: [{afterCompletion: 60, afterSuccess: 5}]\nannotations: {allow: [hold, ttl]}";
@@ -57,8 +57,15 @@ mod tests {
     /// The second at which a pod that stopped at 0 is deleted.
     fn deleted_at(yaml: &str, pod: &Pod, status: HoldStatus) -> Option<i64> {
         let config = config(yaml);
-        let decision =
-            |now| decide(pod, Policy::of(pod, &config).ttl.as_ref(), &status, StopTime::of(pod, at(0), at(0)), now);
+        let decision = |now| {
+            decide(
+                pod,
+                Policy::of(pod, &config).ttl.as_ref(),
+                &status,
+                StopTime::at_first_sight(pod, seconds(600), at(0)),
+                now,
+            )
+        };
         let due = decision(Time(-1)).wake?;
         assert!(matches!(decision(due).request, Some(Request::Write(Write::Remove(_)))));
         assert_eq!(decision(Time(due.0 - 1)).request, None);

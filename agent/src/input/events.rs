@@ -19,7 +19,9 @@ const MAX_EVENTS: u32 = 200;
 struct WireCoreEvent {
     reason: String,
     message: String,
+    #[serde(deserialize_with = "crate::model::time::time_or_absent")]
     last_timestamp: Option<Time>,
+    #[serde(deserialize_with = "crate::model::time::time_or_absent")]
     event_time: Option<Time>,
 }
 

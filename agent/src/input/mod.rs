@@ -2,8 +2,10 @@
 
 pub mod analysis_runs;
 pub mod config_file;
+mod connections;
 pub mod engine_handle;
 pub mod events;
+mod file;
 pub mod hook;
 pub mod pods;
 pub mod probes;

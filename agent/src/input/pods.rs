@@ -19,6 +19,9 @@ use crate::{
     telemetry::labels::{Verb, WatchName},
 };
 
+/// The engine cuts a larger pod down before the next is read, or a queue of them would fill the memory.
+const LARGE_POD: usize = 32 << 10;
+
 pub async fn watch_pods(
     api: Api,
     kind: WatchKind,
@@ -48,6 +51,7 @@ pub async fn watch_pods(
         summarize(json, api.own_namespace()).inspect_err(|error| warn!("cannot read a pod: {error}")).ok()
     };
     list_and_watch(&api, spec, async |change| {
+        let is_large = matches!(change, RawEvent::Present(json) if json.len() > LARGE_POD);
         let event = match change {
             RawEvent::ListStarted { rewound } => Some(WatchEvent::ListStarted { rewound }),
             RawEvent::Present(json) => read(json).map(|pod| match is_wanted(&pod) {
@@ -60,6 +64,9 @@ pub async fn watch_pods(
         };
         if let Some(event) = event {
             engine.send(Input::Watch(kind, event)).await;
+        }
+        if is_large {
+            engine.query(|_, _| ()).await;
         }
     })
     .await;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::telemetry::metrics::{Metrics, classic_format};
 
-pub const MAX_CONNECTIONS: usize = 32;
+pub const MAX_CONNECTIONS: usize = 64;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Probes {

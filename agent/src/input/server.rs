@@ -1,12 +1,12 @@
 //! An HTTP server with a bound on connections, header size and idle time.
 
-use std::{cell::Cell, convert::Infallible, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::{
     StatusCode,
-    body::Incoming,
+    body::{Body, Incoming},
     header::{CONNECTION, CONTENT_TYPE, HeaderValue},
     server::conn::http1,
     service::service_fn,
@@ -15,24 +15,23 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::{Notify, Semaphore},
     task::spawn_local,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, timeout},
 };
+
+use super::connections::{Awaiting, Connection, ConnectionLimit, MAX_STALL};
 
 /// For a request's headers, which includes the idle time before it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the headers, and each connection's memory.
 const BUFFER: usize = 64 * 1024;
-/// At the limit, a connection that is this old may be closed to make room.
-const MIN_CONNECTION_AGE: Duration = Duration::from_millis(500);
 /// A connection that finds the queue full waits a second for its next try.
 const BACKLOG: u32 = 4096;
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(600);
 /// Longer than the longest request, so that only a client that does not read is cut off.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub type HttpRequest = hyper::Request<Incoming>;
+pub type HttpRequest = hyper::Request<BoxBody<Bytes, hyper::Error>>;
 pub type HttpResponse = hyper::Response<Full<Bytes>>;
 
 pub trait Handler: 'static {
@@ -60,71 +59,66 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAdd
         .map_err(|error| format!("cannot listen on {address} ({flag}): {error}"))
 }
 
-struct ConnectionLimit {
-    permits: Semaphore,
-    crowded: Notify,
-}
-
-impl ConnectionLimit {
-    fn is_full(&self) -> bool {
-        self.permits.available_permits() == 0
-    }
-}
-
 pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl Handler) {
-    let shared =
-        Rc::new((ConnectionLimit { permits: Semaphore::new(max_connections), crowded: Notify::new() }, handler));
-    let (limit, _) = &*shared;
+    let shared = Rc::new((ConnectionLimit::new(max_connections), handler));
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Such as running out of file descriptors, which would otherwise spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // Idle connections make room, so that they can't lock out a caller with something to say.
-        while limit.is_full() {
-            limit.crowded.notify_waiters();
-            let _ = timeout(Duration::from_millis(50), limit.permits.acquire()).await;
-        }
-        limit.permits.forget_permits(1);
-        let shared = shared.clone();
+        let (connection, shared) = (shared.0.admit().await, shared.clone());
         spawn_local(async move {
             let (limit, handler) = &*shared;
-            serve_connection(stream, peer, handler, limit).await;
-            limit.permits.add_permits(1);
+            tokio::select! {
+                biased;
+                () = serve_connection(stream, peer, handler, limit, &connection) => {}
+                () = connection.evicted.notified() => {}
+            }
         });
     }
 }
 
-async fn serve_connection(stream: TcpStream, peer: SocketAddr, handler: &impl Handler, limit: &ConnectionLimit) {
+/// Goes along with a request's body, which a handler drops once it has read it.
+struct BodyGuard(Arc<Connection>);
+
+impl Drop for BodyGuard {
+    fn drop(&mut self) {
+        self.0.set(Awaiting::Nothing);
+    }
+}
+
+async fn serve_connection(
+    stream: TcpStream,
+    peer: SocketAddr,
+    handler: &impl Handler,
+    limit: &ConnectionLimit,
+    connection: &Arc<Connection>,
+) {
     let _ = stream.set_nodelay(true);
     let opened = Instant::now();
-    let last_used = &Cell::new(opened);
-    let service = service_fn(|request| async move {
-        last_used.set(Instant::now());
-        let mut response = handler.handle(request, peer).await;
-        last_used.set(Instant::now());
+    let service = service_fn(|request: hyper::Request<Incoming>| async move {
+        connection.set(if request.body().is_end_stream() { Awaiting::Nothing } else { Awaiting::Body });
+        let guard = BodyGuard(connection.clone());
+        let keep_guard = move |error| {
+            let _ = &guard;
+            error
+        };
+        let mut response = handler.handle(request.map(|body| body.map_err(keep_guard).boxed()), peer).await;
+        connection.set(Awaiting::Request);
         // Said in an answer, since closing a busy connection unannounced can cut off its next request.
-        if limit.is_full() && opened.elapsed() > MIN_CONNECTION_AGE {
+        if opened.elapsed() > MAX_STALL && limit.is_full() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER).max_header_size(BUFFER);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    let should_close = timeout(MAX_CONNECTION_AGE, async {
-        while last_used.get().elapsed() < MIN_CONNECTION_AGE {
-            sleep_until(last_used.get() + MIN_CONNECTION_AGE).await;
-            limit.crowded.notified().await;
-        }
-    });
-    tokio::select! {
-        biased;
-        _ = connection.as_mut() => return,
-        _ = should_close => connection.as_mut().graceful_shutdown(),
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if timeout(MAX_CONNECTION_AGE, serving.as_mut()).await.is_err() {
+        serving.as_mut().graceful_shutdown();
+        let _ = timeout(SHUTDOWN_TIMEOUT, serving).await;
     }
-    let _ = timeout(SHUTDOWN_TIMEOUT, connection).await;
 }
 
 pub fn respond_json(status: StatusCode, body: &impl Serialize) -> HttpResponse {

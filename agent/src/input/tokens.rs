@@ -1,12 +1,12 @@
 //! The consumers' bearer tokens, kept in step with their files.
 
-use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, path::Path, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
 
 use subtle::ConstantTimeEq;
 use tokio::sync::watch;
 use tracing::error;
 
-use super::config_file::{POLL, read_text};
+use super::file::{FileReader, POLL};
 use crate::{
     config::schema::Config,
     model::{state::Consumer, text::sanitize_path},
@@ -25,34 +25,49 @@ pub struct Caller {
     pub address: IpAddr,
 }
 
-fn read_file(path: &Path) -> Result<Vec<String>, String> {
-    let text = read_text(path, MAX_TOKEN_FILE)?;
+async fn read_tokens(reader: &mut FileReader) -> Result<Vec<String>, String> {
+    let text = reader.read().await?;
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
     let tokens: Vec<_> = lines.map(str::to_owned).collect();
-    if tokens.is_empty() { Err(format!("{} holds no token", sanitize_path(path))) } else { Ok(tokens) }
+    if tokens.is_empty() { Err(format!("{} holds no token", sanitize_path(&reader.path))) } else { Ok(tokens) }
 }
 
-fn read_all(config: &Config) -> TokenFiles {
-    let files = config.consumers.iter().filter_map(|(name, spec)| Some((name, spec.token_file.as_ref()?)));
+/// Keeps `readers` in step with the configuration.
+async fn read_all(config: &Config, readers: &mut BTreeMap<Consumer, FileReader>) -> TokenFiles {
+    readers.retain(|name, reader| {
+        config.consumers.get(name).is_some_and(|spec| spec.token_file.as_ref() == Some(&reader.path))
+    });
+    for (name, spec) in &config.consumers {
+        if let Some(path) = &spec.token_file {
+            readers.entry(name.clone()).or_insert_with(|| FileReader::new(path, MAX_TOKEN_FILE));
+        }
+    }
+    let mut files = TokenFiles::new();
+    for (name, reader) in readers {
+        files.insert(
+            name.clone(),
+            read_tokens(reader).await.map_err(|why| format!("consumers.{name}.tokenFile: {why}")),
+        );
+    }
     files
-        .map(|(name, path)| (name.clone(), read_file(path).map_err(|why| format!("consumers.{name}.tokenFile: {why}"))))
-        .collect()
 }
 
 impl Tokens {
-    pub fn load(config: &Config) -> Result<Self, Vec<String>> {
-        let files = read_all(config);
+    pub async fn load(config: &Config) -> Result<Self, Vec<String>> {
+        let files = read_all(config, &mut BTreeMap::new()).await;
         let problems: Vec<_> = files.values().filter_map(|file| file.as_ref().err().cloned()).collect();
         if problems.is_empty() { Ok(Self(Rc::new(RefCell::new(files)))) } else { Err(problems) }
     }
 
     pub async fn follow(self, mut config: watch::Receiver<Arc<Config>>) {
+        let mut readers = BTreeMap::new();
         loop {
             tokio::select! {
                 Ok(()) = config.changed() => {}
                 () = tokio::time::sleep(POLL) => {}
             }
-            let before = self.0.replace(read_all(&config.borrow_and_update()));
+            let current = config.borrow_and_update().clone();
+            let before = self.0.replace(read_all(&current, &mut readers).await);
             for (name, file) in &*self.0.borrow() {
                 if let Some(problem) = file.as_ref().err().filter(|_| before.get(name) != Some(file)) {
                     error!("{problem}; its requests are refused until that is fixed");
@@ -88,10 +103,10 @@ mod tests {
     use super::*;
     use crate::fixtures::config;
 
-    #[test]
-    fn a_consumer_without_a_token_file_may_call_only_from_loopback() {
+    #[tokio::test]
+    async fn a_consumer_without_a_token_file_may_call_only_from_loopback() {
         let config = config("consumers: {a: }");
-        let tokens = Tokens::load(&config).ok().unwrap();
+        let tokens = Tokens::load(&config).await.ok().unwrap();
         let accepted = |address: &str| {
             tokens.check(&Caller { token: None, address: address.parse().unwrap() }, "a", &config).is_ok()
         };

@@ -33,6 +33,8 @@ const OWN_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
 /// For errors that need a person, such as a missing right.
 const RETRY_WHEN_REFUSED: Backoff = Backoff { max: Duration::from_secs(30), ..RETRY };
+/// The memory that one huge object took is given back.
+const LINE_BUFFER: usize = 64 << 10;
 const REPEAT_WARNING: Duration = Duration::from_secs(600);
 
 pub struct WatchSpec {
@@ -191,7 +193,10 @@ async fn stream(
         };
         let chunk = tokio::select! {
             biased;
-            chunk = api.next_chunk(&mut body) => chunk?,
+            chunk = api.next_chunk(&mut body) => chunk.inspect_err(|_| {
+                // Whatever broke this connection may have silenced the idle ones.
+                api.reconnect(OWN_WRITE_TIMEOUT);
+            })?,
             () = sleep(IDLE_TIMEOUT) => {
                 api.reconnect(IDLE_TIMEOUT);
                 // A watch from a version that a restored etcd has not reached is silent too, and only a list tells.
@@ -210,6 +215,7 @@ async fn stream(
             rest = &rest[end + 1..];
             *resource_version = deliver(&line, sink).await?;
             line.clear();
+            line.shrink_to(LINE_BUFFER);
         }
         line.extend_from_slice(rest);
         if line.len() > MAX_OBJECT {

@@ -11,6 +11,10 @@ impl Labels {
         self.iter().find(|(k, _)| *k == key).map(|(_, value)| value)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.lines().filter_map(|line| line.split_once('='))
     }

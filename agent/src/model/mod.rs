@@ -3,6 +3,7 @@
 pub mod analysis_run;
 pub mod backoff;
 pub mod duration;
+pub mod hash;
 pub mod labels;
 pub mod log;
 pub mod pending;

@@ -44,8 +44,16 @@ pub struct Diagnosis {
 pub struct Startup {
     /// When it was bound, or an init container last succeeded; with no node, when it was created or ungated.
     pub since: Time,
+    pub progress: StartupProgress,
     pub problem: StartupProblem,
     pub scheduling: Scheduling,
+}
+
+/// The times that `since` comes from, as the status gives them. They may be on the node's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StartupProgress {
+    pub bound: Option<Time>,
+    pub init_succeeded: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -12,6 +12,9 @@ use super::{
 
 pub const ANNOTATION_PREFIX: &str = "podhold.io/";
 
+/// No node runs so many, but the API server takes a pod with thousands.
+pub const MAX_POD_CONTAINERS: usize = 256;
+
 pub type Uid = Arc<str>;
 
 /// What a request needs to reach exactly this pod, and not a successor of the same name.
@@ -28,6 +31,8 @@ pub struct Pod {
     pub id: PodRef,
     pub node: Option<Box<str>>,
     pub owner_kind: Option<Box<str>>,
+    /// A hash of its owner's UID; 0 with no owner.
+    pub owner_id: u64,
     /// A mirror pod or one of podhold's own.
     pub exempt: bool,
     pub labels: Labels,
@@ -39,8 +44,11 @@ pub struct Pod {
     /// The deletionTimestamp.
     pub deletion: Option<Time>,
     pub grace: Duration,
-    /// When a terminal pod stopped, if its status has a time to trust.
+    /// When a terminal pod stopped, by the kubelet's clock.
     pub reported_stop: Option<Time>,
+    /// When the writer of a terminal phase last changed the status, by the API server's clock.
+    pub status_written: Option<Time>,
+    /// At most [`MAX_POD_CONTAINERS`].
     pub containers: Box<[Container]>,
     /// Present until the pod is reported as started.
     pub startup: Option<Box<Startup>>,

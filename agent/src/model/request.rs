@@ -39,6 +39,12 @@ pub struct Removal {
     pub rule: Box<str>,
 }
 
+impl Removal {
+    pub fn counts_toward_limit(&self) -> bool {
+        self.method != RemovalMethod::PhaseAfterDeadline
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum RemovalMethod {
     Delete,
@@ -116,8 +122,10 @@ pub enum Failure {
     Terminating,
     /// It changed under a conditional write.
     Conflict,
-    /// The API server is away or asks for a pause. A write may have been stored all the same.
+    /// The pod has no room for what the write adds.
+    TooLarge,
+    /// The API server is away, failing, or asks for a pause. A write may have been stored all the same.
     Unavailable { retry_after: Option<Duration> },
-    /// Any other error; it may concern this pod alone.
+    /// Any other error. It concerns this pod, and nothing was stored.
     Refused,
 }

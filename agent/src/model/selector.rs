@@ -34,6 +34,10 @@ impl Selector {
         requirements.map(Self).map_err(|why| format!("{} is not a label selector: {why}", quoted(text)))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(key, _)| key.as_str())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|(key, operator)| {
             let value = labels.get(key);

@@ -21,6 +21,8 @@ pub const RELEASED: &str = "podhold.io/state.released";
 pub const UNDRAINED: &str = "podhold.io/state.undrained";
 pub const ACK_PREFIX: &str = "podhold.io/state.ack.";
 const VERSION: u64 = 1;
+/// Room for those of two whole configurations.
+const MAX_ACKS: usize = 2 * MAX_CONSUMERS;
 /// Longer than any value that this version writes.
 const MAX_VALUE: usize = 8 * 1024;
 
@@ -122,6 +124,11 @@ impl HoldState {
                     }
                 }
             }
+        }
+        if state.acks.len() > MAX_ACKS {
+            let awaited = if let StoredTerms::Known(terms) = &state.terms { &terms.wait_for[..] } else { &[] };
+            state.acks.sort_by_key(|consumer| !awaited.contains(consumer));
+            state.acks = state.acks[..MAX_ACKS].into();
         }
         state
     }

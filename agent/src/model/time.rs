@@ -6,15 +6,18 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
 
 impl Time {
+    pub const MAX: Self = Self(i64::MAX);
+
+    /// `None` also for a time outside the years 1678 to 2261.
     pub fn parse(rfc3339: &str) -> Option<Self> {
-        rfc3339.parse::<jiff::Timestamp>().ok().map(Self::from)
+        rfc3339.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok().map(Self)
     }
 
     /// Zero if `earlier` is later.
@@ -25,6 +28,14 @@ impl Time {
     pub fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_nanosecond(self.0.into()).expect("jiff's range covers every i64 of nanoseconds")
     }
+}
+
+/// How this node's clock, by which the kubelet and the runtime date things, compares with the API server's.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeClock {
+    pub is_wrong: bool,
+    /// No log line that was written since this process started is dated earlier.
+    pub process_started: Time,
 }
 
 pub fn earliest(a: Option<Time>, b: Option<Time>) -> Option<Time> {
@@ -75,6 +86,11 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        jiff::Timestamp::deserialize(deserializer).map(Self::from)
+        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("not a time"))
     }
+}
+
+/// For `#[serde(deserialize_with = ..)]`. The API server stores times that no clock will ever show.
+pub fn time_or_absent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| Time::parse(&text)))
 }

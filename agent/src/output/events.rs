@@ -1,32 +1,31 @@
 //! Sends Warning Events, one at a time, from a bounded queue.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::Duration,
-};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time as ApiTime},
 };
 use kube::{Resource, api::PostParams};
-use tokio::{sync::mpsc, task::spawn_local, time::sleep};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::spawn_local,
+};
 use tracing::warn;
 
 use crate::{
     api::{client::Api, error::ApiError, retry::RetryPolicy},
-    model::{backoff::Backoff, pod::PodRef, text::sanitize},
+    model::{backoff::Backoff, hash::fingerprint, pod::PodRef, request::Failure, text::sanitize},
     telemetry::{labels::Verb, metrics::Metrics, throttle::LogThrottle},
 };
 
-const QUEUE: usize = 256;
+/// Flags wait for their Events, but releases cannot, and every hold on a node may expire at once.
+const QUEUE: usize = 16_384;
 const RETRY: RetryPolicy = RetryPolicy {
-    backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) },
-    max_tries: 3,
-    is_retryable: |error| matches!(error.code(), 0 | 429 | 500..),
+    backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10) },
+    max_tries: 30,
+    is_retryable: |error| matches!(error.failure(), Failure::Unavailable { .. }),
 };
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const MAX_MESSAGE: usize = 1024;
 
 pub struct WarningEvent {
@@ -51,29 +50,34 @@ pub fn reference(pod: &PodRef) -> ObjectReference {
 #[derive(Clone)]
 pub struct EventSender {
     queue: mpsc::Sender<Box<WarningEvent>>,
+    /// Notified whenever one has left the queue.
+    pub progress: Rc<Notify>,
     metrics: Arc<Metrics>,
 }
 
 impl EventSender {
     pub fn start(api: Api, node: Option<String>) -> Self {
         let (queue, mut warnings) = mpsc::channel::<Box<WarningEvent>>(QUEUE);
-        let events = Self { queue, metrics: api.metrics.clone() };
+        let progress = Rc::new(Notify::new());
+        let sender = Self { queue, progress: progress.clone(), metrics: api.metrics.clone() };
         spawn_local(async move {
-            let mut throttle = LogThrottle::once();
+            let mut throttle = LogThrottle::every_minute();
             while let Some(warning) = warnings.recv().await {
-                let Err(error) = deliver(&api, event(*warning, node.clone(), &api)).await else {
-                    throttle.reset();
-                    continue;
-                };
-                api.metrics.dropped_events.inc();
-                if throttle.allows(error.code()) {
-                    warn!("cannot send an Event: {error}");
+                progress.notify_one();
+                // One that is refused is not tried again, so that it holds up no other namespace's.
+                if let Err(error) = deliver(&api, event(*warning, node.clone(), &api)).await {
+                    api.metrics.dropped_events.inc();
+                    if throttle.allows(error.code()) {
+                        warn!("cannot send an Event: {error}");
+                    }
                 }
-                // The rest of the queue would most likely be refused too, as fast as it could be sent.
-                sleep(PAUSE_AFTER_FAILURE).await;
             }
         });
-        events
+        sender
+    }
+
+    pub fn backlog(&self) -> usize {
+        QUEUE - self.queue.capacity()
     }
 
     pub fn send(&self, warning: WarningEvent) {
@@ -84,14 +88,13 @@ impl EventSender {
 }
 
 fn event(warning: WarningEvent, node: Option<String>, api: &Api) -> Event {
-    let mut hasher = DefaultHasher::new();
-    (&warning.about.uid, warning.reason, &warning.topic).hash(&mut hasher);
+    let hash = fingerprint(&(&warning.about.uid, warning.reason, &warning.topic));
     let object = warning.about.name.as_deref().unwrap_or_default();
     let stem = object[..object.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     let now = Some(ApiTime(api.clock.now().timestamp()));
     Event {
         metadata: ObjectMeta {
-            name: Some(format!("{stem}.{:016x}", hasher.finish())),
+            name: Some(format!("{stem}.{hash:016x}")),
             namespace: warning.about.namespace.clone(),
             ..ObjectMeta::default()
         },

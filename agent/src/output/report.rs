@@ -15,11 +15,11 @@ use crate::{
         request::{Removal, RemovalMethod, RemovalReason, Write},
         state::{HoldChange, Outcome, TermsChange},
     },
-    telemetry::{
-        labels::{ConsumerLabel, TtlOutcome},
-        metrics::Metrics,
-    },
+    telemetry::{labels::TtlOutcome, metrics::Metrics},
 };
+
+const STRIPPED: &str = "the finalizer podhold.io/hold keeps being stripped by another writer, so podhold is backing off; \
+    look for a second podhold with other rules, or a controller or webhook that overwrites finalizers";
 
 pub struct Reporter {
     pub metrics: Arc<Metrics>,
@@ -43,6 +43,11 @@ impl Reporter {
                 self.metrics.missed_pods.inc();
                 warn!(%pod, "missed: its deletion began before the finalizer was on");
             }
+            Report::FinalizerStripped => {
+                self.metrics.stripped_pods.inc();
+                warn!(%pod, "{STRIPPED}");
+                self.warn(pod, "FinalizerStripped", String::new(), STRIPPED.into());
+            }
             Report::AnnotationIgnored(IgnoredAnnotation { key, why }) => {
                 self.metrics.ignored_annotations.inc();
                 warn!(%pod, "annotation {key} is ignored: {why}");
@@ -54,7 +59,7 @@ impl Reporter {
 
     fn hold_changed(&self, pod: &PodRef, change: &HoldChange, since_stop: Option<Duration>, dry_run: Option<bool>) {
         for consumer in &change.acks {
-            self.metrics.acks.with(ConsumerLabel(consumer.clone())).inc();
+            self.metrics.acks.with(self.metrics.consumer(consumer)).inc();
             debug!(%pod, consumer = &**consumer, dry_run, "acknowledged");
         }
         if change.finalizer == Some(true) {
@@ -71,7 +76,7 @@ impl Reporter {
             return info!(%pod, outcome = outcome.into_str(), dry_run, "released");
         }
         for consumer in missing {
-            self.metrics.missed_acks.with(ConsumerLabel(consumer.clone())).inc();
+            self.metrics.missed_acks.with(self.metrics.consumer(consumer)).inc();
         }
         let missing = missing.join(", ");
         warn!(%pod, outcome = outcome.into_str(), missing, dry_run, "released");

@@ -14,12 +14,12 @@ use crate::{
     config::schema::Config,
     decide::engine::{AckResult, Action, AnnotationsResult, CallId, Engine, Input},
     input::engine_handle::LoopMessage,
-    output::report::Reporter,
+    output::{events::EventSender, report::Reporter},
 };
 
 /// How long an exit waits for requests in flight. Nothing depends on it: all state is on the pods.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
-/// Keeps the clock in step with the system's slow drift.
+/// So that a timer follows a correction of the clock.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 pub struct EventLoop {
@@ -66,6 +66,7 @@ impl EventLoop {
     ) {
         let mut stop = pin!(stop);
         let mut exit_by = None;
+        let event_progress = self.reporter.events.as_ref().map(|events| events.progress.clone()).unwrap_or_default();
         while exit_by.is_none() || self.engine.has_requests_in_flight() {
             let idle_for =
                 self.engine.poll_timeout().map_or(MAX_SLEEP, |wake| wake.since(self.clock.now()).min(MAX_SLEEP));
@@ -76,6 +77,7 @@ impl EventLoop {
                     self.reporter.metrics.init_series(&config);
                     self.receive(LoopMessage::Input(Input::Config(config)));
                 }
+                () = event_progress.notified() => {}
                 () = sleep(idle_for) => {}
                 _ = &mut stop, if exit_by.is_none() => exit_by = Some(Instant::now() + SHUTDOWN_TIMEOUT),
                 () = sleep_until(exit_by.unwrap_or_else(Instant::now)), if exit_by.is_some() => break,
@@ -88,6 +90,7 @@ impl EventLoop {
 
     fn receive(&mut self, message: LoopMessage) {
         let (now, was_ready) = (self.clock.now(), self.engine.is_ready());
+        self.engine.handle(Input::NodeClock(self.clock.node_clock()), now);
         match message {
             LoopMessage::Input(input) => self.engine.handle(input, now),
             LoopMessage::Query(query) => query(&self.engine, now),
@@ -105,7 +108,10 @@ impl EventLoop {
 
     fn act(&mut self) {
         let now = self.clock.now();
-        while let Some(action) = self.engine.poll_action(now) {
+        loop {
+            let backlog = self.reporter.events.as_ref().map_or(0, EventSender::backlog);
+            self.engine.handle(Input::EventBacklog(backlog), now);
+            let Some(action) = self.engine.poll_action(now) else { break };
             match action {
                 Action::Send(pod, request) => self.requests.start(pod, request),
                 Action::Report(pod, report) => self.reporter.report(&pod, report),

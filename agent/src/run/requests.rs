@@ -73,7 +73,7 @@ impl RequestContext {
     fn failed(&self, pod: &PodRef, request: &Request, error: &ApiError) -> Reply {
         let failure = error.failure();
         let doing = if matches!(request, Request::Write(_)) { "write to" } else { "read about" };
-        let is_trouble = matches!(failure, Failure::Refused | Failure::Unavailable { .. });
+        let is_trouble = matches!(failure, Failure::Refused | Failure::TooLarge | Failure::Unavailable { .. });
         if is_trouble && self.throttle.borrow_mut().allows((doing, error.code())) {
             warn!(%pod, "cannot {doing} a pod: {error}; will keep trying");
         } else {

@@ -2,12 +2,13 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
     task::spawn_local,
 };
-use tracing::info;
+use tracing::{error, info};
 
 use super::{
     analysis_runs::AnalysisRunLoop,
@@ -67,8 +68,18 @@ pub async fn run_daemon(settings: Settings, role: RoleSettings) -> Result<(), Ve
     let options = EngineOptions { role, dry_run: settings.dry_run };
     let node = agent.as_ref().map(|agent| agent.node.clone());
 
-    let file = settings.config.as_deref().map(ConfigFile::read);
-    let config = Arc::new(file.as_ref().map_or_else(|| Ok(Config::default()), ConfigFile::parse)?);
+    let file = OptionFuture::from(settings.config.as_deref().map(ConfigFile::read)).await;
+    let config = Arc::new(match file.as_ref().map_or_else(|| Ok(Config::default()), ConfigFile::load) {
+        // It is all that ends holds when the agents fail on the same file.
+        Err(errors) if role.is_sweeper() => {
+            error!(
+                "ending holds by their stored terms, and doing nothing else, until this is fixed: {}",
+                errors.join("; ")
+            );
+            Config::fallback()
+        }
+        loaded => loaded?,
+    });
     let api = Api::connect(role.name()).await.map_err(one)?;
     let metrics = api.metrics.clone();
     let (engine, messages) = EngineHandle::new();
@@ -80,12 +91,12 @@ pub async fn run_daemon(settings: Settings, role: RoleSettings) -> Result<(), Ve
     spawn_local(serve(listener, probes::MAX_CONNECTIONS, Probes { engine: engine.clone(), metrics: metrics.clone() }));
     let (mut hook_address, mut log_worker) = (None, None);
     if let Some(agent) = agent {
-        let tokens = Tokens::load(&config)?;
+        let tokens = Tokens::load(&config).await?;
         let (listener, address) = listen(agent.listen, "--listen").map_err(one)?;
         hook_address = Some(address.to_string());
         log_worker = Some(LogWorker::start(LogStore::new(agent.log_root, metrics.clone()), engine.clone()));
         spawn_local(tokens.clone().follow(configs.clone()));
-        let hook = Hook::new(&api, engine.clone(), configs.clone(), tokens, new_holds);
+        let hook = Hook::new(&api, agent.node, engine.clone(), configs.clone(), tokens, new_holds);
         spawn_local(serve(listener, hook::MAX_CONNECTIONS, hook));
     }
     info!(
@@ -98,7 +109,7 @@ pub async fn run_daemon(settings: Settings, role: RoleSettings) -> Result<(), Ve
         "started"
     );
 
-    metrics.config_valid.set(1);
+    metrics.config_valid.set((!config.is_fallback).into());
     metrics.dry_run.set(options.dry_run.into());
     metrics.init_series(&config);
     if let Some(file) = file {

@@ -1,12 +1,14 @@
 //! The metrics' labels. Each is a type, so that no free text can become a series.
 
+use std::{collections::HashMap, sync::Mutex};
+
 use strum::{IntoStaticStr, VariantArray};
 
 use crate::{
     decide::engine::WatchKind,
     model::{
         pending::{Cause, PendingAction},
-        state::{Consumer, Outcome},
+        state::{Consumer, MAX_CONSUMERS, Outcome},
     },
 };
 
@@ -90,9 +92,33 @@ impl From<WatchName> for &'static str {
 
 /// An HTTP status; 0 is no answer.
 pub struct CodeLabel(pub u16);
-pub struct ConsumerLabel(pub Consumer);
+pub struct ConsumerLabel(Consumer);
 pub struct NamespaceLabel(pub Box<str>);
 pub struct VersionLabel(pub &'static str);
+
+/// The terms on a pod can name any consumer. Past [`MAX_CONSUMERS`] names that no configuration has had, all are one.
+#[derive(Default)]
+pub struct ConsumerLabels {
+    /// With whether each has been configured.
+    known: Mutex<HashMap<Consumer, bool>>,
+}
+
+impl ConsumerLabels {
+    pub fn allow<'a>(&self, configured: impl Iterator<Item = &'a Consumer>) {
+        self.known.lock().expect("nothing panics with it").extend(configured.map(|name| (name.clone(), true)));
+    }
+
+    pub fn label(&self, name: &Consumer) -> ConsumerLabel {
+        let mut known = self.known.lock().expect("nothing panics with it");
+        if !known.contains_key(name) {
+            if known.values().filter(|is_configured| !**is_configured).count() >= MAX_CONSUMERS {
+                return ConsumerLabel("(other)".into());
+            }
+            known.insert(name.clone(), false);
+        }
+        ConsumerLabel(name.clone())
+    }
+}
 
 macro_rules! labels {
     ($($key:literal: $($kind:ty),+ => $value:expr;)+) => {

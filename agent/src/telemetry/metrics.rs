@@ -8,16 +8,19 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use super::labels::{
-    CodeLabel, ConsumerLabel, KeptLogResult, LabelPairs, LabelSet, NamespaceLabel, RecordResult, ReloadResult, Route,
-    TtlOutcome, Verb, VersionLabel, WatchName,
+use super::{
+    labels::{
+        CodeLabel, ConsumerLabel, ConsumerLabels, KeptLogResult, LabelPairs, LabelSet, NamespaceLabel, RecordResult,
+        ReloadResult, Route, TtlOutcome, Verb, VersionLabel, WatchName,
+    },
+    logging,
 };
 use crate::{
     config::schema::Config,
     decide::engine::Stats,
     model::{
         pending::{Cause, PendingAction},
-        state::Outcome,
+        state::{Consumer, Outcome},
     },
 };
 
@@ -39,6 +42,7 @@ impl<L: LabelSet, M: Clone> Labeled<L, M> {
 
 pub struct Metrics {
     registry: Registry,
+    consumers: ConsumerLabels,
     pods: Gauge,
     held_pods: Gauge,
     overdue_holds: Gauge,
@@ -55,7 +59,9 @@ pub struct Metrics {
     waiting_removals: Gauge,
     pub analysis_runs: Counter,
     pub ignored_annotations: Counter,
+    pub stripped_pods: Counter,
     pub dropped_events: Counter,
+    dropped_log_lines: Counter,
     pub records: Labeled<(ConsumerLabel, RecordResult), Counter>,
     pub dropped_batches: Labeled<ConsumerLabel, Counter>,
     pub kept_log_bytes: Gauge,
@@ -125,6 +131,8 @@ impl Metrics {
             waiting_removals: new.plain("waiting_removals", "Deletes and fails that are due and not yet made"),
             analysis_runs: new.plain("analysis_runs", "AnalysisRuns given a ttlStrategy"),
             ignored_annotations: new.plain("ignored_annotations", "Annotations that were invalid or not allowed"),
+            stripped_pods: new.plain("stripped_pods", "Pods whose finalizer another writer kept removing"),
+            dropped_log_lines: new.plain("dropped_log_lines", "Log lines lost because standard error was not read"),
             dropped_events: new.plain("dropped_events", "Events that could not be sent"),
             records: new.labeled("records", "Records that shippers sent"),
             dropped_batches: new
@@ -146,6 +154,7 @@ impl Metrics {
             config_valid: new
                 .plain("config_valid", "0 while the file is bad and the last good configuration is in force"),
             dry_run: new.plain("dry_run", "1 if the counts are of writes that were held back"),
+            consumers: ConsumerLabels::default(),
             registry: new.0,
         }
     }
@@ -159,9 +168,14 @@ impl Metrics {
         init(&self.ttl_deletions, TtlOutcome::VARIANTS.iter().copied());
         init(&self.config_reloads, ReloadResult::VARIANTS.iter().copied());
         init(&self.releases, Outcome::VARIANTS.iter().copied().filter(|outcome| *outcome != Outcome::Manual));
+        self.consumers.allow(config.consumers.keys());
         for counter in [&self.acks, &self.missed_acks] {
-            init(counter, config.consumers.keys().cloned().map(ConsumerLabel));
+            init(counter, config.consumers.keys().map(|name| self.consumer(name)));
         }
+    }
+
+    pub fn consumer(&self, name: &Consumer) -> ConsumerLabel {
+        self.consumers.label(name)
     }
 
     pub fn api_request(&self, verb: Verb, error_code: Option<u16>, took: Duration) {
@@ -174,13 +188,14 @@ impl Metrics {
 
     /// Gauges are set from the engine at each scrape, so they cannot drift.
     pub fn open_metrics(&self, stats: &Stats) -> String {
+        self.dropped_log_lines.inc_by(logging::dropped_lines() - self.dropped_log_lines.get());
         self.pods.set(stats.pods as i64);
         self.held_pods.set(stats.held as i64);
         self.overdue_holds.set(stats.overdue as i64);
         self.waiting_removals.set(stats.waiting_removals as i64);
         self.waiting_pods.family.clear();
         for (consumer, count) in &stats.waiting_for {
-            self.waiting_pods.with(ConsumerLabel(consumer.clone())).set(*count as i64);
+            self.waiting_pods.with(self.consumer(consumer)).inc_by(*count as i64);
         }
         self.stuck_pods.family.clear();
         for ((namespace, cause), count) in &stats.stuck {

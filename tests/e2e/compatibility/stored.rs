@@ -70,6 +70,10 @@ fn restore(env: &TestEnv, case: &str, stored: &Value) -> Value {
     let stored = replace(stored, &[("UID", &uid), ("NODE", &env.node), ("NAMESPACE", &env.namespace)]);
     env.edit(case, stored["metadata"].clone());
     env.set_status(case, stored["status"].clone());
+    // The status was written when the pod stopped, and not just now.
+    if let Some(stopped) = stored.pointer("/status/containerStatuses/0/state/terminated/finishedAt") {
+        env.date_writes(case, stopped.as_str().unwrap());
+    }
     stored
 }
 

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use harness::{Daemon, TestEnv, until_within};
+use harness::{Daemon, TestEnv, in_parallel, until_within};
 
-use crate::measure::{CONCURRENCY, WAIT_FOR_A, batch_pod, cpu_seconds, in_parallel, show};
+use crate::measure::{CONCURRENCY, WAIT_FOR_A, batch_pod, cpu_seconds, show};
 
 const AGENTS: usize = 100;
 const PODS_EACH: usize = 30;

@@ -2,9 +2,9 @@
 
 use std::{process::Command, sync::Mutex};
 
-use harness::{TestEnv, json, now, pods, timestamp};
+use harness::{TestEnv, in_parallel, json, now, pods, timestamp};
 
-use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, in_parallel, paced, show};
+use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, paced, show};
 
 pub fn run() {
     let env = TestEnv::alone();

@@ -3,14 +3,11 @@
 use std::{
     collections::HashMap,
     fs,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use harness::{Api, Cluster, TestEnv, Value, json, now, pods, until_within};
+use harness::{Api, Cluster, TestEnv, Value, in_parallel, json, now, pods, until_within};
 
 pub const WAIT_FOR_A: &str =
     "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 1h}]\nlimits: {maxHold: 1h}\npending: []";
@@ -64,21 +61,6 @@ pub fn cpu_seconds(process: u32) -> f64 {
         .map(|ticks| ticks.parse::<f64>().unwrap())
         .sum::<f64>()
         / 100.0
-}
-
-/// Returns the seconds that all took.
-pub fn in_parallel(count: usize, threads: usize, work: impl Fn(usize) + Sync) -> f64 {
-    let (next, started) = (AtomicUsize::new(0), Instant::now());
-    std::thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| {
-                std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                    .take_while(|index| *index < count)
-                    .for_each(&work)
-            });
-        }
-    });
-    started.elapsed().as_secs_f64()
 }
 
 /// Starts `work` at a steady rate, however long each takes.

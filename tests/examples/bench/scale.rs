@@ -2,9 +2,9 @@
 
 use std::{sync::Mutex, time::Instant};
 
-use harness::{Daemon, TestEnv, json, until_within};
+use harness::{Daemon, TestEnv, in_parallel, json, until_within};
 
-use crate::measure::{CONCURRENCY, WAIT_FOR_A, bare_patch, batch_pod, cpu_seconds, in_parallel, peak_mib, show};
+use crate::measure::{CONCURRENCY, WAIT_FOR_A, bare_patch, batch_pod, cpu_seconds, peak_mib, show};
 
 const SIZES: [usize; 3] = [120, 1200, 12_000];
 const MOST: usize = SIZES[2];

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, TTL};
+use super::{ACK_TIMEOUT, DELAY, OTHER_FINALIZER, Report, SKEWED_NODE, TTL};
 use crate::{NODE, TestEnv, Value, json, now, pods, seconds_of, until, until_within};
 
 pub const TIMED_REQUESTS: &str = "releases and deletes timed by the API server";
+pub const HOLDS_ENDED: &str = "holds ended";
 pub const REAL_HOLDS: &str = "holds ended under the real kubelet";
 
 /// The churn notes each of these before it acts, so the checker never learns of one too late.
@@ -151,10 +152,15 @@ impl Checker {
         ];
         drop(state);
         findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
-        [("holds ended", released), (REAL_HOLDS, released && is_real), ("pods deleted by TTL", deleted)]
-            .iter()
-            .filter(|(_, did)| *did)
-            .for_each(|(what, _)| self.count(what));
+        [
+            (HOLDS_ENDED, released),
+            ("holds ended under a wrong clock", released && pod["spec"]["nodeName"] == SKEWED_NODE),
+            (REAL_HOLDS, released && is_real),
+            ("pods deleted by TTL", deleted),
+        ]
+        .iter()
+        .filter(|(_, did)| *did)
+        .for_each(|(what, _)| self.count(what));
     }
 
     /// A watch that lags would hide an early write, so each is also checked by when the API server received it.

@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use fastrand::Rng;
 
-use super::{OTHER_FINALIZER, checker::Checker};
-use crate::{Http, NODE, TestEnv, Value, json, now, pods, until};
+use super::{OTHER_FINALIZER, RECOVERY, SKEWED_NODE, checker::Checker};
+use crate::{Http, NODE, TestEnv, Value, json, now, pods, until, wait::until_within};
 
 /// Few enough that pods get the names of earlier ones.
 const NAMES: usize = 400;
@@ -15,6 +15,8 @@ pub struct Churn<'a> {
     pub checker: &'a Checker,
     /// By node. Each restart of an agent changes its port.
     pub hooks: Mutex<HashMap<String, Http>>,
+    /// How far the clock of [`SKEWED_NODE`] is ahead, in seconds.
+    pub skew: Mutex<f64>,
 }
 
 impl Churn<'_> {
@@ -57,13 +59,14 @@ impl Churn<'_> {
                         history.deleted = true;
                         history.stop_by(now().floor() + 1.0);
                     });
-                    self.send_delete(&name, &uid, 1);
+                    send_delete(env, &name, &uid, 1);
                 }
                 "finish" => {
-                    self.finish(&name, &uid, phase);
+                    let skew = if node == SKEWED_NODE { *self.skew.lock().unwrap() } else { 0.0 };
+                    self.finish(env, &name, &uid, phase, skew);
                     has_finished = true;
                 }
-                "delete" => self.delete(&name, &uid, has_finished),
+                "delete" => self.delete(env, &name, &uid, has_finished),
                 consumer if has_agent && rng.u8(..10) > 0 => {
                     for _ in (0..3).take_while(|_| !self.acknowledge(consumer, node, &name, &uid)) {
                         std::thread::sleep(Duration::from_millis(200));
@@ -79,26 +82,41 @@ impl Churn<'_> {
         }
     }
 
-    pub fn finish(&self, name: &str, uid: &str, phase: &str) {
+    pub fn new_namespace(&self) -> TestEnv {
+        TestEnv { node: self.env.node.clone(), ..TestEnv::on(&self.env.cluster) }
+    }
+
+    /// Returns once a new pod has been held. With `must_take_ack`, the first try at acknowledging it must succeed.
+    pub fn probe(&self, must_take_ack: bool) {
+        let (env, name) = (self.env, self.env.cluster.workspace.unique("probe"));
+        let uid = env.create(&name, json!({}));
+        until_within(RECOVERY.as_secs(), "the agent holds new pods", || pods::is_held(&env.get(&name)));
+        if must_take_ack && !self.acknowledge("a", &env.node, &name, &uid) {
+            self.checker.violation("acknowledgement refused", &env.get(&name));
+        }
+        self.end(env, &name, &uid);
+    }
+
+    pub fn end(&self, env: &TestEnv, name: &str, uid: &str) {
+        self.finish(env, name, uid, "Succeeded", 0.0);
+        self.delete(env, name, uid, true);
+    }
+
+    fn finish(&self, env: &TestEnv, name: &str, uid: &str, phase: &str, skew: f64) {
         let stopped = now().floor();
         self.checker.note(uid, |history| history.stop_by(stopped));
-        let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped)});
-        self.env.api.patch(&format!("{}/status", self.env.path(name)), &patch);
+        let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped + skew)});
+        env.api.patch(&format!("{}/status", env.path(name)), &patch);
     }
 
     /// With no grace period, since there is no kubelet to make the final delete.
-    pub fn delete(&self, name: &str, uid: &str, has_finished: bool) {
+    fn delete(&self, env: &TestEnv, name: &str, uid: &str, has_finished: bool) {
         self.checker.note(uid, |history| {
             history.deleted = true;
             // Until its stop is reported, it counts as stopped its own grace period of 1 s after this.
             history.stopped = if has_finished { history.stopped } else { Some(now().floor() + 1.0) };
         });
-        self.send_delete(name, uid, 0);
-    }
-
-    fn send_delete(&self, name: &str, uid: &str, grace: u8) {
-        let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}).to_string();
-        self.env.api.send("DELETE", &self.env.path(name), &[("Content-Type", "application/json")], options.as_bytes());
+        send_delete(env, name, uid, 0);
     }
 
     /// Returns whether it was accepted.
@@ -122,4 +140,9 @@ impl Churn<'_> {
         }
         true
     }
+}
+
+fn send_delete(env: &TestEnv, name: &str, uid: &str, grace: u8) {
+    let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}).to_string();
+    env.api.send("DELETE", &env.path(name), &[("Content-Type", "application/json")], options.as_bytes());
 }

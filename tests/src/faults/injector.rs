@@ -1,19 +1,21 @@
-//! The faults, one after another.
+//! Chooses the faults and injects them.
 
 use std::{
     iter::repeat_n,
     process::Command,
-    sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use super::{ACK_TIMEOUT, RECOVERY, checker::REAL_HOLDS, churn::Churn, config};
-use crate::{
-    Cluster, Daemon, Http, NODE, Node, Process, TestEnv, json, now, pods,
-    proxy::{Proxy, ProxyMode},
-    until, until_within,
+use super::{
+    ACK_TIMEOUT, RECOVERY, SKEWED_NODE,
+    checker::REAL_HOLDS,
+    churn::Churn,
+    config, odd_pods,
+    refusals::{self, REFUSING},
+    target::Target,
 };
+use crate::{Http, NODE, Node, Process, json, now, proxy::ProxyMode, until, until_within};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -31,6 +33,13 @@ enum Fault {
     NamespaceDeleted,
     ConstantEdits,
     RestartKubelet,
+    /// The wrong clock of [`SKEWED_NODE`] turns from ahead to behind, or back.
+    SkewReversed,
+    LateReport,
+    RefuseSome(u16),
+    OddPod,
+    StalledClients,
+    TwoAtOnce,
 }
 
 /// Each kind comes once in every round; the quick ones more often.
@@ -51,40 +60,17 @@ const ROUND: &[(Fault, usize)] = &[
     (Fault::NamespaceDeleted, 2),
     (Fault::ConstantEdits, 1),
     (Fault::RestartKubelet, 1),
+    (Fault::SkewReversed, 2),
+    (Fault::LateReport, 2),
+    (Fault::RefuseSome(403), 1),
+    (Fault::RefuseSome(500), 1),
+    (Fault::OddPod, 2),
+    (Fault::StalledClients, 2),
+    (Fault::TwoAtOnce, 4),
 ];
 pub const KINDS: usize = ROUND.len();
-/// The requests that podhold may have under way when it first hears of trouble.
-const IN_FLIGHT: usize = 16;
-/// Those; for each of three kinds of write, seven probes at doubling intervals and four repeats a second;
-/// and a few for Events and watches.
-const MAX_REFUSED: usize = IN_FLIGHT + 3 * (7 + 4 * REFUSING.as_secs() as usize) + 7;
-const REFUSING: Duration = Duration::from_secs(3);
-/// Once pauses have doubled from 50 ms for `REFUSING`, each kind of request goes at most twice in as long again.
-/// This also allows for one kind that begins late. Retries at a fixed 50 ms would be 60 to 120 for each kind.
-const MAX_LATE_REQUESTS: usize = 25;
-
-/// An agent or the sweeper, with a proxy of its own.
-struct Target {
-    node: Option<String>,
-    daemon: Daemon,
-    proxy: Proxy,
-}
-
-impl Target {
-    fn start(cluster: &Arc<Cluster>, node: Option<&str>, upstream: &Http) -> Self {
-        let proxy = Proxy::start(upstream.clone());
-        let args = node.map_or(vec!["sweeper", "--slack=2s"], |node| vec!["agent", "--node", node]);
-        let daemon = Daemon::new(cluster, &args, &config())
-            .env("KUBECONFIG", proxy.kubeconfig(cluster))
-            .env("LD_PRELOAD", format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH))
-            .env("FAKETIME_TIMESTAMP_FILE", cluster.workspace.write("clock", "+0"))
-            .env("FAKETIME_NO_CACHE", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-            .env("FAKETIME_DISABLE_SHM", "1")
-            .start();
-        Self { node: node.map(Into::into), daemon, proxy }
-    }
-}
+/// A third of the time after which podhold closes a silent connection anyway.
+const MAX_LOCKOUT: Duration = Duration::from_secs(10);
 
 pub struct FaultInjector<'a> {
     churn: &'a Churn<'a>,
@@ -97,7 +83,8 @@ impl<'a> FaultInjector<'a> {
         let (env, cluster) = (churn.env, &churn.env.cluster);
         let (mut command, upstream) = cluster.another_api_server();
         let process = cluster.workspace.spawn("kube-apiserver", &mut command);
-        let nodes = [None, Some(&*env.node)].into_iter().chain(cluster.node.is_some().then_some(Some(NODE)));
+        let nodes =
+            [None, Some(&*env.node), Some(SKEWED_NODE)].into_iter().chain(cluster.node.is_some().then_some(Some(NODE)));
         let targets = nodes.map(|node| Target::start(cluster, node, &upstream)).collect();
         let injector = Self { churn, api_server: (command, process, upstream), targets };
         injector.publish_hooks();
@@ -122,43 +109,35 @@ impl<'a> FaultInjector<'a> {
         rng.shuffle(&mut faults);
         for fault in faults {
             sleep(Duration::from_millis(rng.u64(..1500)));
-            self.inject(fault, rng.bool());
+            self.inject(fault, &mut rng);
             let ended = now();
             self.targets.iter_mut().for_each(|target| target.daemon.process().assert_running());
-            self.wait_for_recovery();
+            // Otherwise the agent would be out of action for most of the run, and keep its promises by doing nothing.
+            self.churn.probe(false);
             // Before the next fault, since a restart would make up for a release that was forgotten.
             checker.await_all_due_by(ended, RECOVERY);
             checker.recovered(format!("{fault:?}"), Duration::from_secs_f64(now() - ended));
         }
     }
 
-    /// Otherwise the agent would be out of action for most of the run, and keep its promises by doing nothing.
-    fn wait_for_recovery(&self) {
-        let env = self.churn.env;
-        let name = env.cluster.workspace.unique("probe");
-        let uid = env.create(&name, json!({}));
-        until_within(RECOVERY.as_secs(), "the agent holds new pods again", || pods::is_held(&env.get(&name)));
-        self.churn.finish(&name, &uid, "Succeeded");
-        self.churn.delete(&name, &uid, true);
-    }
-
-    fn inject(&mut self, fault: Fault, forwards: bool) {
-        let workspace = &self.churn.env.cluster.workspace;
+    fn inject(&mut self, fault: Fault, rng: &mut fastrand::Rng) {
+        let (churn, workspace) = (self.churn, &self.churn.env.cluster.workspace);
+        let fail_requests = |mode| refusals::fail_requests(&self.targets, churn.checker, mode);
         match fault {
             Fault::KillAgent | Fault::KillSweeper => {
                 let is_meant = |target: &&mut Target| target.node.is_some() == (fault == Fault::KillAgent);
                 self.targets.iter_mut().filter(is_meant).for_each(|target| target.daemon.launch());
                 self.publish_hooks();
             }
-            Fault::RestartApiServer => self.restart_api_server(Duration::ZERO),
-            Fault::ApiServerAway => self.restart_api_server(Duration::from_secs_f64(ACK_TIMEOUT)),
+            Fault::RestartApiServer => self.without_api_server(|_| {}),
+            Fault::ApiServerAway => self.without_api_server(|_| sleep(Duration::from_secs_f64(ACK_TIMEOUT))),
             Fault::Silence => self.targets.iter().for_each(|target| target.proxy.silence_open_connections()),
-            Fault::Refuse(code) => self.fail_requests(ProxyMode::Refuse(code)),
-            Fault::Unavailable => self.check_backoff(),
-            Fault::Gone => self.fail_requests(ProxyMode::Expire),
-            Fault::LostReplies => self.fail_requests(ProxyMode::LoseReplies),
+            Fault::Refuse(code) => fail_requests(ProxyMode::Refuse(code)),
+            Fault::Unavailable => refusals::check_backoff(&self.targets, churn.checker),
+            Fault::Gone => fail_requests(ProxyMode::Expire),
+            Fault::LostReplies => fail_requests(ProxyMode::LoseReplies),
             Fault::ClockJump => {
-                workspace.write("clock", if forwards { "+1h" } else { "-1h" });
+                workspace.write("clock", if rng.bool() { "+1h" } else { "-1h" });
                 sleep(Duration::from_secs(1));
                 workspace.write("clock", "+0");
             }
@@ -168,78 +147,57 @@ impl<'a> FaultInjector<'a> {
                 daemons().for_each(|daemon| daemon.wait_for_metric("config_valid", 0));
                 daemons().for_each(|daemon| daemon.write_config(&config()));
             }
-            Fault::NamespaceDeleted => self.delete_a_namespace(),
-            Fault::ConstantEdits => self.edit_without_pause(),
+            Fault::NamespaceDeleted => odd_pods::delete_its_namespace(churn),
+            Fault::ConstantEdits => odd_pods::edit_without_pause(churn),
+            Fault::LateReport => odd_pods::report_the_stop_late(churn),
+            Fault::OddPod => odd_pods::give_odd_content(churn),
+            Fault::RefuseSome(code) => refusals::refuse_some(&self.targets, churn, code),
+            Fault::SkewReversed => {
+                let mut skew = churn.skew.lock().unwrap();
+                *skew = -*skew;
+                workspace.write("skewed-clock", format!("{:+}", *skew));
+            }
+            Fault::StalledClients => self.stall_clients(),
+            Fault::TwoAtOnce => self.inject_two(rng),
             Fault::RestartKubelet => self.churn.env.cluster.node.iter().for_each(Node::restart_kubelet),
         }
     }
 
-    fn restart_api_server(&mut self, away: Duration) {
+    fn stall_clients(&self) {
+        let agent = &self.targets[1].daemon;
+        let (_stalled, started) = (agent.stall_connections(), Instant::now());
+        // On new connections.
+        for (client, path) in [(&agent.probes, "/healthz"), (&agent.hook, "/openapi.yaml")] {
+            if Http::new(client.base.clone()).get(path).status != 200 || started.elapsed() > MAX_LOCKOUT {
+                self.churn.checker.violation("locked out by stalled clients", &json!(path));
+            }
+        }
+        sleep(REFUSING);
+    }
+
+    /// Something happens to podhold while its connection to the API server is bad.
+    fn inject_two(&mut self, rng: &mut fastrand::Rng) {
+        use Fault::{BrokenReload, ClockJump, KillAgent, KillSweeper, SkewReversed};
+        let second = rng.choice([KillAgent, KillSweeper, ClockJump, SkewReversed, BrokenReload]).unwrap();
+        let modes = [Some(ProxyMode::Refuse(500)), Some(ProxyMode::LoseReplies), Some(ProxyMode::Expire), None];
+        let Some(mode) = rng.choice(modes).unwrap() else {
+            return self.without_api_server(|injector| injector.inject(second, rng));
+        };
+        refusals::set_mode(&self.targets, mode);
+        sleep(REFUSING / 2);
+        self.inject(second, rng);
+        sleep(REFUSING / 2);
+        refusals::set_mode(&self.targets, ProxyMode::Forward);
+    }
+
+    fn without_api_server(&mut self, meanwhile: impl FnOnce(&mut Self)) {
+        self.api_server.1.kill();
+        meanwhile(self);
         let (command, process, client) = &mut self.api_server;
-        process.kill();
-        sleep(away);
         let cluster = &self.churn.env.cluster;
         *process = cluster.workspace.spawn("kube-apiserver", command);
         until_within(180, "the API server is back", || {
             client.with_token(&cluster.token("admin")).get("/readyz").status == 200
         });
-    }
-
-    fn fail_requests(&self, mode: ProxyMode) {
-        self.targets.iter().for_each(|target| drop(target.proxy.set_mode(mode)));
-        sleep(REFUSING);
-        for refused in self.targets.iter().map(|target| target.proxy.set_mode(ProxyMode::Forward)) {
-            let patches: Vec<_> = refused.iter().filter(|(_, method)| method == "PATCH").map(|(at, _)| *at).collect();
-            let ignores_retry_after = mode == ProxyMode::Refuse(429)
-                && patches.windows(IN_FLIGHT + 1).any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
-            self.churn.checker.count_most(&format!("requests at most in 3 s of {mode:?}"), refused.len());
-            if refused.len() > MAX_REFUSED || ignores_retry_after {
-                self.churn.checker.violation(
-                    "too many requests",
-                    &json!({"refused": refused.len(), "within": format!("{REFUSING:?}")}),
-                );
-            }
-        }
-    }
-
-    /// Counts only once the requests in flight and the first quick retries are over.
-    fn check_backoff(&self) {
-        self.targets.iter().for_each(|target| drop(target.proxy.set_mode(ProxyMode::Refuse(503))));
-        let late = Instant::now() + REFUSING;
-        sleep(2 * REFUSING);
-        for refused in self.targets.iter().map(|target| target.proxy.set_mode(ProxyMode::Forward)) {
-            let count = refused.iter().filter(|(at, _)| (late..late + REFUSING).contains(at)).count();
-            self.churn.checker.count_most("requests at most in seconds 3 to 6 of an outage", count);
-            if count > MAX_LATE_REQUESTS {
-                self.churn.checker.violation("no back-off", &json!({"lateRequests": count}));
-            }
-        }
-    }
-
-    /// A held pod, in a namespace of its own, that stops this many seconds from now.
-    fn held_pod(&self, stops_in: f64) -> TestEnv {
-        let env = TestEnv { node: self.churn.env.node.clone(), ..TestEnv::on(&self.churn.env.cluster) };
-        let (uid, stopped) =
-            (env.create("pod", json!({"metadata": {"finalizers": [pods::FINALIZER]}})), now().floor() + stops_in);
-        self.churn.checker.note(&uid, |history| (history.stopped, history.deleted) = (Some(stopped), true));
-        env.set_status("pod", pods::finished("Succeeded", stopped));
-        env
-    }
-
-    fn delete_a_namespace(&self) {
-        // The controller waits 5 s before it deletes the pods, and the hold must outlast that.
-        let env = self.held_pod(8.0);
-        env.api.delete(&format!("/api/v1/namespaces/{}", env.namespace)).ok();
-    }
-
-    fn edit_without_pause(&self) {
-        let (env, started) = (self.held_pod(0.0), Instant::now());
-        let edit = || {
-            env.api.merge(&env.path("pod"), &json!({"metadata": {"annotations": {"edited": now().to_string()}}})).ok()
-        };
-        if let Some(pod) = std::iter::repeat_with(edit).take_while(pods::is_held).find(|_| started.elapsed() > RECOVERY)
-        {
-            self.churn.checker.violation("stranded", &pod);
-        }
     }
 }

@@ -6,6 +6,9 @@
 mod checker;
 mod churn;
 mod injector;
+mod odd_pods;
+mod refusals;
+mod target;
 
 use std::{
     collections::BTreeMap,
@@ -18,17 +21,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use checker::Checker;
-pub use checker::TIMED_REQUESTS;
+use crate::{Cluster, NODE, TestEnv, has_root, json, say};
+use checker::{Checker, HOLDS_ENDED};
 use churn::Churn;
 use injector::FaultInjector;
-pub use injector::KINDS;
 
-use crate::{Cluster, NODE, TestEnv, debian_packages, has_root, json, say};
+pub use checker::TIMED_REQUESTS;
+pub use injector::KINDS;
 
 const DELAY: f64 = 1.0;
 const ACK_TIMEOUT: f64 = 4.0;
 const TTL: f64 = 2.0;
+/// Its agent and the kubelet that the churn plays share a clock that is wrong by `SKEW` seconds.
+const SKEWED_NODE: &str = "skewed-node";
+const SKEW: f64 = 300.0;
 const OTHER_FINALIZER: &str = "example.com/other";
 /// Half of what two cores can take, which leaves podhold room to catch up after each fault.
 const PODS_PER_SECOND: f64 = 12.0;
@@ -52,9 +58,8 @@ fn config() -> String {
     )
 }
 
-/// Runs until there have been at least this many pods and faults. `only` names one kind of fault.
-pub fn run(seed: u64, pod_count: usize, fault_count: usize, only: Option<&str>) -> Report {
-    debian_packages(&["libfaketime"]);
+/// Runs until there have been at least this many holds and faults. `only` names one kind of fault.
+pub fn run(seed: u64, hold_count: usize, fault_count: usize, only: Option<&str>) -> Report {
     let cluster = if has_root() {
         Cluster::with_kubelet()
     } else {
@@ -65,18 +70,20 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize, only: Option<&str>) 
     cluster.start_controller_manager("namespace,serviceaccount,root-ca-cert-publisher");
     let env = TestEnv { node: "played-node".into(), ..TestEnv::on(&cluster) };
     let checker = Checker::start(&env);
-    let churn = Churn { env: &env, checker: &checker, hooks: Mutex::default() };
+    let churn = Churn { env: &env, checker: &checker, hooks: Mutex::default(), skew: Mutex::new(SKEW) };
     let mut injector = FaultInjector::new(&churn);
 
     let (begun, faults_are_over, start) = (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
-    let is_over = |number| number >= pod_count && faults_are_over.load(Relaxed);
+    let has_enough = || checker.counted(HOLDS_ENDED) >= hold_count;
+    // A build that holds nothing must not keep the run going for ever.
+    let is_over = |number| faults_are_over.load(Relaxed) && (has_enough() || number >= 4 * hold_count);
     let rng = |number: usize| fastrand::Rng::with_seed(seed << 32 | number as u64);
     std::thread::scope(|threads| {
         for _ in 0..32 {
             threads.spawn(|| {
                 for number in repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|number| !is_over(*number)) {
                     sleep(Duration::from_secs_f64(number as f64 / PODS_PER_SECOND).saturating_sub(start.elapsed()));
-                    churn.run_one_pod(&env.node, number, rng(number));
+                    churn.run_one_pod(if number % 4 == 0 { SKEWED_NODE } else { &env.node }, number, rng(number));
                 }
             });
         }
@@ -97,5 +104,8 @@ pub fn run(seed: u64, pod_count: usize, fault_count: usize, only: Option<&str>) 
     checker.await_all_due_by(f64::INFINITY, if fault_count == 0 { RECOVERY / 4 } else { RECOVERY });
     catch_up("last");
     checker.check_request_times(&cluster.second_audit());
+    if !has_enough() {
+        checker.violation("too few pods were held", &json!(checker.counted(HOLDS_ENDED)));
+    }
     checker.into_report()
 }

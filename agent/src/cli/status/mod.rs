@@ -18,15 +18,18 @@ use report::PodStatus;
 
 pub async fn run(args: StatusArgs) -> Result<(), String> {
     let api = Api::connect("status").await?;
-    let now = api.clock.now();
     if let Some(name) = &args.pod {
-        let status = PodStatus::of(find_pods::one(&api, args.namespace.as_deref(), name).await?, now);
+        let pod = find_pods::one(&api, args.namespace.as_deref(), name).await?;
+        // Only after a response is the API server's time known.
+        let now = api.clock.now();
+        let status = PodStatus::of(pod, now);
         print(&if args.output == OutputFormat::Json { json(&status) } else { render::explain(&status, now) });
         return Ok(());
     }
     let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(api.default_namespace()));
     let pick = |pod: Pod| {
-        (pod.hold.finalizer || pod.flag.is_some() && pod.phase == Phase::Pending).then(|| PodStatus::of(pod, now))
+        (pod.hold.finalizer || pod.flag.is_some() && pod.phase == Phase::Pending)
+            .then(|| PodStatus::of(pod, api.clock.now()))
     };
     let items = find_pods::all(&api, &PodScope { namespace, ..PodScope::default() }, pick)
         .await
@@ -37,7 +40,7 @@ pub async fn run(args: StatusArgs) -> Result<(), String> {
             format!("No held or stuck pods in namespace {namespace}; -A looks in all.")
         }
         (_, None) if items.is_empty() => "No held or stuck pods.".into(),
-        _ => render::table(&items, now),
+        _ => render::table(&items, api.clock.now()),
     });
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! What `podhold status` says of one pod. Its fields are the JSON output.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::{
@@ -42,10 +44,10 @@ pub struct StuckStatus {
 impl PodStatus {
     pub fn of(pod: Pod, now: Time) -> Self {
         let held = pod.hold.finalizer;
-        let stop = StopTime::of(&pod, now, now);
-        let stopped_at = stop.time().filter(|_| !matches!(stop, StopTime::FirstSeen(_)));
+        let stop = StopTime::at_first_sight(&pod, Duration::MAX, now);
+        // A stop that can be dated only as "now" has no time yet.
+        let stopped_at = stop.time().filter(|_| !matches!(stop, StopTime::Unstored(at) if at == now));
         let hold = Hold::stored_on(&pod, stop).filter(|_| held);
-        // Only the process that saw the stop knows its time, until it has stored it.
         let deadline = stopped_at.and(hold.as_ref().and_then(|hold| hold.end));
         let waiting_for = hold.map(|hold| hold.missing).unwrap_or_default();
         let terms = if let StoredTerms::Known(terms) = pod.hold.terms { Some(terms) } else { None };

@@ -108,3 +108,22 @@ fn each_kind_of_error_names_its_cause() {
         assert!(found.len() == 1 && found[0].contains(cause), "{yaml}: {found:?}");
     }
 }
+
+#[test]
+fn an_empty_match_key_is_an_error_only_in_a_rule_that_can_remove_pods() {
+    for key in ["namespaces", "excludeNamespaces", "labelSelector", "ownerKinds"] {
+        for empty in ["", "null", "''", "' '"] {
+            for (section, setting) in [("ttl", "afterSuccess: 0s"), ("pending", "causes: {Volume: {action: fail}}")] {
+                let found = errors(&format!("{section}: [{{match: {{{key}: {empty}}}, {setting}}}]"));
+                assert!(found.len() == 1 && found[0].contains(&format!("match.{key}: it is empty")), "{found:?}");
+            }
+        }
+        config(&format!("hold: [{{match: {{{key}: }}}}]\npending: [{{match: {{{key}: }}, timeout: 1m}}]"));
+    }
+}
+
+#[test]
+fn a_bare_match_in_a_rule_that_can_remove_pods_gets_a_warning() {
+    let warnings = |matcher: &str| Config::parse(&format!("ttl: [{{{matcher} afterSuccess: 0s}}]")).unwrap().1.len();
+    assert_eq!(["match: ,", "match: {excludeNamespaces: []},", "match: {},", ""].map(warnings), [1, 1, 0, 0]);
+}

@@ -3,12 +3,11 @@
 use super::{
     messages::{AckResult, Action, AnnotationsResult, CallId, WatchKind},
     plan::Plan,
-    scheduler::Priority,
     state::Engine,
 };
 use crate::{
     decide::{drain::ShipperProgress, hold::HoldStatus},
-    model::{log::RunLog, pod::Uid, request::Request, state::Consumer, time::Time},
+    model::{hash::fingerprint, log::RunLog, pod::Uid, state::Consumer, time::Time},
 };
 
 impl Engine {
@@ -16,11 +15,11 @@ impl Engine {
     pub(super) fn on_ack(&mut self, call: CallId, consumer: Consumer, uid: &Uid, now: Time) {
         let watch = &self.watches[WatchKind::Node as usize];
         let Some(tracked) = self.pods.get_mut(uid).filter(|_| watch.listed_once) else {
-            // "No such pod" tells the caller to stop, so only a current view may say it.
             let result = match (watch.listed_once, watch.healthy) {
                 (false, _) => AckResult::NotReady,
+                _ if self.recently_gone.contains(&fingerprint(uid)) => AckResult::NoSuchPod,
                 (true, false) => AckResult::CannotStoreNow,
-                (true, true) => AckResult::NoSuchPod,
+                (true, true) => AckResult::NotSeen,
             };
             return self.outbox.push_back(Action::Answer(call, result));
         };
@@ -29,7 +28,7 @@ impl Engine {
         self.reconcile_and_enqueue(uid, now);
 
         if let Some(tracked) = self.pods.get_mut(uid)
-            && (self.scheduler.is_paused(Priority::Release, now) || tracked.callers.is_overfull())
+            && (self.scheduler.is_release_paused(&tracked.pod.id, now) || tracked.callers.is_overfull())
         {
             tracked.callers.answer_acks(|_| Some(AckResult::CannotStoreNow), &mut self.outbox);
         }
@@ -40,7 +39,7 @@ impl Engine {
             return self.outbox.push_back(Action::AnswerAnnotations(call, AnnotationsResult::Gone));
         };
         tracked.callers.push_reader(call);
-        if self.scheduler.is_paused(Priority::of(&Request::ReadAnnotations), now) || tracked.callers.is_overfull() {
+        if self.scheduler.is_release_paused(&tracked.pod.id, now) || tracked.callers.is_overfull() {
             tracked.callers.answer_readers(&AnnotationsResult::Unavailable, &mut self.outbox);
         }
         self.reconcile_and_enqueue(uid, now);
@@ -67,7 +66,7 @@ impl Engine {
         let Some(logs) = tracked.logs.as_mut() else { return };
         logs.note_scan(found, now);
         if let HoldStatus::Held(hold) = status {
-            let assume_sent_before = self.started - hold.terms.ack_timeout;
+            let assume_sent_before = self.node_clock.process_started - hold.terms.ack_timeout;
             for shipper in logs.drained_shippers(&tracked.pod, &hold, &self.config, assume_sent_before) {
                 tracked.acks.receive(shipper);
             }

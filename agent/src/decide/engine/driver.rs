@@ -1,13 +1,13 @@
 //! The engine's entry points.
 
 use super::{
-    messages::{Action, Input},
-    scheduler::Priority,
+    messages::{Action, Input, Report},
+    scheduler::QueueId,
     state::Engine,
 };
 use crate::model::{
     pod::Uid,
-    request::{Reply, Request},
+    request::{Reply, Request, Write},
     time::{Time, earliest},
 };
 
@@ -16,12 +16,19 @@ impl Engine {
         match input {
             Input::Watch(kind, event) => self.on_watch_event(kind, event, now),
             Input::Config(config) => {
-                self.pods.values_mut().for_each(|tracked| tracked.acks.note_labels(&tracked.pod.labels, &config));
+                for tracked in self.pods.values_mut() {
+                    config
+                        .consumers_that_labelled(&tracked.pod.labels)
+                        .for_each(|consumer| tracked.acks.receive(consumer));
+                }
+                self.scheduler.removals_per_minute = config.limits.removals_per_minute;
                 self.config = config;
                 for uid in self.uids(|_| true) {
                     self.reconcile_and_enqueue(&uid, now);
                 }
             }
+            Input::NodeClock(clock) => self.node_clock = clock,
+            Input::EventBacklog(events) => self.scheduler.event_backlog = events,
             Input::Ack { call, consumer, uid } => self.on_ack(call, consumer, &uid, now),
             Input::FetchAnnotations { call, uid } => self.on_fetch_annotations(call, &uid, now),
             Input::Reply { uid, reply } => self.on_reply(&uid, reply, now),
@@ -38,38 +45,44 @@ impl Engine {
     pub fn poll_action(&mut self, now: Time) -> Option<Action> {
         loop {
             if let Some(action) = self.outbox.pop_front() {
+                // Counted here, since a removal whose reply was lost is known to have happened only later.
+                if let Action::Report(_, Report::Wrote { write: Write::Remove(removal), .. }) = &action
+                    && removal.counts_toward_limit()
+                {
+                    self.scheduler.note_removal(now);
+                }
                 return Some(action);
             }
             if self.timers.first().is_some_and(|(due, _)| *due <= now) {
                 let (_, uid) = self.timers.pop_first()?;
                 self.reconcile_and_enqueue(&uid, now);
             } else {
-                let (priority, uid) = self.scheduler.pop(self.config.limits.removals_per_minute, now)?;
-                self.dispatch(&uid, priority, now);
+                let (queue, uid) = self.scheduler.pop(now)?;
+                self.dispatch(&uid, queue, now);
             }
         }
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {
         let next_timer = self.timers.first().map(|(due, _)| *due);
-        earliest(next_timer, self.scheduler.poll_timeout(self.config.limits.removals_per_minute))
+        earliest(next_timer, self.scheduler.poll_timeout())
     }
 
     /// Decides once more at the head of the queue, so that what is sent is never out of date.
-    fn dispatch(&mut self, uid: &Uid, priority: Priority, now: Time) {
+    fn dispatch(&mut self, uid: &Uid, queue: QueueId, now: Time) {
         match self.pods.get_mut(uid) {
-            Some(tracked) if tracked.requests.queued == Some(priority) => tracked.requests.queued = None,
+            Some(tracked) if tracked.requests.queued == Some(queue) => tracked.requests.queued = None,
             // It left this queue after it had joined it.
             _ => return,
         }
         let Some(request) = self.reconcile(uid, now) else { return };
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
         // The request changed while it was queued, so it goes through its new queue's limit.
-        if Priority::of(&request) != priority {
+        if QueueId::of(&request, &tracked.pod, &tracked.requests.backoff) != queue {
             return self.reconcile_and_enqueue(uid, now);
         }
-        let Some(tracked) = self.pods.get_mut(uid) else { return };
-        self.scheduler.started(&request, now);
-        tracked.requests.in_flight = Some(Box::new(request.clone()));
+        self.scheduler.started(queue, &tracked.pod.id, now);
+        tracked.requests.in_flight = Some(Box::new((queue, request.clone())));
         match request {
             Request::Write(write) if self.options.dry_run && !tracked.ends_a_real_hold(&write) => {
                 tracked.apply_dry_run(&write);

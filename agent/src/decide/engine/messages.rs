@@ -6,11 +6,13 @@ use crate::{
     config::{annotations::IgnoredAnnotation, schema::Config},
     decide::drain::ShipperProgress,
     model::{
+        labels::Labels,
         log::{LogJob, RunLog},
         pod::{Pod, PodRef, Uid},
         request::{Reply, Request, Write},
         role::Role,
         state::Consumer,
+        time::NodeClock,
     },
 };
 
@@ -21,6 +23,9 @@ pub type CallId = u64;
 pub enum Input {
     Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),
+    NodeClock(NodeClock),
+    /// How many Events wait to be sent.
+    EventBacklog(usize),
     Ack {
         call: CallId,
         consumer: Consumer,
@@ -97,15 +102,18 @@ pub enum Action {
 pub enum AckResult {
     Stored,
     NothingToStore,
+    /// The pod was here, and is gone.
     NoSuchPod,
+    /// The watch has not shown such a pod, but a watch can be behind.
+    NotSeen,
     NotReady,
     CannotStoreNow,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum AnnotationsResult {
-    /// As a JSON object.
-    Found(Box<str>),
+    /// With the labels, of which the engine may have kept only some.
+    Found(Box<str>, Labels),
     Gone,
     Unavailable,
 }
@@ -120,5 +128,7 @@ pub enum Report {
         dry_run: bool,
     },
     Missed,
+    /// Another writer takes the finalizer off as fast as it is put on.
+    FinalizerStripped,
     AnnotationIgnored(IgnoredAnnotation),
 }

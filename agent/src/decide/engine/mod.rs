@@ -14,6 +14,7 @@ mod reconcile;
 mod replies;
 mod scheduler;
 mod state;
+mod stripping;
 #[cfg(test)]
 mod tests;
 mod tracked_pod;

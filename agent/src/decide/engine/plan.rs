@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{state::EngineOptions, tracked_pod::TrackedPod};
+use super::{scheduler::Priority, state::EngineOptions, tracked_pod::TrackedPod};
 use crate::{
     config::{annotations::IgnoredAnnotation, policy::Policy, schema::Config},
     decide::{
@@ -11,9 +11,10 @@ use crate::{
         ttl,
     },
     model::{
+        pod::Pod,
         request::{Request, Write},
         role::{Responsibility, Role},
-        state::{StoredTerms, Terms, TermsChange},
+        state::{HoldChange, StoredTerms, TermsChange},
         time::{Time, earliest},
     },
 };
@@ -30,14 +31,21 @@ pub struct Plan {
     pub status: HoldStatus,
     pub hold_is_stored: bool,
     pub stopped: bool,
+    pub backs_off_from_stripping: bool,
     pub ignored: Vec<IgnoredAnnotation>,
 }
 
 impl Plan {
     pub fn of(tracked: &TrackedPod, options: EngineOptions, config: &Config, now: Time) -> Self {
         let pod = &tracked.pod;
-        let policy = Policy::of(pod, config);
-        let hold = plan_hold(tracked, options, config, policy.hold.as_ref(), now);
+        // Until the pod is read again, the labels that were kept answer only the old configuration's selectors.
+        let outdated_config = tracked.labels_kept_for.as_deref().filter(|old| !std::ptr::eq(*old, config));
+        let policy = Policy::of(pod, outdated_config.unwrap_or(config));
+        let max_hold = max_hold(pod, config);
+        let stop = tracked.stop_time(max_hold, now);
+        let inputs = HoldInputs { pod, wanted: policy.hold.as_ref(), received: &tracked.acks.received, stop, max_hold };
+        let mut hold = plan_hold(tracked, options, inputs, now);
+        let backs_off_from_stripping = back_off_from_stripping(tracked, &mut hold, now);
         let hold_is_stored = hold.change.is_empty();
         // The sweeper is first in line only for pods that have no node.
         let responsibility =
@@ -55,11 +63,11 @@ impl Plan {
                 pod,
                 policy.ttl.as_ref().filter(|_| responsibility == Responsibility::Primary),
                 &hold.status,
-                tracked.stop_time(now),
+                stop,
                 now,
             ),
         ];
-        if tracked.requests.removed {
+        if tracked.requests.removed || config.is_fallback {
             others = Default::default();
         }
 
@@ -71,14 +79,24 @@ impl Plan {
             request: read_request.or(hold_request).or(others.into_iter().find_map(|decision| decision.request)),
             status: hold.status,
             hold_is_stored,
-            stopped: tracked.stop_time(now).has_come(now),
-            ignored: if responsibility == Responsibility::Primary { policy.ignored } else { vec![] },
+            stopped: stop.has_come(now),
+            backs_off_from_stripping,
+            ignored: if responsibility == Responsibility::Primary && !config.is_fallback {
+                policy.ignored
+            } else {
+                vec![]
+            },
         };
         // After a restore of etcd there is no resourceVersion to name until the list has shown the pod again.
         if pod.id.resource_version == 0
             && matches!(&plan.request, Some(Request::Write(write)) if write.is_conditional())
         {
             plan.request = None;
+        }
+        if outdated_config.is_some()
+            && plan.request.as_ref().is_none_or(|request| Priority::of(request, pod) != Priority::Release)
+        {
+            plan.request = Some(Request::ReadPod);
         }
         if let Some(since) = tracked.freshness.stale_since {
             plan.read_first(tracked, since + Responsibility::of(options.role, true).lag(), now);
@@ -108,27 +126,23 @@ impl Plan {
     }
 }
 
-fn plan_hold(
-    tracked: &TrackedPod,
-    options: EngineOptions,
-    config: &Config,
-    wanted: Option<&Terms>,
-    now: Time,
-) -> HoldDecision {
+/// With no valid configuration the ceiling is not known, and the default one must not cut stored terms short.
+fn max_hold(pod: &Pod, config: &Config) -> Duration {
+    match &pod.hold.terms {
+        StoredTerms::Known(terms) if config.is_fallback => config.limits.max_hold.max(terms.longest_wait(pod.phase)),
+        _ => config.limits.max_hold,
+    }
+}
+
+fn plan_hold(tracked: &TrackedPod, options: EngineOptions, inputs: HoldInputs, now: Time) -> HoldDecision {
     let pod = &tracked.pod;
     let may_only_end = options.dry_run && tracked.has_real_hold();
     let wanted = match &pod.hold.terms {
-        StoredTerms::Known(stored) if may_only_end => wanted.and(Some(stored)),
+        StoredTerms::Known(stored) if may_only_end => inputs.wanted.and(Some(stored)),
         // A pod that was never bound has no logs to wait for.
-        _ => wanted.filter(|_| pod.node.is_some()),
+        _ => inputs.wanted.filter(|_| pod.node.is_some()),
     };
-    let inputs = HoldInputs {
-        pod,
-        wanted,
-        received: &tracked.acks.received,
-        stop: tracked.stop_time(now),
-        max_hold: config.limits.max_hold,
-    };
+    let inputs = HoldInputs { wanted, ..inputs };
     let mut decision = match options.role {
         Role::Agent => hold::decide(&inputs, now),
         Role::Sweeper { slack } => hold::sweep(&inputs, slack, now),
@@ -136,14 +150,29 @@ fn plan_hold(
     if may_only_end && matches!(decision.change.terms, TermsChange::Set(_)) {
         decision.change.terms = TermsChange::Keep;
     }
-    // A pod at the size limit for annotations would refuse the release's mark for ever. One that is going needs none.
-    decision.change.finalizer_only = decision.change.finalizer == Some(false)
-        && pod.deletion.is_some()
-        && tracked.requests.refused_releases >= MAX_REFUSED_RELEASES;
     if !may_only_end {
         note_undrained(tracked, &mut decision, now);
     }
+    // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
+    let refuses_mark =
+        tracked.requests.is_full || pod.deletion.is_some() && tracked.requests.refused_releases >= MAX_REFUSED_RELEASES;
+    if refuses_mark && decision.change.release.is_some() {
+        decision.change.finalizer_only = true;
+        if !pod.hold.finalizer {
+            decision.change = HoldChange::default();
+        }
+    }
     decision
+}
+
+/// Returns whether it does. Acknowledgements are still stored meanwhile.
+fn back_off_from_stripping(tracked: &TrackedPod, decision: &mut HoldDecision, now: Time) -> bool {
+    let until = tracked.stripping.blocks_until(now).filter(|_| decision.change.finalizer == Some(true));
+    if until.is_some() {
+        (decision.change.finalizer, decision.change.terms) = (None, TermsChange::Keep);
+        decision.wake = earliest(decision.wake, until);
+    }
+    until.is_some()
 }
 
 /// Progress is in this process's memory, where `podhold status` can't see it.

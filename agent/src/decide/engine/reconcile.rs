@@ -6,7 +6,7 @@ use super::{
     logs,
     messages::{Action, AnnotationsResult, Report},
     plan::Plan,
-    scheduler::Priority,
+    scheduler::QueueId,
     state::{Engine, EngineOptions},
     tracked_pod::TrackedPod,
 };
@@ -14,6 +14,7 @@ use crate::{
     config::schema::Config,
     decide::hold::HoldStatus,
     model::{
+        hash::fingerprint,
         pod::Uid,
         request::Request,
         role::Role,
@@ -23,21 +24,24 @@ use crate::{
 
 /// A pod that stopped longer ago gets no Event about its annotations: a restart would repeat them all.
 const MAX_REPORTED_AGE: Duration = Duration::from_secs(600);
+/// Enough to answer the acknowledgements that are repeated, or late, without asking the API server.
+const MAX_RECENTLY_GONE: usize = 2048;
 
 impl Engine {
     pub(super) fn reconcile_and_enqueue(&mut self, uid: &Uid, now: Time) {
         let request = self.reconcile(uid, now);
         let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| !tracked.freshness.gone) else { return };
+        let requests = &mut tracked.requests;
         // With removals turned off nothing would ever empty their queue.
-        let is_served =
-            |priority: &Priority| *priority != Priority::Removal || self.config.limits.removals_per_minute > 0;
-        let priority = request.as_ref().map(Priority::of).filter(is_served);
-        if let Some(priority) = priority
-            && tracked.requests.queued != Some(priority)
+        let is_served = |queue: &QueueId| !queue.priority.is_removal() || self.config.limits.removals_per_minute > 0;
+        let queue =
+            request.as_ref().map(|request| QueueId::of(request, &tracked.pod, &requests.backoff)).filter(is_served);
+        if let Some(request) = request
+            && queue.is_some_and(|queue| requests.queued != Some(queue))
         {
-            self.scheduler.push(priority, uid.clone(), now);
+            self.scheduler.push(&request, &tracked.pod, &requests.backoff, now);
         }
-        tracked.requests.queued = priority;
+        requests.queued = queue;
     }
 
     /// Decides anew for one pod, and returns the request that it needs now.
@@ -52,6 +56,7 @@ impl Engine {
         report_ignored_annotations(tracked, &mut plan, &mut self.outbox, now);
         if self.options.role == Role::Agent {
             self.outbox.extend(tracked.note_hold_status(&plan.status));
+            self.outbox.extend(tracked.note_stripping(plan.backs_off_from_stripping));
             poll_logs(tracked, &mut plan, &self.config, self.options.dry_run, &mut self.outbox, now);
         }
         self.waiting.set(uid, &mut tracked.acks.position, tracked.pod.hold.finalizer && plan.awaits_consumer());
@@ -73,7 +78,7 @@ impl Engine {
             return;
         };
         if let Some(write) = tracked.requests.unconfirmed.take().filter(|write| write.can_remove()) {
-            self.outbox.push_back(tracked.report_write(*write, now));
+            self.outbox.push_back(tracked.report_write(*write, &self.config, now));
         }
         tracked.answer_acks(true, &mut self.outbox);
         tracked.callers.answer_readers(&AnnotationsResult::Gone, &mut self.outbox);
@@ -86,6 +91,8 @@ impl Engine {
         // Until the watch too has reported the end, the `TrackedPod` keeps its older events from reviving the pod.
         if !tracked.freshness.is_watched() {
             self.pods.remove(uid);
+            self.recently_gone.truncate(MAX_RECENTLY_GONE - 1);
+            self.recently_gone.push_front(fingerprint(uid));
         }
     }
 }

@@ -14,19 +14,22 @@ use crate::model::{
 impl Engine {
     pub(super) fn on_reply(&mut self, uid: &Uid, reply: Reply, now: Time) {
         let Some(tracked) = self.pods.get_mut(uid) else { return };
-        let Some(request) = tracked.requests.in_flight.take() else { return };
+        let Some(sent) = tracked.requests.in_flight.take() else { return };
         let failure = if let Reply::Failed(failure) = reply { Some(failure) } else { None };
-        self.scheduler.finished(&request, failure, &mut tracked.requests.backoff, now);
+        self.scheduler.finished(&sent, &tracked.pod.id, failure, &mut tracked.requests.backoff, now);
+        let (_, request) = *sent;
 
-        if *request == Request::ReadAnnotations {
+        if request == Request::ReadAnnotations {
             let result = match &reply {
-                Reply::Done(Some(pod)) => AnnotationsResult::Found(pod.annotations.clone().unwrap_or_default()),
+                Reply::Done(Some(pod)) => {
+                    AnnotationsResult::Found(pod.annotations.clone().unwrap_or_default(), pod.labels.clone())
+                }
                 Reply::Failed(Failure::Gone) => AnnotationsResult::Gone,
                 _ => AnnotationsResult::Unavailable,
             };
             tracked.callers.answer_readers(&result, &mut self.outbox);
         }
-        match (reply, *request) {
+        match (reply, request) {
             (Reply::Done(mut pod), request) => {
                 if let Request::Write(write) = request {
                     // When a write lets the pod go, the API server answers with the pod as it was before.
@@ -35,8 +38,9 @@ impl Engine {
                     }
                     // A retry that changed nothing still stands for the write whose reply was lost.
                     tracked.requests.unconfirmed = None;
+                    tracked.stripping.note_write(&write, now);
                     let is_delete = write.is_delete();
-                    self.outbox.push_back(tracked.report_write(write, now));
+                    self.outbox.push_back(tracked.report_write(write, &self.config, now));
                     tracked.requests.removed |= is_delete;
                 }
                 if let Some(pod) = pod {
@@ -53,11 +57,14 @@ impl Engine {
                 {
                     tracked.requests.refused_releases = tracked.requests.refused_releases.saturating_add(1);
                 }
+                tracked.requests.is_full |= failure == Some(Failure::TooLarge);
                 let carried_acks = matches!(&write, Write::Hold(change) if !change.acks.is_empty());
                 if write.shows_on(&tracked.pod) {
-                    self.outbox.push_back(tracked.report_write(write, now));
+                    self.outbox.push_back(tracked.report_write(write, &self.config, now));
                 } else {
-                    tracked.requests.unconfirmed = Some(Box::new(write));
+                    if matches!(failure, Some(Failure::Unavailable { .. })) {
+                        tracked.requests.unconfirmed = Some(Box::new(write));
+                    }
                     if carried_acks && !tracked.freshness.gone {
                         tracked.callers.answer_acks(|_| Some(AckResult::CannotStoreNow), &mut self.outbox);
                     }

@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     config::schema::Config,
-    model::{pod::Uid, role::Role, time::Time},
+    model::{
+        pod::Uid,
+        role::Role,
+        time::{NodeClock, Time},
+    },
 };
 
 #[derive(Clone, Copy)]
@@ -34,13 +38,15 @@ pub struct WatchState {
 pub struct Engine {
     pub(super) options: EngineOptions,
     pub(super) config: Arc<Config>,
-    pub(super) started: Time,
+    pub(super) node_clock: NodeClock,
     pub(super) pods: HashMap<Uid, Box<TrackedPod>>,
     pub(super) watches: [WatchState; WATCH_KINDS],
     pub(super) timers: BTreeSet<(Time, Uid)>,
     pub(super) scheduler: Scheduler,
     pub(super) waiting: WaitingList,
     pub(super) outbox: VecDeque<Action>,
+    /// Hashes of the UIDs of the pods that the watch last showed going.
+    pub(super) recently_gone: VecDeque<u64>,
     /// Of all pods together.
     pub(super) annotation_bytes: usize,
 }
@@ -49,12 +55,13 @@ impl Engine {
     pub fn new(options: EngineOptions, config: Arc<Config>, seed: u64, started: Time) -> Self {
         Self {
             options,
-            config,
-            started,
+            node_clock: NodeClock { is_wrong: false, process_started: started },
             pods: HashMap::new(),
             watches: Default::default(),
             timers: BTreeSet::new(),
-            scheduler: Scheduler::new(seed),
+            scheduler: Scheduler::new(seed, config.limits.removals_per_minute),
+            config,
+            recently_gone: VecDeque::new(),
             waiting: WaitingList::default(),
             outbox: VecDeque::new(),
             annotation_bytes: 0,

@@ -1,3 +1,5 @@
+mod isolation;
+
 use std::{sync::Arc, time::Duration};
 
 use crate::{
@@ -7,6 +9,7 @@ use crate::{
     },
     fixtures::{annotated, at, config, finished, running, seconds, waiting},
     model::{
+        labels::Labels,
         pending::{Cause, Diagnosis, Scheduling, StartupProblem},
         pod::{Pod, PodRef, Uid},
         request::{Failure, Reply, Request, Write},
@@ -123,9 +126,12 @@ fn an_acknowledgement_that_could_not_be_stored_is_refused_and_tried_again() {
 }
 
 #[test]
-fn only_a_current_view_says_that_there_is_no_such_pod() {
+fn only_a_pod_that_was_seen_to_go_is_known_to_be_gone() {
     let mut test = TestEngine::new(WAIT_FOR_A);
-    assert_eq!(test.ack("u9"), [Action::Answer(7, AckResult::NoSuchPod)]);
+    test.hold(running());
+    test.watch(WatchEvent::Gone("u1".into()));
+    assert_eq!(test.ack("u1"), [Action::Answer(7, AckResult::NoSuchPod)]);
+    assert_eq!(test.ack("u9"), [Action::Answer(7, AckResult::NotSeen)]);
     test.watch(WatchEvent::Healthy(false));
     assert_eq!(test.ack("u9"), [Action::Answer(7, AckResult::CannotStoreNow)]);
 }
@@ -212,16 +218,6 @@ fn pods_that_are_refused_again_and_again_do_not_add_up_to_a_flood() {
 }
 
 #[test]
-fn a_new_pod_does_not_wait_behind_all_that_are_refused() {
-    let mut test = TestEngine::new(WAIT_FOR_A);
-    let mut actions = (0..100).flat_map(|n| test.see(&numbered(n, running()))).collect();
-    fail_until(&mut test, &mut actions, Failure::Refused, at(30));
-    let new = numbered(100, running());
-    actions.extend(test.see(&new));
-    assert!(fail_until(&mut test, &mut actions, Failure::Refused, at(70)).contains(&new.id.uid));
-}
-
-#[test]
 fn retry_after_pauses_every_request() {
     let mut test = TestEngine::new(WAIT_FOR_A);
     test.see(&running());
@@ -274,7 +270,7 @@ fn a_writer_that_undoes_every_write_gets_ever_fewer() {
             test.input(Input::Reply { uid: "u1".into(), reply: Reply::Done(Some(Box::new(running()))) })
         };
     }
-    assert!((10..25).contains(&sent), "{sent} writes in a minute");
+    assert!((4..10).contains(&sent), "{sent} writes in a minute");
 }
 
 #[test]
@@ -321,7 +317,7 @@ fn dropped_annotations_are_read_through_the_scheduler() {
     let answer = |result| [Action::AnswerAnnotations(7, result)];
     assert_eq!(test.input(fetch()), [Action::Send(pod.id.clone(), Request::ReadAnnotations)]);
     let whole = Pod { annotations: Some("{}".into()), ..pod };
-    assert_eq!(test.input(found(&whole)), answer(AnnotationsResult::Found("{}".into())));
+    assert_eq!(test.input(found(&whole)), answer(AnnotationsResult::Found("{}".into(), Labels::default())));
 
     test.input(fetch());
     let throttled = Failure::Unavailable { retry_after: Some(seconds(4)) };

@@ -1,26 +1,28 @@
 //! What the engine knows of one pod, beyond what the pod itself says.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     callers::Callers,
     freshness::{Freshness, SeenVia},
     logs::LogTracker,
     messages::{AckResult, Action, Report},
-    scheduler::{PodBackoff, Priority, fingerprint},
+    scheduler::{PodBackoff, QueueId},
+    stripping::Stripping,
 };
 use crate::{
     config::{annotations::IgnoredAnnotation, schema::Config},
     decide::{
         hold::{HoldStatus, may_await},
-        pending::EventDiagnosis,
-        stop::StopTime,
+        pending::{EventDiagnosis, since::pending_since},
+        stop::{StopObservation, StopTime, date_stop, discredited_report},
     },
     model::{
-        labels::Labels,
+        hash::fingerprint,
         pending::{Cause, Diagnosis, Scheduling},
         pod::Pod,
         request::{Request, Write},
+        role::Role,
         state::Consumer,
         time::Time,
     },
@@ -32,6 +34,11 @@ pub struct TrackedPod {
     pub pod: Pod,
     pub freshness: Freshness,
     pub first_seen_stopped: Option<Time>,
+    /// podhold's own time for the stop, where the status has none to trust.
+    own_stop_time: Option<Time>,
+    /// The configuration whose selectors decided which labels to keep, if there were too many to keep all.
+    pub labels_kept_for: Option<Arc<Config>>,
+    pub stripping: Stripping,
     pub acks: AckState,
     pub callers: Callers,
     /// Present while the hold waits for a shipper or keeps logs.
@@ -56,13 +63,6 @@ impl AckState {
     pub fn receive(&mut self, consumer: &Consumer) {
         if !self.received.contains(consumer) {
             self.received.push(consumer.clone());
-        }
-    }
-
-    /// A consumer's label counts once it has been seen, even in an event that is out of date.
-    pub fn note_labels(&mut self, labels: &Labels, config: &Config) {
-        for (consumer, _) in config.consumers.iter().filter(|(_, spec)| spec.has_labelled(labels)) {
-            self.receive(consumer);
         }
     }
 }
@@ -97,12 +97,14 @@ impl PendingState {
 
 #[derive(Default)]
 pub struct RequestState {
-    pub queued: Option<Priority>,
-    pub in_flight: Option<Box<Request>>,
+    pub queued: Option<QueueId>,
+    pub in_flight: Option<Box<(QueueId, Request)>>,
     /// A write that got no clear reply, to be reported if it turns out to have been stored.
     pub unconfirmed: Option<Box<Write>>,
     pub backoff: PodBackoff,
     pub refused_releases: u8,
+    /// It has no room for another annotation.
+    pub is_full: bool,
     /// It has been deleted, or a dry run would have removed it.
     pub removed: bool,
 }
@@ -113,6 +115,7 @@ pub struct ReportState {
     /// It should carry the finalizer and does not yet, so it is missed if it goes now.
     pub lacks_finalizer: bool,
     missed_or_ended: bool,
+    stripping: bool,
     ignored_annotations: Vec<u64>,
 }
 
@@ -135,11 +138,17 @@ struct DryRunWrites {
 }
 
 impl TrackedPod {
-    pub fn new(mut pod: Pod, via: SeenVia, now: Time) -> Self {
-        set_ungated_time(&mut pod, None, now);
+    pub fn new(mut pod: Pod, via: SeenVia, node_clock_is_wrong: bool, now: Time) -> Self {
+        if let Some(startup) = &mut pod.startup {
+            startup.since = pending_since(startup, None, node_clock_is_wrong, now);
+        }
+        let seen = StopObservation { saw_it_stop: false, is_held: pod.hold.finalizer, node_clock_is_wrong };
         Self {
             freshness: Freshness::new(&pod, via, now),
             first_seen_stopped: pod.phase.is_terminal().then_some(now),
+            own_stop_time: if pod.phase.is_terminal() { date_stop(&pod, seen, now) } else { None },
+            labels_kept_for: None,
+            stripping: Stripping::default(),
             pending: PendingState { deadline_set_at: has_fail_deadline(&pod).then_some(now), event_diagnosis: None },
             pod,
             acks: AckState::default(),
@@ -152,9 +161,10 @@ impl TrackedPod {
         }
     }
 
-    pub fn update(&mut self, mut pod: Pod, via: SeenVia, now: Time) {
+    /// Returns whether `pod` replaced the copy.
+    pub fn update(&mut self, mut pod: Pod, via: SeenVia, role: Role, node_clock_is_wrong: bool, now: Time) -> bool {
         if !self.freshness.observe(self.pod.id.resource_version, pod.id.resource_version, via, now) {
-            return;
+            return false;
         }
         if self.dry_run.hold {
             pod.hold = self.pod.hold.clone();
@@ -162,15 +172,31 @@ impl TrackedPod {
         if self.dry_run.flag {
             pod.flag.clone_from(&self.pod.flag);
         }
-        set_ungated_time(&mut pod, Some(&self.pod), now);
+        if let Some(startup) = &mut pod.startup {
+            startup.since = pending_since(startup, self.pod.startup.as_deref(), node_clock_is_wrong, now);
+        }
         self.pending.update(&self.pod, &pod, now);
-        self.first_seen_stopped = pod.phase.is_terminal().then(|| self.first_seen_stopped.unwrap_or(now));
+        // The sweeper reads a pod only now and then, so when it finds a stop says nothing.
+        let is_held = pod.hold.finalizer || self.reported.lacks_finalizer;
+        self.update_stop(&pod, StopObservation { saw_it_stop: role == Role::Agent, is_held, node_clock_is_wrong }, now);
+        if self.pod.hold.finalizer && !pod.hold.finalizer {
+            self.stripping.note_stripped(now);
+        }
         pod.id.uid = self.pod.id.uid.clone();
         self.pod = pod;
+        true
     }
 
-    pub fn stop_time(&self, now: Time) -> StopTime {
-        StopTime::of(&self.pod, self.first_seen_stopped.map_or(now, |seen| seen.min(now)), now)
+    fn update_stop(&mut self, pod: &Pod, seen: StopObservation, now: Time) {
+        (self.first_seen_stopped, self.own_stop_time) = match self.first_seen_stopped {
+            _ if !pod.phase.is_terminal() => (None, None),
+            None => (Some(now), date_stop(pod, seen, now)),
+            first_seen => (first_seen, self.own_stop_time.or_else(|| discredited_report(&self.pod, pod, now))),
+        };
+    }
+
+    pub fn stop_time(&self, max_hold: Duration, now: Time) -> StopTime {
+        StopTime::of(&self.pod, self.own_stop_time, max_hold, now)
     }
 
     /// Answers the acknowledgements that the pod shows, and those that it never will.
@@ -198,8 +224,15 @@ impl TrackedPod {
         newly_missed.then(|| Action::Report(self.pod.id.clone(), Report::Missed))
     }
 
-    pub fn report_write(&self, write: Write, now: Time) -> Action {
-        let stop = self.stop_time(now);
+    /// Reports a contested finalizer, once.
+    pub fn note_stripping(&mut self, is_backing_off: bool) -> Option<Action> {
+        let is_first = is_backing_off && !self.reported.stripping;
+        self.reported.stripping |= is_backing_off;
+        is_first.then(|| Action::Report(self.pod.id.clone(), Report::FinalizerStripped))
+    }
+
+    pub fn report_write(&self, write: Write, config: &Config, now: Time) -> Action {
+        let stop = self.stop_time(config.limits.max_hold, now);
         let since_stop = stop.time().filter(|_| stop.has_come(now)).map(|stopped| now.since(stopped));
         let dry_run = match write {
             Write::Hold(_) => self.dry_run.hold,
@@ -231,15 +264,4 @@ fn has_fail_deadline(pod: &Pod) -> bool {
     pod.startup
         .as_ref()
         .is_some_and(|startup| matches!(startup.scheduling, Scheduling::Bound { deadline_set: true, .. }))
-}
-
-/// The status does not say when a pod was ungated, so the clock of one with no node is kept from first sight.
-fn set_ungated_time(pod: &mut Pod, before: Option<&Pod>, now: Time) {
-    let Some(startup) = &mut pod.startup else { return };
-    let before = before.and_then(|pod| pod.startup.as_deref());
-    startup.since = match (startup.scheduling, before) {
-        (Scheduling::Gated | Scheduling::Bound { .. }, _) | (Scheduling::Unscheduled, None) => return,
-        (_, Some(before)) if before.scheduling != Scheduling::Gated => before.since,
-        _ => now,
-    };
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{plan::Plan, scheduler::Priority, state::Engine};
+use super::{plan::Plan, state::Engine};
 use crate::{
     decide::hold::HoldStatus,
     model::{
@@ -61,7 +61,8 @@ impl Engine {
         for tracked in self.pods.values().filter(|tracked| !tracked.freshness.gone) {
             let pod = &tracked.pod;
             stats.pods += 1;
-            stats.waiting_removals += usize::from(tracked.requests.queued == Some(Priority::Removal));
+            stats.waiting_removals +=
+                usize::from(tracked.requests.queued.is_some_and(|queue| queue.priority.is_removal()));
             // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.
             let flag = pod
                 .flag

@@ -10,7 +10,7 @@ fn decision(pod: &Pod, wanted: Option<&Terms>, received: &[&str], now: i64) -> H
 
 fn capped(pod: &Pod, wanted: Option<&Terms>, received: &[&str], max_hold: u64, now: i64) -> HoldDecision {
     let received: Vec<Consumer> = received.iter().map(|name| (*name).into()).collect();
-    let stop = StopTime::of(pod, at(now), at(now));
+    let stop = StopTime::at_first_sight(pod, seconds(max_hold), at(now));
     decide(&HoldInputs { pod, wanted, received: &received, stop, max_hold: seconds(max_hold) }, at(now))
 }
 

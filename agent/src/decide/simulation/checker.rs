@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     server::SimPod,
-    settings::{MAX_HOLD, PENDING_TIMEOUT, SLACK, TTL, UNTOUCHABLE},
+    settings::{MAX_HOLD, PENDING_TIMEOUT, REFUSING, SLACK, TTL, UNTOUCHABLE},
 };
 use crate::model::{
     phase::Phase,
@@ -61,16 +61,17 @@ fn check_hold_change(sent: &SentWrite, change: &HoldChange, before: &Pod, after:
         assert!(sent.configured.is_none(), "promise 2: released before it stopped: {before:?}");
         return "cancelled";
     }
-    let assumed = before.deletion.map(|deletion| deletion + before.grace);
-    let stopped = after.stopped.into_iter().chain(assumed).min().unwrap() + Responsibility::of(sent.role, true).lag();
-    let is_due = |terms: &Terms| stopped + wait_under(terms, &after.pod) <= now;
+    let assumed = before.deletion.map(|deletion| deletion + before.grace.min(MAX_HOLD));
+    let stopped = after.reported_while_held.or(after.stopped).into_iter().chain(assumed).min().unwrap()
+        + Responsibility::of(sent.role, true).lag();
+    let is_due = |terms: &Terms| stopped + wait_under(terms, after) <= now;
     assert!(in_force.flatten().any(is_due), "promise 2: released early at {now}: {before:?} by {change:?}");
     change.release.as_ref().map_or("unmarked", |release| release.outcome.unwrap().into())
 }
 
-fn wait_under(terms: &Terms, pod: &Pod) -> Duration {
-    let all_acked = terms.wait_for.iter().all(|consumer| pod.hold.acks.contains(consumer));
-    if all_acked { terms.delay } else { terms.delay.max(terms.ack_timeout) }.min(MAX_HOLD)
+fn wait_under(terms: &Terms, sim: &SimPod) -> Duration {
+    let has_acked = |consumer| sim.pod.hold.acks.contains(consumer) || sim.is_full && sim.acks_sent.contains(consumer);
+    if terms.wait_for.iter().all(has_acked) { terms.delay } else { terms.delay.max(terms.ack_timeout) }.min(MAX_HOLD)
 }
 
 #[derive(Clone, Copy)]
@@ -87,21 +88,25 @@ pub fn check_pod(sim: &SimPod, conditions: &Conditions, now: Time) {
         sim.acks_promised.iter().all(|ack| pod.hold.acks.contains(ack)),
         "promise 2: an acknowledgement was lost: {pod:?}"
     );
-    if now < recovered || &*pod.id.namespace == UNTOUCHABLE {
+    // The end of the run shows that those that take no writes were released too.
+    if now < recovered || [UNTOUCHABLE, REFUSING].contains(&&*pod.id.namespace) || sim.is_full {
         return;
     }
     let stored = if let StoredTerms::Known(terms) = &pod.hold.terms { Some(terms) } else { None };
-    if has_agent && sim.terms_in_force.is_empty() {
+    // The agent backs off from a writer that strips the finalizer again and again.
+    if has_agent && sim.terms_in_force.is_empty() && sim.times_stripped < 3 {
         assert_eq!((stored, pod.hold.finalizer), (configured, configured.is_some()), "stale terms stay on {pod:?}");
     }
     // A stop with no time of its own counts from when a working process first sees it.
     let first_seen = pod.hold.stopped.unwrap_or(recovered.max(pod.deletion.unwrap_or_default() + SLACK));
     let stopped = match sim.stopped {
-        Some(_) => Some(pod.hold.stopped.or(pod.reported_stop).unwrap_or(first_seen)),
-        None => pod.deletion.map(|deletion| deletion + pod.grace),
+        Some(_) => Some(
+            pod.hold.stopped.or(pod.reported_stop.filter(|at| Some(*at) == pod.status_written)).unwrap_or(first_seen),
+        ),
+        None => pod.deletion.map(|deletion| deletion + pod.grace.min(MAX_HOLD)),
     };
     let Some(stopped) = stopped.filter(|_| pod.hold.finalizer) else { return };
-    let end = stopped + stored.or(configured).map_or(Duration::ZERO, |terms| wait_under(terms, pod));
+    let end = stopped + stored.or(configured).map_or(Duration::ZERO, |terms| wait_under(terms, sim));
     let due = match pod.deletion {
         _ if has_agent => end,
         Some(deletion) => end.max(deletion) + SLACK,

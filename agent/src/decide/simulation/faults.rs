@@ -2,18 +2,20 @@
 
 use super::{
     server::SimPod,
-    settings::{SimSettings, UNTOUCHABLE},
+    settings::{REFUSING, SimSettings, UNTOUCHABLE},
     world::{SWEEPER, SimEvent, World},
 };
 use crate::{
     decide::engine::Input,
-    fixtures::{seconds, waiting},
+    fixtures::{at, seconds, waiting},
     model::{
         pending::StartupProblem,
         phase::Phase,
         pod::{Pod, PodRef},
+        request::Failure,
         role::Role,
-        state::Consumer,
+        state::{Consumer, StoredTerms},
+        time::Time,
     },
 };
 
@@ -36,12 +38,22 @@ impl World {
                     process.engine.handle(Input::Config(self.settings.config.clone()), now);
                 }
             }
+            100..103 if self.node_clock_offset == 0 => {
+                self.node_clock_offset = [-120, -2, 2, 120][self.rng.usize(..4)];
+                self.server.count("wrong clock");
+            }
+            103..108 => {
+                self.outage_until = now + seconds(self.rng.u64(..30));
+                self.server.count("outage");
+            }
+            108 if self.refusal.is_none() => self.refuse_a_namespace(),
             _ => {
                 let name: Box<str> = format!("pod-{}", self.rng.u32(..6)).into();
                 if self.server.pods.contains_key(&name) {
                     self.disturb(&name)
                 } else {
-                    self.create(name.clone())
+                    let namespace = if self.chance(15) { UNTOUCHABLE } else { "team" };
+                    self.create(name.clone(), namespace)
                 }
                 self.server.commit(&name);
             }
@@ -71,19 +83,28 @@ impl World {
         });
     }
 
-    fn create(&mut self, name: Box<str>) {
-        let is_untouchable = self.chance(15);
-        let namespace = if is_untouchable { UNTOUCHABLE } else { "team" }.into();
+    fn refuse_a_namespace(&mut self) {
+        self.refusal =
+            Some(if self.rng.bool() { Failure::Refused } else { Failure::Unavailable { retry_after: None } });
+        self.server.count("namespace refused");
+        for name in (0..12).map(|number| format!("refused-{number}")) {
+            self.create(name.as_str().into(), REFUSING);
+            self.server.commit(&name);
+        }
+    }
+
+    fn create(&mut self, name: Box<str>, namespace: &str) {
         let id = PodRef {
             uid: format!("u{}", self.next_serial()).into(),
-            namespace,
+            namespace: namespace.into(),
             name: name.clone(),
             resource_version: 0,
         };
-        let mut pod = Pod { id, grace: seconds(5), ..waiting(StartupProblem::Unexplained) };
+        let grace = seconds(if self.chance(10) { 86_400 } else { 5 });
+        let mut pod = Pod { id, grace, ..waiting(StartupProblem::Unexplained) };
         pod.startup.as_mut().unwrap().since = self.now;
         // From the pod's template.
-        pod.hold.finalizer = !is_untouchable && self.chance(20);
+        pod.hold.finalizer = namespace == REFUSING || namespace != UNTOUCHABLE && self.chance(20);
         self.server.pods.insert(name, SimPod::new(pod));
     }
 
@@ -92,12 +113,21 @@ impl World {
         let sim = self.server.pods.get_mut(name).unwrap();
         match self.rng.u32(..100) {
             0..10 if has_kubelet && sim.stopped.is_none() => (sim.pod.phase, sim.pod.startup) = (Phase::Running, None),
-            10..35 if has_kubelet => {
+            10..35 if has_kubelet && sim.stopped.is_none() => {
                 let phase = if self.rng.bool() { Phase::Succeeded } else { Phase::Failed };
-                sim.stop(phase, (self.rng.u32(..5) > 0).then_some(now), now);
+                // A slow kubelet reports the stop well after it happened, and any kubelet dates it by its own clock.
+                let is_late = self.node_clock_offset == 0 && self.rng.u32(..5) == 0;
+                let stopped = if is_late { now - seconds(self.rng.u64(3..60)) } else { now };
+                let reported = Time(stopped.0 + at(self.node_clock_offset).0);
+                sim.stop(phase, (self.rng.u32(..5) > 0).then_some(reported), now);
+                sim.stopped = Some(stopped);
             }
             35..60 => sim.delete(now),
-            60..64 => sim.pod.hold.finalizer = false,
+            60..64 => {
+                (sim.pod.hold.finalizer, sim.reported_while_held, sim.times_stripped) =
+                    (false, None, sim.times_stripped + 1)
+            }
+            90..93 if sim.stopped.is_some() && sim.pod.hold.terms != StoredTerms::Absent => sim.is_full = true,
             64..90 => {
                 let Some(agent) = self.processes.iter_mut().find(|process| process.role == Role::Agent) else { return };
                 let (uid, consumer) = (sim.pod.id.uid.clone(), Consumer::from(if self.rng.bool() { "a" } else { "b" }));

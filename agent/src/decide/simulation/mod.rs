@@ -2,6 +2,7 @@
 //!
 //! An agent and a sweeper run against a model of the API server that delays, reorders, refuses and half-loses their
 //! requests. Pods come and go under reused names, processes restart or die, and the node may be deleted.
+//! Its clock may be wrong, one namespace may take no writes, and any of these may come together.
 //! `PODHOLD_SEED=N` runs one seed.
 
 mod checker;
@@ -29,6 +30,10 @@ const MUST_HAPPEN: &[&str] = &[
     "terms changed",
     "agent dead for good",
     "node deleted",
+    "wrong clock",
+    "outage",
+    "namespace refused",
+    "full",
 ];
 
 #[test]

@@ -11,7 +11,7 @@ use crate::{
         pod::{Pod, Uid},
         role::Role,
         state::Consumer,
-        time::Time,
+        time::{NodeClock, Time},
     },
 };
 
@@ -26,8 +26,9 @@ pub struct SimProcess {
 }
 
 impl SimProcess {
-    pub fn start(role: Role, id: u64, settings: &SimSettings, server: &ApiServer, now: Time) -> Self {
-        let engine = Engine::new(EngineOptions { role, dry_run: false }, settings.config.clone(), id, now);
+    pub fn start(role: Role, id: u64, settings: &SimSettings, server: &ApiServer, clock: NodeClock, now: Time) -> Self {
+        let mut engine = Engine::new(EngineOptions { role, dry_run: false }, settings.config.clone(), id, now);
+        engine.handle(Input::NodeClock(clock), now);
         let mut process = Self { role, id, engine, open_acks: BTreeMap::new(), delivered: 0 };
         process.relist(server, now);
         process
@@ -69,6 +70,7 @@ fn event(kind: WatchKind, pod: &Pod, exists: bool) -> WatchEvent {
             WatchEvent::Seen(Box::new(Pod {
                 phase: Phase::Unknown,
                 reported_stop: None,
+                status_written: None,
                 startup: None,
                 ..without_spec
             }))

@@ -21,6 +21,11 @@ pub struct SimPod {
     pub pod: Pod,
     /// When it really stopped, whatever its status shows.
     pub stopped: Option<Time>,
+    /// When its status first showed the stop, if it has been held ever since. Consumers get their whole wait from then.
+    pub reported_while_held: Option<Time>,
+    /// It has no room for another annotation.
+    pub is_full: bool,
+    pub times_stripped: u32,
     /// The terms when it stopped or its deletion began, and any that a delayed first write stored after that.
     pub terms_in_force: Vec<StoredTerms>,
     /// Acknowledgements that consumers sent, and those that were answered as stored.
@@ -30,18 +35,29 @@ pub struct SimPod {
 
 impl SimPod {
     pub fn new(pod: Pod) -> Self {
-        Self { pod, stopped: None, terms_in_force: vec![], acks_sent: BTreeSet::new(), acks_promised: BTreeSet::new() }
+        Self {
+            pod,
+            stopped: None,
+            reported_while_held: None,
+            is_full: false,
+            times_stripped: 0,
+            terms_in_force: vec![],
+            acks_sent: BTreeSet::new(),
+            acks_promised: BTreeSet::new(),
+        }
     }
 
     pub fn stop(&mut self, phase: Phase, reported: Option<Time>, now: Time) {
         if self.stopped.is_none() {
             (self.stopped, self.pod.phase, self.pod.reported_stop) = (Some(now), phase, reported);
-            self.pod.startup = None;
+            (self.pod.startup, self.pod.status_written) = (None, Some(now));
+            self.reported_while_held = self.pod.hold.finalizer.then_some(now);
         }
     }
 
     pub fn delete(&mut self, now: Time) {
-        let grace = if self.stopped.is_some() { seconds(0) } else { self.pod.grace };
+        // With a grace period of hours, it is deleted by force.
+        let grace = if self.stopped.is_some() || self.pod.grace > seconds(3600) { seconds(0) } else { self.pod.grace };
         self.pod.deletion.get_or_insert(now + grace);
     }
 }
@@ -102,6 +118,7 @@ impl ApiServer {
                 Failure::Conflict,
             ),
             (adds_finalizer && before.deletion.is_some(), "terminating", Failure::Terminating),
+            (sim.is_full && matches!(write, Write::Hold(change) if !change.finalizer_only), "full", Failure::TooLarge),
         ];
         if let Some((_, what, failure)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             self.count(what);

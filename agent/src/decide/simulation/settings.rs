@@ -16,6 +16,8 @@ pub const PENDING_TIMEOUT: Duration = Duration::from_secs(5);
 pub const SLACK: Duration = Duration::from_secs(6);
 /// No rule selects its pods.
 pub const UNTOUCHABLE: &str = "untouchable";
+/// Writes to its pods fail until long after all other faults have ended.
+pub const REFUSING: &str = "refusing";
 
 #[derive(Clone)]
 pub struct SimSettings {

@@ -8,7 +8,7 @@ use super::{
     checker::{Conditions, SentWrite, check_pod, check_write},
     process::SimProcess,
     server::{ApiServer, SimPod, Tally},
-    settings::{MAX_HOLD, SLACK, SimSettings},
+    settings::{MAX_HOLD, REFUSING, SLACK, SimSettings},
 };
 use crate::{
     decide::engine::{AckResult, Action, Input},
@@ -19,7 +19,7 @@ use crate::{
         pod::{PodRef, Uid},
         request::{Failure, Reply, Request},
         role::Role,
-        time::Time,
+        time::{NodeClock, Time},
     },
 };
 
@@ -58,6 +58,11 @@ pub struct World {
     pub processes: Vec<SimProcess>,
     /// Its agent and its kubelet are gone for good.
     pub node_is_deleted: bool,
+    /// In seconds. The kubelet and the agent share it.
+    pub node_clock_offset: i64,
+    pub outage_until: Time,
+    /// What requests about the pods of [`REFUSING`] get.
+    pub refusal: Option<Failure>,
     events: BTreeMap<(Time, u64), SimEvent>,
     serial: u64,
 }
@@ -67,7 +72,19 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let settings = SimSettings::random(&mut rng);
         let (events, server, processes) = Default::default();
-        Self { rng, now: at(0), server, settings, processes, node_is_deleted: false, events, serial: 0 }
+        Self {
+            rng,
+            now: at(0),
+            server,
+            settings,
+            processes,
+            node_is_deleted: false,
+            node_clock_offset: 0,
+            outage_until: at(0),
+            refusal: None,
+            events,
+            serial: 0,
+        }
     }
 
     pub fn run(mut self) -> Tally {
@@ -79,6 +96,9 @@ impl World {
         let recovered = at(FAULTS_END) + RECOVERY;
         self.events.insert((recovered + MAX_HOLD, 0), SimEvent::DeleteAll);
         while self.now < recovered + RECOVERY + 3 * MAX_HOLD {
+            if self.now >= recovered + 3 * MAX_HOLD {
+                self.refusal = None;
+            }
             self.step();
             let has_agent = self.processes.iter().any(|process| process.role == Role::Agent);
             let conditions = Conditions { recovered, has_agent, configured: self.settings.terms.as_ref() };
@@ -134,8 +154,17 @@ impl World {
         if self.chance(10) { 5000 } else { 10 }
     }
 
+    fn is_in_outage(&self) -> bool {
+        self.has_faults() && self.now < self.outage_until
+    }
+
+    fn node_clock(&self) -> NodeClock {
+        NodeClock { is_wrong: self.node_clock_offset != 0, process_started: at(0) }
+    }
+
     fn handle(&mut self, event: SimEvent) {
-        let now = self.now;
+        let (now, node_clock) = (self.now, self.node_clock());
+        self.processes.iter_mut().for_each(|process| process.engine.handle(Input::NodeClock(node_clock), now));
         match event {
             SimEvent::Fault if self.has_faults() => {
                 self.inject();
@@ -144,9 +173,10 @@ impl World {
             SimEvent::Fault => {}
             SimEvent::DeleteAll => self.change_all_pods(|sim| sim.delete(now)),
             SimEvent::Start(Role::Agent) if self.node_is_deleted => {}
+            SimEvent::Start(_) | SimEvent::Watch(_) if self.is_in_outage() => self.schedule(1000, event),
             SimEvent::Start(role) => {
                 let id = self.next_serial();
-                self.processes.push(SimProcess::start(role, id, &self.settings, &self.server, now));
+                self.processes.push(SimProcess::start(role, id, &self.settings, &self.server, node_clock, now));
             }
             SimEvent::Watch(role) => {
                 for process in self.processes.iter_mut().filter(|process| process.role == role) {
@@ -204,10 +234,17 @@ impl World {
     }
 
     fn send(&mut self, from: u64, role: Role, target: PodRef, request: Request) {
-        let fails = self.chance(20);
-        if fails {
-            let failure = if self.rng.bool() { Failure::Refused } else { Failure::Unavailable { retry_after: None } };
+        let unavailable = Failure::Unavailable { retry_after: None };
+        let refusal = match self.refusal.filter(|_| &*target.namespace == REFUSING) {
+            _ if self.is_in_outage() => Some(unavailable),
+            refusal => refusal.or(self.chance(10).then_some(Failure::Refused)),
+        };
+        let fails = self.chance(10);
+        if let Some(failure) = refusal.or(fails.then_some(unavailable)) {
             self.reply(from, target.uid.clone(), Reply::Failed(failure));
+        }
+        if refusal.is_some() {
+            return;
         }
         let latency = if fails { 5000 } else { self.latency() };
         match request {

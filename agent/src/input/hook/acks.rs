@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{auth::Auth, body, error::HookError};
+use super::{absence::NodePods, auth::Auth, body, error::HookError};
 use crate::{
     decide::engine::AckResult,
     input::{
@@ -18,7 +18,11 @@ use crate::{
         server::{HttpRequest, HttpResponse, respond_json},
         tokens::Caller,
     },
-    model::text::{quoted, sanitize},
+    model::{
+        pod::Uid,
+        state::Consumer,
+        text::{quoted, sanitize},
+    },
 };
 
 const MAX_BODY: usize = 256 * 1024;
@@ -51,29 +55,36 @@ impl ItemResult {
     }
 }
 
-type Submitted = Result<oneshot::Receiver<AckResult>, HookError>;
+struct OpenAck {
+    consumer: Consumer,
+    uid: Uid,
+    answer: oneshot::Receiver<AckResult>,
+}
+
+type Submitted = Result<OpenAck, HookError>;
 
 pub struct AcksRoute {
     auth: Auth,
     engine: EngineHandle,
+    node_pods: NodePods,
     body_bytes: Arc<Semaphore>,
 }
 
 impl AcksRoute {
-    pub fn new(auth: Auth, engine: EngineHandle) -> Self {
-        Self { auth, engine, body_bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)) }
+    pub fn new(auth: Auth, engine: EngineHandle, node_pods: NodePods) -> Self {
+        Self { auth, engine, node_pods, body_bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)) }
     }
 
     pub async fn post(&self, request: HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
         self.auth.require_known_caller(caller)?;
         let read = body::read(request, MAX_BODY, &self.body_bytes, Vec::new(), Vec::extend_from_slice).await?;
         let (bytes, _share) = read.ok_or(HookError::Unavailable("too many acknowledgements are under way"))?;
-        let deadline = Instant::now() + STORE_TIMEOUT;
+        let received = Instant::now();
 
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if !text.starts_with(b"[") {
             let (uid, submitted) = self.submit(text, caller).await;
-            let code = outcome(submitted, deadline).await?;
+            let code = self.outcome(submitted, received).await?;
             return Ok(respond_json(StatusCode::OK, &ItemResult::new(uid, Ok(code))));
         }
         let items: Vec<&RawValue> = serde_json::from_slice(text).map_err(malformed)?;
@@ -92,7 +103,7 @@ impl AcksRoute {
         }
         let mut results = Vec::with_capacity(submissions.len());
         for (uid, submitted) in submissions {
-            results.push(ItemResult::new(uid, outcome(submitted, deadline).await));
+            results.push(ItemResult::new(uid, self.outcome(submitted, received).await));
         }
         Ok(respond_json(StatusCode::OK, &results))
     }
@@ -102,11 +113,36 @@ impl AcksRoute {
             Ok(ack) => ack,
             Err(error) => return (None, Err(error)),
         };
-        match self.auth.authorize(caller, &consumer) {
-            Ok(consumer) => {
-                (Some(uid.clone()), Ok(self.engine.acknowledge(consumer, uid.to_ascii_lowercase().into()).await))
-            }
-            Err(error) => (Some(uid), Err(error)),
+        let consumer = match self.auth.authorize(caller, &consumer) {
+            Ok(consumer) => consumer,
+            Err(error) => return (Some(uid), Err(error)),
+        };
+        let known_as = Uid::from(uid.to_ascii_lowercase());
+        let answer = self.engine.acknowledge(consumer.clone(), known_as.clone()).await;
+        (Some(uid), Ok(OpenAck { consumer, uid: known_as, answer }))
+    }
+
+    async fn outcome(&self, submitted: Submitted, received: Instant) -> Result<&'static str, HookError> {
+        match timeout_at(received + STORE_TIMEOUT, self.result(submitted?, received)).await.ok().flatten() {
+            Some(AckResult::Stored) => Ok("stored"),
+            Some(AckResult::NothingToStore) => Ok("nothing_to_store"),
+            Some(AckResult::NoSuchPod) => Err(HookError::NoSuchPod),
+            Some(AckResult::NotReady) => Err(HookError::NotReady),
+            Some(AckResult::NotSeen) => Err(HookError::Unavailable("the agent has not seen this pod yet")),
+            _ => Err(HookError::Unavailable("the API server has not stored the acknowledgement yet")),
+        }
+    }
+
+    async fn result(&self, OpenAck { consumer, uid, answer }: OpenAck, received: Instant) -> Option<AckResult> {
+        let result = answer.await.ok()?;
+        if result != AckResult::NotSeen {
+            return Some(result);
+        }
+        match self.node_pods.contains(&uid, received).await {
+            Some(false) => Some(AckResult::NoSuchPod),
+            // The watch has usually caught up by now.
+            Some(true) => self.engine.acknowledge(consumer, uid).await.await.ok(),
+            None => Some(AckResult::NotSeen),
         }
     }
 }
@@ -127,14 +163,4 @@ fn malformed(cause: impl ToString) -> HookError {
         r#"expected {{"consumer": "...", "uid": "..."}} or an array of those: {}"#,
         sanitize(&cause.to_string(), 200)
     ))
-}
-
-async fn outcome(submitted: Submitted, deadline: Instant) -> Result<&'static str, HookError> {
-    match timeout_at(deadline, submitted?).await {
-        Ok(Ok(AckResult::Stored)) => Ok("stored"),
-        Ok(Ok(AckResult::NothingToStore)) => Ok("nothing_to_store"),
-        Ok(Ok(AckResult::NoSuchPod)) => Err(HookError::NoSuchPod),
-        Ok(Ok(AckResult::NotReady)) => Err(HookError::NotReady),
-        _ => Err(HookError::Unavailable("the API server has not stored the acknowledgement yet")),
-    }
 }

@@ -13,6 +13,8 @@ use super::error::HookError;
 use crate::input::server::HttpRequest;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// So much of each body is outside the budget, so that large ones cannot shut out a single acknowledgement.
+const FREE_BYTES: usize = 1024;
 /// A client that is cut off while it writes sees a broken pipe, not the 413.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -37,7 +39,7 @@ pub async fn read<S>(
             let chunk = frame.into_data().unwrap_or_default();
             size += chunk.len() as u64;
             kept = kept.filter(|_| size <= limit as u64).and_then(|(mut store, mut share)| {
-                share.merge(reserve(chunk.len())?);
+                share.merge(reserve(chunk.len().min((size as usize).saturating_sub(FREE_BYTES)))?);
                 push(&mut store, &chunk);
                 Some((store, share))
             });

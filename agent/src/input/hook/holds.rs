@@ -1,12 +1,17 @@
 //! `GET /v1/holds`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    time::Duration,
+};
 
 use hyper::StatusCode;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::watch,
     time::{Instant, timeout, timeout_at},
 };
 
@@ -18,7 +23,7 @@ use crate::{
         server::{HttpRequest, HttpResponse, respond_json},
         tokens::Caller,
     },
-    model::{duration, text::quoted, time::Time},
+    model::{duration, state::Consumer, text::quoted, time::Time},
 };
 
 const MAX_POLLERS: usize = 64;
@@ -69,18 +74,19 @@ pub struct HoldsRoute {
     positions: watch::Receiver<u64>,
     /// Tells this process's cursors from an earlier one's.
     epoch: u32,
-    pollers: Semaphore,
+    /// Each poll under way holds a clone of its consumer's.
+    pollers: RefCell<HashMap<Consumer, Rc<()>>>,
 }
 
 impl HoldsRoute {
     pub fn new(auth: Auth, engine: EngineHandle, positions: watch::Receiver<u64>) -> Self {
-        Self { auth, engine, positions, epoch: fastrand::u32(..), pollers: Semaphore::new(MAX_POLLERS) }
+        Self { auth, engine, positions, epoch: fastrand::u32(..), pollers: RefCell::default() }
     }
 
     pub async fn get(&self, request: &HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
         let HoldsQuery { consumer, mut after, wait, limit } = self.query(request.uri().query().unwrap_or_default())?;
         let consumer = self.auth.authorize(caller, &consumer)?;
-        let _permit = self.pollers.try_acquire().map_err(|_| HookError::Unavailable("too many callers are waiting"))?;
+        let _permit = self.admit(&consumer).ok_or(HookError::Unavailable("too many callers are waiting"))?;
         let wait_until = Instant::now() + wait;
         let mut positions = self.positions.clone();
         loop {
@@ -97,6 +103,18 @@ impl HoldsRoute {
                     &HoldsResponse { items, next: format!("{:x}-{next}", self.epoch) },
                 ));
             }
+        }
+    }
+
+    /// A consumer's only poll is always let in, however many the others have.
+    fn admit(&self, consumer: &Consumer) -> Option<Rc<()>> {
+        let mut pollers = self.pollers.borrow_mut();
+        pollers.retain(|_, polls| Rc::strong_count(polls) > 1);
+        let is_full = pollers.values().map(|polls| Rc::strong_count(polls) - 1).sum::<usize>() >= MAX_POLLERS;
+        if is_full && pollers.contains_key(consumer) {
+            None
+        } else {
+            Some(pollers.entry(consumer.clone()).or_default().clone())
         }
     }
 
@@ -140,7 +158,10 @@ impl HoldsRoute {
             if pod.annotations.is_none() {
                 pod.annotations = match timeout(FETCH_TIMEOUT, self.engine.fetch_annotations(pod.id.uid.clone())).await
                 {
-                    Ok(AnnotationsResult::Found(json)) => Some(json),
+                    Ok(AnnotationsResult::Found(json, labels)) => {
+                        pod.labels = labels;
+                        Some(json)
+                    }
                     Ok(AnnotationsResult::Gone) => None,
                     _ => return Err(HookError::Unavailable("cannot read a pod's annotations")),
                 };

@@ -1,5 +1,6 @@
 //! The HTTP hook that consumers call. `agent/openapi.yaml` describes it.
 
+mod absence;
 mod acks;
 mod auth;
 mod body;

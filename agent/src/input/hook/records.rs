@@ -16,7 +16,7 @@ use tracing::warn;
 
 use super::{auth::Auth, body, error::HookError};
 use crate::{
-    api::client::Api,
+    api::{client::Api, clock::system_time},
     config::record_format::RecordFormat,
     decide::engine::Input,
     input::{
@@ -26,10 +26,7 @@ use crate::{
         tokens::Caller,
     },
     model::{state::Consumer, text::quoted},
-    telemetry::{
-        labels::{ConsumerLabel, RecordResult},
-        throttle::LogThrottle,
-    },
+    telemetry::{labels::RecordResult, throttle::LogThrottle},
 };
 
 pub const RECORDS_PATH: &str = "/v1/records/";
@@ -128,7 +125,7 @@ impl RecordsRoute {
             Some(batch) => self.submit_batch(&consumer, batch).await,
             None => RecordCounts { dropped: 1, ..RecordCounts::default() },
         };
-        self.api.metrics.dropped_batches.with(ConsumerLabel(consumer.clone())).inc_by(counts.dropped);
+        self.api.metrics.dropped_batches.with(self.api.metrics.consumer(&consumer)).inc_by(counts.dropped);
         if counts.malformed > 0 && counts.accepted + counts.no_metadata + counts.no_time == 0 {
             return Err(HookError::Malformed(format!(
                 "no record in the body fits the recordFormat of consumer {consumer}"
@@ -162,7 +159,7 @@ impl RecordsRoute {
         let Ok(Ok(parser_permit)) = timeout(QUEUE_TIMEOUT, self.parser.clone().acquire_owned()).await else {
             return Ok(None);
         };
-        let latest_valid_time = self.api.clock.now() + CLOCK_SKEW;
+        let latest_valid_time = self.api.clock.now().max(system_time()) + CLOCK_SKEW;
         let parsed = spawn_blocking(move || {
             // Held here, since the work goes on even if the sender hangs up.
             let _permits = (share, parser_permit);
@@ -185,7 +182,7 @@ impl RecordsRoute {
             (RecordResult::NoTime, no_time),
             (RecordResult::Malformed, malformed),
         ] {
-            self.api.metrics.records.with((ConsumerLabel(consumer.clone()), result)).inc_by(count);
+            self.api.metrics.records.with((self.api.metrics.consumer(consumer), result)).inc_by(count);
         }
         self.diagnose(consumer, &batch);
         self.engine.send(Input::Records { consumer: consumer.clone(), seen: batch.into_progress() }).await;

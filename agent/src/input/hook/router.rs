@@ -6,6 +6,7 @@ use hyper::{Method, StatusCode};
 use tokio::sync::watch;
 
 use super::{
+    absence::NodePods,
     acks::AcksRoute,
     auth::{Auth, bearer_token},
     error::HookError,
@@ -40,6 +41,7 @@ impl Hook {
     /// `positions` moves when a stopped pod begins to wait.
     pub fn new(
         api: &Api,
+        node: String,
         engine: EngineHandle,
         config: watch::Receiver<Arc<Config>>,
         tokens: Tokens,
@@ -47,7 +49,7 @@ impl Hook {
     ) -> Self {
         let auth = Auth { config, tokens };
         Self {
-            acks: AcksRoute::new(auth.clone(), engine.clone()),
+            acks: AcksRoute::new(auth.clone(), engine.clone(), NodePods::new(api.clone(), node)),
             holds: HoldsRoute::new(auth.clone(), engine.clone(), positions),
             records: RecordsRoute::new(auth, engine, api.clone()),
             metrics: api.metrics.clone(),

@@ -8,9 +8,10 @@ mod wire;
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::{
+    hash::fingerprint,
     pending::{Flag, STUCK_CONDITION, STUCK_LABEL},
     phase::Phase,
-    pod::{ANNOTATION_PREFIX, Container, Pod, PodRef},
+    pod::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Pod, PodRef},
     role::{AGENT_FIELD_MANAGER, SWEEPER_FIELD_MANAGER},
     state::{FINALIZER, HoldState},
     state_format::STATE_PREFIX,
@@ -22,6 +23,8 @@ use wire::WirePod;
 const MAX_OVERRIDES: usize = 16;
 /// Long enough to name every consumer.
 const MAX_OVERRIDE_BYTES: usize = 2048;
+/// Longer than any real kind or container ID.
+const MAX_NAME: usize = 128;
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
 
@@ -56,15 +59,23 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
             resource_version: metadata.resource_version.parse().unwrap_or(0),
         },
         node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
-        owner_kind: owner.map(|owner| owner.kind.as_str().into()),
+        owner_kind: owner.filter(|owner| owner.kind.len() <= MAX_NAME).map(|owner| owner.kind.as_str().into()),
+        owner_id: owner.map_or(0, |owner| fingerprint(&owner.uid)),
         exempt: is_own || users.contains_key("kubernetes.io/config.mirror"),
         labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
         overrides: users.iter().filter_map(override_of).take(MAX_OVERRIDES).collect(),
         annotations: Some(serde_json::to_string(&users)?.as_str().into()),
         phase,
-        deletion: metadata.deletion_timestamp,
+        // A pod is being deleted even if its grace period outlasts the calendar.
+        deletion: metadata.deletion_timestamp.as_deref().map(|text| Time::parse(text).unwrap_or(Time::MAX)),
         grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
         reported_stop: if phase.is_terminal() { reported_stop(&wire) } else { None },
+        status_written: metadata
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.owns_phase)
+            .filter_map(|entry| entry.time)
+            .max(),
         containers: containers(&wire),
         startup: startup::of(&wire, phase).map(Box::new),
         hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
@@ -92,7 +103,7 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
     let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).chain(&pod.spec.ephemeral_containers);
     let summary = |spec: &wire::WireContainer| {
         let status = pod.status.all_containers().find(|status| status.name == spec.name);
-        let bare = |id: &str| id.split_once("://").map(|(_, id)| Box::from(id));
+        let bare = |id: &str| id.split_once("://").filter(|_| id.len() <= MAX_NAME).map(|(_, id)| Box::from(id));
         let ended = |state: &wire::WireContainerState| bare(&state.terminated.as_ref()?.container_id);
         let id = status.and_then(|status| bare(&status.container_id).or_else(|| ended(&status.state)));
         Container {
@@ -102,9 +113,9 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
                 .and_then(|status| ended(&status.last_state))
                 .filter(|previous| Some(previous) != id.as_ref()),
             id,
-            restarts: status.map_or(0, |status| status.restart_count),
+            restarts: status.map_or(0, |status| status.restart_count.max(0).unsigned_abs()),
             is_running: status.is_some_and(|status| status.state.running.is_some()),
         }
     };
-    specs.map(summary).collect()
+    specs.take(MAX_POD_CONTAINERS).map(summary).collect()
 }

@@ -2,8 +2,9 @@
 
 use super::wire::{WireContainerStatus, WirePod};
 use crate::model::{
-    pending::{Cause, Diagnosis, STUCK_CONDITION, Scheduling, Startup, StartupProblem},
+    pending::{Cause, Diagnosis, STUCK_CONDITION, Scheduling, Startup, StartupProblem, StartupProgress},
     phase::Phase,
+    pod::MAX_POD_CONTAINERS,
     time::Time,
 };
 
@@ -17,13 +18,16 @@ pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
         return Some(unbound(pod));
     }
     let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
-    let progress = pod.status.init_container_statuses.iter().filter_map(|init| succeeded_at(pod, init)).max();
-    let since = bound.or(pod.metadata.creation_timestamp).max(progress).unwrap_or_default();
+    let init_succeeded = inits(pod).filter_map(|init| succeeded_at(pod, init)).max();
+    // The kubelet's clock may be wrong, but the pod was created before these times and its status written after them.
+    let written = pod.metadata.last_status_write().unwrap_or(Time::MAX);
+    let since =
+        bound.max(init_succeeded).map(|at| at.min(written)).max(pod.metadata.creation_timestamp).unwrap_or_default();
     let scheduling = Scheduling::Bound {
         admitted: pod.status.start_time.is_some(),
         deadline_set: pod.spec.active_deadline_seconds == Some(1),
     };
-    Some(Startup { since, problem: problem(pod), scheduling })
+    Some(Startup { since, progress: StartupProgress { bound, init_succeeded }, problem: problem(pod), scheduling })
 }
 
 fn unbound(pod: &WirePod) -> Startup {
@@ -45,15 +49,10 @@ fn unbound(pod: &WirePod) -> Startup {
     };
     // It may have been gated until the scheduler's last write. Once it is flagged, that doubt is past.
     let is_flagged = pod.status.condition(STUCK_CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
-    let writes = pod
-        .metadata
-        .managed_fields
-        .iter()
-        .filter(|entry| entry.subresource == "status" && !entry.manager.starts_with("podhold"));
-    let last_write =
-        writes.filter_map(|entry| entry.time).max().filter(|_| scheduling != Scheduling::Gated && !is_flagged);
+    let last_write = pod.metadata.last_status_write().filter(|_| scheduling != Scheduling::Gated && !is_flagged);
     Startup {
         since: pod.metadata.creation_timestamp.max(last_write).unwrap_or_default(),
+        progress: StartupProgress::default(),
         problem: StartupProblem::Reported(diagnosis),
         scheduling,
     }
@@ -66,6 +65,10 @@ fn has_run(container: &WireContainerStatus) -> bool {
         .filter_map(|state| state.terminated.as_ref())
         .any(|ended| ended.reason != "ContainerStatusUnknown");
     container.state.running.is_some() || really_ended || container.restart_count > 0
+}
+
+fn inits(pod: &WirePod) -> impl Iterator<Item = &WireContainerStatus> {
+    pod.status.init_container_statuses.iter().take(MAX_POD_CONTAINERS)
 }
 
 fn is_sidecar(pod: &WirePod, init: &WireContainerStatus) -> bool {
@@ -83,14 +86,13 @@ fn succeeded_at(pod: &WirePod, init: &WireContainerStatus) -> Option<Time> {
 
 fn problem(pod: &WirePod) -> StartupProblem {
     let status = &pod.status;
-    let inits = || status.init_container_statuses.iter();
     if let Some(diagnosis) =
-        inits().chain(&status.container_statuses).find_map(cannot_start).or_else(|| inits().find_map(failing))
+        inits(pod).chain(&status.container_statuses).find_map(cannot_start).or_else(|| inits(pod).find_map(failing))
     {
         return StartupProblem::Reported(diagnosis);
     }
     let is_blocking = |init: &&WireContainerStatus| !(is_sidecar(pod, init) && init.started != Some(false));
-    let blocking = inits().filter(is_blocking).find_map(|init| Some((init, init.state.running.as_ref()?)));
+    let blocking = inits(pod).filter(is_blocking).find_map(|init| Some((init, init.state.running.as_ref()?)));
     match blocking {
         Some((init, run)) if init.restart_count > 0 => {
             run.started_at.map_or(StartupProblem::None, StartupProblem::Retrying)

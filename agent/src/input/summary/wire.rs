@@ -1,8 +1,11 @@
 //! The fields of a Pod that podhold reads. The rest is skipped without being allocated.
+//!
+//! Each type takes every value that the API server does, or one pod could end a list or never be released.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 use crate::model::time::Time;
 
@@ -24,8 +27,9 @@ wire_types! {
         pub namespace: String,
         pub name: String,
         pub resource_version: String,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub creation_timestamp: Option<Time>,
-        pub deletion_timestamp: Option<Time>,
+        pub deletion_timestamp: Option<String>,
         pub labels: BTreeMap<String, String>,
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
@@ -36,11 +40,15 @@ wire_types! {
     pub struct WireManagedFields {
         pub manager: String,
         pub subresource: String,
+        #[serde(deserialize_with = "includes_phase", rename = "fieldsV1")]
+        pub owns_phase: bool,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub time: Option<Time>,
     }
 
     pub struct WireOwner {
         pub kind: String,
+        pub uid: String,
         pub controller: bool,
     }
 
@@ -65,6 +73,7 @@ wire_types! {
 
     pub struct WireStatus {
         pub phase: String,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub start_time: Option<Time>,
         pub conditions: Vec<WireCondition>,
         pub init_container_statuses: Vec<WireContainerStatus>,
@@ -77,6 +86,7 @@ wire_types! {
         pub status: String,
         pub reason: String,
         pub message: String,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub last_transition_time: Option<Time>,
     }
 
@@ -84,7 +94,7 @@ wire_types! {
         pub name: String,
         #[serde(rename = "containerID")]
         pub container_id: String,
-        pub restart_count: u32,
+        pub restart_count: i32,
         pub started: Option<bool>,
         pub state: WireContainerState,
         pub last_state: WireContainerState,
@@ -102,8 +112,34 @@ wire_types! {
         #[serde(rename = "containerID")]
         pub container_id: String,
         pub exit_code: i32,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub started_at: Option<Time>,
+        #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub finished_at: Option<Time>,
+    }
+}
+
+/// A client can put any JSON there.
+fn includes_phase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct OwnedFields {
+        #[serde(rename = "f:status")]
+        status: OwnedStatus,
+    }
+    #[derive(Deserialize)]
+    struct OwnedStatus {
+        #[serde(rename = "f:phase")]
+        phase: Option<IgnoredAny>,
+    }
+    let fields = <&RawValue>::deserialize(deserializer)?;
+    Ok(serde_json::from_str::<OwnedFields>(fields.get()).is_ok_and(|fields| fields.status.phase.is_some()))
+}
+
+impl WireMetadata {
+    /// On the API server's clock. podhold's own writes do not count.
+    pub fn last_status_write(&self) -> Option<Time> {
+        let writes = self.managed_fields.iter().filter(|entry| entry.subresource == "status");
+        writes.filter(|entry| !entry.manager.starts_with("podhold")).filter_map(|entry| entry.time).max()
     }
 }
 

@@ -1,0 +1,77 @@
+//! A queue in which namespaces take turns, and so do the groups within each.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::model::{pod::Uid, time::Time};
+
+/// Hashes of the namespace and the group, and the order of arrival.
+pub type QueueKey = (u64, u64, u64);
+
+#[derive(Default)]
+pub struct FairQueue {
+    /// With the time when each joined.
+    pods: BTreeMap<QueueKey, (Uid, Time)>,
+    arrivals: u64,
+    last_namespace: u64,
+    /// For each namespace that has been served and has more waiting.
+    last_group: HashMap<u64, u64>,
+}
+
+impl FairQueue {
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+    }
+
+    pub fn push(&mut self, namespace: u64, group: u64, uid: Uid, now: Time) {
+        self.arrivals += 1;
+        self.pods.insert((namespace, group, self.arrivals), (uid, now));
+    }
+
+    /// The pod whose turn it is among the namespaces that `may_go`, and when it joined.
+    pub fn peek(&self, may_go: impl Fn(u64) -> bool, newest_first: bool) -> Option<(QueueKey, Time)> {
+        let after = |namespace| {
+            let mut later = self.pods.range((namespace, u64::MAX, u64::MAX)..).chain(&self.pods);
+            later.next().map(|(key, _)| key.0)
+        };
+        let first = after(self.last_namespace)?;
+        let mut in_turn = std::iter::successors(Some(first), |at| after(*at).filter(|next| *next != first));
+        let namespace = in_turn.find(|namespace| may_go(*namespace))?;
+
+        let from = |group, arrival| self.pods.range((namespace, group, arrival)..=(namespace, u64::MAX, u64::MAX));
+        let later_group = self.last_group.get(&namespace).and_then(|last| from(*last, u64::MAX).next());
+        let (&(_, group, _), _) = later_group.or_else(|| from(0, 0).next())?;
+        let mut pods = self.pods.range((namespace, group, 0)..=(namespace, group, u64::MAX));
+        let (key, (_, joined)) = if newest_first { pods.next_back() } else { pods.next() }?;
+        Some((*key, *joined))
+    }
+
+    pub fn take(&mut self, key: QueueKey) -> Option<Uid> {
+        let ((uid, _), (namespace, group, _)) = (self.pods.remove(&key)?, key);
+        self.last_namespace = namespace;
+        if self.pods.range((namespace, 0, 0)..=(namespace, u64::MAX, u64::MAX)).next().is_some() {
+            self.last_group.insert(namespace, group);
+        } else {
+            self.last_group.remove(&namespace);
+        }
+        Some(uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::at;
+
+    #[test]
+    fn namespaces_take_turns_and_so_do_their_groups() {
+        let mut queue = FairQueue::default();
+        for (namespace, group, uid) in
+            [(1, 1, "a"), (1, 1, "b"), (1, 1, "c"), (1, 2, "d"), (2, 1, "e"), (2, 1, "f"), (3, 0, "x")]
+        {
+            queue.push(namespace, group, uid.into(), at(0));
+        }
+        let next = || queue.take(queue.peek(|namespace| namespace != 3, false)?.0);
+        assert_eq!(std::iter::from_fn(next).map(|uid| uid.to_string()).collect::<String>(), "aedfbc");
+        assert!(!queue.is_empty() && queue.last_group.is_empty());
+    }
+}

@@ -1,0 +1,68 @@
+//! Which queue a request waits in.
+
+use strum::VariantArray;
+
+use super::pod_backoff::PodBackoff;
+use crate::model::{
+    pod::Pod,
+    request::{RemovalReason, Request, Write},
+};
+
+/// Highest first.
+#[derive(Clone, Copy, Debug, PartialEq, VariantArray)]
+pub enum Priority {
+    /// New finalizers.
+    Hold,
+    /// Releases, and all that they need.
+    Release,
+    PendingAction,
+    Ttl,
+    Flag,
+    Other,
+}
+
+/// Each pool has its own requests in flight and backs off on its own, so that none can hold up another.
+pub const POOL_SIZES: [usize; 4] = [8, 8, 4, 4];
+
+impl Priority {
+    pub fn of(request: &Request, pod: &Pod) -> Self {
+        match request {
+            Request::Write(Write::Hold(change)) if change.finalizer == Some(true) => Self::Hold,
+            Request::Write(Write::Hold(_)) | Request::ReadPod if pod.hold.finalizer => Self::Release,
+            Request::Write(Write::Hold(change)) if !change.acks.is_empty() => Self::Release,
+            Request::ReadAnnotations => Self::Release,
+            Request::Write(Write::Remove(removal)) if removal.counts_toward_limit() => match removal.reason {
+                RemovalReason::Stuck(_) => Self::PendingAction,
+                RemovalReason::Ttl(_) => Self::Ttl,
+            },
+            Request::Write(Write::Flag { .. }) => Self::Flag,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn is_removal(self) -> bool {
+        matches!(self, Self::PendingAction | Self::Ttl)
+    }
+
+    pub fn pool(self) -> usize {
+        match self {
+            Self::Hold => 0,
+            Self::Release => 1,
+            Self::PendingAction | Self::Ttl => 2,
+            Self::Flag | Self::Other => 3,
+        }
+    }
+}
+
+/// Retries have queues of their own, so that no first try waits behind them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QueueId {
+    pub priority: Priority,
+    pub is_retry: bool,
+}
+
+impl QueueId {
+    pub fn of(request: &Request, pod: &Pod, backoff: &PodBackoff) -> Self {
+        Self { priority: Priority::of(request, pod), is_retry: backoff.failures_of(request) > 0 }
+    }
+}

@@ -1,0 +1,214 @@
+//! The queues of requests, and the limits on sending from them.
+
+use std::{collections::VecDeque, time::Duration};
+
+use strum::VariantArray;
+
+use super::{
+    breaker::Breaker,
+    fair_queue::{FairQueue, QueueKey},
+    pod_backoff::PodBackoff,
+    priority::{POOL_SIZES, Priority, QueueId},
+};
+use crate::model::{
+    hash::fingerprint,
+    pod::{Pod, PodRef, Uid},
+    request::{Failure, Request},
+    time::Time,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// Stop times are whole seconds, so releases come due in bursts. Sent all at once, they slow the API server enough for
+/// new pods to be missed. So while those come less than `BURST_GAP` apart, the rest have fewer requests in flight.
+const MAX_IN_FLIGHT_IN_BURST: usize = 2;
+const BURST_GAP: Duration = Duration::from_millis(50);
+const MAX_YIELD: Duration = Duration::from_secs(1);
+/// Each pod backs off on its own, but a thousand pods' retries must not add up to a flood.
+const AFTER_FAILED_RETRY: Duration = Duration::from_millis(250);
+/// Each flag brings an Event, so flags wait while this many Events do.
+const MAX_EVENT_BACKLOG: usize = 32;
+
+#[derive(Default)]
+struct Pool {
+    /// The namespace of each first try in flight.
+    first_tries: Vec<u64>,
+    /// Retries go one at a time.
+    is_retrying: bool,
+    next_retry: Option<Time>,
+    breaker: Breaker,
+}
+
+impl Pool {
+    fn in_flight(&self) -> usize {
+        self.first_tries.len() + usize::from(self.is_retrying)
+    }
+}
+
+pub struct Scheduler {
+    /// By priority: first tries, and retries.
+    queues: [[FairQueue; 2]; Priority::VARIANTS.len()],
+    pools: [Pool; POOL_SIZES.len()],
+    /// When each removal of the last minute happened.
+    removals: VecDeque<Time>,
+    pub removals_per_minute: usize,
+    pub event_backlog: usize,
+    /// What the API server asked for, which no success cuts short.
+    retry_after_until: Option<Time>,
+    last_hold: Time,
+    burst_until: Option<Time>,
+    /// When `pop` was last called.
+    polled_at: Time,
+    jitter: fastrand::Rng,
+}
+
+impl Scheduler {
+    pub fn new(seed: u64, removals_per_minute: usize) -> Self {
+        Self {
+            queues: Default::default(),
+            pools: Default::default(),
+            removals: VecDeque::new(),
+            removals_per_minute,
+            event_backlog: 0,
+            retry_after_until: None,
+            last_hold: Time::default(),
+            burst_until: None,
+            polled_at: Time::default(),
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    fn queue(&self, id: QueueId) -> &FairQueue {
+        &self.queues[id.priority as usize][usize::from(id.is_retry)]
+    }
+
+    fn queue_mut(&mut self, id: QueueId) -> &mut FairQueue {
+        &mut self.queues[id.priority as usize][usize::from(id.is_retry)]
+    }
+
+    /// In order of priority. A retry takes no first try's place in flight, so it may come before one.
+    fn waiting_queues(&self) -> impl Iterator<Item = QueueId> {
+        let both = |priority: &Priority| [true, false].map(|is_retry| QueueId { priority: *priority, is_retry });
+        Priority::VARIANTS.iter().flat_map(both).filter(|id| !self.queue(*id).is_empty())
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.pools.iter().map(Pool::in_flight).sum()
+    }
+
+    pub fn push(&mut self, request: &Request, pod: &Pod, backoff: &PodBackoff, now: Time) {
+        let id = QueueId::of(request, pod, backoff);
+        let group = match id.priority {
+            // So that a pod that failed once does not wait for all that always fail.
+            _ if id.is_retry => backoff.failures_of(request).min(4).into(),
+            Priority::Hold => 0,
+            // So that a release that is due does not wait for thousands of reads.
+            Priority::Release => matches!(request, Request::ReadPod).into(),
+            _ => pod.owner_id,
+        };
+        self.queue_mut(id).push(fingerprint(&pod.id.namespace), group, pod.id.uid.clone(), now);
+    }
+
+    /// Whether the API server's trouble keeps this pod's next release from being tried now.
+    pub fn is_release_paused(&self, pod: &PodRef, now: Time) -> bool {
+        let breaker = &self.pools[Priority::Release.pool()].breaker;
+        self.retry_after_until > Some(now)
+            || breaker.covers(fingerprint(&pod.namespace)) && breaker.paused_until(false, now).is_some()
+    }
+
+    pub fn pop(&mut self, now: Time) -> Option<(QueueId, Uid)> {
+        while self.removals.pop_front_if(|at| *at + MINUTE <= now).is_some() {}
+        self.polled_at = now;
+        let (id, key) = self.waiting_queues().find_map(|id| Some((id, self.next_in(id, now)?)))?;
+        Some((id, self.queue_mut(id).take(key)?))
+    }
+
+    fn next_in(&self, id: QueueId, now: Time) -> Option<QueueKey> {
+        let (pool, size) = (&self.pools[id.priority.pool()], POOL_SIZES[id.priority.pool()]);
+        let breaker = &pool.breaker;
+        let is_blocked = self.retry_after_until > Some(now)
+            || id.priority.is_removal() && self.removals.len() + pool.in_flight() >= self.removals_per_minute
+            || id.priority == Priority::Flag && self.event_backlog + pool.in_flight() >= MAX_EVENT_BACKLOG
+            || if id.is_retry {
+                pool.is_retrying || pool.next_retry > Some(now)
+            } else {
+                pool.first_tries.len() >= 2 * size
+            };
+        if is_blocked {
+            return None;
+        }
+        let has_other_probe = match id.is_retry {
+            true => !self.queue(QueueId { is_retry: false, ..id }).is_empty(),
+            false => pool.first_tries.iter().any(|namespace| breaker.covers(*namespace)),
+        };
+        let may_probe = !has_other_probe && breaker.paused_until(id.is_retry, now).is_none();
+        let has_room = pool.first_tries.len() < size && !breaker.is_open();
+        // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
+        let may_go = |namespace| match breaker.covers(namespace) {
+            true => may_probe,
+            false => id.is_retry || has_room || !pool.first_tries.contains(&namespace),
+        };
+        let (key, joined) = self.queue(id).peek(may_go, breaker.probes_newest())?;
+        // A late release is made up for, and a missed pod is not.
+        let yields = id.priority != Priority::Hold
+            && self.burst_until > Some(now)
+            && now < joined + MAX_YIELD
+            && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight() >= MAX_IN_FLIGHT_IN_BURST;
+        (!yields).then_some(key)
+    }
+
+    pub fn poll_timeout(&self) -> Option<Time> {
+        let limits = |id: QueueId| {
+            let pool = &self.pools[id.priority.pool()];
+            [
+                self.retry_after_until,
+                self.burst_until,
+                pool.next_retry.filter(|_| id.is_retry),
+                pool.breaker.paused_until(id.is_retry, self.polled_at),
+                self.removals.front().filter(|_| id.priority.is_removal()).map(|at| *at + MINUTE),
+            ]
+        };
+        self.waiting_queues().flat_map(limits).flatten().filter(|until| *until > self.polled_at).min()
+    }
+
+    pub fn started(&mut self, id: QueueId, pod: &PodRef, now: Time) {
+        if id.priority == Priority::Hold && !id.is_retry {
+            self.burst_until = (now < self.last_hold + BURST_GAP).then_some(now + BURST_GAP);
+            self.last_hold = now;
+        }
+        let pool = &mut self.pools[id.priority.pool()];
+        if id.is_retry { pool.is_retrying = true } else { pool.first_tries.push(fingerprint(&pod.namespace)) }
+    }
+
+    pub fn finished(
+        &mut self,
+        (id, request): &(QueueId, Request),
+        pod: &PodRef,
+        failure: Option<Failure>,
+        backoff: &mut PodBackoff,
+        now: Time,
+    ) {
+        let (pool, namespace) = (&mut self.pools[id.priority.pool()], fingerprint(&pod.namespace));
+        let (jitter, is_new_to_trouble) = (0.5 + self.jitter.f64() / 2.0, !backoff.was_unavailable);
+        backoff.finished(request, failure, jitter, now);
+        if id.is_retry {
+            pool.is_retrying = false;
+            pool.next_retry = (backoff.failures_of(request) > 0).then_some(now + AFTER_FAILED_RETRY);
+        } else if let Some(index) = pool.first_tries.iter().position(|other| *other == namespace) {
+            pool.first_tries.swap_remove(index);
+        }
+        // Even a refusal shows that the API server works.
+        let Some(Failure::Unavailable { retry_after }) = failure else { return pool.breaker = Breaker::default() };
+        pool.breaker.note_trouble(namespace, is_new_to_trouble, id.is_retry, jitter, now);
+        let asked = retry_after.map(|wait| now + wait.mul_f64(0.75 + jitter / 2.0));
+        self.retry_after_until = self.retry_after_until.max(asked);
+    }
+
+    pub fn note_removal(&mut self, now: Time) {
+        self.removals.push_back(now);
+    }
+
+    /// The API server answers again.
+    pub fn resume(&mut self) {
+        self.pools.iter_mut().for_each(|pool| pool.breaker = Breaker::default());
+    }
+}

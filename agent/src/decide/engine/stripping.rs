@@ -1,0 +1,37 @@
+//! Backs off from a writer that keeps removing the finalizer, such as a second podhold with other rules.
+
+use std::time::Duration;
+
+use crate::model::{backoff::Backoff, request::Write, state::HoldChange, time::Time};
+
+/// A controller that overwrites the finalizers by accident does so once or twice.
+const PROMPT_ADDS: u8 = 3;
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(10), max: Duration::from_secs(300) };
+/// A finalizer that stayed on this long was not contested.
+const UNCONTESTED: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Stripping {
+    adds_in_a_row: u8,
+    last_add: Time,
+}
+
+impl Stripping {
+    pub fn note_write(&mut self, write: &Write, now: Time) {
+        let Write::Hold(HoldChange { finalizer: Some(is_add), .. }) = write else { return };
+        self.adds_in_a_row = if *is_add { self.adds_in_a_row.saturating_add(1) } else { 0 };
+        self.last_add = now;
+    }
+
+    pub fn note_stripped(&mut self, now: Time) {
+        if self.last_add + UNCONTESTED < now {
+            self.adds_in_a_row = 0;
+        }
+    }
+
+    /// When the finalizer may go on again, if not now.
+    pub fn blocks_until(&self, now: Time) -> Option<Time> {
+        let until = self.last_add + BACKOFF.delay(self.adds_in_a_row.checked_sub(PROMPT_ADDS)?.into());
+        (now < until).then_some(until)
+    }
+}

@@ -1,0 +1,96 @@
+//! No pod, owner or namespace takes another's turn.
+
+use std::collections::VecDeque;
+
+use super::*;
+
+fn in_namespace(namespace: &str, pod: Pod) -> Pod {
+    Pod { id: PodRef { namespace: namespace.into(), ..pod.id.clone() }, ..pod }
+}
+
+fn invalid_image() -> Pod {
+    waiting(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, "why")))
+}
+
+/// Answers each request with what `fails` gives, or else with success, until `end`. Returns those that succeeded.
+fn serve(
+    test: &mut TestEngine,
+    actions: Vec<Action>,
+    end: Time,
+    fails: impl Fn(&PodRef) -> Option<Failure>,
+) -> Vec<(Time, PodRef)> {
+    let (mut actions, mut done) = (VecDeque::from(actions), vec![]);
+    loop {
+        let Some(action) = actions.pop_front() else {
+            if test.engine.poll_timeout().is_none_or(|wake| wake > end) {
+                return done;
+            }
+            actions.extend(test.sleep());
+            continue;
+        };
+        let Action::Send(target, Request::Write(write)) = &action else { continue };
+        if let Some(failure) = fails(target) {
+            actions.extend(test.fail(&target.uid, failure));
+        } else {
+            done.extend((!matches!(write, Write::Flag { .. })).then(|| (test.now, target.clone())));
+            let mut pod = test.engine.pods[&target.uid].pod.clone();
+            actions.extend(test.store(&mut pod, &[action]));
+        }
+    }
+}
+
+#[test]
+fn a_first_try_never_waits_behind_a_namespace_that_fails() {
+    for failure in [Failure::Refused, UNAVAILABLE] {
+        let mut test = TestEngine::new(WAIT_FOR_A);
+        let actions = (0..50).flat_map(|n| test.see(&numbered(n, in_namespace("bad", running())))).collect();
+        let fails = |pod: &PodRef| (&*pod.namespace == "bad").then_some(failure);
+        assert_eq!(serve(&mut test, actions, at(30), fails), []);
+
+        let start = test.now;
+        let actions = (50..60).flat_map(|n| test.see(&numbered(n, running()))).collect();
+        let times: Vec<_> = serve(&mut test, actions, at(40), fails).into_iter().map(|(time, _)| time).collect();
+        assert_eq!(times, [start; 10], "{failure:?}");
+        assert!(matches!(test.ack("u50")[..], [Action::Send(..)]), "{failure:?}");
+    }
+}
+
+#[test]
+fn a_pending_action_goes_before_a_backlog_of_ttl_deletes() {
+    let mut test = TestEngine::new("ttl: [{afterSuccess: 0}]\npending: [{timeout: 10, action: delete}]");
+    let mut actions: Vec<_> = (0..12_000).flat_map(|n| test.see(&numbered(n, finished(0)))).collect();
+    actions.extend(test.see(&numbered(12_000, invalid_image())));
+    let done = serve(&mut test, actions, at(61), |_| None);
+    assert_eq!((done.len(), done[120].0, &*done[120].1.uid), (240, at(60), "u12000"));
+}
+
+#[test]
+fn namespaces_and_their_owners_take_turns_at_removals() {
+    let mut test = TestEngine::new("ttl: [{afterSuccess: 1}]\nlimits: {removalsPerMinute: 4}");
+    for number in 0..100 {
+        test.see(&numbered(number, finished(0)));
+    }
+    test.see(&numbered(100, Pod { owner_id: 7, ..finished(0) }));
+    test.see(&numbered(101, in_namespace("quiet", finished(0))));
+    let done: Vec<_> = serve(&mut test, vec![], at(59), |_| None).into_iter().map(|(_, pod)| pod.uid).collect();
+    assert!(done.len() == 4 && done.contains(&"u100".into()) && done.contains(&"u101".into()), "{done:?}");
+}
+
+#[test]
+fn a_refused_removal_does_not_count_toward_the_limit() {
+    let mut test = TestEngine::new("ttl: [{afterSuccess: 1}]\nlimits: {removalsPerMinute: 3}");
+    for number in 0..55 {
+        test.see(&numbered(number, in_namespace(if number < 50 { "bad" } else { "good" }, finished(0))));
+    }
+    let done = serve(&mut test, vec![], at(59), |pod| (&*pod.namespace == "bad").then_some(Failure::Refused));
+    assert_eq!(done.len(), 3);
+}
+
+#[test]
+fn flags_wait_for_their_events_and_holds_do_not() {
+    let mut test = TestEngine::new("pending: [{timeout: 0}]\nhold: [{match: {namespaces: [held]}}]");
+    test.input(Input::EventBacklog(1000));
+    assert_eq!(test.see(&invalid_image()), []);
+    assert_eq!(writes(&test.see(&numbered(2, in_namespace("held", running())))).len(), 1);
+    assert!(matches!(writes(&test.input(Input::EventBacklog(0)))[..], [Write::Flag { .. }]));
+}

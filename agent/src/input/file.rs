@@ -1,0 +1,54 @@
+//! Reads the operator's small text files.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::{
+    task::{JoinHandle, spawn_blocking},
+    time::timeout,
+};
+
+use crate::model::text::sanitize_path;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// Reading the file again works for every way of replacing it, a ConfigMap's swap of symlinks included.
+pub const POLL: Duration = Duration::from_millis(500);
+
+pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
+    let problem = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", sanitize_path(path));
+    if read.map_err(|error| problem(&error))? > max_bytes {
+        return Err(problem(&format_args!("it is larger than {} KiB", max_bytes / 1024)));
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| problem(&"it is not UTF-8 text; save it as UTF-8"))
+}
+
+/// Reads a file off the main thread, since a mount can hang.
+pub struct FileReader {
+    pub path: PathBuf,
+    max_bytes: usize,
+    /// A read that hangs is awaited again, and not repeated, so that threads do not pile up.
+    reading: Option<JoinHandle<Result<String, String>>>,
+}
+
+impl FileReader {
+    pub fn new(path: &Path, max_bytes: usize) -> Self {
+        Self { path: path.to_owned(), max_bytes, reading: None }
+    }
+
+    pub async fn read(&mut self) -> Result<String, String> {
+        let (path, max_bytes) = (self.path.clone(), self.max_bytes);
+        let reading = self.reading.get_or_insert_with(|| spawn_blocking(move || read_text(&path, max_bytes)));
+        let Ok(result) = timeout(READ_TIMEOUT, reading).await else {
+            return Err(format!("cannot read {}: no answer in {}s", sanitize_path(&self.path), READ_TIMEOUT.as_secs()));
+        };
+        self.reading = None;
+        result.expect("reading does not panic")
+    }
+}
