@@ -54,8 +54,8 @@ fn the_default_configuration_is_valid_and_a_change_restarts_nothing() {
         .write("config.yaml", find(&default, "ConfigMap", "podhold-config")["data"]["config.yaml"].as_str().unwrap());
     run(podhold(&files.path("unused")).arg("check-config").arg(config)).ok();
     let differing: Vec<_> =
-        changed.iter().filter(|object| !default.contains(object)).map(|object| &object["kind"]).collect();
-    assert_eq!(differing, ["ConfigMap"]);
+        changed.iter().filter(|object| !default.contains(object)).map(|object| &object["metadata"]["name"]).collect();
+    assert_eq!(differing, ["podhold-config", "podhold-config-check"]);
 }
 
 #[test]

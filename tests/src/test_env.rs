@@ -171,12 +171,15 @@ impl TestEnv {
         self.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
     }
 
-    /// Sets the time of every entry of the pod's managedFields.
+    /// Sets the time of each entry that the pod's managedFields has so far.
     pub fn date_writes(&self, name: &str, time: &str) {
         let mut entries = self.get(name)["metadata"]["managedFields"].take();
         entries.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["time"] = time.into());
-        self.edit(name, json!({"managedFields": entries}));
-        assert_eq!(self.get(name)["metadata"]["managedFields"][0]["time"], time);
+        // The API server drops a patch that changes nothing but those times.
+        let patch = json!({"metadata": {"managedFields": entries, "labels": {"dated": ""}}});
+        let pod = self.api.merge(&format!("{}?fieldManager=dater", self.path(name)), &patch).ok();
+        let entries = pod["metadata"]["managedFields"].as_array().unwrap();
+        assert!(entries.len() > 1 && entries.iter().all(|entry| entry["time"] == time || entry["manager"] == "dater"));
     }
 
     /// Installs an admission policy that refuses podhold's writes to this namespace's pods unless `allowed` holds.

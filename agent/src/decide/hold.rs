@@ -170,7 +170,9 @@ fn cancel(pod: &Pod, max_hold: Duration) -> HoldChange {
     HoldChange {
         finalizer: pod.hold.finalizer.then_some(false),
         terms: if has_terms { TermsChange::Clear } else { TermsChange::Keep },
-        conditional: has_terms && !max_hold.is_zero(),
+        // Or it could arrive late, and end a hold that a later configuration began. A pod that stopped with no terms
+        // has none to lose, and constant edits must not keep its finalizer on.
+        conditional: (has_terms || !pod.terms_are_frozen()) && !max_hold.is_zero(),
         ..HoldChange::default()
     }
 }

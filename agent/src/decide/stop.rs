@@ -49,10 +49,10 @@ pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> Option<Time> {
     let now = pod.status_written.filter(|written| (now..=now + ROUNDING).contains(written)).unwrap_or(now);
     // With no hold no consumer is waiting, so a report that is merely late is still true.
     let strict = seen.is_held || seen.node_clock_is_wrong;
-    let report = credible_report(pod, strict, now);
+    let report = credible_report(pod, strict, now).filter(|_| !seen.node_clock_is_wrong);
     if seen.saw_it_stop && strict {
         let is_prompt = report.is_some_and(|reported| now < reported + MAX_REPORT_DELAY);
-        return if is_prompt && !seen.node_clock_is_wrong { None } else { Some(now) };
+        return if is_prompt { None } else { Some(now) };
     }
     match (report, pod.reported_stop, pod.status_written) {
         (Some(_), ..) => None,
@@ -126,6 +126,7 @@ mod tests {
             ("a clock ahead, with no agent there", 990, 870, false, true, false, Some(871)),
             ("reported late, and not held", 700, 1000, true, false, false, None),
             ("a clock behind, and not held", 700, 950, false, false, true, Some(951)),
+            ("a clock slightly wrong, with no agent there", 948, 950, false, false, true, Some(951)),
         ];
         for (case, reported, written, saw_it_stop, is_held, node_clock_is_wrong, expected) in cases {
             let pod = Pod { status_written: Some(at(written)), ..finished(reported) };

@@ -50,6 +50,10 @@ impl Engine {
             (Reply::Diagnosed(diagnosis), _) => tracked.pending.set_event_diagnosis(Some(diagnosis), now),
             (Reply::Failed(Failure::Gone), _) => tracked.freshness.gone = true,
             (Reply::Failed(Failure::Terminating), _) => tracked.pod.deletion = tracked.pod.deletion.or(Some(now)),
+            // No watch will bring the newer version.
+            (Reply::Failed(Failure::Conflict), _) if !tracked.freshness.is_watched() => {
+                tracked.freshness.stale_since.get_or_insert(now);
+            }
             (Reply::Failed(Failure::Conflict), _) => {}
             (Reply::Failed(_), Request::Write(write)) => {
                 if failure == Some(Failure::Refused)

@@ -138,7 +138,9 @@ fn a_stripped_finalizer_is_put_back_unless_it_is_too_late() {
 fn a_finalizer_that_nothing_explains_comes_off() {
     let mut pod = running();
     pod.hold.finalizer = true;
-    assert_eq!(decision(&pod, None, &[], 0).change, HoldChange { finalizer: Some(false), ..HoldChange::default() });
+    let off = |conditional| HoldChange { finalizer: Some(false), conditional, ..HoldChange::default() };
+    assert_eq!(decision(&pod, None, &[], 0).change, off(true));
+    assert_eq!(decision(&Pod { deletion: Some(at(0)), ..pod.clone() }, None, &[], 0).change, off(false));
     pod.hold.release = Some(Release { outcome: Some(Outcome::Manual), missing: vec![] });
     assert_eq!(decision(&pod, Some(&terms(&[], 30, 120)), &[], 0).change.finalizer, Some(false));
 }

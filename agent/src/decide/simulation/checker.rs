@@ -62,8 +62,13 @@ fn check_hold_change(sent: &SentWrite, change: &HoldChange, before: &Pod, after:
         return "cancelled";
     }
     let assumed = before.deletion.map(|deletion| deletion + before.grace.min(MAX_HOLD));
-    let stopped = after.reported_while_held.or(after.stopped).into_iter().chain(assumed).min().unwrap()
-        + Responsibility::of(sent.role, true).lag();
+    // With no stop stored, a clock that is behind by less than a prompt report's delay cannot be told from that delay.
+    let is_prompt =
+        |at: &Time| before.hold.stopped.is_none() && before.status_written < Some(*at + Duration::from_secs(3));
+    let prompt_report = before.reported_stop.filter(is_prompt);
+    let stopped =
+        [after.reported_while_held.or(after.stopped), assumed, prompt_report].into_iter().flatten().min().unwrap()
+            + Responsibility::of(sent.role, true).lag();
     let is_due = |terms: &Terms| stopped + wait_under(terms, after) <= now;
     assert!(in_force.flatten().any(is_due), "promise 2: released early at {now}: {before:?} by {change:?}");
     change.release.as_ref().map_or("unmarked", |release| release.outcome.unwrap().into())
