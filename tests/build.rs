@@ -25,6 +25,15 @@ fn main() {
             println!("cargo::rustc-cfg=has_{name}");
         }
     }
+    // These programs are built by hand, so CI has none.
+    let is_given = |name: &str| env::var_os(format!("PODHOLD_TEST_{name}")).is_some();
+    for (name, program) in [("fluent_bit", "FLUENT_BIT"), ("fluentd", "FLUENTD")] {
+        println!("cargo::rustc-check-cfg=cfg(has_{name})");
+        println!("cargo::rerun-if-env-changed=PODHOLD_TEST_{program}");
+        if is_root && is_given(program) {
+            println!("cargo::rustc-cfg=has_{name}");
+        }
+    }
     // HOME changes with the user, and /usr/bin when a package is installed.
     for variable in ["CI", "HOME", "PODHOLD_TEST_RELEASE_BINARY"] {
         println!("cargo::rerun-if-env-changed={variable}");

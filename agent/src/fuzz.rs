@@ -6,13 +6,13 @@ use crate::{
         records::{Batch, Buffer, Encoding},
         summary::summarize,
     },
-    logs::tail,
+    logs::{checkpoints::fluentd, tail},
     model::{
         duration,
         labels::Labels,
         selector::Selector,
         state::HoldState,
-        state_format::{RELEASED, STOPPED, TERMS, UNDRAINED},
+        state_format::{PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED},
         text::sanitize,
         time::Time,
     },
@@ -35,7 +35,7 @@ pub fn parse(input: &[u8]) {
             }
         }
         b'a' => {
-            let keys = [TERMS, STOPPED, RELEASED, UNDRAINED, "podhold.io/state.ack.a"];
+            let keys = [TERMS, STOPPED, RELEASED, UNDRAINED, PROBLEMS, "podhold.io/state.ack.a"];
             let state = HoldState::read("u1", true, keys.map(|key| (key, &*text)));
             assert!(text.contains("u1") || state.release.is_none() && state.acks.is_empty());
         }
@@ -49,6 +49,7 @@ pub fn parse(input: &[u8]) {
                 assert!(!error.to_string().contains(char::is_control));
             }
         }
+        b'P' => assert!(fluentd::parse_line(bytes).is_none() || bytes.ends_with(b"\n")),
         b'p' => drop(summarize(bytes, None)),
         b'f' => records("fluent-bit", true, Encoding::Identity, bytes),
         b'v' => records("vector", true, Encoding::Identity, bytes),

@@ -16,6 +16,10 @@ config:
   pending:
     - timeout: 5m
 
+# Puts the finalizer on each pod as it is created, so that none is missed in a rush or a rollout.
+# Needs the MutatingAdmissionPolicy API, which is on from Kubernetes 1.36.
+holdAtCreation: false
+
 # Runs podhold check-config on the configuration above, in a Job, before each install and upgrade.
 configCheck:
   enabled: true

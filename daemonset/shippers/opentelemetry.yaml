@@ -1,19 +1,14 @@
-# Values for the Helm chart open-telemetry/opentelemetry-collector. In podhold, set `recordFormat: otlp`.
-# Checked against the makers' documentation and source, but not run by podhold's tests.
+# Values for the Helm chart open-telemetry/opentelemetry-collector, for `recordFormat: otlp`. They add one pipeline.
+# Checked against the makers' documentation and source, but not run.
 # Uses the component names of chart 0.170; older collectors say filelog, k8sattributes and otlphttp.
-mode: daemonset
-# YOUR `image` stays here: the k8s or the contrib distribution.
-presets:
-  # Looks for new files every 200 ms, so the scan needs no shortening.
-  # Do not add filter or recombine operators to its receiver: they would act before the copy.
-  logsCollection: {enabled: true}
-  # Adds k8s.pod.start_time, podhold's proof that the pod's metadata was found.
-  kubernetesAttributes: {enabled: true}
-extraEnvs:
-  - name: PODHOLD_HOST
-    valueFrom: {fieldRef: {fieldPath: status.hostIP}}
-  - name: PODHOLD_TOKEN
-    valueFrom: {secretKeyRef: {name: podhold-token, key: token}}
+#
+# In your own values:
+# - Add PODHOLD_HOST and PODHOLD_TOKEN to `extraEnvs`, as docs/shippers.md shows.
+# - Use mode: daemonset with the presets logsCollection and kubernetesAttributes. The second adds k8s.pod.start_time,
+#   podhold's proof that the pod's metadata was found.
+# - Set presets.logsCollection.storeCheckpoints: true and config.receivers.file_log.start_at: beginning. Otherwise the
+#   collector skips what was written while it restarted.
+# - Keep filter and recombine operators off that receiver: they would act before the copy.
 config:
   processors:
     # Also keeps a full queue's error from the receiver, which would stall
@@ -25,11 +20,10 @@ config:
       logs_endpoint: "http://${env:PODHOLD_HOST}:9740/v1/records/shipper"
       headers:
         Authorization: "Bearer ${env:PODHOLD_TOKEN}"
-      timeout: 2s
-      # Drop the copy while podhold is away. The queue drops when full, too.
-      retry_on_failure: {enabled: false}
+      timeout: 10s
+      # Drop the copy if podhold stays away. The queue drops when full, too.
+      retry_on_failure: {enabled: true, initial_interval: 1s, max_interval: 5s, max_elapsed_time: 30s}
       sending_queue: {enabled: true, num_consumers: 2, queue_size: 32}
-    # YOUR EXPORTERS stay here.
   service:
     pipelines:
       # A pipeline of its own, so that your processors cannot hide the last line.
@@ -37,6 +31,3 @@ config:
         receivers: [file_log]
         processors: [k8s_attributes, batch/podhold]
         exporters: [otlp_http/podhold]
-      # YOUR PIPELINE stays here, with your exporters in place of this placeholder.
-      logs:
-        exporters: [debug]

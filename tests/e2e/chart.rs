@@ -5,6 +5,10 @@ use harness::{
 };
 
 fn template(values: Value) -> RunOutput {
+    template_with(values, &[])
+}
+
+pub fn template_with(values: Value, flags: &[String]) -> RunOutput {
     let files = Workspace::default();
     let mut helm = Command::new(locate("helm"));
     helm.env_clear().env("HOME", files.folder()).args([
@@ -14,6 +18,7 @@ fn template(values: Value) -> RunOutput {
         "--kube-version=1.30.0",
     ]);
     run(helm
+        .args(flags)
         .arg(repository().join("daemonset/chart"))
         .arg("--values")
         .arg(files.write("values.json", values.to_string())))
@@ -64,6 +69,7 @@ fn wrong_values_are_refused_with_their_name() {
         (json!({"agent": {"hostnetwork": false}}), "hostnetwork"),
         (json!({"sweeper": {"slack": "soon"}}), "slack"),
         (json!({"config": {"holds": []}}), "holds"),
+        (json!({"config": {"consumers": {"a": {"checkpoint": {"path": "/flb.db"}}}}}), "a.checkpoint.path"),
         (
             json!({"config": {"consumers": {"a": {"tokenFile": "/etc/podhold/tokens/a"}}}}),
             "needs tokens.existingSecret",
@@ -215,4 +221,19 @@ fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could()
         assert_eq!(send(method, path, &body), status, "{method} {path} {body}");
     }
     assert_eq!(as_agent(&env, "other", "DELETE", "finished", nothing), 403);
+}
+
+#[test]
+fn each_checkpoints_folder_is_mounted_once_and_read_only() {
+    let at = |path| json!({"checkpoint": {"format": "fluent-bit", "path": path}});
+    let consumers = json!({"a": at("/var/log/a*.db"), "b": at("/var/log/b.db"), "c": at("/var/lib/fluent bit/pos.db")});
+    let objects = render(json!({"config": {"consumers": consumers}}));
+    let pod = &find(&objects, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"];
+    let mounts = pod["containers"][0]["volumeMounts"].as_array().unwrap();
+    let paths = ["/etc/podhold/config", "/var/log/pods", "/host/var/lib/fluent bit", "/host/var/log"];
+    assert!(
+        mounts.iter().map(|mount| &mount["mountPath"]).eq(paths)
+            && mounts.iter().all(|mount| mount["readOnly"] == true)
+    );
+    assert_eq!(pod["volumes"][0]["hostPath"]["path"], "/var/lib/fluent bit");
 }

@@ -89,3 +89,20 @@ fn release_retries_goes_on_past_a_failure_and_fails_if_a_hold_remains() {
     assert!(release(&["--node", "typo"]).failed().contains("there is no node typo"));
     assert!(release(&["--all", "-n", "typo"]).failed().contains("there is no namespace typo"));
 }
+
+#[test]
+fn release_makes_room_for_its_mark_and_fails_where_the_hold_comes_back() {
+    let env = TestEnv::shared();
+    let _agent = env.agent(WAIT_FOR_A);
+    let release = |name| run(podhold(&env.cluster.kubeconfig("podhold")).args(["release", "-n", &env.namespace, name]));
+    env.create_held("full", json!({}));
+    env.fill_annotations("full");
+    release("full").ok();
+    assert_eq!(env.wait_for_release("full")["outcome"], "manual");
+
+    env.create_held("unmarkable", json!({}));
+    env.refuse_writes_unless(
+        "object.metadata.name != 'canary' && !('podhold.io/state.released' in object.metadata.annotations)",
+    );
+    assert!(release("unmarkable").failed().contains("its finalizer came back"));
+}

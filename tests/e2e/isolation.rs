@@ -92,3 +92,25 @@ fn a_pending_action_takes_the_next_turn_from_a_backlog_of_ttl_deletes() {
     agent.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
     assert_eq!(agent.metric("ttl_deletions_total"), 1.0);
 }
+
+#[test]
+fn a_webhook_that_hangs_for_some_pods_does_not_hold_up_their_neighbours() {
+    let env = TestEnv::shared();
+    let never_answers = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook = json!({
+        "name": "hang.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+        "clientConfig": {"url": format!("https://{}/", never_answers.local_addr().unwrap())},
+        "objectSelector": {"matchLabels": {"hang": env.namespace}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]}],
+    });
+    let configuration = json!({"metadata": {"name": env.namespace}, "webhooks": [webhook]});
+    env.api.post("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", &configuration).ok();
+    for number in 0..40 {
+        env.create(&format!("hangs-{number}"), json!({"metadata": {"labels": {"hang": env.namespace}}}));
+    }
+    let agent = env.agent(WAIT_FOR_A);
+    env.create_held("early", json!({}));
+    assert!(agent.metric("api_errors_total") < 30.0, "it waited for the others to time out");
+    until("each has timed out", || agent.metric("api_errors_total") >= 30.0);
+    assert_eq!(agent.ack("a", &env.create_held("late", json!({}))).ok()["code"], "stored");
+}

@@ -1,6 +1,6 @@
 //! The safety rules of `keepLogs`, on a disk that the test lays out.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{fs, os::unix::fs::symlink};
 
 use harness::{json, pods, until};
 
@@ -12,34 +12,31 @@ use crate::{
 const KEEP: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}]";
 
-fn old_name(root: &LogRoot, pod: &str, log: &Log) -> PathBuf {
-    root.files.path(&format!("containers/{pod}_{}_main-{}.log", root.env.namespace, log.id))
-}
-
 #[test]
-fn only_an_unread_log_is_offered_and_nothing_is_overwritten() {
+fn an_unread_log_is_offered_before_a_partly_read_one_and_nothing_is_overwritten() {
     let root = LogRoot::new();
     let agent = root.agent(KEEP);
     let [(read, first), (taken, _), (unread, record)] = ["read", "taken", "unread"].map(|name| root.kept_pod(name));
     send(&agent, &[&first]);
     root.print(&read, "stdout F", "more");
-    fs::write(old_name(&root, "taken", &taken), "someone else's").unwrap();
+    fs::write(root.link("taken", &taken), "someone else's").unwrap();
     for (name, log) in [("read", &read), ("taken", &taken), ("unread", &unread)] {
         root.remove_pod_folder(log);
         root.env.set_status(name, log.pod_succeeded());
     }
 
-    let offered = until("it is offered", || fs::read_to_string(old_name(&root, "unread", &unread)).ok());
+    let offered = until("it is offered", || fs::read_to_string(root.link("unread", &unread)).ok());
     assert!(offered.ends_with("stdout F unread\n"));
     until("the other offer was tried", || root.files.path(&format!("podhold/{}/main/0.offer", taken.uid)).exists());
-    assert!(!old_name(&root, "read", &read).exists());
+    assert!(!root.link("read", &read).exists());
+    until("the partly read one is offered, since its shipper has gone quiet", || root.link("read", &read).exists());
 
     send(&agent, &[&record]);
     assert_eq!(root.env.wait_for_release("unread")["outcome"], "acked");
     root.env.podhold(&["release", "--node", &root.env.node]).ok();
     until("podhold's folder is empty", || fs::read_dir(root.files.path("podhold")).unwrap().count() == 0);
     assert_eq!(fs::read_dir(root.files.path("containers")).unwrap().count(), 1);
-    assert_eq!(fs::read_to_string(old_name(&root, "taken", &taken)).unwrap(), "someone else's");
+    assert_eq!(fs::read_to_string(root.link("taken", &taken)).unwrap(), "someone else's");
     agent.wait_for_metric("kept_log_bytes", 0);
 }
 

@@ -56,6 +56,11 @@ impl LogRoot {
         (log, record)
     }
 
+    /// Where the kubelet links it.
+    pub fn link(&self, pod: &str, log: &Log) -> PathBuf {
+        self.files.path(&format!("containers/{pod}_{}_{}-{}.log", self.env.namespace, log.container, log.id))
+    }
+
     pub fn remove_pod_folder(&self, log: &Log) {
         fs::remove_dir_all(log.path.ancestors().nth(2).unwrap()).unwrap();
     }
@@ -71,6 +76,11 @@ impl Log {
 
     pub fn ended(&self) -> Value {
         self.status(pods::terminated(0, now()))
+    }
+
+    pub fn ended_after(&self, crashed: &Self) -> Value {
+        let last_state = json!({"terminated": {"exitCode": 1, "containerID": format!("containerd://{}", crashed.id)}});
+        pods::merge(self.ended(), json!({"lastState": last_state}))
     }
 
     pub fn pod_succeeded(&self) -> Value {

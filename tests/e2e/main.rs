@@ -2,12 +2,14 @@
 
 mod analysis_runs;
 mod chart;
+mod checkpoints;
 mod clocks;
 mod commands;
 mod compatibility;
 mod configuration;
 mod container_image;
 mod faults;
+mod hold_at_creation;
 mod holds;
 mod hook;
 mod installer;
@@ -15,8 +17,11 @@ mod isolation;
 mod kept_logs;
 mod limits;
 mod log_root;
+mod missing_acks;
 mod monitoring;
 mod node_config_check;
+mod node_fluent;
+mod node_hold_at_creation;
 mod node_holds;
 mod node_kept_logs;
 mod node_pending;

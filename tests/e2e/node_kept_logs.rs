@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
-use harness::{Node, TestEnv, pods, until, until_within};
+use harness::{Node, TestEnv, json, pods, until, until_within};
 
 const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
 /// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
@@ -69,4 +69,37 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     until("nothing is left", || {
         entries(node, "/var/log/podhold", "").is_empty() && entries(node, "/var/log/containers", "").is_empty()
     });
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
+    let env = TestEnv::with_node();
+    let node = env.cluster.node.as_ref().unwrap();
+    let agent = env.agent(&crate::records::SHIPPER.replace("9m", "9m, keepLogs: true"));
+    let mut container = pods::container("main", "echo x >>/v/n; echo try$(wc -l </v/n); sleep 1; exit 1");
+    container["volumeMounts"] = json!([{"name": "v", "mountPath": "/v"}]);
+    let spec =
+        json!({"restartPolicy": "OnFailure", "volumes": [{"name": "v", "emptyDir": {}}], "containers": [container]});
+    let job = env.create_job("retry", json!({"backoffLimit": 3}), json!({"spec": spec}));
+    let pod = until_within(180, "the Job gives up", || Some(env.get(&job)).filter(pods::has_stopped));
+    let tries = pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap() as usize + 1;
+    let is_offer = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
+    let offers = until("each try is offered", || {
+        Some(entries(node, "/var/log/containers", &job))
+            .filter(|links| links.len() == tries && links.iter().all(is_offer))
+    });
+    let mut offered: Vec<_> = offers.iter().flat_map(texts).collect();
+    offered.sort();
+    assert!(tries >= 3 && offered.into_iter().eq((1..=tries).map(|number| format!("try{number}"))));
+
+    for offer in &offers {
+        assert!(pods::is_held(&env.get(&job)));
+        let id = offer.file_stem().unwrap().to_str().unwrap().rsplit('-').next();
+        let kubernetes = json!({"pod_id": pods::uid(&pod), "container_name": "main", "docker_id": id});
+        let line = fs::read_to_string(offer).unwrap();
+        crate::records::send(&agent, &[&json!({"time": line.split(' ').next(), "kubernetes": kubernetes})]);
+    }
+    env.wait_until_gone(&job);
+    assert_eq!(agent.metric("releases_total{outcome=\"acked\"}"), 1.0);
 }

@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use harness::{TestEnv, Value, json, locate, pods, repository, run, snippet, until, until_within};
 
 fn create_token_secrets(env: &TestEnv) {
@@ -176,13 +174,7 @@ fn the_manifest_applies_and_the_documented_rescue_removes_only_podholds_finalize
     drop(agent);
     kubectl("delete");
 
-    let path = format!("{}:{}", locate("kubectl").parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let mut rescue = Command::new("sh");
-    rescue
-        .env("PATH", path)
-        .env("KUBECONFIG", env.cluster.kubeconfig("admin"))
-        .env("HOME", env.cluster.workspace.folder());
-    run(rescue.args(["-ec", &snippet("docs/install.md", "Rescue with kubectl", 0)])).ok();
+    env.cluster.shell(&snippet("docs/install.md", "Rescue with kubectl", 0)).ok();
     assert_eq!(env.get("running")["metadata"]["finalizers"], json!(["example.com/other"]));
     assert!(env.find("deleted").is_none());
 }

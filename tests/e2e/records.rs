@@ -1,6 +1,6 @@
 use std::{fs, process::Command};
 
-use harness::{Daemon, Value, json, pods, repository, run, shippers, until};
+use harness::{Daemon, Http, Value, in_parallel, json, pods, repository, run, shippers, until};
 
 use crate::log_root::LogRoot;
 
@@ -52,11 +52,8 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     let first_fragment = root.print(&main, "stdout P", &"x".repeat(16384));
     root.print(&main, "stdout P", "and no newline, which makes it long");
 
-    let restarted = pods::merge(
-        main.ended(),
-        json!({"lastState": {"terminated": {"exitCode": 1, "containerID": format!("containerd://{}", crashed.id)}}}),
-    );
-    let statuses = [restarted, quiet.ended(), pods::container_status("never-ran", json!({"waiting": {}}))];
+    let statuses =
+        [main.ended_after(&crashed), quiet.ended(), pods::container_status("never-ran", json!({"waiting": {}}))];
     env.set_status(
         "job",
         json!({"phase": "Failed", "initContainerStatuses": [init.ended()], "containerStatuses": statuses}),
@@ -214,12 +211,34 @@ fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
 }
 
 #[test]
-fn each_recipe_is_yaml_that_aims_at_the_hook() {
-    for name in ["fluent-bit", "vector", "fluentd", "opentelemetry", "alloy"] {
-        let text = fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml"))).unwrap();
-        let values = harness::yaml(&text).to_string();
+fn no_small_batch_is_dropped_when_two_hundred_come_at_once() {
+    let root = LogRoot::new();
+    let agent = root.agent(SHIPPER);
+    root.env.create_held("job", json!({}));
+    let record = root.print(&root.log("job", "main", 0), "stdout F", "hello");
+    let (body, base, all_ready) = (json!(vec![record; 20]), &agent.hook.base, std::sync::Barrier::new(200));
+    in_parallel(200, 200, |_| {
+        let hook = Http::new(base.clone());
+        all_ready.wait();
+        assert_eq!(hook.post("/v1/records/shipper", &body).ok()["accepted"], 20);
+    });
+    assert_eq!(agent.metric("dropped_batches_total"), 0.0);
+}
+
+/// Helm merges maps, and replaces a string or a list whole.
+#[test]
+fn each_recipe_aims_at_the_hook_and_sets_only_keys_of_podholds_own() {
+    fn foreign_values(value: &Value) -> usize {
+        let Some(fields) = value.as_object() else { return 1 };
+        fields.iter().filter(|(key, _)| !key.contains("podhold")).map(|(_, value)| foreign_values(value)).sum()
+    }
+    for name in ["fluent-bit", "vector", "fluentd", "opentelemetry"] {
+        let values =
+            harness::yaml(&fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml"))).unwrap());
+        assert_eq!(foreign_values(&values), 0, "{name}");
+        let text = values.to_string();
         assert!(
-            ["/v1/records/shipper", "9740", "status.hostIP", "podhold-token"].iter().all(|part| values.contains(part)),
+            ["/v1/records/shipper", "9740", "PODHOLD_HOST", "PODHOLD_TOKEN"].iter().all(|part| text.contains(part)),
             "{name}"
         );
     }

@@ -60,6 +60,8 @@ fn a_file_that_never_answers_blocks_nothing() {
     }
     until("both reads have timed out", || agent.logged("no answer in").len() == 2);
     env.create_held("job", json!({}));
+    files.write("config", "limits: {maxHold: 0s}");
+    env.wait_for_release("job");
     assert!(agent.process().terminate().success());
 }
 

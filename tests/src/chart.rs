@@ -53,6 +53,15 @@ impl Cluster {
         }
     }
 
+    /// Returns once the policy of `holdAtCreation` does or does not act.
+    pub fn wait_for_hold_policy(&self, is_active: bool) {
+        let probe = json!({"metadata": {"name": "podhold-probe"}});
+        until("the policy has taken effect", || {
+            let answer = self.api.post("/api/v1/namespaces/default/configmaps?dryRun=All", &probe);
+            answer.status == 201 && pods::is_held(&answer.json()) == is_active
+        });
+    }
+
     pub fn agent_pod(&self) -> Value {
         until("there is one agent", || {
             let mut agents =

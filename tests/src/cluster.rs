@@ -11,13 +11,14 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Http, Node, Process, Workspace, locate,
+    Api, Http, Node, Process, RunOutput, Workspace, locate,
     node::{NODE, NODE_ADDRESS, SERVICE_RANGE},
-    until, until_within,
+    run, until, until_within,
 };
 
 /// `podhold` may do anything but is throttled like any client; `nobody` may do nothing.
 const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("podhold", "testers"), ("nobody", "testers")];
+const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
 
 pub struct Cluster {
     pub api: Api,
@@ -34,6 +35,11 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(12000..32000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+fn kubernetes_version() -> &'static str {
+    static VERSION: OnceLock<String> = OnceLock::new();
+    VERSION.get_or_init(|| run(Command::new(locate("kube-apiserver")).arg("--version")).ok())
 }
 
 fn audit_policy(rules: Value) -> String {
@@ -109,6 +115,13 @@ impl Cluster {
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=4096",
         ]);
+        // 1.34 and 1.35 have this API, but turned off.
+        if ["v1.34.", "v1.35."].iter().any(|minor| kubernetes_version().contains(minor)) {
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                &format!("--runtime-config={BETA_ADMISSION}=true"),
+            ]);
+        }
         if node.is_none() {
             command.arg("--disable-admission-plugins=ServiceAccount");
         }
@@ -216,6 +229,14 @@ impl Cluster {
         let mut command = Command::new(locate(program));
         command.env_clear().env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
         command
+    }
+
+    /// Runs a script in which kubectl is aimed at this cluster.
+    pub fn shell(&self, script: &str) -> RunOutput {
+        let path = format!("{}:{}", locate("kubectl").parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut shell = Command::new("sh");
+        shell.env("PATH", path).env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
+        run(shell.args(["-ec", script]))
     }
 
     /// The API server's own record of the requests made as the user `podhold`.

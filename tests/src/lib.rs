@@ -2,9 +2,11 @@
 //!
 //! Every function panics on failure, with the cause. Nothing here reads the user's kubeconfig.
 
+mod backend;
 mod chart;
 mod cluster;
 pub mod faults;
+pub mod fluent;
 mod http;
 mod node;
 mod parallel;
@@ -16,7 +18,9 @@ mod relay;
 mod test_env;
 mod tools;
 mod wait;
+pub mod workload;
 
+pub use backend::Backend;
 pub use cluster::{Cluster, free_port};
 pub use http::{Api, Http, HttpResponse};
 pub use node::{NODE, NODE_ADDRESS, Node, has_root};

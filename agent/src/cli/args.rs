@@ -71,6 +71,9 @@ pub struct AgentArgs {
     /// Folder that holds the kubelet's pods/ and containers/
     #[arg(long, env = "PODHOLD_LOG_ROOT", value_name = "FOLDER", default_value = "/var/log")]
     pub log_root: PathBuf,
+    /// Folder under which the host's paths of checkpoints are mounted
+    #[arg(long, env = "PODHOLD_HOST_ROOT", value_name = "FOLDER", default_value = "/")]
+    pub host_root: PathBuf,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }
@@ -112,6 +115,9 @@ pub struct ReleaseArgs {
     /// Release every pod
     #[arg(long, group = "which")]
     pub all: bool,
+    /// First wait until the admission policy of holdAtCreation has stopped acting
+    #[arg(long)]
+    pub wait_for_policy: bool,
     /// Namespace [default: the kubeconfig's for one pod, else all]
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,

@@ -43,10 +43,9 @@ pub fn main() -> ExitCode {
 
 async fn execute(command: Command) -> CommandResult {
     match command {
-        Command::Agent(agent) => {
-            let role =
-                RoleSettings::Agent(AgentSettings { node: agent.node, listen: agent.listen, log_root: agent.log_root });
-            run_daemon(agent.daemon.settings(), role).await
+        Command::Agent(AgentArgs { node, listen, log_root, host_root, daemon }) => {
+            run_daemon(daemon.settings(), RoleSettings::Agent(AgentSettings { node, listen, log_root, host_root }))
+                .await
         }
         Command::Sweeper(sweeper) => {
             run_daemon(sweeper.daemon.settings(), RoleSettings::Sweeper { slack: sweeper.slack }).await

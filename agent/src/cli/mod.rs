@@ -5,6 +5,7 @@ mod check_config;
 mod console;
 mod dispatch;
 mod find_pods;
+mod policy_probe;
 mod release;
 mod status;
 

@@ -2,14 +2,14 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::console::print;
 use futures_util::{StreamExt, stream};
 use kube::api::GetParams;
 
 use super::{
     args::ReleaseArgs,
-    console::CommandResult,
+    console::{CommandResult, print},
     find_pods::{self, PodScope, RETRY},
+    policy_probe,
 };
 use crate::{
     api::{client::Api, error::ApiError},
@@ -17,7 +17,7 @@ use crate::{
     model::{
         pod::{Pod, PodRef, Uid},
         request::{Failure, Write},
-        state::HoldChange,
+        state::{HoldChange, TermsChange},
     },
     output::write,
     telemetry::labels::Verb,
@@ -32,7 +32,15 @@ const MAX_NAMED_FAILURES: usize = 20;
 
 pub async fn run(args: ReleaseArgs) -> CommandResult {
     let api = Api::connect("release").await.map_err(|problem| vec![problem])?;
-    let mut held = find_held(&api, &args, true).await.map_err(|problem| vec![problem])?;
+    let policy = if args.wait_for_policy { policy_probe::wait_until_inactive(&api).await } else { Ok(()) };
+    // Even then, since those that are held so far should not stay.
+    let released = release_all(&api, &args).await;
+    let problems: Vec<_> = released.err().into_iter().flatten().chain(policy.err()).collect();
+    if problems.is_empty() { Ok(()) } else { Err(problems) }
+}
+
+async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
+    let mut held = find_held(api, args, true).await.map_err(|problem| vec![problem])?;
     if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
         print(&format!("{}/{name} is not held", args.namespace.as_deref().unwrap_or(api.default_namespace())));
         return Ok(());
@@ -40,18 +48,19 @@ pub async fn run(args: ReleaseArgs) -> CommandResult {
     // The result of the latest try, for each pod that has had one.
     let mut results: HashMap<Uid, Result<bool, ApiError>> = HashMap::new();
     for _ in 0..PASSES {
-        // A write that has failed was retried already.
-        let due: Vec<_> = held.iter().filter(|(id, _)| results.get(&id.uid).is_none_or(Result::is_ok)).collect();
+        // A write that has failed was retried already. An agent that has put an unmarked pod's finalizer back would only
+        // back off from further tries, and put it back later.
+        let due: Vec<_> = held.iter().filter(|(id, _)| matches!(results.get(&id.uid), None | Some(Ok(true)))).collect();
         if due.is_empty() {
             break;
         }
-        let tries = stream::iter(due).map(async |(id, change)| (id.uid.clone(), release(&api, id, change).await));
+        let tries = stream::iter(due).map(async |(id, change)| (id.uid.clone(), release(api, id, change).await));
         let pass: Vec<_> = tries.buffer_unordered(CONCURRENCY).collect().await;
         if pass.iter().any(|(_, result)| matches!(result, Ok(false))) {
             tokio::time::sleep(REHOLD_TIME).await;
         }
         results.extend(pass);
-        held = find_held(&api, &args, false)
+        held = find_held(api, args, false)
             .await
             .map_err(|problem| vec![format!("cannot tell whether holds remain: {problem}")])?;
         // A successor of the one pod that was named is not that pod.
@@ -124,7 +133,12 @@ async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<bool, A
             _ => Ok(()),
         }
     };
-    match send(change.clone()).await {
+    let mut result = send(change.clone()).await;
+    if result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge) {
+        // The terms are of no more use, and take more room than the mark.
+        result = send(HoldChange { terms: TermsChange::Clear, ..change.clone() }).await;
+    }
+    match result {
         Ok(()) => {
             print(&format!("released {pod}"));
             Ok(true)
@@ -132,7 +146,9 @@ async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<bool, A
         // It may be only the mark that the pod has no room for, or that a policy forbids.
         Err(error) if matches!(error.failure(), Failure::TooLarge | Failure::Refused) => {
             send(HoldChange { finalizer_only: true, ..change.clone() }).await?;
-            print(&format!("removed the finalizer of {pod}, which takes no mark of its release"));
+            print(&format!(
+                "removed the finalizer of {pod}, which takes no mark of its release; an agent may hold it again"
+            ));
             Ok(false)
         }
         Err(error) => Err(error),

@@ -3,6 +3,7 @@
 pub mod annotations;
 pub mod matcher;
 mod parse;
+mod parse_checkpoint;
 mod parse_match;
 pub mod policy;
 pub mod record_format;

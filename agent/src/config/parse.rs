@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
+    parse_checkpoint::checkpoint,
     parse_match::matcher,
     record_format::RecordFormat,
     schema::{CauseSettings, Config, ConsumerSpec, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
@@ -49,7 +50,16 @@ fn document(root: &YamlValue) -> Config {
                 if let Some(allow) = fields.get("allow") {
                     config.annotations.allow = allow.parse_items(parse_variant::<Feature>);
                 }
-                config.annotations.matcher = matcher(fields.get("match"), false);
+                let section = fields.get("match");
+                if config.annotations.allow.iter().any(|feature| *feature != Feature::Hold) {
+                    for (_, value) in section.iter().flat_map(YamlValue::entries).filter(|(_, value)| value.is_blank())
+                    {
+                        value.warn(
+                            "it is empty, so more pods may ask for their own removal; give a value or leave it out",
+                        );
+                    }
+                }
+                config.annotations.matcher = matcher(section, false);
             });
         }
         config.analysis_runs = fields.parse("analysisRuns", boolean).unwrap_or(false);
@@ -81,6 +91,9 @@ fn consumers(section: &YamlValue) -> BTreeMap<Consumer, ConsumerSpec> {
         if spec.label.is_some() && spec.record_format.is_some() {
             value.reject("a consumer has either a label or a recordFormat");
         }
+        if spec.checkpoint.is_some() && (spec.label.is_some() || spec.record_format.is_some()) {
+            value.reject("a consumer with a checkpoint has no label and no recordFormat");
+        }
         (name.into(), spec)
     };
     entries.into_iter().map(read).collect()
@@ -90,6 +103,7 @@ fn consumer(fields: &mut YamlFields) -> ConsumerSpec {
     ConsumerSpec {
         token_file: fields.parse("tokenFile", not_empty).map(Into::into),
         record_format: fields.get("recordFormat").and_then(|value| RecordFormat::read(&value)),
+        checkpoint: fields.get("checkpoint").and_then(|value| checkpoint(&value)),
         label: fields.parse("label", label),
         success_only: fields.parse("successOnly", boolean).unwrap_or(false),
     }

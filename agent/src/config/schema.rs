@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use super::{matcher::Matcher, record_format::RecordFormat};
 use crate::model::{
+    checkpoint::CheckpointSpec,
     duration::Timeout,
     labels::Labels,
     pending::{Cause, PendingAction},
@@ -67,6 +68,18 @@ impl Config {
         self.consumers.iter().filter(|(_, spec)| spec.has_labelled(labels)).map(|(consumer, _)| consumer)
     }
 
+    pub fn checkpoint_of(&self, consumer: &str) -> Option<&CheckpointSpec> {
+        self.consumers.get(consumer)?.checkpoint.as_ref()
+    }
+
+    pub fn sends_records(&self, consumer: &str) -> bool {
+        self.consumers.get(consumer).is_some_and(|spec| spec.record_format.is_some())
+    }
+
+    pub fn is_shipper(&self, consumer: &str) -> bool {
+        self.sends_records(consumer) || self.checkpoint_of(consumer).is_some()
+    }
+
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
         self.consumers.get_key_value(name).ok_or_else(|| match self.consumers.len() {
             0 => format!("unknown consumer {}: the configuration declares none", quoted(name)),
@@ -83,6 +96,7 @@ impl Config {
 pub struct ConsumerSpec {
     pub token_file: Option<PathBuf>,
     pub record_format: Option<RecordFormat>,
+    pub checkpoint: Option<CheckpointSpec>,
     /// The key, and the value if it must be a certain one.
     pub label: Option<(String, Option<String>)>,
     pub success_only: bool,

@@ -5,14 +5,15 @@
 
 use crate::model::{
     log::{LogLine, LogTail, RunLog},
+    missing_ack::UndrainedReason,
     pod::{Container, MAX_POD_CONTAINERS, Pod},
-    state::UndrainedReason,
     time::Time,
 };
 
 /// For each stream of each run. More than one, since a line's fragments have different times.
 const LATEST_TIMES: usize = 4;
-const MAX_RECORDS: usize = 32;
+/// Room for both streams of every run that can be kept.
+const MAX_RECORDS: usize = 160;
 /// A shipper may replace a character that was cut in two where a long line was split.
 const REPLACED_BYTES: u32 = 8;
 
@@ -102,20 +103,29 @@ impl ShipperProgress {
     }
 }
 
-/// The containers of a stopped pod that are not drained. A line older than `assume_sent_before` counts as
-/// sent: its record went to an earlier process.
-pub fn undrained_containers<'a>(
-    pod: &'a Pod,
-    logs: &[RunLog],
-    progress: impl Fn(&str) -> Option<&'a ShipperProgress>,
+/// For a shipper that sends records. A line older than `assume_sent_before` counts as sent: its record went to an
+/// earlier process.
+pub fn unsent_reason(
+    container: &Container,
+    log: &RunLog,
+    progress: Option<&ShipperProgress>,
     assume_sent_before: Time,
+) -> Option<UndrainedReason> {
+    let Some(LogTail::Lines(lines)) = &log.tail else { return Some(UndrainedReason::LogUnreadable) };
+    let is_sent = |line: &LogLine| {
+        line.last < assume_sent_before || progress.is_some_and(|seen| seen.shows(line, container, log.restart))
+    };
+    (!lines.iter().all(is_sent)).then_some(UndrainedReason::LastLineNotSent)
+}
+
+/// The containers of a stopped pod that are not drained. `reason_for_run` judges one run for one shipper.
+pub fn undrained_containers<'a, Run: AsRef<RunLog>>(
+    pod: &'a Pod,
+    runs: &[Run],
+    reason_for_run: impl Fn(&Container, &Run) -> Option<UndrainedReason>,
 ) -> Vec<(&'a Container, UndrainedReason)> {
     let reason_for = |container: &Container| {
-        let runs = || logs.iter().filter(|log| log.container == container.name);
-        let is_sent = |line: &LogLine, restart| {
-            line.last < assume_sent_before
-                || progress(&container.name).is_some_and(|seen| seen.shows(line, container, restart))
-        };
+        let runs = || runs.iter().filter(|run| run.as_ref().container == container.name);
         if container.is_running {
             return Some(UndrainedReason::StillRunning);
         }
@@ -124,15 +134,10 @@ pub fn undrained_containers<'a>(
             return Some(UndrainedReason::LogUnreadable);
         }
         // Older runs count only while their files exist: the kubelet removes those as a matter of course.
-        if container.has_run() && runs().all(|log| log.restart < container.restarts) {
+        if container.has_run() && runs().all(|run| run.as_ref().restart < container.restarts) {
             return Some(UndrainedReason::LogMissing);
         }
-        runs().find_map(|log| match &log.tail {
-            Some(LogTail::Lines(lines)) => {
-                lines.iter().any(|line| !is_sent(line, log.restart)).then_some(UndrainedReason::LastLineNotSent)
-            }
-            _ => Some(UndrainedReason::LogUnreadable),
-        })
+        runs().find_map(|run| reason_for_run(container, run))
     };
     pod.containers.iter().filter_map(|container| Some((container, reason_for(container)?))).collect()
 }

@@ -1,6 +1,7 @@
 //! Every decision. Nothing here does I/O or reads a clock: the caller hands in inputs and the time.
 
 pub mod analysis_run;
+pub mod checkpoint;
 pub mod decision;
 pub mod drain;
 pub mod engine;

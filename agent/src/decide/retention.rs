@@ -2,42 +2,40 @@
 
 use std::time::Duration;
 
-use crate::model::time::Time;
+use crate::model::log::LogFile;
 
-/// Of a run that nobody has begun to read: as many files as the kubelet keeps.
-const UNREAD_GENERATIONS: usize = 5;
+/// Of a run with unread files: as many as the kubelet keeps.
+pub const UNREAD_GENERATIONS: usize = 5;
 /// Enough to find the last line.
 pub const READ_GENERATIONS: usize = 2;
+/// Of a container that keeps restarting, besides its latest.
+const MAX_EARLIER_RUNS: u32 = 16;
 /// A shipper that opened a file just before its removal needs this long to show it, or it would read it twice.
-const OFFER_AFTER: Duration = Duration::from_secs(3);
+pub const OFFER_AFTER: Duration = Duration::from_secs(3);
+/// A shipper that has sent some of a removed log's records, and then none for this long, may have lost the file.
+pub const OFFER_AFTER_SILENCE: Duration = Duration::from_secs(10);
 
 /// A run's restart count, and the file's place among that run's rotated files.
 pub type KeptKey = (u32, u32);
 
-#[derive(Clone, Copy)]
-pub struct FileUsage {
-    pub inode: u64,
-    pub size: u64,
-}
-
 /// One container's kept files.
 pub struct KeptUsage {
     /// Oldest first.
-    pub files: Vec<(KeptKey, FileUsage)>,
+    pub files: Vec<(KeptKey, LogFile)>,
     /// By restart count. An offer is a second name for a kept file, or a joined copy of several.
-    pub offers: Vec<(u32, FileUsage)>,
+    pub offers: Vec<(u32, LogFile)>,
     /// The files that the kubelet still has, which cost nothing to keep.
     pub live_inodes: Vec<u64>,
 }
 
 impl KeptUsage {
-    fn only_kept(&self) -> impl Iterator<Item = &(KeptKey, FileUsage)> {
+    fn only_kept(&self) -> impl Iterator<Item = &(KeptKey, LogFile)> {
         self.files.iter().filter(|(_, file)| !self.live_inodes.contains(&file.inode))
     }
 
     /// What only podhold keeps on the disk.
     pub fn bytes(&self) -> u64 {
-        let is_copy = |(restart, offer): &&(u32, FileUsage)| {
+        let is_copy = |(restart, offer): &&(u32, LogFile)| {
             self.files.iter().any(|((run, _), _)| run == restart)
                 && self.files.iter().all(|(_, file)| file.inode != offer.inode)
         };
@@ -57,25 +55,23 @@ impl KeptUsage {
     }
 }
 
-/// How many of a run's newest files to keep. `restarts` is the container's restart count now.
-pub fn generations_to_keep(restart: u32, restarts: u32, is_live: bool, is_read: bool) -> usize {
-    // The status names only the last two runs, so an older one has no name to be offered under.
-    if restart.saturating_add(1) < restarts && !is_live {
-        0
-    } else if is_read {
-        READ_GENERATIONS
-    } else {
-        UNREAD_GENERATIONS
+/// How far the slowest shipper is with a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReadState {
+    Unread,
+    /// It has reached the newest file.
+    Reading,
+    Done,
+}
+
+/// How many of a run's newest files to keep. `later_runs` is how often the container has restarted since.
+pub fn generations_to_keep(later_runs: u32, only_kept: bool, state: ReadState) -> usize {
+    match state {
+        _ if only_kept && later_runs > MAX_EARLIER_RUNS => 0,
+        ReadState::Done if only_kept && later_runs > 0 => 0,
+        ReadState::Done | ReadState::Reading => READ_GENERATIONS,
+        ReadState::Unread => UNREAD_GENERATIONS,
     }
-}
-
-pub fn is_offer_due(is_read: bool, only_kept_since: Option<Time>, now: Time) -> bool {
-    !is_read && only_kept_since.is_some_and(|since| since + OFFER_AFTER <= now)
-}
-
-/// There is one name for all of a run's files. With no room to join them, the newest alone is offered.
-pub fn should_join(sizes: &[u64], room: u64) -> bool {
-    sizes.len() > 1 && sizes.iter().sum::<u64>() <= room
 }
 
 #[cfg(test)]
@@ -84,10 +80,10 @@ mod tests {
 
     #[test]
     fn the_oldest_files_go_first_and_a_live_one_never() {
-        let file = |inode| FileUsage { inode, size: 10 };
+        let file = |inode| LogFile { inode, size: 10 };
         let usage = || KeptUsage {
             files: vec![((0, 0), file(1)), ((0, 1), file(2)), ((1, 0), file(3)), ((1, 1), file(4))],
-            offers: vec![(0, FileUsage { inode: 9, size: 20 })],
+            offers: vec![(0, LogFile { inode: 9, size: 20 })],
             live_inodes: vec![4],
         };
         for (room, evicted, left) in [(50, 0, 50), (49, 1, 40), (39, 2, 10), (0, 3, 0)] {
@@ -98,9 +94,20 @@ mod tests {
     }
 
     #[test]
-    fn a_run_keeps_fewer_files_once_it_is_read_and_none_once_it_has_no_name() {
-        let kept = [(1, true, false), (1, false, true), (0, true, false), (0, false, false)]
-            .map(|(restart, is_live, is_read)| generations_to_keep(restart, 2, is_live, is_read));
-        assert_eq!(kept, [5, 2, 5, 0]);
+    fn a_run_keeps_fewer_files_once_it_is_read_and_an_earlier_one_none() {
+        use ReadState::*;
+        let cases = [
+            (0, true, Unread, 5),
+            (16, true, Unread, 5),
+            (17, true, Unread, 0),
+            (17, false, Unread, 5),
+            (1, true, Reading, 2),
+            (1, false, Done, 2),
+            (0, true, Done, 2),
+            (1, true, Done, 0),
+        ];
+        for (later_runs, only_kept, state, kept) in cases {
+            assert_eq!(generations_to_keep(later_runs, only_kept, state), kept, "{later_runs} {only_kept} {state:?}");
+        }
     }
 }

@@ -33,6 +33,11 @@ impl EngineHandle {
         let _ = self.0.send(LoopMessage::Input(input)).await;
     }
 
+    /// For news that is repeated, and may be lost while the loop is busy. Returns whether it was taken.
+    pub fn try_send(&self, input: Input) -> bool {
+        self.0.try_send(LoopMessage::Input(input)).is_ok()
+    }
+
     pub async fn acknowledge(&self, consumer: Consumer, uid: Uid) -> oneshot::Receiver<AckResult> {
         let (answer, receiver) = oneshot::channel();
         let _ = self.0.send(LoopMessage::Ack { consumer, uid, answer }).await;

@@ -33,22 +33,28 @@ pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, String> {
 pub struct FileReader {
     pub path: PathBuf,
     max_bytes: usize,
-    /// A read that hangs is awaited again, and not repeated, so that threads do not pile up.
     reading: Option<JoinHandle<Result<String, String>>>,
+    /// In a row.
+    timeouts: u32,
 }
 
 impl FileReader {
     pub fn new(path: &Path, max_bytes: usize) -> Self {
-        Self { path: path.to_owned(), max_bytes, reading: None }
+        Self { path: path.to_owned(), max_bytes, reading: None, timeouts: 0 }
     }
 
     pub async fn read(&mut self) -> Result<String, String> {
         let (path, max_bytes) = (self.path.clone(), self.max_bytes);
         let reading = self.reading.get_or_insert_with(|| spawn_blocking(move || read_text(&path, max_bytes)));
         let Ok(result) = timeout(READ_TIMEOUT, reading).await else {
+            // The file may have been replaced. But each new read can hang too, and threads must not pile up.
+            self.timeouts = self.timeouts.saturating_add(1);
+            if self.timeouts.is_power_of_two() {
+                self.reading = None;
+            }
             return Err(format!("cannot read {}: no answer in {}s", sanitize_path(&self.path), READ_TIMEOUT.as_secs()));
         };
-        self.reading = None;
+        (self.reading, self.timeouts) = (None, 0);
         result.expect("reading does not panic")
     }
 }

@@ -76,6 +76,10 @@ impl Tokens {
         }
     }
 
+    pub fn contains(&self, text: &str) -> bool {
+        self.0.borrow().values().flatten().flatten().any(|token| token.as_bytes().ct_eq(text.as_bytes()).into())
+    }
+
     /// The error says what the caller must change.
     pub fn check(&self, caller: &Caller, consumer: &str, config: &Config) -> Result<(), String> {
         if config.consumers.get(consumer).is_some_and(|spec| spec.token_file.is_none()) {

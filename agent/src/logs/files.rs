@@ -1,9 +1,9 @@
 //! Finds the kubelet's log files of a container: `pods/<namespace>_<pod>_<uid>/<container>/<restart>.log`.
 
-use std::{collections::BTreeMap, fs::File, io};
+use std::{collections::BTreeMap, fs::File, io, os::unix::fs::MetadataExt};
 
 use super::dir::{Dir, optional};
-use crate::model::pod::PodRef;
+use crate::model::{log::LogFile, pod::PodRef};
 
 const MAX_ENTRIES: usize = 256;
 /// The kubelet keeps two runs, and five files of each.
@@ -16,6 +16,16 @@ pub struct RunFiles {
     pub files: Vec<(String, File)>,
     /// There are older lines too, in files that the kubelet has compressed.
     pub has_compressed: bool,
+}
+
+impl RunFiles {
+    pub fn measure(&self) -> Vec<LogFile> {
+        self.files.iter().map(|(_, file)| measure(file)).collect::<Option<_>>().unwrap_or_default()
+    }
+}
+
+pub fn measure(file: &File) -> Option<LogFile> {
+    file.metadata().ok().map(|metadata| LogFile { inode: metadata.ino(), size: metadata.len() })
 }
 
 pub type Runs = BTreeMap<u32, RunFiles>;

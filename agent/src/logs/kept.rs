@@ -1,26 +1,34 @@
 //! Keeps hard links to a container's logs, and offers them again once the kubelet has removed its own.
 //!
-//! The layout is `podhold/<uid>/<container>/<restart>.<generation>.kept`, with `<restart>.offer` beside them.
+//! The layout is `podhold/<uid>/<container>/<restart>.<generation>.kept`, with `<restart>.offer` and `<restart>.note`
+//! beside them.
 //! No name ends in `.log`, so that no shipper's pattern finds a file twice.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::fs::MetadataExt,
 };
 
 use super::{
     dir::{Dir, optional},
-    files::{RunFiles, Runs},
+    files::{RunFiles, Runs, measure},
 };
 use crate::{
-    decide::retention::{self, FileUsage, KeptKey, KeptUsage},
-    model::{labels::is_dns_label, pod::PodRef},
+    decide::retention::{KeptKey, KeptUsage},
+    model::{
+        labels::is_dns_label,
+        log::{LogFile, Offer, RunNote, link_name},
+        pod::PodRef,
+    },
 };
 
 const OWN_DIR: &str = "podhold";
 const MAX_ENTRIES: usize = 1 << 20;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+/// What a run may have besides its links.
+const SIDE_FILES: [&str; 3] = [".offer", ".note", ".joining"];
 
 struct KeptLink {
     name: String,
@@ -41,7 +49,7 @@ fn parse_link_name(name: &str) -> Option<KeptKey> {
 }
 
 fn is_own_name(name: &str) -> bool {
-    let restart = name.strip_suffix(".offer").or(name.strip_suffix(".joining"));
+    let restart = SIDE_FILES.iter().find_map(|suffix| name.strip_suffix(suffix));
     parse_link_name(name).is_some() || restart.is_some_and(|restart| restart.parse::<u32>().is_ok())
 }
 
@@ -101,8 +109,8 @@ impl KeptLogs {
     /// Unlinks all but the run's newest `keep` files.
     pub fn trim(&mut self, restart: u32, keep: usize) -> io::Result<()> {
         let old: Vec<_> = self.generations(restart).rev().skip(keep).map(|(key, _)| *key).collect();
-        if keep == 0 {
-            optional(self.dir.remove_file(&format!("{restart}.offer")))?;
+        for suffix in SIDE_FILES.iter().filter(|_| keep == 0) {
+            optional(self.dir.remove_file(&format!("{restart}{suffix}")))?;
         }
         old.into_iter().try_for_each(|key| self.unlink(key))
     }
@@ -112,18 +120,35 @@ impl KeptLogs {
     }
 
     pub fn usage(&self, live: &Runs) -> KeptUsage {
-        let usage_of = |file: &File| file.metadata().ok().map(|meta| FileUsage { inode: meta.ino(), size: meta.len() });
-        let offer = |restart| Some((restart, usage_of(&self.dir.read(&format!("{restart}.offer")).ok()?)?));
-        let live_files = live.values().flat_map(|run| &run.files);
         KeptUsage {
             files: self
                 .links
                 .iter()
-                .map(|(key, link)| (*key, FileUsage { inode: link.inode, size: link.size }))
+                .map(|(key, link)| (*key, LogFile { inode: link.inode, size: link.size }))
                 .collect(),
-            offers: self.restarts().into_iter().filter_map(offer).collect(),
-            live_inodes: live_files.filter_map(|(_, file)| Some(usage_of(file)?.inode)).collect(),
+            offers: self.restarts().into_iter().filter_map(|restart| Some((restart, self.offered(restart)?))).collect(),
+            live_inodes: live.values().flat_map(RunFiles::measure).map(|file| file.inode).collect(),
         }
+    }
+
+    pub fn offered(&self, restart: u32) -> Option<LogFile> {
+        measure(&self.dir.read(&format!("{restart}.offer")).ok()?)
+    }
+
+    /// One that is missing or torn can only make lines arrive twice.
+    pub fn note(&self, restart: u32) -> RunNote {
+        let mut json = Vec::new();
+        let _ = self.dir.read(&format!("{restart}.note")).map(|file| file.take(MAX_NOTE_BYTES).read_to_end(&mut json));
+        serde_json::from_slice(&json).unwrap_or_default()
+    }
+
+    pub fn set_note(&self, restart: u32, note: &RunNote) -> io::Result<()> {
+        if self.note(restart) == *note {
+            return Ok(());
+        }
+        let name = format!("{restart}.note");
+        optional(self.dir.remove_file(&name))?;
+        self.dir.create_new(&name)?.write_all(&serde_json::to_vec(note)?)
     }
 
     /// A run's offer goes with its last file.
@@ -142,33 +167,40 @@ impl KeptLogs {
         &self,
         root: &Dir,
         pod: &PodRef,
-        (container, restart, id): (&str, u32, &str),
+        (container, restart): (&str, u32),
+        offer: &Offer,
         room: u64,
     ) -> io::Result<bool> {
         let name = format!("{restart}.offer");
-        if optional(self.dir.read(&name))?.is_none() {
-            let parts: Vec<_> = self.generations(restart).map(|(_, link)| link).filter(|link| link.size > 0).collect();
-            let Some(newest) = parts.last() else { return Ok(false) };
-            let sizes: Vec<_> = parts.iter().map(|link| link.size).collect();
-            if !retention::should_join(&sizes, room) || self.join(restart, &parts, &name).is_err() {
+        if self.offered(restart).is_none() {
+            let start = |link: &KeptLink| offer.already_read.iter().find(|(inode, _)| *inode == link.inode);
+            let parts = self.generations(restart).map(|(_, link)| (link, start(link).map_or(0, |(_, start)| *start)));
+            let parts: Vec<_> = parts.filter(|(link, start)| *start < link.size).collect();
+            let Some((newest, _)) = parts.last() else { return Ok(false) };
+            let needs_copy = !matches!(parts[..], [(_, 0)]);
+            let fits = parts.iter().map(|(link, start)| link.size - start).sum::<u64>() <= room;
+            // There is one name for all of a run's files. With no room for a copy, the newest is offered whole.
+            if !(needs_copy && fits) || self.join(restart, &parts, &name).is_err() {
                 self.dir.hard_link(&name, &self.dir, &newest.name)?;
             }
         }
-        // The kubelet cuts a long name so that it fits in 255 bytes.
-        let stem = format!("{}_{}_{container}-{id}", pod.name, pod.namespace);
-        let old_name = format!("{}.log", &stem[..stem.floor_char_boundary(251)]);
-        match root.open_dir("containers")?.symlink(&old_name, &format!("../{OWN_DIR}/{}/{container}/{name}", pod.uid)) {
+        let target = format!("../{OWN_DIR}/{}/{container}/{name}", pod.uid);
+        match root.open_dir("containers")?.symlink(&link_name(pod, container, &offer.id), &target) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             result => result.map(|()| true),
         }
     }
 
-    /// The offer appears only when it is whole.
-    fn join(&self, restart: u32, parts: &[&KeptLink], name: &str) -> io::Result<()> {
+    /// Copies each part from its offset on. The offer appears only when it is whole.
+    fn join(&self, restart: u32, parts: &[(&KeptLink, u64)], name: &str) -> io::Result<()> {
         let draft = format!("{restart}.joining");
         optional(self.dir.remove_file(&draft))?;
         let mut joined = self.dir.create_new(&draft)?;
-        let copied = parts.iter().try_for_each(|link| io::copy(&mut &link.file, &mut joined).map(drop));
+        let copied = parts.iter().try_for_each(|(link, start)| {
+            let mut file = &link.file;
+            file.seek(SeekFrom::Start(*start))?;
+            io::copy(&mut file, &mut joined).map(drop)
+        });
         let published = copied.and_then(|()| self.dir.hard_link(name, &self.dir, &draft));
         self.dir.remove_file(&draft).and(published)
     }

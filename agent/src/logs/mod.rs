@@ -1,7 +1,9 @@
-//! All that touches the node's log files. Nothing here calls the API server.
+//! All that touches the node's disk: log files and shippers' checkpoints. Nothing here calls the API server.
 
+pub mod checkpoints;
 mod dir;
 mod files;
+mod keeper;
 mod kept;
 pub mod store;
 pub mod tail;

@@ -2,19 +2,17 @@
 
 use std::{collections::HashMap, io, path::PathBuf, sync::Arc};
 
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::{
+    checkpoints::CheckpointReader,
     dir::{Dir, optional},
     files::{self, Runs},
-    kept::{self, KeptLogs},
-    tail,
+    keeper::Keeper,
+    kept, tail,
 };
 use crate::{
-    decide::{
-        engine::Input,
-        retention::{self, READ_GENERATIONS},
-    },
+    decide::{engine::Input, retention::READ_GENERATIONS},
     model::{
         log::{LogJob, LogScan, LogTail, RunLog},
         pod::Uid,
@@ -30,17 +28,19 @@ pub struct LogStore {
     root: PathBuf,
     /// By pod and container.
     held_open: HashMap<(Uid, Box<str>), Runs>,
-    kept_bytes: HashMap<(Uid, Box<str>), u64>,
+    keeper: Keeper,
+    checkpoints: CheckpointReader,
     metrics: Arc<Metrics>,
     throttle: LogThrottle<&'static str>,
 }
 
 impl LogStore {
-    pub fn new(root: PathBuf, metrics: Arc<Metrics>) -> Self {
+    pub fn new(root: PathBuf, host_root: PathBuf, metrics: Arc<Metrics>) -> Self {
         Self {
             root,
             held_open: HashMap::new(),
-            kept_bytes: HashMap::new(),
+            keeper: Keeper::new(metrics.clone()),
+            checkpoints: CheckpointReader::new(host_root, metrics.clone()),
             metrics,
             throttle: LogThrottle::every_minute(),
         }
@@ -58,17 +58,20 @@ impl LogStore {
             }
             LogJob::Forget { uid, unlink } => {
                 self.held_open.retain(|(owner, _), _| *owner != uid);
-                self.kept_bytes.retain(|(owner, _), _| *owner != uid);
+                self.keeper.forget(&uid);
                 if unlink {
                     self.remove(|_| Ok(vec![uid.to_string()]));
                 }
+            }
+            LogJob::ReadCheckpoints { consumers, inodes } => {
+                result = Some(self.checkpoints.read_all(consumers, &inodes))
             }
             LogJob::KeepOnly(held) => {
                 let is_left_over = |uid: &String| held.binary_search_by(|held| (**held).cmp(uid)).is_err();
                 self.remove(|root| Ok(kept::uids(root)?.into_iter().filter(is_left_over).collect()));
             }
         }
-        self.metrics.kept_log_bytes.set(self.kept_bytes.values().sum::<u64>() as i64);
+        self.metrics.kept_log_bytes.set(self.keeper.bytes() as i64);
         result
     }
 
@@ -85,37 +88,45 @@ impl LogStore {
     }
 
     fn scan(&mut self, scan: &LogScan, container: &str, restarts: u32) -> Vec<RunLog> {
-        self.try_scan(scan, container, restarts).unwrap_or_else(|error| {
+        self.try_scan(scan, container).unwrap_or_else(|error| {
             self.warn("cannot read a pod's logs", &error);
             let tail = scan.read_tails.then_some(LogTail::Unreadable);
-            vec![RunLog { container: container.into(), restart: restarts, only_kept: false, tail }]
+            vec![RunLog { container: container.into(), restart: restarts, tail, ..RunLog::default() }]
         })
     }
 
-    fn try_scan(&mut self, scan: &LogScan, container: &str, restarts: u32) -> io::Result<Vec<RunLog>> {
+    fn try_scan(&mut self, scan: &LogScan, container: &str) -> io::Result<Vec<RunLog>> {
         let root = Dir::root(&self.root)?;
         let dir = files::container_dir(&root, &scan.pod, container)?;
         let live = dir.as_ref().map(files::runs).transpose()?.unwrap_or_default();
-        let kept = self.keep(&root, scan, (container, restarts), dir.as_ref(), &live).unwrap_or_else(|error| {
+        let kept = self.keeper.keep(&root, scan, container, (dir.as_ref(), &live)).unwrap_or_else(|error| {
             self.metrics.kept_logs.with(KeptLogResult::Error).inc();
             self.warn("cannot keep a pod's logs", &error);
-            Runs::new()
+            None
         });
-        let only_kept: Vec<_> = kept.keys().filter(|restart| !live.contains_key(restart)).copied().collect();
-
-        // The most direct source of each run wins.
+        let (mut runs, mut kept_logs) = (Runs::new(), HashMap::new());
+        for (kept, restart) in kept.iter().flat_map(|kept| kept.restarts().into_iter().map(move |run| (kept, run))) {
+            let run = kept.files(restart)?;
+            let log = RunLog {
+                files: run.measure(),
+                is_kept: true,
+                only_kept: !live.contains_key(&restart),
+                offer: kept.offered(restart),
+                note: kept.note(restart),
+                ..RunLog::default()
+            };
+            runs.insert(restart, run);
+            kept_logs.insert(restart, log);
+        }
+        // For a tail the most direct source wins. The kept files also have what the kubelet has compressed.
         let key = (scan.pod.uid.clone(), container.into());
-        let mut runs: Runs =
-            kept.into_iter().chain(self.held_open.remove(&key).unwrap_or_default()).chain(live).collect();
+        runs.extend(self.held_open.remove(&key).unwrap_or_default().into_iter().chain(live));
         let mut found = Vec::new();
         for (restart, run) in &runs {
-            let tail = scan.read_tails.then(|| tail::read(run)).transpose()?;
-            found.push(RunLog {
-                container: container.into(),
-                restart: *restart,
-                only_kept: only_kept.contains(restart),
-                tail,
-            });
+            let log = kept_logs.remove(restart).unwrap_or_else(|| RunLog { files: run.measure(), ..RunLog::default() });
+            let needs_tail = scan.read_tails || scan.read_kept_tails && log.only_kept;
+            let tail = needs_tail.then(|| tail::read(run)).transpose()?;
+            found.push(RunLog { container: container.into(), restart: *restart, tail, ..log });
         }
         let open_files = || self.held_open.values().flat_map(Runs::values).map(|run| run.files.len()).sum::<usize>();
         if scan.hold_open && open_files() < MAX_OPEN_FILES {
@@ -123,54 +134,6 @@ impl LogStore {
             self.held_open.insert(key, runs);
         }
         Ok(found)
-    }
-
-    /// Returns the files that are kept.
-    fn keep(
-        &mut self,
-        root: &Dir,
-        scan: &LogScan,
-        (container, restarts): (&str, u32),
-        dir: Option<&Dir>,
-        live: &Runs,
-    ) -> io::Result<Runs> {
-        let Some(cap) = scan.keep_bytes else { return Ok(Runs::new()) };
-        let Some(mut kept) = KeptLogs::open(root, &scan.pod.uid, container, !live.is_empty())? else {
-            return Ok(Runs::new());
-        };
-        let retention_of =
-            |restart| scan.runs.iter().find(|run| *run.container == *container && run.restart == restart);
-        for ((restart, run), dir) in live.iter().zip(dir.into_iter().cycle()) {
-            kept.link(*restart, dir, run)?;
-        }
-        for restart in kept.restarts() {
-            let is_read = retention_of(restart).is_some_and(|run| run.is_read);
-            let generations = retention::generations_to_keep(restart, restarts, live.contains_key(&restart), is_read);
-            kept.trim(restart, generations)?;
-        }
-
-        let key = (scan.pod.uid.clone(), container.into());
-        self.kept_bytes.remove(&key);
-        let room = cap.saturating_sub(self.kept_bytes.values().sum());
-        let mut usage = kept.usage(live);
-        let evicted = usage.evict(room);
-        evicted.iter().try_for_each(|key| kept.evict(*key))?;
-        let bytes = usage.bytes();
-        self.kept_bytes.extend((bytes > 0).then_some((key, bytes)));
-        if !evicted.is_empty() {
-            self.metrics.kept_logs.with(KeptLogResult::Dropped).inc_by(evicted.len() as u64);
-            self.warn("dropping kept logs", &io::Error::other("limits.maxKeptBytes is reached"));
-        }
-        let mut room_for_copies = room.saturating_sub(bytes);
-        for restart in kept.restarts() {
-            let Some(id) = retention_of(restart).and_then(|run| run.offer_as.as_deref()) else { continue };
-            if kept.offer(root, &scan.pod, (container, restart, id), room_for_copies)? {
-                room_for_copies = room_for_copies.saturating_sub(bytes);
-                self.metrics.kept_logs.with(KeptLogResult::Offered).inc();
-                info!(pod = %scan.pod, container, "offering a removed log again");
-            }
-        }
-        kept.restarts().into_iter().map(|restart| Ok((restart, kept.files(restart)?))).collect()
     }
 
     fn warn(&mut self, what: &'static str, error: &io::Error) {

@@ -1,9 +1,21 @@
 //! What podhold knows of a container's log files, and what it is asked to do with them.
 
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
 use super::{
+    checkpoint::CheckpointSpec,
     pod::{PodRef, Uid},
+    state::Consumer,
     time::Time,
 };
+
+/// The name of a log's link in `containers/`. The kubelet cuts a long one so that it fits in 255 bytes.
+pub fn link_name(pod: &PodRef, container: &str, id: &str) -> String {
+    let stem = format!("{}_{}_{container}-{id}", pod.name, pod.namespace);
+    format!("{}.log", &stem[..stem.floor_char_boundary(251)])
+}
 
 /// A line of a log file, which the runtime may have split into fragments.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,15 +36,44 @@ pub enum LogTail {
     Unreadable,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LogFile {
+    pub inode: u64,
+    pub size: u64,
+}
+
 /// What the disk holds of one run of one container.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunLog {
     pub container: Box<str>,
     pub restart: u32,
+    /// Oldest first. Empty if they cannot be read.
+    pub files: Vec<LogFile>,
+    pub is_kept: bool,
     /// The kubelet has removed it, and podhold has kept it.
     pub only_kept: bool,
-    /// Read only once the pod has stopped.
+    /// The file in which podhold has offered what was unread.
+    pub offer: Option<LogFile>,
+    pub note: RunNote,
+    /// Read only for a shipper that sends records, once the run is over.
     pub tail: Option<LogTail>,
+}
+
+/// Stored beside a run's kept files, so that a restarted agent offers no line twice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunNote {
+    /// The container ID in the name of the offer, once the pod's status no longer has it.
+    pub id: Option<Box<str>>,
+    /// A checkpoint forgets a file soon after its removal.
+    pub offsets: Vec<SavedOffset>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedOffset {
+    pub consumer: Consumer,
+    pub inode: u64,
+    pub offset: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,6 +85,11 @@ pub enum LogJob {
         unlink: bool,
     },
     KeepOnly(Vec<Uid>),
+    /// Its result too must go back exactly once.
+    ReadCheckpoints {
+        consumers: Vec<(Consumer, CheckpointSpec)>,
+        inodes: HashSet<u64>,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,6 +98,8 @@ pub struct LogScan {
     /// Each with its restart count.
     pub containers: Vec<(Box<str>, u32)>,
     pub read_tails: bool,
+    /// The same, for runs that only podhold keeps.
+    pub read_kept_tails: bool,
     /// Keep the files open, so that their tails can be read after the kubelet has removed them.
     pub hold_open: bool,
     /// Link the files, within this cap for the whole node.
@@ -63,8 +111,16 @@ pub struct LogScan {
 pub struct RunRetention {
     pub container: Box<str>,
     pub restart: u32,
-    /// Every shipper has shown a sign of reading it.
-    pub is_read: bool,
-    /// Offer the kept file again, under the name that has this container ID.
-    pub offer_as: Option<Box<str>>,
+    /// How many of its newest files to keep.
+    pub generations: usize,
+    pub offer: Option<Offer>,
+    pub note: RunNote,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Offer {
+    /// The container ID for its name.
+    pub id: Box<str>,
+    /// How many bytes to leave out at the start of a file, by inode.
+    pub already_read: Vec<(u64, u64)>,
 }

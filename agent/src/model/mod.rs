@@ -2,10 +2,13 @@
 
 pub mod analysis_run;
 pub mod backoff;
+pub mod checkpoint;
 pub mod duration;
+pub mod glob;
 pub mod hash;
 pub mod labels;
 pub mod log;
+pub mod missing_ack;
 pub mod pending;
 pub mod phase;
 pub mod pod;

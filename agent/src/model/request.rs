@@ -11,6 +11,7 @@ use super::{
 };
 
 #[derive(Clone, Debug, PartialEq, Hash)]
+#[allow(clippy::large_enum_variant, reason = "nearly every request is a write")]
 pub enum Request {
     Write(Write),
     ReadEvents,

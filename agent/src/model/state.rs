@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{labels, phase::Phase, time::Time};
+use super::{
+    labels,
+    missing_ack::{ConsumerProblem, Undrained},
+    phase::Phase,
+    time::Time,
+};
 
 pub const FINALIZER: &str = "podhold.io/hold";
 
@@ -81,8 +86,9 @@ pub struct HoldState {
     /// When podhold first saw the stop, where the status gives no time to trust.
     pub stopped: Option<Time>,
     pub release: Option<Release>,
-    /// A note for `podhold status`; no decision reads it.
+    /// These two are notes for `podhold status`; no decision reads them.
     pub undrained: Vec<Undrained>,
+    pub problems: Vec<ConsumerProblem>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
@@ -103,6 +109,7 @@ pub struct HoldChange {
     pub stopped: Option<Time>,
     pub release: Option<Release>,
     pub undrained: Option<Vec<Undrained>>,
+    pub problems: Option<Vec<ConsumerProblem>>,
     /// Write the finalizer alone: the pod takes no more annotations.
     pub finalizer_only: bool,
     /// Valid only while the pod is exactly as it was seen.
@@ -131,37 +138,8 @@ impl HoldChange {
             }
         }
         self.undrained.iter().for_each(|undrained| state.undrained.clone_from(undrained));
+        self.problems.iter().for_each(|problems| state.problems.clone_from(problems));
         state.stopped = self.stopped.or(state.stopped);
         state.release = self.release.clone().or(state.release.take());
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum UndrainedReason {
-    LastLineNotSent,
-    LogMissing,
-    LogUnreadable,
-    StillRunning,
-}
-
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
-pub struct Undrained {
-    pub consumer: Consumer,
-    pub container: Box<str>,
-    pub why: UndrainedReason,
-}
-
-impl std::fmt::Display for Undrained {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { consumer, container, why } = self;
-        match why {
-            UndrainedReason::LastLineNotSent => {
-                write!(f, "container {container}: {consumer} has not sent its last line with pod metadata")
-            }
-            UndrainedReason::LogMissing => write!(f, "container {container}: its log is missing"),
-            UndrainedReason::LogUnreadable => write!(f, "container {container}: its log cannot be read"),
-            UndrainedReason::StillRunning => write!(f, "container {container}: its status shows no end"),
-        }
     }
 }

@@ -6,8 +6,9 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    missing_ack::{ConsumerProblem, Undrained},
     state::{
-        Consumer, HoldChange, HoldState, MAX_CONSUMERS, Outcome, Release, StoredTerms, Terms, TermsChange, Undrained,
+        Consumer, HoldChange, HoldState, MAX_CONSUMERS, Outcome, Release, StoredTerms, Terms, TermsChange,
         is_consumer_name,
     },
     text::parse_variant,
@@ -19,6 +20,7 @@ pub const TERMS: &str = "podhold.io/state.terms";
 pub const STOPPED: &str = "podhold.io/state.stopped";
 pub const RELEASED: &str = "podhold.io/state.released";
 pub const UNDRAINED: &str = "podhold.io/state.undrained";
+pub const PROBLEMS: &str = "podhold.io/state.problems";
 pub const ACK_PREFIX: &str = "podhold.io/state.ack.";
 const VERSION: u64 = 1;
 /// Room for those of two whole configurations.
@@ -52,6 +54,11 @@ struct ReleasedValue {
 #[derive(Serialize, Deserialize)]
 struct UndrainedValue {
     logs: Vec<Undrained>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProblemsValue {
+    consumers: Vec<ConsumerProblem>,
 }
 
 enum Decoded<T> {
@@ -107,6 +114,11 @@ impl HoldState {
                         state.undrained = logs;
                     }
                 }
+                PROBLEMS => {
+                    if let Decoded::Known(ProblemsValue { consumers }) = decode(value, uid) {
+                        state.problems = consumers;
+                    }
+                }
                 RELEASED => {
                     state.release = match decode::<ReleasedValue>(value, uid) {
                         Decoded::Known(ReleasedValue { outcome, missing }) if are_consumers(&missing) => {
@@ -156,6 +168,9 @@ impl HoldChange {
             let released = ReleasedValue { outcome: outcome.into_str().into(), missing: missing.clone() };
             annotations.push((RELEASED.into(), Some(encode(released, uid))));
         }
+        if let Some(consumers) = self.problems.clone() {
+            annotations.push((PROBLEMS.into(), Some(encode(ProblemsValue { consumers }, uid))));
+        }
         if let Some(logs) = self.undrained.clone() {
             annotations.push((UNDRAINED.into(), Some(encode(UndrainedValue { logs }, uid))));
         }
@@ -168,7 +183,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::model::state::UndrainedReason;
+    use crate::model::missing_ack::UndrainedReason;
 
     /// Format 1 as released: every later version must keep reading these very bytes.
     const FORMAT_1: &[(&str, &str)] = &[

@@ -9,6 +9,7 @@ use crate::{
     config::annotations::IgnoredAnnotation,
     decide::engine::Report,
     model::{
+        missing_ack::explain,
         pending::{Diagnosis, PendingAction},
         phase::Phase,
         pod::PodRef,
@@ -79,13 +80,16 @@ impl Reporter {
             self.metrics.missed_acks.with(self.metrics.consumer(consumer)).inc();
         }
         let missing = missing.join(", ");
-        warn!(%pod, outcome = outcome.into_str(), missing, dry_run, "released");
-        let undrained: String = change.undrained.iter().flatten().map(|undrained| format!("; {undrained}")).collect();
+        let causes =
+            explain(change.problems.as_deref().unwrap_or_default(), change.undrained.as_deref().unwrap_or_default());
+        let because = (!causes.is_empty()).then(|| causes.join("; "));
+        warn!(%pod, outcome = outcome.into_str(), missing, because, dry_run, "released");
+        let because = because.map(|causes| format!("; {causes}")).unwrap_or_default();
         self.warn(
             pod,
             "HoldExpired",
             String::new(),
-            format!("The hold ended with no acknowledgement from {missing}{undrained}"),
+            format!("The hold ended with no acknowledgement from {missing}{because}"),
         );
     }
 

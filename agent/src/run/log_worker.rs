@@ -7,7 +7,7 @@ use tokio::{
 
 use crate::{input::engine_handle::EngineHandle, logs::store::LogStore, model::log::LogJob};
 
-/// The queue is bounded by the engine, which has one scan for each pod under way.
+/// The queue is bounded by the engine, which has one scan for each pod and one read of checkpoints under way.
 pub struct LogWorker(mpsc::UnboundedSender<LogJob>);
 
 impl LogWorker {

@@ -55,6 +55,7 @@ pub struct AgentSettings {
     pub node: String,
     pub listen: SocketAddr,
     pub log_root: PathBuf,
+    pub host_root: PathBuf,
 }
 
 /// Runs until SIGTERM or SIGINT. An error, one line for each problem, means that nothing was touched.
@@ -94,7 +95,8 @@ pub async fn run_daemon(settings: Settings, role: RoleSettings) -> Result<(), Ve
         let tokens = Tokens::load(&config).await?;
         let (listener, address) = listen(agent.listen, "--listen").map_err(one)?;
         hook_address = Some(address.to_string());
-        log_worker = Some(LogWorker::start(LogStore::new(agent.log_root, metrics.clone()), engine.clone()));
+        let store = LogStore::new(agent.log_root, agent.host_root, metrics.clone());
+        log_worker = Some(LogWorker::start(store, engine.clone()));
         spawn_local(tokens.clone().follow(configs.clone()));
         let hook = Hook::new(&api, agent.node, engine.clone(), configs.clone(), tokens, new_holds);
         spawn_local(serve(listener, hook::MAX_CONNECTIONS, hook));

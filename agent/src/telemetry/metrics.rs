@@ -64,6 +64,7 @@ pub struct Metrics {
     dropped_log_lines: Counter,
     pub records: Labeled<(ConsumerLabel, RecordResult), Counter>,
     pub dropped_batches: Labeled<ConsumerLabel, Counter>,
+    pub checkpoint_readable: Labeled<ConsumerLabel, Gauge>,
     pub kept_log_bytes: Gauge,
     pub kept_logs: Labeled<KeptLogResult, Counter>,
     pub hook_requests: Labeled<(Route, CodeLabel), Counter>,
@@ -137,6 +138,7 @@ impl Metrics {
             records: new.labeled("records", "Records that shippers sent"),
             dropped_batches: new
                 .labeled("dropped_batches", "Batches of records thrown away unread, for lack of room or time"),
+            checkpoint_readable: new.labeled("checkpoint_readable", "0 if the latest reads of the checkpoint failed"),
             kept_log_bytes: new.plain("kept_log_bytes", "Bytes of logs that only podhold's links keep on disk"),
             kept_logs: new
                 .labeled("kept_logs", "Kept logs offered again or dropped at the cap, and failures to keep one"),
@@ -168,6 +170,8 @@ impl Metrics {
         init(&self.ttl_deletions, TtlOutcome::VARIANTS.iter().copied());
         init(&self.config_reloads, ReloadResult::VARIANTS.iter().copied());
         init(&self.releases, Outcome::VARIANTS.iter().copied().filter(|outcome| *outcome != Outcome::Manual));
+        // Until the next read, since its path may have changed.
+        self.checkpoint_readable.family.clear();
         self.consumers.allow(config.consumers.keys());
         for counter in [&self.acks, &self.missed_acks] {
             init(counter, config.consumers.keys().map(|name| self.consumer(name)));

@@ -102,7 +102,7 @@ subjects:
 {{- define "podhold.needs" -}}
 {{- $needs := dict }}
 {{- range $_, $consumer := .Values.config.consumers }}
-{{- if ($consumer).recordFormat }}{{ $_ := set $needs "readLogs" true }}{{ end }}
+{{- if or ($consumer).recordFormat ($consumer).checkpoint }}{{ $_ := set $needs "readLogs" true }}{{ end }}
 {{- end }}
 {{- range .Values.config.hold }}
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
@@ -125,4 +125,25 @@ subjects:
 {{/* As podhold reads a boolean, quoted or not. */}}
 {{- define "podhold.isOn" -}}
 {{ if has (toString . | trim | lower) (list "true" "yes" "on") }}true{{ end }}
+{{- end }}
+
+{{/* A YAML map with a key for each host folder that has a checkpoint. */}}
+{{- define "podhold.checkpointFolders" -}}
+{{- $folders := dict }}
+{{- range $name, $consumer := .Values.config.consumers }}
+{{- if kindIs "map" ($consumer).checkpoint }}
+{{- $path := $consumer.checkpoint.path | toString | trim }}
+{{- if or (not (isAbs $path)) (eq (dir $path) "/") (contains "*" (dir $path)) (has ".." (splitList "/" $path)) }}
+{{- fail (printf "config.consumers.%s.checkpoint.path must be a file's whole path on the host, in a folder below /, with * only in its name" $name) }}
+{{- end }}
+{{- $_ := set $folders (dir $path) true }}
+{{- end }}
+{{- end }}
+{{- toYaml $folders }}
+{{- end }}
+
+{{/* "true" if pods are to get the finalizer as they are created. */}}
+{{- define "podhold.holdsAtCreation" -}}
+{{- $holdsNothing := regexMatch "^[^1-9]*0[^1-9]*$" (toString (.Values.config.limits).maxHold) }}
+{{- if and .Values.holdAtCreation (not .Values.dryRun) (not $holdsNothing) }}true{{ end }}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- $id := list . "agent" }}
 {{- $agent := .Values.agent }}
 {{- $needs := include "podhold.needs" . | fromYaml }}
+{{- $checkpointFolders := include "podhold.checkpointFolders" . | fromYaml | keys | sortAlpha }}
 {{- /* Logs are root:root 0640. Group 0 may read them; only their owner may link them. */}}
 {{- $user := ternary 0 65532 (hasKey $needs "keepLogs") }}
 {{- $group := ternary 0 65532 (or (hasKey $needs "keepLogs") (hasKey $needs "readLogs")) }}
@@ -31,6 +32,9 @@ spec:
             - agent
             - --listen=[$(POD_IP)]:{{ $agent.hookPort }}
             - --metrics-listen=[$(POD_IP)]:{{ $agent.metricsPort }}
+            {{- if $checkpointFolders }}
+            - --host-root=/host
+            {{- end }}
           env:
             - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             {{- include "podhold.daemonEnv" . | nindent 12 }}
@@ -49,7 +53,14 @@ spec:
             {{- else if $needs.readLogs }}
             - {name: logs, mountPath: /var/log/pods, readOnly: true}
             {{- end }}
+            {{- range $index, $folder := $checkpointFolders }}
+            - {name: checkpoint-{{ $index }}, mountPath: {{ printf "/host%s" $folder | quote }}, readOnly: true}
+            {{- end }}
       volumes:
+        {{- /* On a new node the shipper may not have made its folder yet, and the agent must start all the same. */}}
+        {{- range $index, $folder := $checkpointFolders }}
+        - {name: checkpoint-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
+        {{- end }}
         {{- /* A hard link needs both its ends in one mount. */}}
         {{- if $needs.keepLogs }}
         - {name: logs, hostPath: {path: {{ quote $agent.logRoot }}, type: Directory}}

@@ -11,6 +11,26 @@ annotations:
 {{- end }}
 {{- $id := list . "uninstall" }}
 {{ include "podhold.account" (list . "uninstall" (include "podhold.hook" 0) (include "podhold.uninstallRules" .)) }}
+{{- $waitsForPolicy := include "podhold.holdsAtCreation" . }}
+{{- if $waitsForPolicy }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+  {{- include "podhold.hook" 0 | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+  {{- include "podhold.hook" 0 | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "podhold.name" . }}-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "podhold.name" . }}-uninstall, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -28,7 +48,7 @@ spec:
       {{- include "podhold.podSpec" (list . .Values.sweeper) | nindent 6 }}
       containers:
         - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
-          args: [release, --all]
+          args: [release, --all{{ if $waitsForPolicy }}, --wait-for-policy{{ end }}]
           {{- with .Values.extraEnv }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -21,7 +21,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Cluster, NODE, TestEnv, has_root, json, say};
+use crate::{Cluster, NODE, TestEnv, debian_packages, has_root, json, say};
 use checker::{Checker, HOLDS_ENDED};
 use churn::Churn;
 use injector::FaultInjector;
@@ -60,6 +60,8 @@ fn config() -> String {
 
 /// Runs until there have been at least this many holds and faults. `only` names one kind of fault.
 pub fn run(seed: u64, hold_count: usize, fault_count: usize, only: Option<&str>) -> Report {
+    // Nothing can be installed from inside the node's network.
+    debian_packages(&["libfaketime"]);
     let cluster = if has_root() {
         Cluster::with_kubelet()
     } else {

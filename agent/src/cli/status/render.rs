@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::report::PodStatus;
-use crate::model::{duration, state::Consumer, text::sanitize, time::Time};
+use crate::model::{duration, missing_ack, state::Consumer, text::sanitize, time::Time};
 
 pub fn table(pods: &[PodStatus], now: Time) -> String {
     let header =
@@ -39,11 +39,12 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
         rows.push(("Terms:", text));
     }
     for (title, consumers) in
-        [("Acknowledged:", &pod.acked), ("Waiting for:", &pod.waiting_for), ("Never heard from:", &pod.missing)]
+        [("Acknowledged:", &pod.acked), ("Waiting for:", &pod.waiting_for), ("Ended without:", &pod.missing)]
     {
         rows.extend((!consumers.is_empty()).then(|| (title, names(consumers))));
     }
-    rows.extend(pod.undrained.iter().map(|undrained| ("Not drained:", sanitize(&undrained.to_string(), 300))));
+    let causes = missing_ack::explain(&pod.problems, &pod.undrained);
+    rows.extend(causes.iter().map(|cause| ("Because:", sanitize(cause, 600))));
     rows.extend(pod.stopped_at.map(|stopped| ("Stopped:", stopped.to_string())));
     rows.extend(pod.deadline.map(|deadline| ("Ends by:", format!("{deadline} ({})", countdown(deadline, now)))));
     rows.extend(pod.stuck.as_ref().map(|stuck| ("Stuck:", format!("{}: {}", stuck.cause, stuck.message))));

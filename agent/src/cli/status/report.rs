@@ -7,8 +7,9 @@ use serde::Serialize;
 use crate::{
     decide::{hold::Hold, stop::StopTime},
     model::{
+        missing_ack::{ConsumerProblem, Undrained},
         pod::Pod,
-        state::{Consumer, StoredTerms, Terms, Undrained},
+        state::{Consumer, StoredTerms, Terms},
         time::Time,
     },
 };
@@ -27,6 +28,7 @@ pub struct PodStatus {
     pub acked: Vec<Consumer>,
     pub waiting_for: Vec<Consumer>,
     pub undrained: Vec<Undrained>,
+    pub problems: Vec<ConsumerProblem>,
     pub stopped_at: Option<Time>,
     /// When the hold ends if nothing more is acknowledged.
     pub deadline: Option<Time>,
@@ -67,6 +69,7 @@ impl PodStatus {
             held,
             terms,
             undrained: pod.hold.undrained.into_iter().filter(|log| !pod.hold.acks.contains(&log.consumer)).collect(),
+            problems: pod.hold.problems.into_iter().filter(|note| !pod.hold.acks.contains(&note.consumer)).collect(),
             acked: pod.hold.acks,
             waiting_for,
             deadline,

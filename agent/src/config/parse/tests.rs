@@ -127,3 +127,32 @@ fn a_bare_match_in_a_rule_that_can_remove_pods_gets_a_warning() {
     let warnings = |matcher: &str| Config::parse(&format!("ttl: [{{{matcher} afterSuccess: 0s}}]")).unwrap().1.len();
     assert_eq!(["match: ,", "match: {excludeNamespaces: []},", "match: {},", ""].map(warnings), [1, 1, 0, 0]);
 }
+
+#[test]
+fn an_empty_match_key_gets_a_warning_where_annotations_can_remove_pods() {
+    let warnings =
+        |allow| Config::parse(&format!("annotations: {{allow: [{allow}], match: {{namespaces: }}}}")).unwrap().1.len();
+    assert_eq!(["hold", "ttl", "pending"].map(warnings), [0, 1, 1]);
+}
+
+#[test]
+fn a_checkpoint_needs_a_format_and_a_path_that_can_be_mounted() {
+    let consumer = |fields: &str| format!("consumers: {{logs: {{{fields}}}}}");
+    let good = config(&consumer("checkpoint: {format: fluent-bit, path: /var/log/flb*.db}"));
+    assert_eq!(good.checkpoint_of("logs").unwrap().settle, seconds(5));
+    let cases = [
+        ("checkpoint: {path: /a/b}", "both format and path"),
+        ("checkpoint: {format: vector, path: /a/b}", "fluent-bit or fluentd"),
+        ("checkpoint: {format: fluentd, path: a/b}", "whole path"),
+        ("checkpoint: {format: fluentd, path: /a/../b}", "without .."),
+        ("checkpoint: {format: fluentd, path: /a/b/}", "name the file"),
+        ("checkpoint: {format: fluentd, path: /a*/b}", "only in the file's name"),
+        ("checkpoint: {format: fluentd, path: /b}", "below /"),
+        ("checkpoint: {format: fluentd, path: /a/b, settle: never}", "must end"),
+        ("checkpoint: {format: fluentd, path: /a/b}, recordFormat: fluentd", "no label and no recordFormat"),
+    ];
+    for (fields, cause) in cases {
+        let found = errors(&consumer(fields));
+        assert!(found.len() == 1 && found[0].contains(cause), "{fields}: {found:?}");
+    }
+}

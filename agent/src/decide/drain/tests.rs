@@ -10,14 +10,16 @@ fn seen(time: i64) -> SeenRecord {
 }
 
 fn log(restart: u32, lines: &[LogLine]) -> RunLog {
-    RunLog { container: "main".into(), restart, only_kept: false, tail: Some(LogTail::Lines(lines.into())) }
+    RunLog { container: "main".into(), restart, tail: Some(LogTail::Lines(lines.into())), ..RunLog::default() }
 }
 
 fn undrained_reason(container: Container, logs: &[RunLog], records: &[SeenRecord]) -> Option<UndrainedReason> {
     let mut progress = ShipperProgress::default();
     records.iter().for_each(|record| progress.note(*record));
     let pod = Pod { containers: Box::new([container]), ..finished(0) };
-    undrained_containers(&pod, logs, |_| Some(&progress), Time(10)).pop().map(|(_, reason_for)| reason_for)
+    let runs: Vec<_> = logs.iter().cloned().map(Box::new).collect();
+    let judge = |container: &Container, log: &RunLog| unsent_reason(container, log, Some(&progress), Time(10));
+    undrained_containers(&pod, &runs, |container, log| judge(container, log)).pop().map(|(_, reason)| reason)
 }
 
 fn is_drained(last: LogLine, records: &[SeenRecord]) -> bool {

@@ -1,14 +1,10 @@
-//! Takes what consumers send: acknowledgements, requests for annotations, and shippers' records.
+//! Takes consumers' calls: acknowledgements, and requests for annotations.
 
 use super::{
-    messages::{AckResult, Action, AnnotationsResult, CallId, WatchKind},
-    plan::Plan,
+    messages::{AckResult, Action, AnnotationsResult, CallId, Contact, WatchKind},
     state::Engine,
 };
-use crate::{
-    decide::{drain::ShipperProgress, hold::HoldStatus},
-    model::{hash::fingerprint, log::RunLog, pod::Uid, state::Consumer, time::Time},
-};
+use crate::model::{hash::fingerprint, pod::Uid, state::Consumer, time::Time};
 
 impl Engine {
     /// The caller is answered only once the pod shows the acknowledgement.
@@ -45,32 +41,11 @@ impl Engine {
         self.reconcile_and_enqueue(uid, now);
     }
 
-    pub(super) fn on_records(
-        &mut self,
-        consumer: &Consumer,
-        uid: &Uid,
-        container: Box<str>,
-        new: ShipperProgress,
-        now: Time,
-    ) {
-        let Some(tracked) = self.pods.get_mut(uid) else { return };
-        if tracked.logs.as_mut().is_some_and(|logs| logs.note_records(&tracked.pod, consumer, container, new)) {
-            self.reconcile_and_enqueue(uid, now);
-        }
-    }
-
-    /// Acknowledges for each shipper that has drained the pod.
-    pub(super) fn on_logs_scanned(&mut self, uid: &Uid, found: Vec<RunLog>, now: Time) {
-        let Some(tracked) = self.pods.get_mut(uid) else { return };
-        let status = Plan::of(tracked, self.options, &self.config, now).status;
-        let Some(logs) = tracked.logs.as_mut() else { return };
-        logs.note_scan(found, now);
-        if let HoldStatus::Held(hold) = status {
-            let assume_sent_before = self.node_clock.process_started - hold.terms.ack_timeout;
-            for shipper in logs.drained_shippers(&tracked.pod, &hold, &self.config, assume_sent_before) {
-                tracked.acks.receive(shipper);
+    pub(super) fn on_contact(&mut self, contact: Contact, now: Time) {
+        if self.health.note_contact(contact) {
+            for uid in self.uids(|tracked| tracked.acks.position.is_some()) {
+                self.reconcile_and_enqueue(&uid, now);
             }
         }
-        self.reconcile_and_enqueue(uid, now);
     }
 }

@@ -22,6 +22,7 @@ impl Engine {
                         .for_each(|consumer| tracked.acks.receive(consumer));
                 }
                 self.scheduler.removals_per_minute = config.limits.removals_per_minute;
+                self.health.forget_removed(&config);
                 self.config = config;
                 for uid in self.uids(|_| true) {
                     self.reconcile_and_enqueue(&uid, now);
@@ -38,6 +39,8 @@ impl Engine {
                 }
             }
             Input::LogsScanned { uid, found } => self.on_logs_scanned(&uid, found, now),
+            Input::CheckpointsRead { reads, took } => self.on_checkpoints_read(reads, took, now),
+            Input::Contact(contact) => self.on_contact(contact, now),
         }
     }
 
@@ -56,6 +59,8 @@ impl Engine {
             if self.timers.first().is_some_and(|(due, _)| *due <= now) {
                 let (_, uid) = self.timers.pop_first()?;
                 self.reconcile_and_enqueue(&uid, now);
+            } else if self.checkpoint_polls.poll_timeout().is_some_and(|due| due <= now) {
+                self.read_checkpoints();
             } else {
                 let (queue, uid) = self.scheduler.pop(now)?;
                 self.dispatch(&uid, queue, now);
@@ -65,7 +70,7 @@ impl Engine {
 
     pub fn poll_timeout(&self) -> Option<Time> {
         let next_timer = self.timers.first().map(|(due, _)| *due);
-        earliest(next_timer, self.scheduler.poll_timeout())
+        earliest(next_timer, earliest(self.scheduler.poll_timeout(), self.checkpoint_polls.poll_timeout()))
     }
 
     /// Decides once more at the head of the queue, so that what is sent is never out of date.

@@ -6,6 +6,7 @@ use crate::{
     config::{annotations::IgnoredAnnotation, schema::Config},
     decide::drain::ShipperProgress,
     model::{
+        checkpoint::CheckpointRead,
         labels::Labels,
         log::{LogJob, RunLog},
         pod::{Pod, PodRef, Uid},
@@ -49,6 +50,20 @@ pub enum Input {
         uid: Uid,
         found: Vec<RunLog>,
     },
+    /// It leaves out a checkpoint that has failed only once or twice, as one does while it is rewritten.
+    CheckpointsRead {
+        reads: Vec<CheckpointRead>,
+        took: Duration,
+    },
+    Contact(Contact),
+}
+
+/// A request to the hook.
+#[derive(Debug)]
+pub struct Contact {
+    /// `None` if it named no known consumer.
+    pub consumer: Option<Consumer>,
+    pub refusal: Option<Box<str>>,
 }
 
 /// Which watch an event came from.

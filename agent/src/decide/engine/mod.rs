@@ -3,16 +3,19 @@
 //! `state` has the data, `driver` the entry points, and `reconcile` the steps that each pod goes through.
 
 mod callers;
+mod consumer_health;
 mod consumers;
 mod driver;
 mod freshness;
 mod logs;
 mod messages;
+mod notes;
 mod observations;
 mod plan;
 mod reconcile;
 mod replies;
 mod scheduler;
+mod shippers;
 mod state;
 mod stripping;
 #[cfg(test)]
@@ -21,6 +24,6 @@ mod tracked_pod;
 mod views;
 mod waiting;
 
-pub use messages::{AckResult, Action, AnnotationsResult, CallId, Input, Report, WatchEvent, WatchKind};
+pub use messages::{AckResult, Action, AnnotationsResult, CallId, Contact, Input, Report, WatchEvent, WatchKind};
 pub use state::{Engine, EngineOptions};
 pub use views::{HoldItem, HoldsPage, Stats};

@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use super::{scheduler::Priority, state::EngineOptions, tracked_pod::TrackedPod};
+use super::{
+    consumer_health::ConsumerHealth,
+    notes,
+    scheduler::Priority,
+    state::{Engine, EngineOptions},
+    tracked_pod::TrackedPod,
+};
 use crate::{
     config::{annotations::IgnoredAnnotation, policy::Policy, schema::Config},
     decide::{
@@ -25,6 +31,20 @@ const MAX_READ_AGE: Duration = Duration::from_secs(1);
 
 const MAX_REFUSED_RELEASES: u8 = 5;
 
+/// What a plan needs besides its pod.
+#[derive(Clone, Copy)]
+pub struct PlanContext<'a> {
+    pub options: EngineOptions,
+    pub config: &'a Config,
+    pub health: &'a ConsumerHealth,
+}
+
+impl Engine {
+    pub(super) fn plan(&self, tracked: &TrackedPod, now: Time) -> Plan {
+        Plan::of(tracked, PlanContext { options: self.options, config: &self.config, health: &self.health }, now)
+    }
+}
+
 pub struct Plan {
     pub request: Option<Request>,
     pub wake: Option<Time>,
@@ -36,15 +56,15 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn of(tracked: &TrackedPod, options: EngineOptions, config: &Config, now: Time) -> Self {
-        let pod = &tracked.pod;
+    pub fn of(tracked: &TrackedPod, context: PlanContext, now: Time) -> Self {
+        let (pod, PlanContext { options, config, .. }) = (&tracked.pod, context);
         // Until the pod is read again, the labels that were kept answer only the old configuration's selectors.
         let outdated_config = tracked.labels_kept_for.as_deref().filter(|old| !std::ptr::eq(*old, config));
         let policy = Policy::of(pod, outdated_config.unwrap_or(config));
         let max_hold = max_hold(pod, config);
         let stop = tracked.stop_time(max_hold, now);
         let inputs = HoldInputs { pod, wanted: policy.hold.as_ref(), received: &tracked.acks.received, stop, max_hold };
-        let mut hold = plan_hold(tracked, options, inputs, now);
+        let mut hold = plan_hold(tracked, &context, inputs, now);
         let backs_off_from_stripping = back_off_from_stripping(tracked, &mut hold, now);
         let hold_is_stored = hold.change.is_empty();
         // The sweeper is first in line only for pods that have no node.
@@ -134,8 +154,8 @@ fn max_hold(pod: &Pod, config: &Config) -> Duration {
     }
 }
 
-fn plan_hold(tracked: &TrackedPod, options: EngineOptions, inputs: HoldInputs, now: Time) -> HoldDecision {
-    let pod = &tracked.pod;
+fn plan_hold(tracked: &TrackedPod, context: &PlanContext, inputs: HoldInputs, now: Time) -> HoldDecision {
+    let (pod, options) = (&tracked.pod, context.options);
     let may_only_end = options.dry_run && tracked.has_real_hold();
     let wanted = match &pod.hold.terms {
         StoredTerms::Known(stored) if may_only_end => inputs.wanted.and(Some(stored)),
@@ -150,8 +170,8 @@ fn plan_hold(tracked: &TrackedPod, options: EngineOptions, inputs: HoldInputs, n
     if may_only_end && matches!(decision.change.terms, TermsChange::Set(_)) {
         decision.change.terms = TermsChange::Keep;
     }
-    if !may_only_end {
-        note_undrained(tracked, &mut decision, now);
+    if !may_only_end && options.role == Role::Agent {
+        notes::add(tracked, context.health, context.config, &mut decision, now);
     }
     // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
     let refuses_mark =
@@ -173,22 +193,4 @@ fn back_off_from_stripping(tracked: &TrackedPod, decision: &mut HoldDecision, no
         decision.wake = earliest(decision.wake, until);
     }
     until.is_some()
-}
-
-/// Progress is in this process's memory, where `podhold status` can't see it.
-fn note_undrained(tracked: &TrackedPod, decision: &mut HoldDecision, now: Time) {
-    let (Some(logs), Some(stopped), StoredTerms::Known(terms)) =
-        (&tracked.logs, tracked.first_seen_stopped, &tracked.pod.hold.terms)
-    else {
-        return;
-    };
-    let Some((undrained, due)) = logs.undrained_note(stopped, terms.ack_timeout) else { return };
-    let expires = decision.change.release.as_ref().is_some_and(|release| !release.missing.is_empty());
-    let has_changed = matches!(&decision.status, HoldStatus::Held(hold) if !hold.missing.is_empty())
-        && undrained != tracked.pod.hold.undrained;
-    if expires || has_changed && due <= now {
-        decision.change.undrained = Some(undrained.into());
-    } else if has_changed {
-        decision.wake = earliest(decision.wake, Some(due));
-    }
 }

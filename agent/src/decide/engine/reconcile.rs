@@ -5,9 +5,9 @@ use std::{collections::VecDeque, time::Duration};
 use super::{
     logs,
     messages::{Action, AnnotationsResult, Report},
-    plan::Plan,
+    plan::{Plan, PlanContext},
     scheduler::QueueId,
-    state::{Engine, EngineOptions},
+    state::Engine,
     tracked_pod::TrackedPod,
 };
 use crate::{
@@ -48,7 +48,8 @@ impl Engine {
     pub(super) fn reconcile(&mut self, uid: &Uid, now: Time) -> Option<Request> {
         self.set_timer(uid, None);
         let tracked = self.pods.get_mut(uid)?;
-        let Some(mut plan) = plan_unless_gone(tracked, self.options, &self.config, now) else {
+        let context = PlanContext { options: self.options, config: &self.config, health: &self.health };
+        let Some(mut plan) = plan_unless_gone(tracked, context, now) else {
             self.forget(uid, now);
             return None;
         };
@@ -58,6 +59,7 @@ impl Engine {
             self.outbox.extend(tracked.note_hold_status(&plan.status));
             self.outbox.extend(tracked.note_stripping(plan.backs_off_from_stripping));
             poll_logs(tracked, &mut plan, &self.config, self.options.dry_run, &mut self.outbox, now);
+            self.checkpoint_polls.set(uid, tracked.logs.as_ref().and_then(|logs| logs.poll_rate(&tracked.pod)));
         }
         self.waiting.set(uid, &mut tracked.acks.position, tracked.pod.hold.finalizer && plan.awaits_consumer());
         apply_backoff(tracked, &mut plan, now);
@@ -74,6 +76,7 @@ impl Engine {
     }
 
     fn forget(&mut self, uid: &Uid, now: Time) {
+        self.checkpoint_polls.set(uid, None);
         let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| tracked.requests.in_flight.is_none()) else {
             return;
         };
@@ -98,11 +101,11 @@ impl Engine {
 }
 
 /// A pod that no watch shows counts as gone once it needs nothing more.
-fn plan_unless_gone(tracked: &mut TrackedPod, options: EngineOptions, config: &Config, now: Time) -> Option<Plan> {
+fn plan_unless_gone(tracked: &mut TrackedPod, context: PlanContext, now: Time) -> Option<Plan> {
     if tracked.freshness.gone {
         return None;
     }
-    let plan = Plan::of(tracked, options, config, now);
+    let plan = Plan::of(tracked, context, now);
     let freshness = &mut tracked.freshness;
     freshness.gone = !freshness.is_watched() && freshness.stale_since.is_none() && plan.request.is_none();
     (!freshness.gone).then_some(plan)

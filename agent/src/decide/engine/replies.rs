@@ -39,6 +39,9 @@ impl Engine {
                     // A retry that changed nothing still stands for the write whose reply was lost.
                     tracked.requests.unconfirmed = None;
                     tracked.stripping.note_write(&write, now);
+                    if matches!(&write, Write::Hold(change) if change.problems.is_some()) {
+                        tracked.reported.problem_notes = tracked.reported.problem_notes.saturating_add(1);
+                    }
                     let is_delete = write.is_delete();
                     self.outbox.push_back(tracked.report_write(write, &self.config, now));
                     tracked.requests.removed |= is_delete;

@@ -6,7 +6,9 @@ use std::{
 };
 
 use super::{
+    consumer_health::ConsumerHealth,
     freshness::WATCH_KINDS,
+    logs::CheckpointPolls,
     messages::{Action, WatchKind},
     scheduler::Scheduler,
     tracked_pod::TrackedPod,
@@ -44,6 +46,8 @@ pub struct Engine {
     pub(super) timers: BTreeSet<(Time, Uid)>,
     pub(super) scheduler: Scheduler,
     pub(super) waiting: WaitingList,
+    pub(super) health: ConsumerHealth,
+    pub(super) checkpoint_polls: CheckpointPolls,
     pub(super) outbox: VecDeque<Action>,
     /// Hashes of the UIDs of the pods that the watch last showed going.
     pub(super) recently_gone: VecDeque<u64>,
@@ -63,6 +67,8 @@ impl Engine {
             config,
             recently_gone: VecDeque::new(),
             waiting: WaitingList::default(),
+            health: ConsumerHealth::default(),
+            checkpoint_polls: CheckpointPolls::default(),
             outbox: VecDeque::new(),
             annotation_bytes: 0,
         }

@@ -253,7 +253,8 @@ fn releases_yield_to_a_burst_of_new_pods_until_it_ends_or_for_a_second() {
                 test.hold(numbered(millisecond as usize, running()));
             }
         }
-        assert_eq!(sent_at, [&[5_000; 2][..], &[all_places_at; 6]].concat());
+        assert_eq!(sent_at[..8], [&[5_000; 2][..], &[all_places_at; 6]].concat());
+        assert!(sent_at[8] >= 5_500, "no more go until those, which get no answer, count as slow");
     }
 }
 

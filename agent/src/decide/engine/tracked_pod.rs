@@ -114,6 +114,7 @@ pub struct RequestState {
 pub struct ReportState {
     /// It should carry the finalizer and does not yet, so it is missed if it goes now.
     pub lacks_finalizer: bool,
+    pub problem_notes: u8,
     missed_or_ended: bool,
     stripping: bool,
     ignored_annotations: Vec<u64>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{plan::Plan, state::Engine};
+use super::state::Engine;
 use crate::{
     decide::hold::HoldStatus,
     model::{
@@ -47,7 +47,7 @@ impl Engine {
     pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
         let item = |(position, uid): (&u64, &Uid)| {
             let tracked = self.pods.get(uid)?;
-            let HoldStatus::Held(hold) = Plan::of(tracked, self.options, &self.config, now).status else { return None };
+            let HoldStatus::Held(hold) = self.plan(tracked, now).status else { return None };
             let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
             Some(HoldItem { position: *position, pod: tracked.pod.clone(), deadline })
         };
@@ -78,7 +78,7 @@ impl Engine {
                 continue;
             }
             stats.held += 1;
-            match Plan::of(tracked, self.options, &self.config, now).status {
+            match self.plan(tracked, now).status {
                 HoldStatus::Held(hold) => {
                     for consumer in hold.missing.into_iter().filter(|_| tracked.acks.position.is_some()) {
                         *stats.waiting_for.entry(consumer).or_default() += 1;

@@ -178,6 +178,9 @@ fn patch_hold(sim: &mut SimPod, change: &HoldChange) {
     if change.stopped.is_some() {
         hold.stopped = change.stopped;
     }
+    if let Some(problems) = &change.problems {
+        hold.problems.clone_from(problems);
+    }
     if change.release.is_some() {
         hold.release.clone_from(&change.release);
     }

@@ -1,38 +1,62 @@
 //! Who may call the hook, and as which consumer.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use hyper::header::AUTHORIZATION;
 use tokio::sync::watch;
 
-use super::error::HookError;
+use super::{contacts::Contacts, error::HookError};
 use crate::{
-    config::schema::Config,
+    config::{record_format::RecordFormat, schema::Config},
     input::{
         server::HttpRequest,
         tokens::{Caller, Tokens},
     },
-    model::state::Consumer,
+    model::{state::Consumer, text::quoted},
 };
 
 #[derive(Clone)]
 pub struct Auth {
     pub config: watch::Receiver<Arc<Config>>,
     pub tokens: Tokens,
+    pub contacts: Rc<Contacts>,
 }
 
 impl Auth {
     pub fn authorize(&self, caller: &Caller, name: &str) -> Result<Consumer, HookError> {
+        self.identify(caller, name).inspect(|consumer| self.contacts.accepted(consumer))
+    }
+
+    /// The same, for a consumer that must have a `recordFormat`.
+    pub fn authorize_records(&self, caller: &Caller, name: &str) -> Result<(Consumer, RecordFormat), HookError> {
+        let consumer = self.identify(caller, name)?;
+        let Some(format) = self.config.borrow().consumers.get(name).and_then(|spec| spec.record_format.clone()) else {
+            let why = format!("consumer {consumer} has no recordFormat");
+            self.contacts.refused(Some(&consumer), caller.address, &why);
+            return Err(HookError::UnknownConsumer(why));
+        };
+        self.contacts.accepted(&consumer);
+        Ok((consumer, format))
+    }
+
+    fn identify(&self, caller: &Caller, name: &str) -> Result<Consumer, HookError> {
         let config = self.config.borrow();
         let consumer = match config.consumer(name) {
             Ok((consumer, _)) => consumer,
             Err(message) => {
                 // The message lists the consumers, which is not for an unknown caller to see.
                 self.require_known_caller(caller)?;
+                // A token in the wrong field must not reach the log.
+                let shown = if self.tokens.contains(name) { "a token".into() } else { quoted(name) };
+                let why = format!("it gave {shown} as its name, and no consumer is called that");
+                self.contacts.refused(None, caller.address, &why);
                 return Err(HookError::UnknownConsumer(message));
             }
         };
-        self.tokens.check(caller, consumer, &config).map_err(HookError::Unauthorized)?;
+        if let Err(why) = self.tokens.check(caller, consumer, &config) {
+            self.contacts.refused(Some(consumer), caller.address, &why);
+            return Err(HookError::Unauthorized(why));
+        }
         Ok(consumer.clone())
     }
 
@@ -43,6 +67,8 @@ impl Auth {
         if is_a_consumer || caller.address.to_canonical().is_loopback() {
             return Ok(());
         }
+        let why = if caller.token.is_some() { "its token is in no consumer's tokenFile" } else { "it sent no token" };
+        self.contacts.refused(None, caller.address, why);
         Err(HookError::Unauthorized(
             "a caller that is not on loopback must send a token from its consumer's tokenFile".into(),
         ))

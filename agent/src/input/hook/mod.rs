@@ -4,6 +4,7 @@ mod absence;
 mod acks;
 mod auth;
 mod body;
+mod contacts;
 mod error;
 mod holds;
 mod records;

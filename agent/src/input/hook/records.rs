@@ -9,6 +9,7 @@ use std::{
 
 use hyper::{
     StatusCode,
+    body::Body,
     header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue},
 };
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
@@ -34,6 +35,9 @@ pub const RECORDS_PATH: &str = "/v1/records/";
 const MAX_SENDERS: usize = 64;
 const MAX_BYTES_AT_ONCE: usize = MAX_BODY + (1 << 20);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Fluent Bit posts one such batch for each container, all at once. They cost little, so they wait their turn.
+const SMALL_BODY: u64 = 256 << 10;
+const SMALL_QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The runtime stamps lines by this node's clock.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
 /// So many times in a row with no digit below the microsecond are no accident.
@@ -102,10 +106,7 @@ impl RecordsRoute {
     pub async fn post(&self, request: HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
         // An exporter may add its own path, such as /v1/logs.
         let name = request.uri().path()[RECORDS_PATH.len()..].split('/').next().unwrap_or_default();
-        let consumer = self.auth.authorize(caller, name)?;
-        let format = self.auth.config.borrow().consumers.get(&consumer).and_then(|spec| spec.record_format.clone());
-        let format =
-            format.ok_or_else(|| HookError::UnknownConsumer(format!("consumer {consumer} has no recordFormat")))?;
+        let (consumer, format) = self.auth.authorize_records(caller, name)?;
         let header = |name| {
             request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
         };
@@ -151,12 +152,16 @@ impl RecordsRoute {
         is_json: bool,
         encoding: Encoding,
     ) -> Result<Option<Batch>, HookError> {
-        let Ok(_permit) = self.senders.try_acquire() else { return Ok(None) };
+        let (for_sender, for_parser) = match request.body().size_hint().lower() {
+            ..=SMALL_BODY => (SMALL_QUEUE_TIMEOUT, SMALL_QUEUE_TIMEOUT),
+            _ => (Duration::ZERO, QUEUE_TIMEOUT),
+        };
+        let Ok(Ok(_permit)) = timeout(for_sender, self.senders.acquire()).await else { return Ok(None) };
         let Some(buffer) = self.spare.take().or_else(|| Buffer::new().ok()) else { return Ok(None) };
         let Some((mut buffer, share)) = body::read(request, MAX_BODY, &self.bytes, buffer, Buffer::push).await? else {
             return Ok(None);
         };
-        let Ok(Ok(parser_permit)) = timeout(QUEUE_TIMEOUT, self.parser.clone().acquire_owned()).await else {
+        let Ok(Ok(parser_permit)) = timeout(for_parser, self.parser.clone().acquire_owned()).await else {
             return Ok(None);
         };
         let latest_valid_time = self.api.clock.now().max(system_time()) + CLOCK_SKEW;

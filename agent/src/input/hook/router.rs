@@ -9,6 +9,7 @@ use super::{
     absence::NodePods,
     acks::AcksRoute,
     auth::{Auth, bearer_token},
+    contacts::Contacts,
     error::HookError,
     holds::HoldsRoute,
     records::{RECORDS_PATH, RecordsRoute},
@@ -47,7 +48,7 @@ impl Hook {
         tokens: Tokens,
         positions: watch::Receiver<u64>,
     ) -> Self {
-        let auth = Auth { config, tokens };
+        let auth = Auth { config, tokens, contacts: Contacts::new(engine.clone()).into() };
         Self {
             acks: AcksRoute::new(auth.clone(), engine.clone(), NodePods::new(api.clone(), node)),
             holds: HoldsRoute::new(auth.clone(), engine.clone(), positions),

@@ -28,19 +28,39 @@ const AFTER_FAILED_RETRY: Duration = Duration::from_millis(250);
 /// Each flag brings an Event, so flags wait while this many Events do.
 const MAX_EVENT_BACKLOG: usize = 32;
 
+/// An admission webhook can hang for some pods only. A request that has taken this long gives up its place, as long as
+/// the pool has fewer than `MAX_WITH_SLOW` times its size in flight.
+const SLOW: Duration = Duration::from_millis(500);
+const MAX_WITH_SLOW: usize = 8;
+/// Such a failure says nothing about other pods, and requests that slow cannot add up to a flood.
+const HUNG: Duration = Duration::from_secs(8);
+
+struct InFlight {
+    uid: Uid,
+    namespace: u64,
+    is_retry: bool,
+    started: Time,
+}
+
 #[derive(Default)]
 struct Pool {
-    /// The namespace of each first try in flight.
-    first_tries: Vec<u64>,
-    /// Retries go one at a time.
-    is_retrying: bool,
+    requests: Vec<InFlight>,
     next_retry: Option<Time>,
     breaker: Breaker,
 }
 
 impl Pool {
     fn in_flight(&self) -> usize {
-        self.first_tries.len() + usize::from(self.is_retrying)
+        self.requests.len()
+    }
+
+    fn of_kind(&self, is_retry: bool) -> impl Iterator<Item = &InFlight> {
+        self.requests.iter().filter(move |request| request.is_retry == is_retry)
+    }
+
+    fn has_room(&self, is_retry: bool, size: usize, now: Time) -> bool {
+        self.of_kind(is_retry).filter(|request| now < request.started + SLOW).count() < size
+            && self.of_kind(is_retry).count() < MAX_WITH_SLOW * size
     }
 }
 
@@ -129,23 +149,24 @@ impl Scheduler {
             || id.priority.is_removal() && self.removals.len() + pool.in_flight() >= self.removals_per_minute
             || id.priority == Priority::Flag && self.event_backlog + pool.in_flight() >= MAX_EVENT_BACKLOG
             || if id.is_retry {
-                pool.is_retrying || pool.next_retry > Some(now)
+                // Retries go one at a time.
+                !pool.has_room(true, 1, now) || pool.next_retry > Some(now)
             } else {
-                pool.first_tries.len() >= 2 * size
+                pool.of_kind(false).count() >= (MAX_WITH_SLOW + 1) * size || !pool.has_room(false, 2 * size, now)
             };
         if is_blocked {
             return None;
         }
         let has_other_probe = match id.is_retry {
             true => !self.queue(QueueId { is_retry: false, ..id }).is_empty(),
-            false => pool.first_tries.iter().any(|namespace| breaker.covers(*namespace)),
+            false => pool.of_kind(false).any(|request| breaker.covers(request.namespace)),
         };
         let may_probe = !has_other_probe && breaker.paused_until(id.is_retry, now).is_none();
-        let has_room = pool.first_tries.len() < size && !breaker.is_open();
+        let has_room = pool.has_room(false, size, now) && !breaker.is_open();
         // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
         let may_go = |namespace| match breaker.covers(namespace) {
             true => may_probe,
-            false => id.is_retry || has_room || !pool.first_tries.contains(&namespace),
+            false => id.is_retry || has_room || pool.of_kind(false).all(|other| other.namespace != namespace),
         };
         let (key, joined) = self.queue(id).peek(may_go, breaker.probes_newest())?;
         // A late release is made up for, and a missed pod is not.
@@ -163,6 +184,7 @@ impl Scheduler {
                 self.retry_after_until,
                 self.burst_until,
                 pool.next_retry.filter(|_| id.is_retry),
+                pool.of_kind(id.is_retry).map(|request| request.started + SLOW).find(|at| *at > self.polled_at),
                 pool.breaker.paused_until(id.is_retry, self.polled_at),
                 self.removals.front().filter(|_| id.priority.is_removal()).map(|at| *at + MINUTE),
             ]
@@ -175,8 +197,8 @@ impl Scheduler {
             self.burst_until = (now < self.last_hold + BURST_GAP).then_some(now + BURST_GAP);
             self.last_hold = now;
         }
-        let pool = &mut self.pools[id.priority.pool()];
-        if id.is_retry { pool.is_retrying = true } else { pool.first_tries.push(fingerprint(&pod.namespace)) }
+        let (uid, namespace) = (pod.uid.clone(), fingerprint(&pod.namespace));
+        self.pools[id.priority.pool()].requests.push(InFlight { uid, namespace, is_retry: id.is_retry, started: now });
     }
 
     pub fn finished(
@@ -190,15 +212,15 @@ impl Scheduler {
         let (pool, namespace) = (&mut self.pools[id.priority.pool()], fingerprint(&pod.namespace));
         let (jitter, is_new_to_trouble) = (0.5 + self.jitter.f64() / 2.0, !backoff.was_unavailable);
         backoff.finished(request, failure, jitter, now);
+        let has_hung = pool.requests.extract_if(.., |sent| sent.uid == pod.uid).any(|sent| sent.started + HUNG <= now);
         if id.is_retry {
-            pool.is_retrying = false;
             pool.next_retry = (backoff.failures_of(request) > 0).then_some(now + AFTER_FAILED_RETRY);
-        } else if let Some(index) = pool.first_tries.iter().position(|other| *other == namespace) {
-            pool.first_tries.swap_remove(index);
         }
         // Even a refusal shows that the API server works.
         let Some(Failure::Unavailable { retry_after }) = failure else { return pool.breaker = Breaker::default() };
-        pool.breaker.note_trouble(namespace, is_new_to_trouble, id.is_retry, jitter, now);
+        if !has_hung {
+            pool.breaker.note_trouble(namespace, is_new_to_trouble, id.is_retry, jitter, now);
+        }
         let asked = retry_after.map(|wait| now + wait.mul_f64(0.75 + jitter / 2.0));
         self.retry_after_until = self.retry_after_until.max(asked);
     }

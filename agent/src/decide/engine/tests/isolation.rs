@@ -94,3 +94,32 @@ fn flags_wait_for_their_events_and_holds_do_not() {
     assert_eq!(writes(&test.see(&numbered(2, in_namespace("held", running())))).len(), 1);
     assert!(matches!(writes(&test.input(Input::EventBacklog(0)))[..], [Write::Flag { .. }]));
 }
+
+#[test]
+fn pods_whose_writes_hang_hold_up_no_other_pod_in_any_namespace() {
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut hanging = VecDeque::new();
+    let mut hang = |actions: Vec<Action>, now: Time| {
+        let sent = actions.into_iter().filter_map(|action| match action {
+            Action::Send(target, _) => Some((now + seconds(10), target.uid)),
+            _ => None,
+        });
+        hanging.extend(sent);
+        hanging.pop_front_if(|(timeout, _)| *timeout <= now).map(|(_, uid)| uid)
+    };
+    for number in 0..40 {
+        let actions = test.see(&numbered(number, in_namespace(&format!("team-{}", number % 10), running())));
+        hang(actions, test.now);
+    }
+    for tenth in 1..600 {
+        test.now = at(0) + Duration::from_millis(100 * tenth);
+        let mut actions = test.actions();
+        while let Some(uid) = hang(actions, test.now) {
+            actions = test.fail(&uid, UNAVAILABLE);
+        }
+        if tenth % 30 == 0 {
+            test.hold(numbered(1000 + tenth as usize, in_namespace("team-3", running())));
+        }
+    }
+    assert_eq!(test.engine.stats(test.now).held, 19);
+}

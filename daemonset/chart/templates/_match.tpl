@@ -1,0 +1,45 @@
+{{/* Turns a rule's `match` into CEL. It must select what agent/src/config/matcher.rs does. */}}
+
+{{- define "podhold.celStrings" -}}
+{{- $items := list }}
+{{- range . }}{{ $items = append $items (toString . | trim) }}{{ end }}
+{{- toJson $items }}
+{{- end }}
+
+{{- define "podhold.celNamespaces" -}}
+{{- $patterns := list }}
+{{- range . }}{{ $patterns = append $patterns (toString . | trim | regexQuoteMeta | replace `\*` ".*") }}{{ end -}}
+request.namespace.matches({{ join "|" $patterns | printf "^(%s)$" | toJson }})
+{{- end }}
+
+{{/* One requirement of a label selector. */}}
+{{- define "podhold.celRequirement" -}}
+{{- $key := regexFind `[^\s=!<>(]+` . }}
+{{- $rest := trimPrefix $key . | trim }}
+{{- $operator := regexFind `^(==|!=|=|<|>|notin|in)` $rest }}
+{{- $operand := trimPrefix $operator $rest | trim }}
+{{- $has := printf "(%s in variables.labels)" (toJson $key) }}
+{{- $value := printf "variables.labels[%s]" (toJson $key) }}
+{{- if hasPrefix "!" . -}}
+!{{ $has }}
+{{- else if not $operator -}}
+{{ $has }}
+{{- else if has $operator (list "<" ">") -}}
+({{ $has }} && {{ $value }}.matches("^0*[0-9]{1,18}$") && int({{ $value }}) {{ $operator }} int({{ toJson $operand }}))
+{{- else -}}
+{{- $values := trimAll "()" $operand | splitList "," -}}
+{{ if has $operator (list "!=" "notin") }}!{{ end }}({{ $has }} && {{ $value }} in {{ include "podhold.celStrings" $values }})
+{{- end }}
+{{- end }}
+
+{{- define "podhold.celMatch" -}}
+true
+{{- with .namespaces }} && {{ include "podhold.celNamespaces" . }}{{ end }}
+{{- with .excludeNamespaces }} && !{{ include "podhold.celNamespaces" . }}{{ end }}
+{{- with .ownerKinds }} && variables.owner in {{ include "podhold.celStrings" . }}{{ end }}
+{{- if not (kindIs "invalid" .labelSelector) }}
+{{- range regexFindAll `[^,(]+(\([^)]*\))?` (toString .labelSelector | trim) -1 }}
+{{- with trim . }} && {{ include "podhold.celRequirement" . }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,171 @@
+//! Acknowledging from a shipper's checkpoint, which the test writes as the shipper would.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use harness::{Daemon, json, now, pods, until};
+use rusqlite::Connection;
+
+use crate::log_root::{Log, LogRoot};
+
+fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
+    let config = format!("consumers: {{logs: {{checkpoint: {{{checkpoint}}}}}}}\nhold: [{{waitFor: [logs], {rule}}}]");
+    let folder = root.files.folder();
+    root.env.unstarted_agent(&config).env("PODHOLD_LOG_ROOT", folder).env("PODHOLD_HOST_ROOT", folder).start()
+}
+
+const POS_FILE: &str = "format: fluentd, path: /state/pos, settle: 0s";
+const KEEP: &str = "ackTimeout: 9m, keepLogs: true";
+
+/// Replaces the pos_file with these links, each with the file that it leads to and the bytes left unread.
+fn save(root: &LogRoot, entries: &[(&Path, &Path, u64)]) {
+    let line = |(link, file, unread): &(&Path, &Path, u64)| {
+        let file = fs::metadata(file).unwrap();
+        format!("{}\t{:016x}\t{:016x}\n", link.display(), file.len() - unread, file.ino())
+    };
+    root.files.write("state/pos", entries.iter().map(line).collect::<String>());
+}
+
+fn kept_file(root: &LogRoot, log: &Log, suffix: &str) -> PathBuf {
+    root.files.path(&format!("podhold/{}/main/{}.{suffix}", log.uid, log.restart))
+}
+
+fn texts(path: &Path) -> Option<Vec<String>> {
+    Some(fs::read_to_string(path).ok()?.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect())
+}
+
+#[test]
+fn in_every_mode_of_the_database_a_pod_is_released_in_two_writes_and_no_update_fails() {
+    for pragmas in ["journal_mode=WAL", "locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL", "journal_mode=DELETE"] {
+        let root = LogRoot::new();
+        let _agent = agent(&root, "format: fluent-bit, path: /state/flb*.db, settle: 1s", "ackTimeout: 9m");
+        let database = Connection::open(root.files.write("state/flb_kube.db", "")).unwrap();
+        database.busy_timeout(std::time::Duration::ZERO).unwrap();
+        let table = "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
+        database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {table}")).unwrap();
+        root.env.create_held("job", json!({}));
+        let log = root.log("job", "main", 0);
+        root.print(&log, "stdout P", "no newline");
+        let file = fs::metadata(&log.path).unwrap();
+        let row = (root.link("job", &log).display().to_string(), file.ino() as i64);
+        database.execute("INSERT INTO in_tail_files VALUES (1, ?, 0, ?), (2, 'other', 0, 0)", row).unwrap();
+        root.env.set_status("job", log.pod_succeeded());
+
+        // As fast as it can, and with no patience for a lock, like Fluent Bit.
+        let write_for = |seconds: f64| {
+            let end = now() + seconds;
+            while now() < end {
+                database.execute("UPDATE in_tail_files SET offset = offset + 1 WHERE id = 2", ()).unwrap();
+            }
+        };
+        write_for(1.5);
+        assert!(pods::is_held(&root.env.get("job")), "{pragmas}");
+        let completed = now();
+        database.execute("UPDATE in_tail_files SET offset = ? WHERE id = 1", [file.len() as i64]).unwrap();
+        assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+        assert!(now() >= completed + 1.0, "it did not settle");
+        assert!(root.env.writes().len() <= 2 + usize::from(now() > completed + 8.0), "{pragmas}");
+    }
+}
+
+#[test]
+fn every_run_must_be_read_to_its_end_under_its_own_name() {
+    let root = LogRoot::new();
+    let (env, mut agent) = (&root.env, agent(&root, POS_FILE, "ackTimeout: 9m"));
+    let containers = ["main", "reused", "quiet"].map(|name| pods::container(name, "true"));
+    env.create_held("job", json!({"spec": {"containers": containers}}));
+    let [crashed, main, reused, quiet] =
+        [("main", 0), ("main", 1), ("reused", 0), ("quiet", 0)].map(|(name, run)| root.log("job", name, run));
+    [&crashed, &main, &reused].iter().for_each(|log| drop(root.print(log, "stdout F", "hello")));
+    let links = [&crashed, &main, &reused].map(|log| root.link("job", log));
+    let stale_name = Path::new("/var/log/containers/gone_ns_reused-0123.log");
+    save(&root, &[(&links[0], &crashed.path, 1), (&links[1], &main.path, 0), (stale_name, &reused.path, 0)]);
+    env.set_status(
+        "job",
+        json!({"phase": "Failed", "containerStatuses": [main.ended_after(&crashed), reused.ended(), quiet.ended()]}),
+    );
+
+    env.wait_for("job", "has its note", |pod| !pods::state(pod, "undrained").is_null());
+    let status = env.podhold(&["status", "-n", &env.namespace, "job"]).ok();
+    for cause in
+        ["logs is behind", "main: logs has not read its log to the end", "reused: the checkpoint of logs has no entry"]
+    {
+        assert!(status.contains(cause) && !status.contains("quiet"), "{status}");
+    }
+    agent.restart();
+    save(&root, &[(&links[0], &crashed.path, 0), (&links[1], &main.path, 0), (&links[2], &reused.path, 0)]);
+    assert_eq!(env.wait_for_release("job")["outcome"], "acked");
+}
+
+#[test]
+fn an_unreadable_checkpoint_is_named_once_and_read_only_when_a_pod_needs_it() {
+    let root = LogRoot::new();
+    let (env, agent) = (&root.env, agent(&root, POS_FILE, "ackTimeout: 6s"));
+    root.files.write("state/pos", "{\"another\": \"format\"}\n");
+    let logs = ["one", "two"].map(|name| {
+        env.create_held(name, json!({}));
+        let log = root.log(name, "main", 0);
+        root.print(&log, "stdout F", name);
+        (name, log)
+    });
+    env.wait_until_idle();
+    assert!(!agent.probes.get("/metrics").text.contains("checkpoint_readable{"));
+    logs.iter().for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
+    let cause = "the checkpoint of logs cannot be read: /state/pos: it is not a Fluentd pos_file";
+    for (name, _) in &logs {
+        let message = env.wait_for_event(name, "HoldExpired");
+        assert!(message.contains(cause) && !message.contains("container main"), "{message}");
+        assert!(env.podhold(&["status", "-n", &env.namespace, name]).ok().contains(cause));
+    }
+    assert_eq!(agent.logged("cannot read the checkpoint").len(), 1);
+    assert!(agent.probes.get("/metrics").text.contains("podhold_checkpoint_readable{consumer=\"logs\"} 0"));
+}
+
+#[test]
+fn a_removed_log_is_offered_only_once_its_entry_has_gone_and_only_its_unread_part() {
+    let root = LogRoot::new();
+    let (env, mut agent) = (&root.env, agent(&root, POS_FILE, KEEP));
+    let [(paused, _), (unseen, _)] = ["paused", "unseen"].map(|name| root.kept_pod(name));
+    let read = fs::metadata(&paused.path).unwrap().len();
+    root.print(&paused, "stdout F", "last words");
+    let (link, unseen_link) = (root.link("paused", &paused), root.link("unseen", &unseen));
+    save(&root, &[(&link, &paused.path, fs::metadata(&paused.path).unwrap().len() - read)]);
+    until("the offset is noted", || kept_file(&root, &paused, "note").exists());
+    for (name, log) in [("paused", &paused), ("unseen", &unseen)] {
+        root.remove_pod_folder(log);
+        env.set_status(name, log.pod_succeeded());
+    }
+    assert_eq!(until("the unseen log is offered", || texts(&unseen_link)), ["unseen"]);
+    assert!(!link.exists(), "the shipper still has it open");
+
+    // Both restart, so only the note still has the offset.
+    agent.kill();
+    save(&root, &[]);
+    agent.restart();
+    assert_eq!(until("the rest is offered", || texts(&link)), ["last words"]);
+    save(&root, &[(&link, &link, 0), (&unseen_link, &unseen_link, 0)]);
+    for name in ["paused", "unseen"] {
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
+    }
+    until("nothing is left", || fs::read_dir(root.files.path("podhold")).unwrap().count() == 0);
+}
+
+#[test]
+fn a_file_that_was_rotated_before_the_shipper_came_is_offered_beside_the_live_one() {
+    let root = LogRoot::new();
+    let _agent = agent(&root, POS_FILE, KEEP);
+    let (log, _) = root.kept_pod("job");
+    fs::rename(&log.path, log.path.with_extension("log.20260101-000000")).unwrap();
+    root.print(&log, "stdout F", "after the rotation");
+    let link = root.link("job", &log);
+    save(&root, &[(&link, &log.path, 0)]);
+    root.env.set_status("job", log.pod_succeeded());
+    let offer = until("it is offered", || fs::read_dir(root.files.path("containers")).unwrap().flatten().next()).path();
+    assert_eq!((texts(&offer).unwrap(), offer.as_os_str().len()), (vec!["job".into()], link.as_os_str().len()));
+    assert!(offer != link && pods::is_held(&root.env.get("job")));
+    save(&root, &[(&link, &log.path, 0), (&offer, &offer, 0)]);
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+}

@@ -1,0 +1,64 @@
+//! A log backend that takes JSON lines over HTTP, and can be down.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use serde_json::Value;
+
+#[derive(Clone)]
+pub struct Backend {
+    pub port: u16,
+    is_down: Arc<AtomicBool>,
+    bodies: Arc<Mutex<Vec<String>>>,
+}
+
+impl Backend {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let backend =
+            Self { port: listener.local_addr().unwrap().port(), is_down: Arc::default(), bodies: Arc::default() };
+        let server = backend.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let server = server.clone();
+                std::thread::spawn(move || server.serve(&stream));
+            }
+        });
+        backend
+    }
+
+    pub fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, Relaxed);
+    }
+
+    pub fn line_count(&self) -> usize {
+        self.bodies.lock().unwrap().iter().map(|body| body.lines().count()).sum()
+    }
+
+    pub fn records(&self) -> Vec<Value> {
+        let bodies = self.bodies.lock().unwrap();
+        bodies.iter().flat_map(|body| body.lines()).map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
+        loop {
+            let head = (&mut reader).lines().map_while(|line| line.ok().filter(|line| !line.is_empty()));
+            let length =
+                head.filter_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()).last();
+            let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
+            reader.read_exact(&mut body)?;
+            let status = if self.is_down.load(Relaxed) { 503 } else { 200 };
+            if status == 200 {
+                self.bodies.lock().unwrap().push(String::from_utf8_lossy(&body).into());
+            }
+            stream.write_all(format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
+        }
+    }
+}
