@@ -12,7 +12,8 @@ fileConfigs:
           @type http
           # On IPv6 nodes, put brackets around the host.
           endpoint "http://#{ENV['PODHOLD_HOST']}:9740/v1/records/shipper"
-          headers {"Authorization":"Bearer #{ENV['PODHOLD_TOKEN']}"}
+          # Fluentd fills in #{...} only between double quotes that enclose the whole value.
+          headers "{\"Authorization\":\"Bearer #{ENV['PODHOLD_TOKEN']}\"}"
           open_timeout 10
           read_timeout 10
           error_response_as_unrecoverable false  # keeps refused chunks off the disk

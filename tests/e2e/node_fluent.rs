@@ -78,8 +78,9 @@ fn fluent_bits_checkpoint_loses_and_repeats_no_line_through_a_restart_a_rollout_
         backend.set_down(true);
         // More than Mem_Buf_Limit, so that Fluent Bit pauses with files open.
         let noisy = TestEnv::on(&env.cluster);
-        noisy.create("noisy", pods::running("for n in $(seq 12); do seq 4000; sleep 1; done"));
+        noisy.create("noisy", pods::running("while true; do seq 4000; sleep 1; done"));
         until("Fluent Bit pauses", || fluent_bit.process.log().contains("paused"));
+        noisy.delete("noisy");
         sleep(Duration::from_secs(60));
         backend.set_down(false);
     });
@@ -90,7 +91,7 @@ fn fluent_bits_checkpoint_loses_and_repeats_no_line_through_a_restart_a_rollout_
 fn fluentds_checkpoint_loses_and_repeats_no_line() {
     let env = install("Checkpoints", consumer("logs", json!({"checkpoint": yaml(FLUENTD_CHECKPOINT)})));
     let backend = Backend::start();
-    let _fluentd = Shipper::fluentd(&env.cluster, &backend, Setup::Checkpoint, "refresh_interval 5s");
+    let _fluentd = Shipper::fluentd(&env.cluster, &backend, Setup::Checkpoint, "");
     run(&env, &backend, 200, false, |_| {});
 }
 

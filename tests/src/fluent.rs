@@ -127,7 +127,7 @@ impl Shipper {
         let hosts =
             cluster.workspace.write("hosts", format!("127.0.0.1 localhost\n{NODE_ADDRESS} kubernetes.default.svc\n"));
         let mut command = node.command("unshare");
-        command.args(["--mount", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]).arg(hosts);
+        command.args(["--mount-proc", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]).arg(hosts);
         command.arg(program).args(args).env_clear().envs([
             ("PATH", std::env::var("PATH").unwrap().as_str()),
             ("KUBERNETES_SERVICE_HOST", NODE_ADDRESS),

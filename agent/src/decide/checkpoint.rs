@@ -53,7 +53,7 @@ pub struct ReadProgress {
 
 impl ReadProgress {
     pub fn restored(offsets: Vec<(u64, u64)>) -> Self {
-        Self { offsets, ..Self::default() }
+        Self { listed: offsets.iter().map(|(inode, _)| *inode).collect(), offsets, ..Self::default() }
     }
 
     pub fn offsets(&self) -> &[(u64, u64)] {
@@ -84,10 +84,13 @@ impl ReadProgress {
             self.busy_reads = self.busy_reads.saturating_add(is_busy.into());
         }
         let is_stale = self.last_moved + STALE_AFTER <= now && self.busy_reads >= STALE_AFTER_READS;
-        let is_reading = |file: &LogFile| self.listed.contains(&file.inode) && self.offset(file) != Some(file.size);
-        let is_open = names.log.files.iter().any(is_reading) && !is_stale;
+        let is_open = names.log.files.iter().any(|file| self.is_reading(file)) && !is_stale;
         self.closed = (!is_open).then(|| (self.closed.map_or(now, |(since, _)| since), now));
         has_changed
+    }
+
+    pub fn is_reading(&self, file: &LogFile) -> bool {
+        self.listed.contains(&file.inode) && self.offset(file) != Some(file.size)
     }
 
     /// For how long the checkpoint has shown no unread file as open.

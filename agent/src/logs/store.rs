@@ -63,8 +63,8 @@ impl LogStore {
                     self.remove(|_| Ok(vec![uid.to_string()]));
                 }
             }
-            LogJob::ReadCheckpoints { consumers, inodes } => {
-                result = Some(self.checkpoints.read_all(consumers, &inodes))
+            LogJob::ReadCheckpoints { consumers, wanted } => {
+                result = Some(self.checkpoints.read_all(consumers, &wanted))
             }
             LogJob::KeepOnly(held) => {
                 let is_left_over = |uid: &String| held.binary_search_by(|held| (**held).cmp(uid)).is_err();

@@ -32,7 +32,7 @@ pub struct CheckpointEntry {
 pub struct Checkpoint {
     /// By inode, for the files that were asked for.
     pub entries: HashMap<u64, Vec<CheckpointEntry>>,
-    /// Of all entries. It changes when the shipper reads anything.
+    /// Of all entries. It grows while the shipper reads.
     pub offset_sum: u64,
 }
 
@@ -41,3 +41,6 @@ pub struct CheckpointRead {
     pub consumer: Consumer,
     pub result: Result<Checkpoint, Box<str>>,
 }
+
+/// The logs to look for, by inode. Each has its size if the last read showed the shipper in the middle of it.
+pub type WantedFiles = HashMap<u64, Option<u64>>;

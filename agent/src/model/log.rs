@@ -1,11 +1,9 @@
 //! What podhold knows of a container's log files, and what it is asked to do with them.
 
-use std::collections::HashSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
-    checkpoint::CheckpointSpec,
+    checkpoint::{CheckpointSpec, WantedFiles},
     pod::{PodRef, Uid},
     state::Consumer,
     time::Time,
@@ -88,7 +86,7 @@ pub enum LogJob {
     /// Its result too must go back exactly once.
     ReadCheckpoints {
         consumers: Vec<(Consumer, CheckpointSpec)>,
-        inodes: HashSet<u64>,
+        wanted: WantedFiles,
     },
 }
 

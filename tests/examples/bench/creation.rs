@@ -1,8 +1,8 @@
-//! Whether the finalizer wins the race with a pod's deletion, at 50 pods a second.
+//! Whether the finalizer wins the race with a pod's deletion: at 50 pods a second, and in a rush.
 
 use std::{collections::HashSet, sync::Mutex, time::Duration};
 
-use harness::{TestEnv, Value, json, now, seconds_of};
+use harness::{TestEnv, Value, in_parallel, json, now, pods, seconds_of};
 
 use crate::measure::{Percentiles, Timeline, batch_pod, cpu_use, paced, show};
 
@@ -15,6 +15,29 @@ pub fn run() {
     race(&first, "plain pods", json!({}));
     let second = TestEnv::on(&first.cluster);
     race(&second, "large pods", batch_pod(&second.node, &[]));
+    for has_policy in [false, true] {
+        rush(&TestEnv::on(&first.cluster), has_policy);
+    }
+}
+
+/// 100 clients each delete a pod as soon as they have created it, and the agent is killed halfway.
+fn rush(env: &TestEnv, has_policy: bool) {
+    const RUSH: usize = 1000;
+    let config = json!({"hold": [{"delay": "90s"}]});
+    if has_policy {
+        env.cluster.helm_install(json!({"config": config, "holdAtCreation": true})).ok();
+        env.cluster.wait_for_hold_policy(true);
+    }
+    let agent = Mutex::new(env.agent(&config.to_string()));
+    in_parallel(RUSH, 100, |number| {
+        if number == RUSH / 2 {
+            agent.lock().unwrap().kill();
+        }
+        env.create(&format!("pod-{number}"), json!({}));
+        env.force_delete(&format!("pod-{number}"));
+    });
+    let held = env.api.items(&env.collection("pods")).iter().filter(|pod| pods::is_held(pod)).count();
+    show(&format!("missed in a rush, with holdAtCreation: {has_policy}"), format!("{} of {RUSH}", RUSH - held));
 }
 
 fn race(env: &TestEnv, kind: &str, pod: Value) {

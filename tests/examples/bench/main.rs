@@ -1,15 +1,20 @@
 //! The benchmark. Run it with `tests/bench`; docs/performance.md gives each method.
 
+mod checkpoint;
 mod creation;
 mod fleet;
 mod latency;
 mod measure;
 mod records;
 mod scale;
+mod shipper;
 mod trouble;
 
 fn main() {
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 9] = [
+        ("lines", shipper::lines_saved),
+        ("shipper-cpu", shipper::cpu),
+        ("checkpoint", checkpoint::run),
         ("latency", latency::run),
         ("creation", creation::run),
         ("scale", scale::run),
@@ -20,7 +25,8 @@ fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).collect();
     assert!(
         chosen.iter().all(|name| parts.iter().any(|(known, _)| known == name)),
-        "usage: tests/bench [latency] [creation] [scale] [records] [fleet] [trouble]"
+        "the parts are {:?}",
+        parts.map(|(name, _)| name)
     );
     for (name, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
     {

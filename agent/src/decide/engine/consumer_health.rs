@@ -41,7 +41,7 @@ impl ConsumerHealth {
         let health = self.checkpoints.entry(read.consumer.clone()).or_default();
         let error = read.result.as_ref().err().cloned();
         let offset_sum = read.result.as_ref().map_or(health.offset_sum, |checkpoint| checkpoint.offset_sum);
-        let news = (error != health.error, offset_sum != health.offset_sum);
+        let news = (error != health.error, offset_sum > health.offset_sum);
         *health = CheckpointHealth { error, offset_sum };
         news
     }

@@ -1,15 +1,12 @@
 //! Acknowledges for log shippers, from their records or their checkpoints and from scans of the logs.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{messages::Action, state::Engine};
 use crate::{
     decide::{drain::ShipperProgress, hold::HoldStatus},
     model::{
-        checkpoint::CheckpointRead,
+        checkpoint::{CheckpointRead, WantedFiles},
         log::{LogJob, RunLog},
         pod::Uid,
         state::Consumer,
@@ -44,15 +41,15 @@ impl Engine {
     }
 
     pub(super) fn read_checkpoints(&mut self) {
-        let (mut names, mut inodes) = (BTreeSet::new(), HashSet::new());
+        let (mut names, mut wanted) = (BTreeSet::new(), WantedFiles::new());
         for logs in self.checkpoint_polls.pods().filter_map(|uid| self.pods.get(uid)?.logs.as_ref()) {
             names.extend(&logs.checkpoints);
-            inodes.extend(logs.inodes());
+            wanted.extend(logs.wanted_files());
         }
         let with_spec = |name: &Consumer| Some((name.clone(), self.config.checkpoint_of(name)?.clone()));
         let consumers = names.into_iter().filter_map(with_spec).collect();
         self.checkpoint_polls.started();
-        self.outbox.push_back(Action::Logs(LogJob::ReadCheckpoints { consumers, inodes }));
+        self.outbox.push_back(Action::Logs(LogJob::ReadCheckpoints { consumers, wanted }));
     }
 
     pub(super) fn on_checkpoints_read(&mut self, reads: Vec<CheckpointRead>, took: Duration, now: Time) {

@@ -6,5 +6,6 @@ pub mod fluentd;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod wal;
 
 pub use reader::CheckpointReader;

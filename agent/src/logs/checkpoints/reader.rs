@@ -1,7 +1,7 @@
 //! Finds a consumer's checkpoint files, reads them, and says once when that fails.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fs::{self, File},
     io::{self, BufReader, Read},
     path::{Path, PathBuf},
@@ -12,12 +12,12 @@ use std::{
 use rustix::fs::{Mode, OFlags};
 use tracing::{info, warn};
 
-use super::{entries::Entries, fluent_bit, fluentd};
+use super::{entries::Entries, fluent_bit, fluentd, wal};
 use crate::{
     decide::engine::Input,
     logs::dir::{Dir, optional},
     model::{
-        checkpoint::{Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec},
+        checkpoint::{Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec, WantedFiles},
         glob::glob_matches,
         state::Consumer,
         text::{sanitize, sanitize_path},
@@ -43,15 +43,15 @@ impl CheckpointReader {
         Self { host_root, failures: HashMap::new(), metrics }
     }
 
-    pub fn read_all(&mut self, consumers: Vec<(Consumer, CheckpointSpec)>, inodes: &HashSet<u64>) -> Input {
+    pub fn read_all(&mut self, consumers: Vec<(Consumer, CheckpointSpec)>, wanted: &WantedFiles) -> Input {
         let started = Instant::now();
-        let reads = consumers.into_iter().filter_map(|(consumer, spec)| self.read(consumer, &spec, inodes)).collect();
+        let reads = consumers.into_iter().filter_map(|(consumer, spec)| self.read(consumer, &spec, wanted)).collect();
         Input::CheckpointsRead { reads, took: started.elapsed() }
     }
 
-    fn read(&mut self, consumer: Consumer, spec: &CheckpointSpec, inodes: &HashSet<u64>) -> Option<CheckpointRead> {
+    fn read(&mut self, consumer: Consumer, spec: &CheckpointSpec, wanted: &WantedFiles) -> Option<CheckpointRead> {
         let path = self.host_root.join(spec.path.strip_prefix("/").unwrap_or(&spec.path));
-        let result = read_matching(&path, spec.format, inodes)
+        let result = read_matching(&path, spec.format, wanted)
             .map_err(|error| sanitize(&format!("{}: {error}", sanitize_path(&spec.path)), 400).into_boxed_str());
         let failures = self.failures.entry(consumer.clone()).or_default();
         let before = std::mem::replace(failures, if result.is_ok() { 0 } else { failures.saturating_add(1) });
@@ -69,10 +69,10 @@ impl CheckpointReader {
 }
 
 /// Fails only if none of the files can be read, since a wildcard may also match another input's.
-pub(super) fn read_matching(path: &Path, format: CheckpointFormat, inodes: &HashSet<u64>) -> io::Result<Checkpoint> {
+pub(super) fn read_matching(path: &Path, format: CheckpointFormat, wanted: &WantedFiles) -> io::Result<Checkpoint> {
     let (mut checkpoint, mut result) = (Checkpoint::default(), Err(io::Error::other("no file has such a name")));
     for path in matching_files(path)? {
-        let mut entries = Entries::new(inodes);
+        let mut entries = Entries::new(wanted);
         let read = read_file(&path, format, &mut entries).map(|()| entries.add_to(&mut checkpoint));
         result = result.or(read);
     }
@@ -91,27 +91,28 @@ fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read_file(path: &Path, format: CheckpointFormat, entries: &mut Entries) -> io::Result<()> {
-    // Opening a pipe must not block.
-    let file = File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
-    check_bounds(&file.metadata()?, "it")?;
+    let file = open(path, "it")?;
     match format {
         CheckpointFormat::Fluentd => fluentd::read(BufReader::new(file.take(MAX_BYTES)), entries),
         CheckpointFormat::FluentBit => {
             // SQLite keeps the WAL beside the file itself, not beside a link to it.
             let path = fs::canonicalize(path)?;
-            let mut wal = path.clone().into_os_string();
-            wal.push("-wal");
-            let wal = optional(fs::metadata(wal))?;
-            wal.iter().try_for_each(|wal| check_bounds(wal, "its -wal file"))?;
-            fluent_bit::read(file, &path, wal.is_some(), entries)
+            let mut wal_path = path.clone().into_os_string();
+            wal_path.push("-wal");
+            let wal = optional(open(Path::new(&wal_path), "its -wal file"))?;
+            fluent_bit::read(file, &path, wal.is_some(), entries)?;
+            wal.map_or(Ok(()), |wal| wal::find_finished(wal, entries))
         }
     }
 }
 
-fn check_bounds(file: &fs::Metadata, what: &str) -> io::Result<()> {
-    match (file.is_file(), file.len()) {
+fn open(path: &Path, what: &str) -> io::Result<File> {
+    // Opening a pipe must not block.
+    let file = File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    let metadata = file.metadata()?;
+    match (metadata.is_file(), metadata.len()) {
         (false, _) => Err(io::Error::other(format!("{what} is not a regular file"))),
-        (_, ..=MAX_BYTES) => Ok(()),
+        (_, ..=MAX_BYTES) => Ok(file),
         _ => Err(io::Error::other(format!("{what} is larger than {} MiB", MAX_BYTES >> 20))),
     }
 }

@@ -21,7 +21,7 @@ fn real_files() -> TempDir {
 
 /// The entries for inode 7.
 fn read(path: &Path, format: CheckpointFormat) -> Result<Vec<(String, u64)>, String> {
-    let mut checkpoint = read_matching(path, format, &[7].into()).map_err(|error| error.to_string())?;
+    let mut checkpoint = read_matching(path, format, &[(7, None)].into()).map_err(|error| error.to_string())?;
     let entries = checkpoint.entries.remove(&7).unwrap_or_default();
     assert!(checkpoint.entries.is_empty());
     Ok(entries.into_iter().map(|entry| (entry.name.into(), entry.offset)).collect())
@@ -104,5 +104,23 @@ fn anything_else_is_an_error_that_names_the_cause() {
     for (name, format, cause) in cases {
         let error = read(&path(name), format).unwrap_err();
         assert!(error.contains(cause), "{name}: {error}");
+    }
+}
+
+#[test]
+fn a_row_that_was_finished_and_deleted_since_the_last_read_is_found() {
+    let folder = real_files();
+    let path = folder.path().join("wal.db");
+    let shipper = rusqlite::Connection::open(&path).unwrap();
+    let cases: [(u64, u64); 4] = [(127, 128), (32_768, 70_000), (1 << 31, 1 << 40), (u64::MAX - 5, 90)];
+    for (inode, offset) in cases {
+        let row = (LINK, offset as i64, inode.cast_signed());
+        shipper.execute("INSERT INTO in_tail_files (name, offset, inode) VALUES (?, ?, ?)", row).unwrap();
+        shipper.execute("DELETE FROM in_tail_files", ()).unwrap();
+        let found = |size| {
+            let checkpoint = read_matching(&path, FluentBit, &[(inode, size)].into()).unwrap();
+            checkpoint.entries.get(&inode).map(|entries| (entries[0].name.to_string(), entries[0].offset))
+        };
+        assert_eq!([Some(offset), Some(offset + 1), None].map(found), [Some((LINK.into(), offset)), None, None]);
     }
 }

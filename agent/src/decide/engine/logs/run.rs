@@ -93,6 +93,12 @@ impl TrackedRun {
         self.read.entry(shipper.clone()).or_default().note(&names, checkpoint, is_busy, now)
     }
 
+    pub fn wanted_files(&self) -> impl Iterator<Item = (u64, Option<u64>)> {
+        let is_being_read = |file| self.read.values().any(|progress| progress.is_reading(file));
+        let files = self.log.files.iter().chain(&self.log.offer);
+        files.map(move |file| (file.inode, is_being_read(file).then_some(file.size)))
+    }
+
     pub fn has_outgrown_its_scan(&self) -> bool {
         self.read.values().any(|progress| progress.is_past_the_end(&self.log))
     }

@@ -126,8 +126,8 @@ impl LogTracker {
         }
     }
 
-    pub fn inodes(&self) -> impl Iterator<Item = u64> {
-        self.runs.iter().flat_map(|run| run.log.files.iter().chain(&run.log.offer)).map(|file| file.inode)
+    pub fn wanted_files(&self) -> impl Iterator<Item = (u64, Option<u64>)> {
+        self.runs.iter().flat_map(TrackedRun::wanted_files)
     }
 
     /// Returns whether the records call for a new scan.

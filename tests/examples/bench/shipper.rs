@@ -1,0 +1,78 @@
+//! With the real Fluent Bit on a real node: the lines that podhold saves, and what it costs the shipper.
+
+use std::{thread::sleep, time::Duration};
+
+use harness::{
+    Backend, Daemon, NODE_ADDRESS, TestEnv,
+    fluent::{Setup, Shipper, TOKEN},
+    has_root, in_parallel, json, pods, snippet, until, until_within,
+    workload::Workload,
+    yaml,
+};
+
+use crate::measure::{cpu_seconds, show};
+
+fn can_run() -> bool {
+    let can = has_root() && std::env::var_os("PODHOLD_TEST_FLUENT_BIT").is_some();
+    if !can {
+        println!("not run: it needs root and PODHOLD_TEST_FLUENT_BIT");
+    }
+    can
+}
+
+/// With the configuration that docs/shippers.md gives under this heading.
+fn agent(env: &TestEnv, heading: &str) -> Daemon {
+    let token = env.cluster.workspace.write("token", TOKEN);
+    let config = yaml(&snippet("docs/shippers.md", heading, 0))["config"].to_string();
+    let config = config.replace("/etc/podhold/tokens/shipper", token.to_str().unwrap());
+    env.unstarted_agent(&config).env("PODHOLD_LISTEN", format!("{NODE_ADDRESS}:9740")).start()
+}
+
+pub fn lines_saved() {
+    if !can_run() {
+        return;
+    }
+    let (first, backend) = (TestEnv::with_node(), Backend::start());
+    let _fluent_bit = Shipper::fluent_bit(&first.cluster, &backend, Setup::Checkpoint, "");
+    for has_podhold in [false, true] {
+        let env = TestEnv::on(&first.cluster);
+        let _agent = has_podhold.then(|| agent(&env, "Checkpoints"));
+        let workload = Workload::new(&env, false);
+        in_parallel(100, 3, |number| workload.run_pod(number));
+        workload.wait_until_gone();
+        // Without a hold, a finished pod's log can outlast the pod, until the next scan finds it.
+        sleep(Duration::from_secs(if has_podhold { 3 } else { 63 }));
+        let what = if has_podhold { "with podhold" } else { "without podhold" };
+        show(&format!("of {} lines, {what}", workload.perfect().arrived), format!("{:?}", workload.tally(&backend)));
+    }
+}
+
+/// One Fluent Bit process, while podhold comes and goes in turns.
+pub fn cpu() {
+    const PODS: usize = 4;
+    const BURSTS: usize = 50;
+    const BURST: usize = 1000;
+    if !can_run() {
+        return;
+    }
+    let (first, backend) = (TestEnv::with_node(), Backend::start());
+    let fluent_bit = Shipper::fluent_bit(&first.cluster, &backend, Setup::Checkpoint, "Refresh_Interval 1");
+    let mut seconds = [vec![], vec![]];
+    for has_podhold in [false, true, true, false].repeat(2) {
+        let env = TestEnv::on(&first.cluster);
+        let agent = has_podhold.then(|| agent(&env, "Checkpoints"));
+        let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "Workflow", "name": "w", "uid": "w"}]}});
+        let (lines, cpu) = (backend.line_count(), cpu_seconds(fluent_bit.process.id()));
+        let script = format!("sleep 2; for n in $(seq {BURSTS}); do seq {BURST}; sleep 0.2; done");
+        let names: Vec<_> = (0..PODS).map(|number| format!("pod-{number}")).collect();
+        names.iter().for_each(|name| drop(env.create(name, pods::merge(pods::running(&script), owner.clone()))));
+        until_within(180, "every line has arrived", || backend.line_count() >= lines + PODS * BURSTS * BURST);
+        seconds[usize::from(has_podhold)].push(cpu_seconds(fluent_bit.process.id()) - cpu);
+        agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
+        names.iter().for_each(|name| env.delete(name));
+        until("the pods have gone", || env.api.items(&env.collection("pods")).is_empty());
+    }
+    let [without, with] = seconds.each_ref().map(|turns| turns.iter().sum::<f64>());
+    show("Fluent Bit's CPU seconds in each turn, without and with", format!("{:.2?} {:.2?}", seconds[0], seconds[1]));
+    show("  with a checkpoint consumer, against none", format!("{:.2} times", with / without));
+}
