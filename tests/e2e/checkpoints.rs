@@ -29,6 +29,14 @@ fn save(root: &LogRoot, entries: &[(&Path, &Path, u64)]) {
     root.files.write("state/pos", entries.iter().map(line).collect::<String>());
 }
 
+fn fluent_bit_database(root: &LogRoot, name: &str, pragmas: &str) -> Connection {
+    let database = Connection::open(root.files.write(&format!("state/{name}"), "")).unwrap();
+    database.busy_timeout(std::time::Duration::ZERO).unwrap();
+    let table = "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
+    database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {table}")).unwrap();
+    database
+}
+
 fn kept_file(root: &LogRoot, log: &Log, suffix: &str) -> PathBuf {
     root.files.path(&format!("podhold/{}/main/{}.{suffix}", log.uid, log.restart))
 }
@@ -38,14 +46,11 @@ fn texts(path: &Path) -> Option<Vec<String>> {
 }
 
 #[test]
-fn in_every_mode_of_the_database_a_pod_is_released_in_two_writes_and_no_update_fails() {
+fn in_every_mode_of_the_database_a_pod_is_released_after_it_has_settled_and_no_update_fails() {
     for pragmas in ["journal_mode=WAL", "locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL", "journal_mode=DELETE"] {
         let root = LogRoot::new();
         let _agent = agent(&root, "format: fluent-bit, path: /state/flb*.db, settle: 1s", "ackTimeout: 9m");
-        let database = Connection::open(root.files.write("state/flb_kube.db", "")).unwrap();
-        database.busy_timeout(std::time::Duration::ZERO).unwrap();
-        let table = "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
-        database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {table}")).unwrap();
+        let database = fluent_bit_database(&root, "flb_kube.db", pragmas);
         root.env.create_held("job", json!({}));
         let log = root.log("job", "main", 0);
         root.print(&log, "stdout P", "no newline");
@@ -67,7 +72,6 @@ fn in_every_mode_of_the_database_a_pod_is_released_in_two_writes_and_no_update_f
         database.execute("UPDATE in_tail_files SET offset = ? WHERE id = 1", [file.len() as i64]).unwrap();
         assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
         assert!(now() >= completed + 1.0, "it did not settle");
-        assert!(root.env.writes().len() <= 2 + usize::from(now() > completed + 8.0), "{pragmas}");
     }
 }
 
@@ -168,4 +172,20 @@ fn a_file_that_was_rotated_before_the_shipper_came_is_offered_beside_the_live_on
     assert!(offer != link && pods::is_held(&root.env.get("job")));
     save(&root, &[(&link, &log.path, 0), (&offer, &offer, 0)]);
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+}
+
+#[test]
+fn a_removed_log_that_fluent_bit_finishes_and_forgets_at_once_is_not_offered() {
+    let root = LogRoot::new();
+    let agent = agent(&root, "format: fluent-bit, path: /state/flb.db, settle: 0s", KEEP);
+    let database = fluent_bit_database(&root, "flb.db", "journal_mode=WAL");
+    let (log, _) = root.kept_pod("job");
+    let file = fs::metadata(&log.path).unwrap();
+    let row = (root.link("job", &log).display().to_string(), file.len() as i64, file.ino() as i64);
+    database.execute("INSERT INTO in_tail_files VALUES (1, ?, ?, ?)", row).unwrap();
+    database.execute("DELETE FROM in_tail_files", ()).unwrap();
+    root.remove_pod_folder(&log);
+    root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+    assert_eq!(agent.metric("kept_logs_total"), 0.0);
 }

@@ -1,6 +1,10 @@
 //! Short-lived pods on the real node, and what became of their lines.
 
-use std::{collections::HashMap, fs, sync::Mutex};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    sync::Mutex,
+};
 
 use serde_json::{Value, json};
 
@@ -21,6 +25,7 @@ pub struct Tally {
     pub arrived: usize,
     pub with_metadata: usize,
     pub twice: usize,
+    pub pods_with_repeats: BTreeSet<String>,
 }
 
 impl<'a> Workload<'a> {
@@ -63,7 +68,7 @@ impl<'a> Workload<'a> {
     /// What a run in which nothing is lost gives.
     pub fn perfect(&self) -> Tally {
         let lines = self.uids.lock().unwrap().len() * LINES_EACH;
-        Tally { arrived: lines, with_metadata: lines, twice: 0 }
+        Tally { arrived: lines, with_metadata: lines, ..Tally::default() }
     }
 
     pub fn tally(&self, backend: &Backend) -> Tally {
@@ -76,12 +81,13 @@ impl<'a> Workload<'a> {
         }
         let mut tally = Tally::default();
         for (line, copies) in seen {
-            let Some(uid) = line.split(':').next().and_then(|name| uids.get(name)) else { continue };
+            let Some((name, uid)) = line.split(':').next().and_then(|name| uids.get_key_value(name)) else { continue };
             // Fluentd makes a pod_id up for a pod that is gone, but no host.
             let has_metadata = |pod: &Value| pod["pod_id"] == **uid && pod["host"].is_string();
             tally.arrived += 1;
             tally.with_metadata += usize::from(copies.iter().any(has_metadata));
             tally.twice += usize::from(copies.len() > 1);
+            tally.pods_with_repeats.extend((copies.len() > 1).then(|| name.clone()));
         }
         tally
     }

@@ -89,8 +89,12 @@ impl ReadProgress {
         has_changed
     }
 
+    pub fn has_finished(&self, file: &LogFile) -> bool {
+        self.offset(file) == Some(file.size)
+    }
+
     pub fn is_reading(&self, file: &LogFile) -> bool {
-        self.listed.contains(&file.inode) && self.offset(file) != Some(file.size)
+        self.listed.contains(&file.inode) && !self.has_finished(file)
     }
 
     /// For how long the checkpoint has shown no unread file as open.
@@ -124,7 +128,7 @@ impl ReadProgress {
             return Some(UndrainedReason::LogUnreadable);
         }
         // An offer has all that was unread.
-        if log.offer.is_some_and(|offer| self.offset(&offer) == Some(offer.size)) {
+        if log.offer.is_some_and(|offer| self.has_finished(&offer)) {
             return None;
         }
         self.unread(log, format).next()?;

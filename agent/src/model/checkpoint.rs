@@ -42,5 +42,5 @@ pub struct CheckpointRead {
     pub result: Result<Checkpoint, Box<str>>,
 }
 
-/// The logs to look for, by inode. Each has its size if the last read showed the shipper in the middle of it.
+/// The logs to look for, by inode. Each has its size if the shipper may have finished and forgotten it since the last read.
 pub type WantedFiles = HashMap<u64, Option<u64>>;

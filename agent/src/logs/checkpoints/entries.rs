@@ -37,7 +37,7 @@ impl<'a> Entries<'a> {
         entries.drain(..entries.len().saturating_sub(MAX_NAMES));
     }
 
-    /// The inode and size of each log that the shipper was reading, and now has no entry for.
+    /// The inode and size of each log that the shipper may have finished, and has no entry for.
     pub fn vanished(&self) -> impl Iterator<Item = (u64, u64)> {
         let unlisted = self.wanted.iter().filter(|(inode, _)| !self.found.contains_key(inode));
         unlisted.filter_map(|(inode, size)| Some((*inode, (*size)?)))

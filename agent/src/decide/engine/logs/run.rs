@@ -94,9 +94,13 @@ impl TrackedRun {
     }
 
     pub fn wanted_files(&self) -> impl Iterator<Item = (u64, Option<u64>)> {
-        let is_being_read = |file| self.read.values().any(|progress| progress.is_reading(file));
+        // A shipper that opens a log just before its removal can finish and forget it between two reads.
+        let awaits_offer = self.log.only_kept && self.log.offer.is_none();
+        let may_vanish = move |file| {
+            self.read.values().any(|progress| progress.is_reading(file) || awaits_offer && !progress.has_finished(file))
+        };
         let files = self.log.files.iter().chain(&self.log.offer);
-        files.map(move |file| (file.inode, is_being_read(file).then_some(file.size)))
+        files.map(move |file| (file.inode, may_vanish(file).then_some(file.size)))
     }
 
     pub fn has_outgrown_its_scan(&self) -> bool {
