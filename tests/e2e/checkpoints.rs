@@ -189,3 +189,15 @@ fn a_removed_log_that_fluent_bit_finishes_and_forgets_at_once_is_not_offered() {
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
     assert_eq!(agent.metric("kept_logs_total"), 0.0);
 }
+
+#[test]
+fn check_config_notes_a_settle_that_outlasts_the_hold() {
+    let files = harness::Workspace::default();
+    for (settle, has_note) in [("2m", true), ("5s", false)] {
+        let consumers =
+            format!("consumers: {{logs: {{checkpoint: {{format: fluentd, path: /a/b, settle: {settle}}}}}}}");
+        let file = files.write("config", format!("{consumers}\nhold: [{{waitFor: [logs]}}]"));
+        let output = harness::run(harness::podhold(&file).arg("check-config").arg(&file)).ok();
+        assert_eq!(output.contains("will expire before consumer logs has settled"), has_note, "{output}");
+    }
+}

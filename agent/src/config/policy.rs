@@ -17,7 +17,7 @@ use crate::model::{
 
 /// Longer than the 60 s that common shippers take to notice a new file.
 const DEFAULT_DELAY: Duration = Duration::from_secs(90);
-const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
+pub const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_AFTER_MISSED_ACK: Duration = Duration::from_secs(600);
 /// Stands for the rule's name where the pod's own annotation decided.
 const ANNOTATION: &str = "annotation";

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::model::{
-    checkpoint::{Checkpoint, CheckpointFormat},
-    log::{LogFile, RunLog, link_name},
+    checkpoint::Checkpoint,
+    log::{LogFile, RunLog, link_name, offer_name},
     missing_ack::UndrainedReason,
     pod::PodRef,
     time::Time,
@@ -31,7 +31,7 @@ impl RunNames<'_> {
         let is_link = |id: &str| name == link_name(self.pod, container, id);
         let id_in_name = || name.strip_suffix(".log").and_then(|stem| stem.rsplit('-').next());
         self.id.or_else(id_in_name).is_some_and(is_link)
-            || self.offered_as.is_some_and(is_link)
+            || self.offered_as.is_some_and(|id| name == offer_name(self.pod, container, id))
             // Under pods/. Fluent Bit also renames an entry to this once the link has gone.
             || path.contains(&format!("{}/{container}/{restart}.", self.pod.uid))
     }
@@ -108,13 +108,11 @@ impl ReadProgress {
     }
 
     /// The files with lines left, each with the offset at which those begin.
-    pub fn unread<'a>(&'a self, log: &'a RunLog, format: CheckpointFormat) -> impl Iterator<Item = (&'a LogFile, u64)> {
+    pub fn unread<'a>(&'a self, log: &'a RunLog) -> impl Iterator<Item = (&'a LogFile, u64)> {
         let is_read = move |index: usize, file: &LogFile| {
             let has_moved_on = log.files[index + 1..].iter().any(|later| self.offset(later).is_some());
             match self.offset(file) {
-                Some(offset) if offset == file.size => true,
-                // Fluentd finishes a rotated file after its entry has gone to the next one.
-                Some(_) => has_moved_on && format == CheckpointFormat::Fluentd && !self.listed.contains(&file.inode),
+                Some(offset) => offset == file.size,
                 // It was rotated before podhold looked. Unless it is kept, no shipper can open it any more.
                 None => file.size == 0 || has_moved_on && !log.is_kept,
             }
@@ -123,7 +121,7 @@ impl ReadProgress {
         files.map(|(_, file)| (file, self.offset(file).filter(|offset| *offset < file.size).unwrap_or(0)))
     }
 
-    pub fn undrained_reason(&self, log: &RunLog, format: CheckpointFormat) -> Option<UndrainedReason> {
+    pub fn undrained_reason(&self, log: &RunLog) -> Option<UndrainedReason> {
         if log.files.is_empty() {
             return Some(UndrainedReason::LogUnreadable);
         }
@@ -131,7 +129,7 @@ impl ReadProgress {
         if log.offer.is_some_and(|offer| self.has_finished(&offer)) {
             return None;
         }
-        self.unread(log, format).next()?;
+        self.unread(log).next()?;
         Some(if self.offsets.is_empty() { UndrainedReason::NotInCheckpoint } else { UndrainedReason::NotReadToEnd })
     }
 }

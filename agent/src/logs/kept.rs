@@ -19,7 +19,7 @@ use crate::{
     decide::retention::{KeptKey, KeptUsage},
     model::{
         labels::is_dns_label,
-        log::{LogFile, Offer, RunNote, link_name},
+        log::{LogFile, Offer, RunNote, offer_name},
         pod::PodRef,
     },
 };
@@ -185,7 +185,7 @@ impl KeptLogs {
             }
         }
         let target = format!("../{OWN_DIR}/{}/{container}/{name}", pod.uid);
-        match root.open_dir("containers")?.symlink(&link_name(pod, container, &offer.id), &target) {
+        match root.open_dir("containers")?.symlink(&offer_name(pod, container, &offer.id), &target) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             result => result.map(|()| true),
         }

@@ -15,6 +15,16 @@ pub fn link_name(pod: &PodRef, container: &str, id: &str) -> String {
     format!("{}.log", &stem[..stem.floor_char_boundary(251)])
 }
 
+/// The same, unless the cut leaves so little of the ID that the container's next run would need that name.
+pub fn offer_name(pod: &PodRef, container: &str, id: &str) -> String {
+    let name = link_name(pod, container, id);
+    if name.contains(&id[..id.floor_char_boundary(12)]) {
+        return name;
+    }
+    let id_end = &id[id.ceil_char_boundary(id.len().saturating_sub(16))..];
+    format!("{}-{id_end}.log", &name[..name.floor_char_boundary(234)])
+}
+
 /// A line of a log file, which the runtime may have split into fragments.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogLine {
@@ -121,4 +131,23 @@ pub struct Offer {
     pub id: Box<str>,
     /// How many bytes to leave out at the start of a file, by inode.
     pub already_read: Vec<(u64, u64)>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::running;
+
+    #[test]
+    fn an_offer_never_takes_the_name_of_another_run() {
+        for length in 1..=253 {
+            let pod = PodRef { name: "p".repeat(length).into(), ..running().id };
+            let [old, new] = ["a", "b"].map(|digit| digit.repeat(64));
+            let offer = offer_name(&pod, "main", &old);
+            assert!(
+                offer.len() <= 255 && offer != link_name(&pod, "main", &new) && offer != offer_name(&pod, "main", &new)
+            );
+            assert!(length > 200 || offer == link_name(&pod, "main", &old));
+        }
+    }
 }

@@ -107,7 +107,7 @@ subjects:
 {{- range .Values.config.hold }}
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- end }}
-{{- $allowed := (.Values.config.annotations).allow | default list }}
+{{- $allowed := (.Values.config.annotations).allow | default list | toStrings }}
 {{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
 {{- $actions := ternary (list "fail" "delete") list (has "pending" $allowed) }}
 {{- range .Values.config.pending }}

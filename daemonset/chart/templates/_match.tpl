@@ -1,14 +1,15 @@
-{{/* Turns a rule's `match` into CEL. It must select what agent/src/config/matcher.rs does. */}}
+{{/* Turns a rule's `match` into CEL. It must select what agent/src/config/matcher.rs does.
+     toStrings also takes a single value, so that the error for that comes from check-config. */}}
 
 {{- define "podhold.celStrings" -}}
 {{- $items := list }}
-{{- range . }}{{ $items = append $items (toString . | trim) }}{{ end }}
+{{- range toStrings . }}{{ $items = append $items (trim .) }}{{ end }}
 {{- toJson $items }}
 {{- end }}
 
 {{- define "podhold.celNamespaces" -}}
 {{- $patterns := list }}
-{{- range . }}{{ $patterns = append $patterns (toString . | trim | regexQuoteMeta | replace `\*` ".*") }}{{ end -}}
+{{- range toStrings . }}{{ $patterns = append $patterns (trim . | regexQuoteMeta | replace `\*` ".*") }}{{ end -}}
 request.namespace.matches({{ join "|" $patterns | printf "^(%s)$" | toJson }})
 {{- end }}
 

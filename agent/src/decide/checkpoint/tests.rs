@@ -1,4 +1,3 @@
-use CheckpointFormat::{FluentBit, Fluentd};
 use UndrainedReason::{NotInCheckpoint, NotReadToEnd};
 
 use super::*;
@@ -25,28 +24,28 @@ fn note(progress: &mut ReadProgress, log: &RunLog, entries: &[(&str, u64, u64)],
 }
 
 /// After one read for each list of inodes and offsets.
-fn reason(log: &RunLog, format: CheckpointFormat, reads: &[&[(u64, u64)]]) -> Option<UndrainedReason> {
+fn reason(log: &RunLog, reads: &[&[(u64, u64)]]) -> Option<UndrainedReason> {
     let mut progress = ReadProgress::default();
     for read in reads {
         let entries: Vec<_> = read.iter().map(|(inode, offset)| (LINK, *inode, *offset)).collect();
         note(&mut progress, log, &entries, false, 0);
     }
-    progress.undrained_reason(log, format)
+    progress.undrained_reason(log)
 }
 
 #[test]
 fn only_an_offset_that_equals_the_size_drains_a_log() {
-    let offsets = [9, 10, 11].map(|offset| reason(&log(&[10]), FluentBit, &[&[(1, offset)]]));
+    let offsets = [9, 10, 11].map(|offset| reason(&log(&[10]), &[&[(1, offset)]]));
     assert_eq!(offsets, [Some(NotReadToEnd), None, Some(NotReadToEnd)]);
-    assert_eq!(reason(&log(&[10]), FluentBit, &[&[(2, 10)]]), Some(NotInCheckpoint));
-    assert_eq!(reason(&log(&[0]), FluentBit, &[&[]]), None);
-    assert_eq!(reason(&log(&[]), FluentBit, &[&[]]), Some(UndrainedReason::LogUnreadable));
+    assert_eq!(reason(&log(&[10]), &[&[(2, 10)]]), Some(NotInCheckpoint));
+    assert_eq!(reason(&log(&[0]), &[&[]]), None);
+    assert_eq!(reason(&log(&[]), &[&[]]), Some(UndrainedReason::LogUnreadable));
 }
 
 #[test]
 fn what_was_read_stays_read_when_the_entry_goes_or_starts_over() {
-    assert_eq!(reason(&log(&[10]), FluentBit, &[&[(1, 10)], &[], &[(1, 0)]]), None);
-    assert_eq!(reason(&log(&[10]), FluentBit, &[&[(1, 4)], &[]]), Some(NotReadToEnd));
+    assert_eq!(reason(&log(&[10]), &[&[(1, 10)], &[], &[(1, 0)]]), None);
+    assert_eq!(reason(&log(&[10]), &[&[(1, 4)], &[]]), Some(NotReadToEnd));
 }
 
 #[test]
@@ -64,21 +63,20 @@ fn an_entry_counts_only_under_one_of_the_runs_own_names() {
     for (name, counts) in cases {
         let mut progress = ReadProgress::default();
         note(&mut progress, &log(&[10]), &[(name, 1, 10)], false, 0);
-        assert_eq!(progress.undrained_reason(&log(&[10]), FluentBit).is_none(), counts, "{name}");
+        assert_eq!(progress.undrained_reason(&log(&[10])).is_none(), counts, "{name}");
     }
 }
 
 #[test]
 fn a_rotated_file_is_judged_by_what_was_seen_of_it() {
     let (rotated, kept) = (log(&[10, 5]), RunLog { is_kept: true, ..log(&[10, 5]) });
-    assert_eq!(reason(&rotated, FluentBit, &[&[(1, 4), (2, 5)]]), Some(NotReadToEnd));
-    assert_eq!(reason(&rotated, FluentBit, &[&[(1, 4)], &[(2, 5)]]), Some(NotReadToEnd));
-    assert_eq!(reason(&rotated, Fluentd, &[&[(1, 4)], &[(2, 5)]]), None);
-    assert_eq!(reason(&rotated, FluentBit, &[&[(2, 5)]]), None);
-    assert_eq!(reason(&kept, FluentBit, &[&[(2, 5)]]), Some(NotReadToEnd));
-    assert_eq!(reason(&log(&[10, 0]), FluentBit, &[&[]]), Some(NotInCheckpoint));
+    assert_eq!(reason(&rotated, &[&[(1, 4), (2, 5)]]), Some(NotReadToEnd));
+    assert_eq!(reason(&rotated, &[&[(1, 4)], &[(2, 5)]]), Some(NotReadToEnd));
+    assert_eq!(reason(&rotated, &[&[(2, 5)]]), None);
+    assert_eq!(reason(&kept, &[&[(2, 5)]]), Some(NotReadToEnd));
+    assert_eq!(reason(&log(&[10, 0]), &[&[]]), Some(NotInCheckpoint));
     let offered = RunLog { offer: Some(LogFile { inode: 9, size: 10 }), ..kept };
-    assert_eq!(reason(&offered, FluentBit, &[&[(2, 5), (9, 10)]]), None);
+    assert_eq!(reason(&offered, &[&[(2, 5), (9, 10)]]), None);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::{
     config::schema::Config,
     decide::hold::{HoldDecision, HoldStatus},
     model::{
-        missing_ack::ConsumerProblem,
+        missing_ack::{ConsumerProblem, ConsumerState, Undrained},
         time::{Time, earliest},
     },
 };
@@ -21,7 +21,6 @@ const MAX_PROBLEM_NOTES: u8 = 8;
 
 pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decision: &mut HoldDecision, now: Time) {
     let HoldDecision { status, change, wake } = decision;
-    let undrained = tracked.logs.as_ref().map_or(&[][..], |logs| &logs.undrained);
     let (missing, ack_timeout) = match (&change.release, &*status) {
         (Some(release), _) => (&release.missing, None),
         (None, HoldStatus::Held(hold)) if tracked.first_seen_stopped.is_some() => {
@@ -32,8 +31,12 @@ pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decis
     if missing.is_empty() {
         return;
     }
-    let problems: Vec<_> =
-        missing.iter().filter_map(|consumer| health.problem_of(consumer, config)).take(MAX_PROBLEMS).collect();
+    let mut problems: Vec<_> = missing.iter().filter_map(|consumer| health.problem_of(consumer, config)).collect();
+    problems.sort_by_key(|problem| problem.why == ConsumerState::Behind);
+    // Without its cause, a symptom would mislead.
+    let left_out = problems.split_off(problems.len().min(MAX_PROBLEMS));
+    let is_told = |log: &&Undrained| left_out.iter().all(|problem| problem.consumer != log.consumer);
+    let undrained: Vec<_> = tracked.logs.iter().flat_map(|logs| &logs.undrained).filter(is_told).cloned().collect();
     // A release is written anyway.
     if let (Some(ack_timeout), Some(stopped)) = (ack_timeout, tracked.first_seen_stopped) {
         let stored = &tracked.pod.hold;
@@ -52,6 +55,6 @@ pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decis
             return *wake = earliest(*wake, Some(due));
         }
     }
-    change.undrained = (!undrained.is_empty()).then(|| undrained.into());
+    change.undrained = (!undrained.is_empty()).then_some(undrained);
     change.problems = (!problems.is_empty() || !tracked.pod.hold.problems.is_empty()).then_some(problems);
 }

@@ -114,15 +114,11 @@ impl TrackedRun {
         context: &RunContext,
         assume_sent_before: Time,
     ) -> Option<UndrainedReason> {
-        match context.config.checkpoint_of(shipper) {
-            Some(spec) => {
-                self.read.get(shipper).unwrap_or(&ReadProgress::default()).undrained_reason(&self.log, spec.format)
-            }
-            None => {
-                let progress = context.records.get(shipper, &container.name).map(|records| &records.progress);
-                drain::unsent_reason(container, &self.log, progress, assume_sent_before)
-            }
+        if context.config.checkpoint_of(shipper).is_some() {
+            return self.read.get(shipper).unwrap_or(&ReadProgress::default()).undrained_reason(&self.log);
         }
+        let progress = context.records.get(shipper, &container.name).map(|records| &records.progress);
+        drain::unsent_reason(container, &self.log, progress, assume_sent_before)
     }
 
     pub fn retention(&mut self, context: &RunContext) -> Option<RunRetention> {
@@ -156,7 +152,7 @@ impl TrackedRun {
             return ShipperNeed { state: ReadState::Done, wants_offer: false, unread: Some(BTreeMap::new()) };
         }
         let is_long_removed = self.is_long_removed(context.now);
-        let Some(spec) = context.config.checkpoint_of(shipper) else {
+        if context.config.checkpoint_of(shipper).is_none() {
             let records = context.records.get(shipper, &container.name);
             let records = records.filter(|records| records.progress.shows_any_of(container, self.log.restart));
             let quiet_since =
@@ -166,10 +162,9 @@ impl TrackedRun {
                 wants_offer: is_long_removed && quiet_since.is_none_or(|at| at + OFFER_AFTER_SILENCE <= context.now),
                 unread: None,
             };
-        };
+        }
         let progress = self.read.get(shipper).cloned().unwrap_or_default();
-        let unread: BTreeMap<_, _> =
-            progress.unread(&self.log, spec.format).map(|(file, offset)| (file.inode, offset)).collect();
+        let unread: BTreeMap<_, _> = progress.unread(&self.log).map(|(file, offset)| (file.inode, offset)).collect();
         let is_newest_unread = self.log.files.last().is_some_and(|newest| unread.contains_key(&newest.inode));
         // No shipper's pattern matches a file that was rotated before it came.
         let is_out_of_reach = is_long_removed || self.is_final && !self.log.only_kept && !is_newest_unread;
