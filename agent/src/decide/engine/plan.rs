@@ -173,6 +173,11 @@ fn plan_hold(tracked: &TrackedPod, context: &PlanContext, inputs: HoldInputs, no
     if !may_only_end && options.role == Role::Agent {
         notes::add(tracked, context.health, context.config, &mut decision, now);
     }
+    // Too late to hold it, unless an earlier try did. Then an acknowledgement must be on the pod before its 200.
+    let is_too_late = matches!(decision.status, HoldStatus::Ended { .. } | HoldStatus::Missed);
+    if tracked.requests.may_be_held && is_too_late && pod.hold.release.is_none() && decision.change.is_empty() {
+        decision.change.acks = inputs.received.iter().filter(|name| !pod.hold.acks.contains(name)).cloned().collect();
+    }
     // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
     let refuses_mark =
         tracked.requests.is_full || pod.deletion.is_some() && tracked.requests.refused_releases >= MAX_REFUSED_RELEASES;

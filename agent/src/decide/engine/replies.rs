@@ -70,6 +70,8 @@ impl Engine {
                     self.outbox.push_back(tracked.report_write(write, &self.config, now));
                 } else {
                     if matches!(failure, Some(Failure::Unavailable { .. })) {
+                        tracked.requests.may_be_held |=
+                            matches!(&write, Write::Hold(change) if change.finalizer == Some(true));
                         tracked.requests.unconfirmed = Some(Box::new(write));
                     }
                     if carried_acks && !tracked.freshness.gone {

@@ -423,3 +423,15 @@ fn nothing_is_removed_on_a_version_from_before_a_rewind() {
     assert_eq!(test.sleep(), []);
     assert!(writes(&test.see(&finished(0)))[0].is_delete());
 }
+
+#[test]
+fn an_acknowledgement_is_stored_if_a_hold_may_have_been_written_without_a_reply() {
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let mut pod = finished(0);
+    assert_eq!(writes(&test.see(&pod)).len(), 1);
+    test.now = at(1000);
+    assert_eq!(test.fail("u1", UNAVAILABLE), [], "the deadline has passed, so it is not tried again");
+    let actions = test.ack("u1");
+    assert!(matches!(actions[..], [Action::Send(..)]), "{actions:?}");
+    assert!(test.store(&mut pod, &actions).contains(&Action::Answer(7, AckResult::Stored)));
+}

@@ -101,6 +101,8 @@ pub struct RequestState {
     pub in_flight: Option<Box<(QueueId, Request)>>,
     /// A write that got no clear reply, to be reported if it turns out to have been stored.
     pub unconfirmed: Option<Box<Write>>,
+    /// A write that adds the finalizer got no clear reply, so the pod may be held whatever the copy shows.
+    pub may_be_held: bool,
     pub backoff: PodBackoff,
     pub refused_releases: u8,
     /// It has no room for another annotation.

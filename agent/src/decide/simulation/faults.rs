@@ -87,7 +87,11 @@ impl World {
         self.refusal =
             Some(if self.rng.bool() { Failure::Refused } else { Failure::Unavailable { retry_after: None } });
         self.server.count("namespace refused");
-        for name in (0..12).map(|number| format!("refused-{number}")) {
+        self.create_refused_pods("refused");
+    }
+
+    pub fn create_refused_pods(&mut self, prefix: &str) {
+        for name in (0..12).map(|number| format!("{prefix}-{number}")) {
             self.create(name.as_str().into(), REFUSING);
             self.server.commit(&name);
         }

@@ -30,6 +30,8 @@ const RECOVERY: Duration = Duration::from_secs(20);
 
 pub enum SimEvent {
     Fault,
+    /// Their first tries fail while the other pods' holds must end on time.
+    MoreRefusedPods,
     /// Whatever is left is deleted, so that holds with no agent come due.
     DeleteAll,
     /// A request reaches the API server; `reply_to` is the process that hears the result.
@@ -94,6 +96,7 @@ impl World {
         }
         self.schedule(0, SimEvent::Fault);
         let recovered = at(FAULTS_END) + RECOVERY;
+        self.events.insert((recovered, 0), SimEvent::MoreRefusedPods);
         self.events.insert((recovered + MAX_HOLD, 0), SimEvent::DeleteAll);
         while self.now < recovered + RECOVERY + 3 * MAX_HOLD {
             if self.now >= recovered + 3 * MAX_HOLD {
@@ -170,7 +173,8 @@ impl World {
                 self.inject();
                 self.schedule(600, SimEvent::Fault);
             }
-            SimEvent::Fault => {}
+            SimEvent::MoreRefusedPods if self.refusal.is_some() => self.create_refused_pods("late"),
+            SimEvent::Fault | SimEvent::MoreRefusedPods => {}
             SimEvent::DeleteAll => self.change_all_pods(|sim| sim.delete(now)),
             SimEvent::Start(Role::Agent) if self.node_is_deleted => {}
             SimEvent::Start(_) | SimEvent::Watch(_) if self.is_in_outage() => self.schedule(1000, event),
