@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{RECOVERY, checker::Checker, churn::Churn, target::Target};
+use super::{ACK_TIMEOUT, RECOVERY, checker::Checker, churn::Churn, target::Target};
 use crate::{
     proxy::{ProxyMode, RefusedRequest},
     wait::now,
@@ -76,4 +76,6 @@ pub fn refuse_some(targets: &[Target], churn: &Churn, code: u16) {
     for (name, uid) in names.iter().zip(&uids) {
         churn.end(&env, name, uid);
     }
+    // The proxy picks pods by name, so the next fault of this kind would refuse these pods' releases too.
+    checker.await_all_due_by(now() + ACK_TIMEOUT, RECOVERY);
 }

@@ -228,6 +228,23 @@ fn retry_after_pauses_every_request() {
 }
 
 #[test]
+fn after_a_retry_after_each_pool_sends_one_probe_and_a_success_lets_the_rest_go() {
+    let mut test = TestEngine::new("hold: [{delay: 1}]");
+    for number in 0..20 {
+        test.hold(numbered(number, finished(0)));
+    }
+    test.see(&numbered(20, running()));
+    test.fail("u20", Failure::Unavailable { retry_after: Some(seconds(2)) });
+    for number in 21..40 {
+        assert_eq!(test.see(&numbered(number, running())), []);
+    }
+    test.now = at(3);
+    let probes = test.actions();
+    assert_eq!(writes(&probes).iter().map(|write| write.can_remove()).collect::<Vec<_>>(), [false, true]);
+    assert!(writes(&test.store(&mut numbered(21, running()), &probes[..1])).len() >= 8);
+}
+
+#[test]
 fn a_flood_of_releases_takes_no_room_from_new_pods() {
     let mut test = TestEngine::new("hold: [{delay: 5}]");
     for number in 0..100 {

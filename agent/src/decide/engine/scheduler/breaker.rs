@@ -12,6 +12,7 @@ const MIN_NAMESPACES: usize = 8;
 pub struct Breaker {
     pods: u32,
     namespaces: Vec<u64>,
+    is_open_for_all: bool,
     /// For first tries and for retries apart, so that retries never lengthen a first try's wait.
     probes: [ProbeState; 2],
 }
@@ -24,11 +25,11 @@ struct ProbeState {
 
 impl Breaker {
     pub fn is_open(&self) -> bool {
-        self.pods >= MIN_PODS
+        self.is_open_for_all || self.pods >= MIN_PODS
     }
 
     pub fn covers(&self, namespace: u64) -> bool {
-        self.is_open() && (self.namespaces.len() >= MIN_NAMESPACES || self.namespaces.contains(&namespace))
+        self.is_open_for_all || self.is_open() && (self.namespaces.len() >= MIN_NAMESPACES || self.namespaces.contains(&namespace))
     }
 
     /// When the next probe may go, if that is after `now`.
@@ -39,6 +40,11 @@ impl Breaker {
     /// The fault may lie with a run of pods at the front, so every other probe tries the newest.
     pub fn probes_newest(&self) -> bool {
         self.probes[0].failures % 2 == 1
+    }
+
+    /// The API server has said itself that it is overloaded, so no more pods need to fail to show it.
+    pub fn open_for_all(&mut self) {
+        self.is_open_for_all = true;
     }
 
     pub fn note_trouble(&mut self, namespace: u64, is_new_pod: bool, is_retry: bool, jitter: f64, now: Time) {

@@ -221,6 +221,10 @@ impl Scheduler {
         if !has_hung {
             pool.breaker.note_trouble(namespace, is_new_to_trouble, id.is_retry, jitter, now);
         }
+        // Or all that has queued up during the pause would go at once when it ends.
+        if retry_after.is_some() {
+            self.pools.iter_mut().for_each(|pool| pool.breaker.open_for_all());
+        }
         let asked = retry_after.map(|wait| now + wait.mul_f64(0.75 + jitter / 2.0));
         self.retry_after_until = self.retry_after_until.max(asked);
     }
