@@ -78,6 +78,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     config::schema::Config,
     model::{
+        evidence::{EventMeaning, PodEvent},
         labels::Labels,
         pending::{Scheduling, Startup, StartupProblem, StartupProgress},
         phase::Phase,
@@ -47,6 +48,9 @@ pub fn running() -> Pod {
         node: Some("n1".into()),
         owner_kind: Some("Job".into()),
         owner_id: 0,
+        known_owner: None,
+        awaited_owner: None,
+        has_fail_deadline: false,
         status_written: None,
         exempt: false,
         labels: Labels::default(),
@@ -75,7 +79,12 @@ pub fn waiting(problem: StartupProblem) -> Pod {
             since: at(0),
             progress: StartupProgress::default(),
             problem,
-            scheduling: Scheduling::Bound { admitted: true, deadline_set: false },
+            scheduling: Scheduling::Bound { admitted: true },
+            container: None,
+            has_sandbox: false,
+            claims: Box::default(),
+            is_nominated: false,
+            needs_devices: false,
         })),
         ..running()
     }
@@ -83,4 +92,11 @@ pub fn waiting(problem: StartupProblem) -> Pod {
 
 pub fn annotated(pod: Pod, overrides: &[(&str, &str)]) -> Pod {
     Pod { overrides: overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(), ..pod }
+}
+
+/// A Warning that was stored at second 100, written `Reason` or `Reason@container`.
+pub fn event(text: &str) -> Option<PodEvent> {
+    let (reason, container) = text.split_once('@').map_or((text, None), |(reason, name)| (reason, Some(name.into())));
+    let (meaning, message) = (EventMeaning::of(reason, true)?, format!("about {reason}"));
+    Some(PodEvent { meaning, reason: reason.into(), message, container, stored: Some(at(100)) })
 }

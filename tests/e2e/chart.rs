@@ -171,13 +171,16 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
             .collect::<Vec<_>>()
             .join("; ")
     };
+    let owners =
+        "get taskruns; get jaxjobs,mpijobs,mxjobs,paddlejobs,pytorchjobs,tfjobs,xgboostjobs; get sparkapplications";
+    let ttl = format!("delete pods; {owners}");
     let cases = [
         (json!({}), ""),
-        (json!({"ttl": [{"afterSuccess": "0s"}]}), "delete pods"),
-        (json!({"annotations": {"allow": ["ttl"]}}), "delete pods"),
-        (json!({"annotations": {"allow": ["pending"]}}), "delete pods; patch pods"),
+        (json!({"ttl": [{"afterSuccess": "0s"}]}), &ttl),
+        (json!({"annotations": {"allow": ["ttl"]}}), &ttl),
+        (json!({"annotations": {"allow": ["pending"]}}), "delete pods; patch pods; get nodes"),
         (json!({"pending": [{"action": "delete"}]}), "delete pods"),
-        (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods"),
+        (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods; get nodes"),
         (json!({"analysisRuns": true}), ""),
     ];
     for (config, expected) in cases {
@@ -185,9 +188,9 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
     }
     assert_eq!(
         extra_rights(json!({"config": {"analysisRuns": true}}), "podhold-sweeper"),
-        "list,watch,patch analysisruns"
+        "get persistentvolumeclaims; list,watch,patch analysisruns"
     );
-    assert_eq!(extra_rights(json!({"dryRun": true, "config": {"ttl": [{}]}}), "podhold-sweeper"), "");
+    assert_eq!(extra_rights(json!({"dryRun": true, "config": {"ttl": [{}]}}), "podhold-agent"), owners);
 }
 
 #[test]

@@ -42,7 +42,8 @@ fn each_kind_of_stuck_pod_is_flagged_with_its_cause() {
         let pod = env.wait_for(name, &format!("is flagged {cause}"), |pod| pods::stuck(pod) == Some(cause));
         let condition = pods::condition(&pod, "podhold.io/Stuck").unwrap();
         assert!(condition["reason"] == cause && condition["message"].as_str().unwrap().contains(words), "{condition}");
-        env.wait_for_event(name, "StuckPending");
+        let names_it = |event: &Value| event["message"].as_str().unwrap().starts_with(cause);
+        until("an Event names the cause", || env.events(name, "StuckPending").iter().any(names_it));
     };
     env.create("long-init", json!({"spec": {"initContainers": [pods::container("setup", "sleep 9999")]}}));
     env.wait_for("long-init", "runs its init container", |pod| {

@@ -1,4 +1,4 @@
-use harness::{TestEnv, Value, json, pods, until, until_within, yaml};
+use harness::{PlayedOwner, TestEnv, Value, json, pods, until, until_within, yaml};
 
 use crate::{
     example,
@@ -16,7 +16,7 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
     let since = env.api.get(&env.collection("pods")).ok()["metadata"]["resourceVersion"].take();
     env.create("slow-pull", json!({"spec": {"containers": [{"name": "main", "image": image}]}}));
     for (name, spec, ..) in broken_pods() {
-        env.create(name, json!({"spec": spec}));
+        env.create(name, pods::merge(pods::of_workflow(), json!({"spec": spec})));
     }
     env.wait_for_phase("bad-name", "Failed");
     until("the pull has begun", || !env.events("slow-pull", "Pulling").is_empty());
@@ -51,7 +51,8 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     let env = TestEnv::with_node();
-    let config = example("A node whose network is not ready", 0);
+    let for_web = "  - {match: {ownerKinds: [ReplicaSet]}, causes: {Network: {timeout: 10s, action: delete}}}\n";
+    let config = example("A node whose network is not ready", 0).replace("  - timeout: 5m\n", for_web);
     take_network_away(&env);
     let template = env.manifest(
         "",
@@ -84,15 +85,18 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
-fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_a_bad_image_fails() {
+fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_waits_for_a_task_run_and_a_bad_image_fails() {
     let env = TestEnv::with_node();
     env.cluster.load_podhold_image();
     let config = pods::merge(
         yaml(&example("A mistyped image name", 0)),
-        json!({"hold": [{"delay": "0s"}], "ttl": [{"match": {"ownerKinds": ["Job"]}, "afterCompletion": "0s"}]}),
+        json!({"hold": [{"delay": "0s"}], "ttl": [{"match": {"ownerKinds": ["Job", "TaskRun"]}, "afterCompletion": "0s"}]}),
     );
     env.cluster.helm_install(json!({"config": config})).ok();
-    env.create("bad-name", json!({"spec": broken_pods()[0].1}));
+    env.create("bad-name", pods::merge(pods::of_workflow(), json!({"spec": broken_pods()[0].1})));
+    let task = PlayedOwner::create(&env, "tekton.dev/v1", "TaskRun", "task");
+    env.create("task-pod", pods::owned_by(&task.object));
+    env.wait_for_phase("task-pod", "Succeeded");
 
     let spec = json!({"completions": 8, "parallelism": 8, "completionMode": "Indexed", "backoffLimitPerIndex": 0});
     env.create_job("mixed", spec, pods::running("[ $JOB_COMPLETION_INDEX -ge 3 ]"));
@@ -102,4 +106,7 @@ fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_a_bad_image_fails() 
     });
     assert_eq!(env.kubectl(&["get", "job/mixed", "-ojsonpath={.status.succeeded} {.status.failed}"]).ok(), "5 3");
     env.wait_for_phase("bad-name", "Failed");
+    assert!(env.get("task-pod")["metadata"]["deletionTimestamp"].is_null());
+    task.set_condition("Succeeded", "True");
+    env.wait_until_gone("task-pod");
 }

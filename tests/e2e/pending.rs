@@ -1,4 +1,4 @@
-use harness::{TestEnv, json, now, pods, timestamp};
+use harness::{TestEnv, json, now, pods, until};
 
 #[test]
 fn a_stuck_pod_is_flagged_once_and_unflagged_when_it_starts() {
@@ -20,23 +20,71 @@ fn a_stuck_pod_is_flagged_once_and_unflagged_when_it_starts() {
     let pod = env.wait_for("job", "is unflagged", |pod| pods::stuck(pod).is_none());
     assert!(pods::condition(&pod, "podhold.io/Stuck").is_none());
     agent.wait_for_metric("stuck_pods", 0);
-    assert_eq!((env.events("job", "StuckPending").len(), agent.metric("pending_actions_total")), (1, 1.0));
+    until("the new cause has its Event", || env.events("job", "StuckPending").len() == 2);
+    assert_eq!(agent.metric("pending_actions_total"), 1.0);
+}
+
+#[test]
+fn each_cause_gets_one_event_however_often_the_cause_changes() {
+    let env = TestEnv::shared();
+    let agent =
+        env.agent("pending: [{timeout: never, causes: {ImagePull: {timeout: 0s}, InvalidImage: {timeout: 0s}}}]");
+    env.create("job", json!({}));
+    for (reason, cause) in [("ErrImagePull", "ImagePull"), ("InvalidImageName", "InvalidImage")].repeat(3) {
+        env.set_status("job", pods::waiting(reason, "why"));
+        env.wait_for("job", "has its new cause", |pod| pods::stuck(pod) == Some(cause));
+    }
+    agent.wait_for_metric("api_requests_total{verb=\"create\"}", 6);
+    assert_eq!(env.events("job", "StuckPending").len(), 2);
+}
+
+#[test]
+fn an_unknown_warning_is_quoted_and_fails_no_pod() {
+    let env = TestEnv::shared();
+    let _agent = env.agent("pending: [{timeout: 0s, action: fail}]");
+    env.create("job", json!({}));
+    env.wait_for("job", "is slow", |pod| pods::stuck(pod) == Some("Slow"));
+    env.add_event("job", "Warning", "NoFreeSlot", "all \x1b[2J taken");
+    let pod =
+        env.wait_for("job", "quotes it", |pod| pods::stuck_message(pod) == "Warning NoFreeSlot: all \\u{1b}[2J taken");
+    env.wait_until_idle();
+    assert!(pods::stuck(&pod) == Some("Slow") && env.get("job")["spec"]["activeDeadlineSeconds"].is_null());
+}
+
+#[test]
+fn the_phase_is_left_to_a_live_kubelet_and_a_failed_pod_keeps_its_flag() {
+    let env = TestEnv::shared();
+    let node = format!("/api/v1/nodes/{}", env.node);
+    env.api.post("/api/v1/nodes", &json!({"metadata": {"name": env.node}})).ok();
+    let set_ready = |status| {
+        env.api
+            .patch(&format!("{node}/status"), &json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}))
+            .ok()
+    };
+    set_ready("False");
+    let mut agent = env.agent("pending: [{causes: {ImagePull: {timeout: 0s, action: fail}}}]");
+    for name in ["stays", "starts"] {
+        env.create(name, json!({}));
+        env.set_status(name, pods::waiting("ErrImagePull", "why"));
+        env.wait_for(name, "has the deadline", |pod| pod["spec"]["activeDeadlineSeconds"] == 1);
+    }
+    until("its Node has been read for both", || env.reads_of(&node) >= 2);
+    env.set_status("starts", pods::started());
+    env.wait_until_idle();
+    assert_eq!((pods::phase(&env.get("stays")), pods::stuck(&env.get("starts"))), ("Pending", Some("ImagePull")));
+
+    set_ready("Unknown");
+    agent.restart();
+    env.wait_for_phase("stays", "Failed");
 }
 
 #[test]
 fn a_slow_pod_gets_its_true_cause_once_an_event_gives_it() {
     let env = TestEnv::shared();
     let _agent = env.agent("pending: [{timeout: 0s}]");
-    let uid = env.create("job", json!({}));
+    env.create("job", json!({}));
     env.wait_for("job", "is slow", |pod| pods::stuck(pod) == Some("Slow"));
-    let event = json!({
-        "metadata": {"name": "job.1"},
-        "involvedObject": {"kind": "Pod", "namespace": env.namespace, "name": "job", "uid": uid},
-        "reason": "FailedAttachVolume",
-        "message": "the disk is in another zone",
-        "lastTimestamp": timestamp(now()),
-    });
-    env.api.post(&env.collection("events"), &event).ok();
+    env.add_event("job", "Warning", "FailedAttachVolume", "the disk is in another zone");
     let pod = env.wait_for("job", "has its cause", |pod| pods::stuck(pod) == Some("Volume"));
     assert_eq!(pods::condition(&pod, "podhold.io/Stuck").unwrap()["message"], "the disk is in another zone");
 }

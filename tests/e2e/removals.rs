@@ -1,4 +1,4 @@
-use harness::{TestEnv, Value, json, now, pods, yaml};
+use harness::{TestEnv, Value, json, now, pods, until, yaml};
 
 use crate::example;
 
@@ -11,7 +11,10 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     let agent = env.agent(&example("Kubeflow's cache-server", 0));
     let label = |name: &str, labels: Value| env.edit(name, json!({"labels": labels}));
     for name in ["cached", "unread", "failed", "overwritten"] {
-        env.create_held(name, json!({"metadata": {"labels": {CACHE_ID: "", COMPLETED: "false"}}}));
+        env.create_held(
+            name,
+            pods::merge(pods::of_workflow(), json!({"metadata": {"labels": {CACHE_ID: "", COMPLETED: "false"}}})),
+        );
     }
     label("overwritten", json!({CACHE_ID: "7"}));
     label("overwritten", json!({CACHE_ID: ""}));
@@ -40,8 +43,11 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
 #[test]
 fn five_seconds_after_completion_by_annotation_or_by_rule() {
     let example = |index| example("Five seconds after completion", index);
-    let cases =
-        [(String::new(), yaml(&example(0)), true), (example(1), json!({}), true), (example(2), json!({}), false)];
+    let cases = [
+        (String::new(), yaml(&example(0)), true),
+        (example(1), json!({}), true),
+        (example(2), pods::of_workflow(), false),
+    ];
     std::thread::scope(|threads| {
         for (config, pod, is_deleted_by_its_owner) in cases {
             threads.spawn(move || {
@@ -124,7 +130,8 @@ fn wait_until_failed(env: &TestEnv, name: &str, cause: &str, words: &str) {
     let pod = env.wait_for_phase(name, "Failed");
     let message = pod["status"]["message"].as_str().unwrap();
     assert!(pods::stuck(&pod) == Some(cause) && message.contains(cause) && message.contains(words), "{pod}");
-    env.wait_for_event(name, "StuckPending");
+    let names_it = |event: &Value| event["message"].as_str().unwrap().starts_with(cause);
+    until("an Event names the cause", || env.events(name, "StuckPending").iter().any(names_it));
 }
 
 #[test]
@@ -133,7 +140,7 @@ fn the_sweeper_fails_pods_that_get_no_node() {
     env.cluster.start_controllers();
     env.api.post("/api/v1/nodes", &json!({"metadata": {"name": "tiny"}})).ok();
     let sweeper = env.sweeper("30s", &example("A claim that does not exist", 0));
-    let unbound = |overlay| pods::merge(json!({"spec": {"nodeName": ""}}), overlay);
+    let unbound = |overlay| pods::merge(pods::merge(pods::of_workflow(), json!({"spec": {"nodeName": ""}})), overlay);
     let optional = json!({"metadata": {"labels": {"optional": "true"}}});
     env.create("required", unbound(json!({})));
     env.create(

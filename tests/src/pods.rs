@@ -31,6 +31,18 @@ pub fn annotated(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
+/// The owner need not exist, and no garbage collector knows its kind.
+pub fn of_workflow() -> Value {
+    owned_by(&json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "w", "uid": "w"}}))
+}
+
+pub fn owned_by(owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    json!({"metadata": {"ownerReferences": [reference]}})
+}
+
 pub fn container_status(name: &str, state: Value) -> Value {
     json!({"name": name, "image": IMAGE, "imageID": "", "ready": false, "restartCount": 0, "state": state})
 }
@@ -67,6 +79,10 @@ pub fn state(pod: &Value, fact: &str) -> Value {
 
 pub fn stuck(pod: &Value) -> Option<&str> {
     pod["metadata"]["labels"]["podhold.io/stuck"].as_str()
+}
+
+pub fn stuck_message(pod: &Value) -> &str {
+    condition(pod, "podhold.io/Stuck").and_then(|flag| flag["message"].as_str()).unwrap_or_default()
 }
 
 pub fn condition<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {

@@ -102,8 +102,12 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     pub fn terminate(&mut self) -> ExitStatus {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         until("the process ends", || self.child.try_wait().unwrap())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, until};
+use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, timestamp, until};
 
 pub struct TestEnv {
     pub cluster: Arc<Cluster>,
@@ -226,6 +226,24 @@ impl TestEnv {
         });
         assert!(events.len() == 1 && events[0]["type"] == "Warning", "{events:?}");
         events[0]["message"].as_str().unwrap().into()
+    }
+
+    /// Plays the kubelet. Each Event is newer than the last.
+    pub fn add_event(&self, name: &str, kind: &str, reason: &str, message: &str) {
+        let uid = self.get(name)["metadata"]["uid"].take();
+        let event = json!({
+            "metadata": {"generateName": name},
+            "involvedObject": {"kind": "Pod", "namespace": self.namespace, "name": name, "uid": uid},
+            "type": kind, "reason": reason, "message": message, "lastTimestamp": timestamp(now()),
+        });
+        self.api.post(&self.collection("events"), &event).ok();
+    }
+
+    /// How often podhold has got this object, from the audit log.
+    pub fn reads_of(&self, path: &str) -> usize {
+        let is_read =
+            |entry: &&Value| entry["requestURI"].as_str().is_some_and(|uri| uri.trim_end_matches('?') == path);
+        self.cluster.audit().iter().filter(is_read).count()
     }
 
     /// podhold's writes in this namespace, from the audit log, as `verb resource name`.

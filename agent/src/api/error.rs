@@ -38,7 +38,9 @@ impl ApiError {
         let says = |words: &str| message.is_some_and(|message| message.contains(words));
         match self.code() {
             // A webhook's fault is a 500, and its denial can have any code. Neither is trouble with the API server.
-            _ if says("failed calling webhook") || says("admission webhook") => Failure::Refused,
+            _ if says("failed calling webhook") || says("admission webhook") || says("conversion webhook") => {
+                Failure::Refused
+            }
             404 if self.is_not_found("pods") => Failure::Gone,
             422 if self.has_cause("metadata.uid") => Failure::Gone,
             422 if self.has_cause("metadata.finalizers") => Failure::Terminating,

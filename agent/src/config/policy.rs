@@ -10,6 +10,7 @@ use super::{
 };
 use crate::model::{
     duration::Timeout,
+    owner::OwnerNeed,
     pending::{Cause, PendingAction},
     pod::Pod,
     state::Terms,
@@ -48,6 +49,8 @@ impl<'a> Policy<'a> {
                 rule,
                 overrides: overrides.pending,
                 may_remove: may_remove(&[Feature::Pending]),
+                owner_replaces_it: pod.known_owner.is_some_and(|owner| owner.need == OwnerNeed::NoFail)
+                    && !rule.is_some_and(|rule| rule.matcher.names_owner_of(pod)),
             }),
             ignored: overrides.ignored,
         }
@@ -125,6 +128,8 @@ pub struct PendingPolicy<'a> {
     rule: Option<&'a Rule<PendingSettings>>,
     overrides: CauseSettings,
     may_remove: bool,
+    /// And the rule does not name that owner's kind.
+    owner_replaces_it: bool,
 }
 
 impl<'a> PendingPolicy<'a> {
@@ -151,8 +156,20 @@ impl<'a> PendingPolicy<'a> {
             .map_or(Some(DEFAULT_PENDING_TIMEOUT), |(timeout, _)| timeout)
     }
 
-    /// What follows the flag, and the rule that says so. A slow pod may be running unreported.
+    /// What follows the flag, and the rule that says so.
     pub fn action(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
+        self.asked_for(cause).filter(|_| !self.spares_for_owner(cause))
+    }
+
+    /// Another node may cure `Network` and `Slow`. With any other cause, each replacement would be stuck too.
+    pub fn spares_for_owner(&self, cause: Cause) -> bool {
+        self.owner_replaces_it
+            && !matches!(cause, Cause::Network | Cause::Slow)
+            && matches!(self.asked_for(cause), Some((PendingAction::Fail, _)))
+    }
+
+    /// A slow pod may be running unreported.
+    fn asked_for(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
         let is_allowed = self.may_remove && (cause != Cause::Slow || self.named(cause).is_some());
         self.setting(cause, |cause_settings| cause_settings.action)
             .filter(|(action, _)| is_allowed && *action != PendingAction::Flag)

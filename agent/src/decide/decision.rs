@@ -14,6 +14,14 @@ pub struct Decision {
 
 impl Decision {
     pub fn write(write: Write) -> Self {
-        Self { request: Some(Request::Write(write)), wake: None }
+        Self::request(Request::Write(write))
+    }
+
+    pub fn request(request: Request) -> Self {
+        Self { request: Some(request), wake: None }
+    }
+
+    pub fn wait(until: Time) -> Self {
+        Self { request: None, wake: Some(until) }
     }
 }

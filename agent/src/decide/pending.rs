@@ -1,7 +1,10 @@
-//! Whether a pod has been Pending too long, and why.
+//! Whether a pod has been Pending too long, and what follows.
 
+mod diagnosis;
+mod flag;
 mod removal;
 pub mod since;
+pub mod state;
 
 use std::time::Duration;
 
@@ -9,8 +12,8 @@ use super::decision::Decision;
 use crate::{
     config::policy::PendingPolicy,
     model::{
-        backoff::Backoff,
-        pending::{Cause, Diagnosis, StartupProblem},
+        evidence::Lookup,
+        pending::{Cause, Diagnosis, PendingAction, Reprieve, Startup, StartupProblem},
         phase::Phase,
         pod::Pod,
         request::{Request, Write},
@@ -18,105 +21,131 @@ use crate::{
         time::{Time, earliest},
     },
 };
+use state::{LookupResult, PendingState};
 
-/// The causes that only a pod's Events can show.
-const EVENT_CAUSES: &[Cause] = &[Cause::Volume, Cause::Network, Cause::Slow];
-/// Listing Events is expensive, so a pod that stays unexplained is looked at ever more rarely.
-const LOOKUP_INTERVAL: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(300) };
-/// No pod is failed or deleted on an older diagnosis.
-const MAX_DIAGNOSIS_AGE: Duration = Duration::from_secs(60);
 /// How long a failing init container's new try must run before it counts as healthy.
 const MIN_HEALTHY_RUN: Duration = Duration::from_secs(60);
-
-/// The cause that the pod's Events showed.
-#[derive(Clone, Debug)]
-pub struct EventDiagnosis {
-    pub diagnosis: Diagnosis,
-    pub at: Time,
-    /// How many look-ups came before this one.
-    pub lookups: u32,
-    /// The Events could not be read, so the cause may be any.
-    pub events_unreadable: bool,
-}
-
-impl EventDiagnosis {
-    fn expiry(&self) -> Time {
-        match self.diagnosis.cause {
-            Cause::Slow => self.at + LOOKUP_INTERVAL.delay(self.lookups),
-            _ => self.at + LOOKUP_INTERVAL.max,
-        }
-    }
-}
 
 pub struct PendingInputs<'a> {
     pub pod: &'a Pod,
     pub policy: Option<&'a PendingPolicy<'a>>,
-    pub event_diagnosis: Option<&'a EventDiagnosis>,
-    /// When this process first saw the pod with the deadline that fails it.
-    pub deadline_set_at: Option<Time>,
+    pub state: &'a PendingState,
     pub responsibility: Responsibility,
 }
 
 pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
-    let PendingInputs { pod, event_diagnosis, deadline_set_at, .. } = *inputs;
-    // The sweeper's later clock must not undo an agent's flag.
-    let is_agents_flag = inputs.responsibility != Responsibility::Primary
-        && pod.startup.is_some()
-        && pod.flag.as_ref().is_some_and(|flag| !flag.by_sweeper);
-    let unflag = |wake| Decision {
-        request: (pod.flag.is_some() && !is_agents_flag).then_some(Request::Write(Write::Unflag)),
-        wake,
-    };
-    let Some(startup) = &pod.startup else { return unflag(None) };
+    let PendingInputs { pod, state, .. } = *inputs;
+    if let Some(decision) = keep_failing(inputs, now) {
+        return decision;
+    }
+    let Some(startup) = &pod.startup else { return inputs.unflag(None) };
     // A pod that ended or is going without having started keeps its flag: it says why.
     if pod.phase != Phase::Pending || pod.deletion.is_some() {
         return Decision::default();
     }
-    let Some(policy) = inputs.policy.filter(|policy| !is_agents_flag || !policy.only_flags()) else {
-        return unflag(None);
+    let Some(policy) = inputs.policy.filter(|policy| !inputs.is_agents_flag() || !policy.only_flags()) else {
+        return inputs.unflag(None);
+    };
+    let reported = match &startup.problem {
+        StartupProblem::Retrying(since) if now < *since + MIN_HEALTHY_RUN => {
+            return Decision::wait(*since + MIN_HEALTHY_RUN);
+        }
+        StartupProblem::None | StartupProblem::Retrying(_) => return inputs.unflag(None),
+        StartupProblem::Reported(diagnosis) => Some(diagnosis),
+        StartupProblem::Unexplained => None,
     };
     let due = |cause| policy.timeout(cause).map(|timeout| startup.since + timeout + inputs.responsibility.lag());
-    let read_events = Decision { request: Some(Request::ReadEvents), wake: None };
+    let shown_cause = reported.map_or(Cause::Slow, |diagnosis| diagnosis.cause);
+    let hidden_causes = hidden_causes(startup, shown_cause);
+    let first_due = hidden_causes.iter().copied().chain([shown_cause]).filter_map(due).min();
+    if first_due.is_none_or(|due| now < due) {
+        return inputs.unflag(first_due);
+    }
 
-    let (diagnosis, event_diagnosis) = match &startup.problem {
-        StartupProblem::Retrying(since) if now < *since + MIN_HEALTHY_RUN => {
-            return Decision { request: None, wake: Some(*since + MIN_HEALTHY_RUN) };
-        }
-        StartupProblem::None | StartupProblem::Retrying(_) => return unflag(None),
-        StartupProblem::Reported(diagnosis) => (diagnosis, None),
-        StartupProblem::Unexplained => {
-            let first_due = EVENT_CAUSES.iter().copied().filter_map(due).min();
-            if first_due.is_none_or(|due| now < due) {
-                return unflag(first_due);
-            }
-            let Some(event_diagnosis) = event_diagnosis.filter(|found| now < found.expiry()) else {
-                return read_events;
-            };
-            (&event_diagnosis.diagnosis, Some(event_diagnosis))
+    let found = state.lookup.as_deref().filter(|found| now < found.expiry());
+    // A kubelet's error may be out of date, so the Events are read before it goes into the flag.
+    let is_confirmed = !startup.is_bound() || inputs.shown().is_some_and(|shown| shown.cause == shown_cause);
+    let diagnosis = match (found, reported) {
+        (Some(found), _) => &found.diagnosis,
+        (None, Some(reported)) if hidden_causes.is_empty() && is_confirmed => reported,
+        (None, _) => {
+            let events = startup.is_bound() || shown_cause == Cause::Slow;
+            let lookup = Lookup { events, claims: startup.claims.clone(), before_removal: false };
+            return Decision::request(Request::ReadEvidence(lookup));
         }
     };
-    let next_lookup = event_diagnosis.map(EventDiagnosis::expiry);
-    let due = match due(diagnosis.cause) {
-        Some(due) if due <= now => due,
-        later => return unflag(earliest(later, next_lookup)),
-    };
-    let action =
-        policy.action(diagnosis.cause).filter(|_| event_diagnosis.is_none_or(|found| !found.events_unreadable));
-    let is_outdated = event_diagnosis.is_some_and(|found| found.at < due || found.at + MAX_DIAGNOSIS_AGE <= now);
-    let decision = match (flag(pod, diagnosis), action) {
-        (None, Some(_)) if is_outdated && deadline_set_at.is_none() => read_events,
-        (None, Some((action, rule))) => removal::decide(action, rule, startup, diagnosis, deadline_set_at, now),
-        (request, _) => Decision { request, wake: None },
+    let next_lookup = found.map(LookupResult::expiry);
+    let decision = match due(diagnosis.cause) {
+        Some(due) if due <= now => flag_then_remove(inputs, (policy, startup), diagnosis, found, due, now),
+        later => inputs.unflag(later),
     };
     Decision { wake: earliest(decision.wake, next_lookup), ..decision }
 }
 
-/// Only a new cause is worth a write: the kubelet's message changes with every retry.
-fn flag(pod: &Pod, diagnosis: &Diagnosis) -> Option<Request> {
-    let label = pod.flag.as_ref().and_then(|flag| flag.label);
-    let condition = pod.flag.as_ref().and_then(|flag| flag.condition.as_ref()).map(|shown| shown.cause);
-    let is_current = label == Some(diagnosis.cause) && condition == label;
-    (!is_current).then(|| Request::Write(Write::Flag { diagnosis: diagnosis.clone(), first: condition.is_none() }))
+/// The causes that only the pod's Events or claims can show.
+fn hidden_causes(startup: &Startup, shown: Cause) -> &'static [Cause] {
+    match shown {
+        Cause::Slow if startup.is_bound() => &[Cause::Volume, Cause::Device, Cause::Network],
+        Cause::Slow if startup.needs_devices => &[Cause::Volume, Cause::Device],
+        Cause::Slow | Cause::Unschedulable if !startup.claims.is_empty() => &[Cause::Volume],
+        _ => &[],
+    }
+}
+
+/// A pod that podhold has failed keeps its flag as it is, even if its containers run before the kubelet ends them.
+fn keep_failing(inputs: &PendingInputs, now: Time) -> Option<Decision> {
+    let pod = inputs.pod;
+    let shown = inputs.shown().filter(|_| pod.has_fail_deadline && pod.node.is_some())?;
+    let is_stuck = pod.phase == Phase::Pending && pod.deletion.is_none();
+    match inputs.policy.filter(|_| is_stuck).and_then(|policy| policy.action(shown.cause)) {
+        Some((PendingAction::Fail, rule)) => Some(removal::after_deadline(pod, inputs.state, rule, shown, now)),
+        Some(_) if pod.startup.is_some() => None,
+        _ => Some(Decision::default()),
+    }
+}
+
+fn flag_then_remove(
+    inputs: &PendingInputs,
+    (policy, startup): (&PendingPolicy, &Startup),
+    diagnosis: &Diagnosis,
+    found: Option<&LookupResult>,
+    due: Time,
+    now: Time,
+) -> Decision {
+    let action = policy.action(diagnosis.cause);
+    // Until the next look-up, the flag knows best whether the Events can be read.
+    let was_unreadable = || inputs.shown().and_then(Diagnosis::reprieve) == Some(Reprieve::EventsUnreadable);
+    let reprieve = match action {
+        Some(_) => {
+            found.map_or_else(was_unreadable, |found| found.events_unreadable).then_some(Reprieve::EventsUnreadable)
+        }
+        None => policy.spares_for_owner(diagnosis.cause).then_some(Reprieve::OwnerReplacesIt),
+    };
+    // Without a look-up, the words for a slow pod may be poorer than those that it has.
+    let may_reword = !inputs.is_agents_flag() && (found.is_some() || diagnosis.cause != Cause::Slow);
+    if let Some(write) = flag::update(inputs.pod, &diagnosis.with_reprieve(reprieve), may_reword) {
+        return Decision::write(write);
+    }
+    let Some(action) = action else { return Decision::default() };
+    removal::recheck(startup, inputs.state, due, now).unwrap_or_else(|| removal::remove(action, startup, diagnosis))
+}
+
+impl PendingInputs<'_> {
+    fn shown(&self) -> Option<&Diagnosis> {
+        self.pod.flag.as_ref()?.condition.as_ref()
+    }
+
+    /// The sweeper's later clock must not undo an agent's flag.
+    fn is_agents_flag(&self) -> bool {
+        self.responsibility != Responsibility::Primary
+            && self.pod.startup.is_some()
+            && self.pod.flag.as_ref().is_some_and(|flag| !flag.by_sweeper)
+    }
+
+    fn unflag(&self, wake: Option<Time>) -> Decision {
+        let is_due = self.pod.flag.is_some() && !self.is_agents_flag();
+        Decision { request: is_due.then_some(Request::Write(Write::Unflag)), wake }
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use super::{decision::Decision, hold::HoldStatus, stop::StopTime};
 use crate::{
     config::policy::TtlPolicy,
     model::{
+        owner::ARGO_COMPLETED,
         phase::Phase,
         pod::Pod,
         request::{Removal, RemovalMethod, RemovalReason, Request, Write},
@@ -12,13 +13,31 @@ use crate::{
     },
 };
 
-/// Argo Workflows has not read the pod's outcome while this label is `false`.
-pub const ARGO_COMPLETED: &str = "workflows.argoproj.io/completed";
+/// What is known of the owner that a pod waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OwnerStatus {
+    /// Or gone, or the pod waits for none.
+    Finished,
+    /// It has not been seen finished, and may be read from this time on.
+    Unfinished {
+        next_read: Time,
+    },
+    BeingRead,
+}
 
-/// `status` must be stored on the pod already.
-pub fn decide(pod: &Pod, policy: Option<&TtlPolicy>, status: &HoldStatus, stop: StopTime, now: Time) -> Decision {
+pub struct TtlInputs<'a> {
+    pub pod: &'a Pod,
+    pub policy: Option<&'a TtlPolicy<'a>>,
+    /// It must be stored on the pod already.
+    pub hold: &'a HoldStatus,
+    pub stop: StopTime,
+    pub owner: OwnerStatus,
+}
+
+pub fn decide(inputs: &TtlInputs, now: Time) -> Decision {
+    let TtlInputs { pod, policy, hold, stop, owner } = *inputs;
     let due = || {
-        let missed_acks = match status {
+        let missed_acks = match hold {
             HoldStatus::Free => false,
             HoldStatus::Ended { missed_acks } => *missed_acks,
             HoldStatus::Held(_) | HoldStatus::Missed => return None,
@@ -31,16 +50,21 @@ pub fn decide(pod: &Pod, policy: Option<&TtlPolicy>, status: &HoldStatus, stop: 
     };
     match (due(), stop) {
         (None, _) => Decision::default(),
-        (Some((due, rule)), _) if due <= now => Decision::write(Write::Remove(Removal {
-            method: RemovalMethod::Delete,
-            reason: RemovalReason::Ttl(pod.phase),
-            rule: rule.into(),
-        })),
+        (Some((due, rule)), _) if due <= now => match (owner, &pod.awaited_owner) {
+            (OwnerStatus::Finished, _) | (_, None) => Decision::write(Write::Remove(Removal {
+                method: RemovalMethod::Delete,
+                reason: RemovalReason::Ttl(pod.phase),
+                rule: rule.into(),
+            })),
+            (OwnerStatus::BeingRead, _) => Decision::default(),
+            (OwnerStatus::Unfinished { next_read }, _) if now < next_read => Decision::wait(next_read),
+            (_, Some(awaited)) => Decision::request(Request::ReadOwner((**awaited).clone())),
+        },
         (Some((due, _)), StopTime::Unstored(at)) => {
             let store_stop = Write::Hold(HoldChange { stopped: Some(at), ..HoldChange::default() });
             Decision { request: Some(Request::Write(store_stop)), wake: Some(due) }
         }
-        (Some((due, _)), _) => Decision { request: None, wake: Some(due) },
+        (Some((due, _)), _) => Decision::wait(due),
     }
 }
 
@@ -57,15 +81,9 @@ mod tests {
     /// The second at which a pod that stopped at 0 is deleted.
     fn deleted_at(yaml: &str, pod: &Pod, status: HoldStatus) -> Option<i64> {
         let config = config(yaml);
-        let decision = |now| {
-            decide(
-                pod,
-                Policy::of(pod, &config).ttl.as_ref(),
-                &status,
-                StopTime::at_first_sight(pod, seconds(600), at(0)),
-                now,
-            )
-        };
+        let (policy, stop) = (Policy::of(pod, &config).ttl, StopTime::at_first_sight(pod, seconds(600), at(0)));
+        let inputs = TtlInputs { pod, policy: policy.as_ref(), hold: &status, stop, owner: OwnerStatus::Finished };
+        let decision = |now| decide(&inputs, now);
         let due = decision(Time(-1)).wake?;
         assert!(matches!(decision(due).request, Some(Request::Write(Write::Remove(_)))));
         assert_eq!(decision(Time(due.0 - 1)).request, None);

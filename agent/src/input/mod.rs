@@ -10,6 +10,7 @@ pub mod hook;
 pub mod pods;
 pub mod probes;
 pub mod records;
+pub mod related;
 pub mod server;
 pub mod summary;
 pub mod tokens;

@@ -1,5 +1,7 @@
 //! What is known of a pod that has not started, and the flag that marks a stuck one.
 
+use strum::VariantArray;
+
 use super::{
     text::{parse_variant, sanitize},
     time::Time,
@@ -18,6 +20,7 @@ pub enum Cause {
     ContainerConfig,
     Volume,
     Network,
+    Device,
     InitFailing,
     Slow,
     Unschedulable,
@@ -47,6 +50,16 @@ pub struct Startup {
     pub progress: StartupProgress,
     pub problem: StartupProblem,
     pub scheduling: Scheduling,
+    /// The container that a reported problem is about.
+    pub container: Option<Box<str>>,
+    /// Its sandbox is ready, so its volumes, devices and network are too.
+    pub has_sandbox: bool,
+    /// The PersistentVolumeClaims of a pod with no node.
+    pub claims: Box<[Box<str>]>,
+    /// The scheduler has picked a node, and is making room or a volume there.
+    pub is_nominated: bool,
+    /// A pod with no node has ResourceClaims.
+    pub needs_devices: bool,
 }
 
 /// The times that `since` comes from, as the status gives them. They may be on the node's clock.
@@ -65,8 +78,6 @@ pub enum Scheduling {
     Bound {
         /// A kubelet has taken it up.
         admitted: bool,
-        /// It has the deadline by which podhold fails a pod.
-        deadline_set: bool,
     },
 }
 
@@ -90,9 +101,43 @@ pub struct Flag {
     pub by_sweeper: bool,
 }
 
+/// Why a stuck pod is only flagged, though its rule asks for more.
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
+pub enum Reprieve {
+    OwnerReplacesIt,
+    EventsUnreadable,
+}
+
+impl Reprieve {
+    /// The end of the flag's message.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::OwnerReplacesIt => {
+                " (not failed: its owner would replace it at once; a rule that names the owner under ownerKinds may)"
+            }
+            Self::EventsUnreadable => " (not removed: podhold cannot read its Events)",
+        }
+    }
+}
+
+impl Startup {
+    pub fn is_bound(&self) -> bool {
+        matches!(self.scheduling, Scheduling::Bound { .. })
+    }
+}
+
 impl Diagnosis {
     pub fn new(cause: Cause, message: &str) -> Self {
         Self { cause, message: sanitize(message.trim(), MAX_MESSAGE) }
+    }
+
+    pub fn with_reprieve(&self, reprieve: Option<Reprieve>) -> Self {
+        let words = reprieve.map_or("", Reprieve::words);
+        Self { cause: self.cause, message: sanitize(&self.message, MAX_MESSAGE - words.len()) + words }
+    }
+
+    pub fn reprieve(&self) -> Option<Reprieve> {
+        Reprieve::VARIANTS.iter().copied().find(|reprieve| self.message.ends_with(reprieve.words().trim_start()))
     }
 }
 

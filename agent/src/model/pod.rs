@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     labels::Labels,
+    owner::{AwaitedOwner, KnownOwner},
     pending::{Flag, Startup},
     phase::Phase,
     state::HoldState,
@@ -33,6 +34,9 @@ pub struct Pod {
     pub owner_kind: Option<Box<str>>,
     /// A hash of its owner's UID; 0 with no owner.
     pub owner_id: u64,
+    pub known_owner: Option<&'static KnownOwner>,
+    /// Present once the pod has finished.
+    pub awaited_owner: Option<Box<AwaitedOwner>>,
     /// A mirror pod or one of podhold's own.
     pub exempt: bool,
     pub labels: Labels,
@@ -52,6 +56,8 @@ pub struct Pod {
     pub containers: Box<[Container]>,
     /// Present until the pod is reported as started.
     pub startup: Option<Box<Startup>>,
+    /// It has the `activeDeadlineSeconds` by which podhold fails a pod.
+    pub has_fail_deadline: bool,
     pub hold: HoldState,
     pub flag: Option<Box<Flag>>,
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    pending::{Diagnosis, Flag, Scheduling},
+    evidence::{Evidence, Lookup},
+    owner::AwaitedOwner,
+    pending::{Diagnosis, Flag},
     phase::Phase,
     pod::Pod,
     state::HoldChange,
@@ -14,7 +16,11 @@ use super::{
 #[allow(clippy::large_enum_variant, reason = "nearly every request is a write")]
 pub enum Request {
     Write(Write),
-    ReadEvents,
+    ReadEvidence(Lookup),
+    /// Has it finished?
+    ReadOwner(AwaitedOwner),
+    /// Is this node's kubelet alive?
+    ReadNode(Box<str>),
     ReadPod,
     /// For a consumer, where the engine has dropped them to save memory.
     ReadAnnotations,
@@ -23,13 +29,17 @@ pub enum Request {
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Write {
     Hold(HoldChange),
-    Flag {
-        diagnosis: Diagnosis,
-        /// The pod had no flag, so this one gets an Event.
-        first: bool,
-    },
+    Flag { diagnosis: Diagnosis, change: FlagChange },
     Unflag,
     Remove(Removal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum FlagChange {
+    First,
+    NewCause,
+    /// Only its words change, or its label is put back.
+    SameCause,
 }
 
 /// A delete or a fail.
@@ -80,14 +90,11 @@ impl Write {
                 }));
             }
             Self::Unflag => pod.flag = None,
-            Self::Remove(removal) => {
-                match (removal.method, pod.startup.as_mut().map(|startup| &mut startup.scheduling)) {
-                    (RemovalMethod::Delete, _) => pod.deletion = pod.deletion.or(Some(Time::default())),
-                    (RemovalMethod::Deadline, Some(Scheduling::Bound { deadline_set, .. })) => *deadline_set = true,
-                    (RemovalMethod::Deadline, _) => {}
-                    (RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline, _) => pod.phase = Phase::Failed,
-                }
-            }
+            Self::Remove(removal) => match removal.method {
+                RemovalMethod::Delete => pod.deletion = pod.deletion.or(Some(Time::default())),
+                RemovalMethod::Deadline => pod.has_fail_deadline = true,
+                RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => pod.phase = Phase::Failed,
+            },
         }
     }
 
@@ -111,7 +118,14 @@ impl Write {
 pub enum Reply {
     /// With the pod as the API server now has it, where it said.
     Done(Option<Box<Pod>>),
-    Diagnosed(Diagnosis),
+    Evidence(Evidence),
+    /// An owner that is gone has finished.
+    Owner {
+        has_finished: bool,
+    },
+    Node {
+        has_live_kubelet: bool,
+    },
     Failed(Failure),
 }
 

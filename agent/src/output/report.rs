@@ -13,7 +13,7 @@ use crate::{
         pending::{Diagnosis, PendingAction},
         phase::Phase,
         pod::PodRef,
-        request::{Removal, RemovalMethod, RemovalReason, Write},
+        request::{FlagChange, Removal, RemovalMethod, RemovalReason, Write},
         state::{HoldChange, Outcome, TermsChange},
     },
     telemetry::{labels::TtlOutcome, metrics::Metrics},
@@ -35,7 +35,7 @@ impl Reporter {
                 let dry_run = dry_run.then_some(true);
                 match write {
                     Write::Hold(change) => self.hold_changed(pod, &change, since_stop, dry_run),
-                    Write::Flag { diagnosis, first } => self.flagged(pod, &diagnosis, first, dry_run),
+                    Write::Flag { diagnosis, change } => self.flagged(pod, &diagnosis, change, dry_run),
                     Write::Remove(removal) => self.removed(pod, &removal, dry_run),
                     Write::Unflag => info!(%pod, dry_run, "no longer stuck"),
                 }
@@ -93,11 +93,14 @@ impl Reporter {
         );
     }
 
-    fn flagged(&self, pod: &PodRef, diagnosis: &Diagnosis, first: bool, dry_run: Option<bool>) {
+    fn flagged(&self, pod: &PodRef, diagnosis: &Diagnosis, change: FlagChange, dry_run: Option<bool>) {
         let (cause, message) = (diagnosis.cause.into_str(), &diagnosis.message);
         warn!(%pod, cause, dry_run, "stuck: {message}");
-        if first {
+        if change == FlagChange::First {
             self.metrics.pending_actions.with(PendingAction::Flag).inc();
+        }
+        // The topic keeps it to one Event for each cause, however often the cause changes.
+        if change != FlagChange::SameCause {
             self.warn(pod, "StuckPending", cause.into(), format!("{cause}: {message}"));
         }
     }

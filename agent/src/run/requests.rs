@@ -8,8 +8,9 @@ use tracing::{debug, warn};
 use crate::{
     api::{client::Api, error::ApiError},
     decide::engine::Input,
-    input::{engine_handle::EngineHandle, events, pods, summary::summarize},
+    input::{engine_handle::EngineHandle, events, pods, related, summary::summarize},
     model::{
+        evidence::Evidence,
         pod::PodRef,
         request::{Failure, Reply, Request},
     },
@@ -25,6 +26,7 @@ struct RequestContext {
     engine: EngineHandle,
     written: watch::Sender<u64>,
     throttle: RefCell<LogThrottle<(&'static str, u16)>>,
+    unreadable: RefCell<LogThrottle<(&'static str, u16)>>,
 }
 
 impl RequestRunner {
@@ -35,6 +37,7 @@ impl RequestRunner {
             engine,
             written,
             throttle: RefCell::new(LogThrottle::every_minute()),
+            unreadable: RefCell::new(LogThrottle::once()),
         }))
     }
 
@@ -51,7 +54,29 @@ impl RequestRunner {
 impl RequestContext {
     async fn perform(&self, pod: &PodRef, request: &Request) -> Result<Reply, ApiError> {
         match request {
-            Request::ReadEvents => events::diagnose(&self.api, pod).await.map(Reply::Diagnosed),
+            Request::ReadEvidence(lookup) => {
+                let events = if lookup.events { events::read(&self.api, pod).await? } else { vec![] };
+                let claim_problem = match related::claim_problem(&self.api, &pod.namespace, &lookup.claims).await {
+                    // The scheduler's message is then all that there is to go by.
+                    Err(error) if error.code() == 403 => {
+                        self.name_once(
+                            "persistentvolumeclaims",
+                            "a claim that waits for its volume may go unnamed",
+                            &error,
+                        );
+                        None
+                    }
+                    result => result?,
+                };
+                Ok(Reply::Evidence(Evidence { events, claim_problem }))
+            }
+            Request::ReadOwner(owner) => {
+                let has_finished = related::owner_has_finished(&self.api, &pod.namespace, owner).await?;
+                Ok(Reply::Owner { has_finished })
+            }
+            Request::ReadNode(node) => {
+                Ok(Reply::Node { has_live_kubelet: related::has_live_kubelet(&self.api, node).await? })
+            }
             Request::ReadPod | Request::ReadAnnotations => {
                 let found = pods::refresh(&self.api, pod).await?;
                 Ok(found.map_or(Reply::Failed(Failure::Gone), |pod| Reply::Done(Some(Box::new(pod)))))
@@ -74,11 +99,24 @@ impl RequestContext {
         let failure = error.failure();
         let doing = if matches!(request, Request::Write(_)) { "write to" } else { "read about" };
         let is_trouble = matches!(failure, Failure::Refused | Failure::TooLarge | Failure::Unavailable { .. });
-        if is_trouble && self.throttle.borrow_mut().allows((doing, error.code())) {
+        let lasts = matches!(error.code(), 403 | 404);
+        if let Request::ReadOwner(owner) = request
+            && lasts
+        {
+            self.name_once(owner.resource, "a TTL leaves their pods alone", error);
+        } else if matches!(request, Request::ReadNode(_)) && lasts {
+            self.name_once("nodes", "only its kubelet can fail a pod that the kubelet has taken up", error);
+        } else if is_trouble && self.throttle.borrow_mut().allows((doing, error.code())) {
             warn!(%pod, "cannot {doing} a pod: {error}; will keep trying");
         } else {
             debug!(%pod, "cannot {doing} a pod: {error}");
         }
         Reply::Failed(failure)
+    }
+
+    fn name_once(&self, resource: &'static str, consequence: &str, error: &ApiError) {
+        if self.unreadable.borrow_mut().allows((resource, error.code())) {
+            warn!("cannot get {resource}, so {consequence}: {error}");
+        }
     }
 }

@@ -57,6 +57,7 @@ pub struct Metrics {
     pub pending_actions: Labeled<PendingAction, Counter>,
     pub ttl_deletions: Labeled<TtlOutcome, Counter>,
     waiting_removals: Gauge,
+    waiting_for_owners: Gauge,
     pub analysis_runs: Counter,
     pub ignored_annotations: Counter,
     pub stripped_pods: Counter,
@@ -130,6 +131,8 @@ impl Metrics {
             pending_actions: new.labeled("pending_actions", "Actions taken on stuck pods"),
             ttl_deletions: new.labeled("ttl_deletions", "Finished pods deleted by their TTL"),
             waiting_removals: new.plain("waiting_removals", "Deletes and fails that are due and not yet made"),
+            waiting_for_owners: new
+                .plain("waiting_for_owners", "Finished pods whose owner is unfinished or unreadable"),
             analysis_runs: new.plain("analysis_runs", "AnalysisRuns given a ttlStrategy"),
             ignored_annotations: new.plain("ignored_annotations", "Annotations that were invalid or not allowed"),
             stripped_pods: new.plain("stripped_pods", "Pods whose finalizer another writer kept removing"),
@@ -197,6 +200,7 @@ impl Metrics {
         self.held_pods.set(stats.held as i64);
         self.overdue_holds.set(stats.overdue as i64);
         self.waiting_removals.set(stats.waiting_removals as i64);
+        self.waiting_for_owners.set(stats.waiting_for_owners as i64);
         self.waiting_pods.family.clear();
         for (consumer, count) in &stats.waiting_for {
             self.waiting_pods.with(self.consumer(consumer)).inc_by(*count as i64);

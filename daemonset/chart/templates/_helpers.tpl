@@ -108,7 +108,7 @@ subjects:
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- end }}
 {{- $allowed := (.Values.config.annotations).allow | default list | toStrings }}
-{{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
+{{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "deleteFinished" true }}{{ $_ := set $needs "readOwners" true }}{{ end }}
 {{- $actions := ternary (list "fail" "delete") list (has "pending" $allowed) }}
 {{- range .Values.config.pending }}
 {{- $actions = append $actions .action }}

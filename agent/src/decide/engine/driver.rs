@@ -2,6 +2,7 @@
 
 use super::{
     messages::{Action, Input, Report},
+    owners,
     scheduler::QueueId,
     state::Engine,
 };
@@ -88,6 +89,9 @@ impl Engine {
         }
         self.scheduler.started(queue, &tracked.pod.id, now);
         tracked.requests.in_flight = Some(Box::new((queue, request.clone())));
+        if let Request::ReadOwner(owner) = &request {
+            self.owners.read_started(owners::key(&tracked.pod.id, owner));
+        }
         match request {
             Request::Write(write) if self.options.dry_run && !tracked.ends_a_real_hold(&write) => {
                 tracked.apply_dry_run(&write);

@@ -11,6 +11,7 @@ mod logs;
 mod messages;
 mod notes;
 mod observations;
+mod owners;
 mod plan;
 mod reconcile;
 mod replies;

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{
     config::schema::Config,
-    decide::ttl::ARGO_COMPLETED,
     model::{
         labels::Labels,
         log::LogJob,
+        owner::ARGO_COMPLETED,
         phase::Phase,
         pod::{Pod, Uid},
         role::Role,
@@ -107,6 +107,7 @@ impl Engine {
         if is_replaced {
             tracked.labels_kept_for = labels_kept_for;
         }
+        self.owners.track(tracked, false);
         labelled_by.iter().for_each(|consumer| tracked.acks.receive(consumer));
         self.annotation_bytes += kept(&tracked.pod);
         if let Some(write) = tracked.requests.unconfirmed.take_if(|write| write.shows_on(&tracked.pod)) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     consumer_health::ConsumerHealth,
     notes,
+    owners::Owners,
     scheduler::Priority,
     state::{Engine, EngineOptions},
     tracked_pod::TrackedPod,
@@ -14,7 +15,7 @@ use crate::{
     decide::{
         hold::{self, HoldDecision, HoldInputs, HoldStatus},
         pending::{self, PendingInputs},
-        ttl,
+        ttl::{self, TtlInputs},
     },
     model::{
         pod::Pod,
@@ -37,11 +38,16 @@ pub struct PlanContext<'a> {
     pub options: EngineOptions,
     pub config: &'a Config,
     pub health: &'a ConsumerHealth,
+    pub owners: &'a Owners,
 }
 
 impl Engine {
     pub(super) fn plan(&self, tracked: &TrackedPod, now: Time) -> Plan {
-        Plan::of(tracked, PlanContext { options: self.options, config: &self.config, health: &self.health }, now)
+        Plan::of(
+            tracked,
+            PlanContext { options: self.options, config: &self.config, health: &self.health, owners: &self.owners },
+            now,
+        )
     }
 }
 
@@ -70,23 +76,15 @@ impl Plan {
         // The sweeper is first in line only for pods that have no node.
         let responsibility =
             Responsibility::of(options.role, pod.node.is_some() || tracked.freshness.read_at.is_none());
-        let inputs = PendingInputs {
+        let pending = PendingInputs { pod, policy: policy.pending.as_ref(), state: &tracked.pending, responsibility };
+        let ttl = TtlInputs {
             pod,
-            policy: policy.pending.as_ref(),
-            event_diagnosis: tracked.pending.event_diagnosis.as_deref(),
-            deadline_set_at: tracked.pending.deadline_set_at,
-            responsibility,
+            policy: policy.ttl.as_ref().filter(|_| responsibility == Responsibility::Primary),
+            hold: &hold.status,
+            stop,
+            owner: context.owners.status(tracked),
         };
-        let mut others = [
-            pending::decide(&inputs, now),
-            ttl::decide(
-                pod,
-                policy.ttl.as_ref().filter(|_| responsibility == Responsibility::Primary),
-                &hold.status,
-                stop,
-                now,
-            ),
-        ];
+        let mut others = [pending::decide(&pending, now), ttl::decide(&ttl, now)];
         if tracked.requests.removed || config.is_fallback {
             others = Default::default();
         }

@@ -48,7 +48,8 @@ impl Engine {
     pub(super) fn reconcile(&mut self, uid: &Uid, now: Time) -> Option<Request> {
         self.set_timer(uid, None);
         let tracked = self.pods.get_mut(uid)?;
-        let context = PlanContext { options: self.options, config: &self.config, health: &self.health };
+        let context =
+            PlanContext { options: self.options, config: &self.config, health: &self.health, owners: &self.owners };
         let Some(mut plan) = plan_unless_gone(tracked, context, now) else {
             self.forget(uid, now);
             return None;
@@ -90,6 +91,7 @@ impl Engine {
             self.outbox.extend(tracked.note_hold_status(&HoldStatus::Missed));
         }
         self.waiting.set(uid, &mut tracked.acks.position, false);
+        self.owners.track(tracked, true);
         self.annotation_bytes -= tracked.pod.annotations.take().map_or(0, |json| json.len());
         // Until the watch too has reported the end, the `TrackedPod` keeps its older events from reviving the pod.
         if !tracked.freshness.is_watched() {

@@ -3,6 +3,7 @@
 use super::{
     freshness::SeenVia,
     messages::{AckResult, AnnotationsResult},
+    owners,
     state::Engine,
 };
 use crate::model::{
@@ -29,6 +30,11 @@ impl Engine {
             };
             tracked.callers.answer_readers(&result, &mut self.outbox);
         }
+        let mut siblings = vec![];
+        if let Request::ReadOwner(owner) = &request {
+            let has_finished = matches!(reply, Reply::Owner { has_finished: true });
+            siblings = self.owners.read_ended(owners::key(&tracked.pod.id, owner), has_finished, now);
+        }
         match (reply, request) {
             (Reply::Done(mut pod), request) => {
                 if let Request::Write(write) = request {
@@ -50,7 +56,21 @@ impl Engine {
                     self.observe(*pod, SeenVia::Reply, now);
                 }
             }
-            (Reply::Diagnosed(diagnosis), _) => tracked.pending.set_event_diagnosis(Some(diagnosis), now),
+            (Reply::Evidence(evidence), Request::ReadEvidence(lookup)) => {
+                tracked.pending.note_lookup(&tracked.pod, &lookup, Some(&evidence), now);
+            }
+            // A last look before a removal is tried again. Any other must not hold up the flag.
+            (Reply::Failed(failure), Request::ReadEvidence(lookup))
+                if failure == Failure::Refused || !lookup.before_removal =>
+            {
+                tracked.pending.note_lookup(&tracked.pod, &lookup, None, now);
+            }
+            (Reply::Node { has_live_kubelet }, _) => {
+                tracked.pending.note_kubelet(&tracked.pod, Some(has_live_kubelet), now)
+            }
+            (Reply::Failed(Failure::Refused), Request::ReadNode(_)) => {
+                tracked.pending.note_kubelet(&tracked.pod, None, now)
+            }
             (Reply::Failed(Failure::Gone), _) => tracked.freshness.gone = true,
             (Reply::Failed(Failure::Terminating), _) => tracked.pod.deletion = tracked.pod.deletion.or(Some(now)),
             // No watch will bring the newer version.
@@ -79,9 +99,10 @@ impl Engine {
                     }
                 }
             }
-            (Reply::Failed(Failure::Refused), Request::ReadEvents) => tracked.pending.set_event_diagnosis(None, now),
-            (Reply::Failed(_), _) => {}
+            (Reply::Failed(_) | Reply::Evidence(_) | Reply::Owner { .. }, _) => {}
         }
-        self.reconcile_and_enqueue(uid, now);
+        for uid in std::iter::once(uid).chain(siblings.iter().filter(|sibling| *sibling != uid)) {
+            self.reconcile_and_enqueue(uid, now);
+        }
     }
 }

@@ -1,4 +1,5 @@
 mod isolation;
+mod owners;
 
 use std::{sync::Arc, time::Duration};
 

@@ -14,12 +14,11 @@ use crate::{
     config::{annotations::IgnoredAnnotation, schema::Config},
     decide::{
         hold::{HoldStatus, may_await},
-        pending::{EventDiagnosis, since::pending_since},
+        pending::{since::pending_since, state::PendingState},
         stop::{StopObservation, StopTime, date_stop, discredited_report},
     },
     model::{
         hash::fingerprint,
-        pending::{Cause, Diagnosis, Scheduling},
         pod::Pod,
         request::{Request, Write},
         role::Role,
@@ -44,6 +43,8 @@ pub struct TrackedPod {
     /// Present while the hold waits for a shipper or keeps logs.
     pub logs: Option<Box<LogTracker>>,
     pub pending: PendingState,
+    /// Its key in the engine's `owners`.
+    pub owner: Option<u64>,
     pub requests: RequestState,
     pub reported: ReportState,
     dry_run: DryRunWrites,
@@ -63,34 +64,6 @@ impl AckState {
     pub fn receive(&mut self, consumer: &Consumer) {
         if !self.received.contains(consumer) {
             self.received.push(consumer.clone());
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct PendingState {
-    /// When this process first saw the `activeDeadlineSeconds` that fails the pod.
-    pub deadline_set_at: Option<Time>,
-    pub event_diagnosis: Option<Box<EventDiagnosis>>,
-}
-
-impl PendingState {
-    /// `None` if the Events could not be read, which must not keep a stuck pod from being flagged.
-    pub fn set_event_diagnosis(&mut self, diagnosis: Option<Diagnosis>, now: Time) {
-        let events_unreadable = diagnosis.is_none();
-        let diagnosis =
-            diagnosis.unwrap_or_else(|| Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"));
-        let lookups = self.event_diagnosis.as_ref().map_or(0, |earlier| earlier.lookups + 1);
-        self.event_diagnosis = Some(Box::new(EventDiagnosis { diagnosis, at: now, lookups, events_unreadable }));
-    }
-
-    fn update(&mut self, old: &Pod, new: &Pod, now: Time) {
-        self.deadline_set_at = has_fail_deadline(new).then(|| self.deadline_set_at.unwrap_or(now));
-        let flagged_as = |pod: &Pod| pod.flag.as_ref().and_then(|flag| flag.cause());
-        let contradicted = flagged_as(new) != flagged_as(old)
-            && flagged_as(new) != self.event_diagnosis.as_ref().map(|found| found.diagnosis.cause);
-        if new.startup != old.startup || contradicted {
-            self.event_diagnosis = None;
         }
     }
 }
@@ -152,7 +125,8 @@ impl TrackedPod {
             own_stop_time: if pod.phase.is_terminal() { date_stop(&pod, seen, now) } else { None },
             labels_kept_for: None,
             stripping: Stripping::default(),
-            pending: PendingState { deadline_set_at: has_fail_deadline(&pod).then_some(now), event_diagnosis: None },
+            pending: PendingState::at_first_sight(&pod, now),
+            owner: None,
             pod,
             acks: AckState::default(),
             callers: Callers::default(),
@@ -261,10 +235,4 @@ impl TrackedPod {
         }
         write.apply(&mut self.pod);
     }
-}
-
-fn has_fail_deadline(pod: &Pod) -> bool {
-    pod.startup
-        .as_ref()
-        .is_some_and(|startup| matches!(startup.scheduling, Scheduling::Bound { deadline_set: true, .. }))
 }

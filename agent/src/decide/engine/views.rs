@@ -34,6 +34,7 @@ pub struct Stats {
     /// Holds that are over while the finalizer is still on.
     pub overdue: usize,
     pub waiting_removals: usize,
+    pub waiting_for_owners: usize,
     pub waiting_for: BTreeMap<Consumer, usize>,
     pub stuck: BTreeMap<(Box<str>, Cause), usize>,
 }
@@ -57,7 +58,7 @@ impl Engine {
     }
 
     pub fn stats(&self, now: Time) -> Stats {
-        let mut stats = Stats::default();
+        let mut stats = Stats { waiting_for_owners: self.owners.waiting_pods(), ..Stats::default() };
         for tracked in self.pods.values().filter(|tracked| !tracked.freshness.gone) {
             let pod = &tracked.pod;
             stats.pods += 1;

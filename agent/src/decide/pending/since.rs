@@ -10,10 +10,9 @@ use crate::{
 
 /// `before` is what this process knew of the pod until now.
 pub fn pending_since(startup: &Startup, before: Option<&Startup>, node_clock_is_wrong: bool, now: Time) -> Time {
-    let is_bound = |startup: &Startup| matches!(startup.scheduling, Scheduling::Bound { .. });
     match (startup.scheduling, before) {
         // The kubelet dates progress by its own clock, so progress that is seen now counts from now.
-        (Scheduling::Bound { .. }, Some(before)) if is_bound(before) => match startup.progress == before.progress {
+        (Scheduling::Bound { .. }, Some(before)) if before.is_bound() => match startup.progress == before.progress {
             true => before.since,
             false if now < startup.since + MAX_REPORT_DELAY => startup.since,
             false => now,

@@ -1,39 +1,106 @@
 use super::*;
 use crate::{
     config::policy::Policy,
-    fixtures::{annotated, at, config, running, seconds, waiting},
+    fixtures::{annotated, at, config, event, running, seconds, waiting},
     model::{
+        evidence::Evidence,
+        owner::KnownOwner,
         pending::{Flag, Scheduling},
-        request::RemovalMethod,
+        request::{FlagChange, RemovalMethod},
     },
 };
 
-fn decision(yaml: &str, pod: &Pod, event_diagnosis: Option<&EventDiagnosis>, now: i64) -> Decision {
-    decide_with(
-        yaml,
-        PendingInputs {
-            pod,
-            policy: None,
-            event_diagnosis,
-            deadline_set_at: None,
-            responsibility: Responsibility::Primary,
-        },
-        now,
-    )
+/// One pod under one configuration. Its writes succeed, and its look-ups find `events`.
+struct TestPod {
+    yaml: &'static str,
+    pod: Pod,
+    state: PendingState,
+    responsibility: Responsibility,
+    /// `None` if they can't be read.
+    events: Option<&'static [&'static str]>,
+    claim_problem: Option<String>,
+    has_live_kubelet: Option<bool>,
 }
 
-fn decide_with(yaml: &str, inputs: PendingInputs, now: i64) -> Decision {
-    let config = config(yaml);
-    let policy = Policy::of(inputs.pod, &config);
-    decide(&PendingInputs { policy: policy.pending.as_ref(), ..inputs }, at(now))
+impl TestPod {
+    fn new(yaml: &'static str, pod: Pod) -> Self {
+        let (state, responsibility) = (PendingState::at_first_sight(&pod, at(0)), Responsibility::Primary);
+        Self { yaml, pod, state, responsibility, events: Some(&[]), claim_problem: None, has_live_kubelet: Some(true) }
+    }
+
+    fn with_events(self, events: &'static [&'static str]) -> Self {
+        Self { events: Some(events), ..self }
+    }
+
+    fn decide(&self, now: i64) -> Decision {
+        let (config, Self { pod, state, .. }) = (config(self.yaml), self);
+        let policy = Policy::of(pod, &config).pending;
+        decide(&PendingInputs { pod, policy: policy.as_ref(), state, responsibility: self.responsibility }, at(now))
+    }
+
+    fn change(&mut self, now: i64, change: impl FnOnce(&mut Pod)) {
+        let old = self.pod.clone();
+        change(&mut self.pod);
+        self.state.update(&old, &self.pod, at(now));
+    }
+
+    /// Carries out the next request, and says what it was.
+    fn step(&mut self, now: i64) -> Option<String> {
+        Some(match self.decide(now).request? {
+            Request::ReadEvidence(lookup) => {
+                let events = self.events.map(|events| events.iter().filter_map(|text| event(text)).collect());
+                let evidence = events.map(|events| Evidence { events, claim_problem: self.claim_problem.clone() });
+                self.state.note_lookup(&self.pod, &lookup, evidence.as_ref(), at(now));
+                if lookup.before_removal {
+                    "recheck"
+                } else if lookup.events {
+                    "events"
+                } else {
+                    "claims"
+                }
+                .into()
+            }
+            Request::ReadNode(_) => {
+                self.state.note_kubelet(&self.pod, self.has_live_kubelet, at(now));
+                "node".into()
+            }
+            Request::Write(write) => {
+                self.change(now, |pod| write.apply(pod));
+                match write {
+                    Write::Flag { diagnosis, change: FlagChange::First } => format!("flag {:?}", diagnosis.cause),
+                    Write::Flag { diagnosis, change: FlagChange::NewCause } => format!("now {:?}", diagnosis.cause),
+                    Write::Flag { .. } => "reword".into(),
+                    Write::Remove(removal) => format!("{:?}", removal.method),
+                    other => format!("{other:?}"),
+                }
+            }
+            other => panic!("{other:?}"),
+        })
+    }
+
+    /// All that happens at this second.
+    fn run(&mut self, now: i64) -> String {
+        let steps: Vec<_> = std::iter::from_fn(|| self.step(now)).take(9).collect();
+        steps.join(", ")
+    }
+
+    fn message(&self) -> &str {
+        &self.pod.flag.as_ref().unwrap().condition.as_ref().unwrap().message
+    }
 }
 
-fn method(decision: Decision) -> Option<RemovalMethod> {
-    if let Some(Request::Write(Write::Remove(removal))) = decision.request { Some(removal.method) } else { None }
+fn reported(cause: Cause) -> StartupProblem {
+    StartupProblem::Reported(Diagnosis::new(cause, "why"))
 }
 
 fn shown(cause: Cause) -> Pod {
-    waiting(StartupProblem::Reported(Diagnosis::new(cause, "why")))
+    waiting(reported(cause))
+}
+
+fn unbound(cause: Cause) -> Pod {
+    let mut pod = Pod { node: None, ..shown(cause) };
+    pod.startup.as_mut().unwrap().scheduling = Scheduling::Unscheduled;
+    pod
 }
 
 fn flagged(mut pod: Pod, cause: Cause) -> Pod {
@@ -41,154 +108,190 @@ fn flagged(mut pod: Pod, cause: Cause) -> Pod {
     pod
 }
 
-fn flag_write(cause: Cause, first: bool) -> Option<Request> {
-    Some(Request::Write(Write::Flag { diagnosis: Diagnosis::new(cause, "why"), first }))
-}
-
-const UNFLAG: Option<Request> = Some(Request::Write(Write::Unflag));
+const FAIL: &str = "pending: [{action: fail}]\nannotations: {allow: [pending]}";
+const DELETE_SLOW: &str = "pending: [{causes: {Slow: {action: delete}}}]";
 
 #[test]
 fn a_pod_is_flagged_at_its_timeout_and_again_only_for_a_new_cause() {
-    let pod = shown(Cause::ImagePull);
-    assert_eq!(decision("", &pod, None, 299), Decision { request: None, wake: Some(at(300)) });
-    assert_eq!(decision("", &pod, None, 300).request, flag_write(Cause::ImagePull, true));
-    assert_eq!(decision("", &flagged(pod.clone(), Cause::ImagePull), None, 999), Decision::default());
-    assert_eq!(decision("", &flagged(pod, Cause::Slow), None, 999).request, flag_write(Cause::ImagePull, false));
+    let mut test = TestPod::new("", shown(Cause::ImagePull));
+    assert_eq!(test.decide(299), Decision::wait(at(300)));
+    assert_eq!(test.run(300), "events, flag ImagePull");
+    assert_eq!(test.decide(999), Decision::default(), "a flag that the status bears out costs no more look-ups");
+    test.change(999, |pod| pod.startup.as_mut().unwrap().problem = reported(Cause::ContainerConfig));
+    assert_eq!(test.run(999), "events, now ContainerConfig");
 }
 
 #[test]
 fn events_are_read_only_once_the_pod_is_due_and_then_ever_more_rarely() {
-    let pod = waiting(StartupProblem::Unexplained);
-    assert_eq!(decision("", &pod, None, 299).request, None);
-    assert_eq!(decision("", &pod, None, 300).request, Some(Request::ReadEvents));
-    for (cause, lookups, again) in
-        [(Cause::Slow, 0, 302), (Cause::Slow, 3, 316), (Cause::Slow, 99, 600), (Cause::Volume, 0, 600)]
-    {
-        let event_diagnosis =
-            EventDiagnosis { diagnosis: Diagnosis::new(cause, "why"), at: at(300), lookups, events_unreadable: false };
-        assert_eq!(
-            decision("", &pod, Some(&event_diagnosis), 300),
-            Decision { request: flag_write(cause, true), wake: Some(at(again)) }
-        );
+    let mut test = TestPod::new("", waiting(StartupProblem::Unexplained));
+    assert_eq!((test.run(299), test.run(300)), (String::new(), "events, flag Slow".into()));
+    let mut now = 300;
+    for wait in [2, 4, 8, 16, 32, 64, 128, 256, 300, 300] {
+        assert_eq!(test.decide(now), Decision::wait(at(now + wait)));
+        now += wait;
+        assert_eq!(test.run(now), "events");
     }
+    let mut test = TestPod::new("", waiting(StartupProblem::Unexplained)).with_events(&["FailedMount"]);
+    assert_eq!((test.run(300), test.decide(300)), ("events, flag Volume".into(), Decision::wait(at(600))));
+}
+
+#[test]
+fn a_warning_that_comes_later_is_added_to_a_slow_pods_flag_and_removes_nothing() {
+    let mut test = TestPod::new(FAIL, waiting(StartupProblem::Unexplained));
+    assert_eq!(test.run(300), "events, flag Slow");
+    test.events = Some(&["Novel"]);
+    assert_eq!((test.run(302), test.message()), ("events, reword".into(), "Warning Novel: about Novel"));
 }
 
 #[test]
 fn a_healthy_init_container_is_never_stuck() {
-    assert_eq!(decision("", &waiting(StartupProblem::None), None, 99_999), Decision::default());
+    assert_eq!(TestPod::new("", waiting(StartupProblem::None)).decide(99_999), Decision::default());
 }
 
 #[test]
 fn a_failing_init_containers_next_try_does_not_clear_the_flag_at_once() {
-    let pod = flagged(waiting(StartupProblem::Retrying(at(400))), Cause::InitFailing);
-    assert_eq!(decision("", &pod, None, 401), Decision { request: None, wake: Some(at(460)) });
-    assert_eq!(decision("", &pod, None, 460).request, UNFLAG);
+    let mut test = TestPod::new("", flagged(waiting(StartupProblem::Retrying(at(400))), Cause::InitFailing));
+    assert_eq!(test.decide(401), Decision::wait(at(460)));
+    assert_eq!(test.run(460), "Unflag");
 }
 
 #[test]
 fn the_flag_clears_when_the_pod_starts_but_not_when_it_fails_unstarted() {
-    assert_eq!(decision("", &flagged(running(), Cause::Slow), None, 0).request, UNFLAG);
-    assert_eq!(decision("pending: []", &flagged(shown(Cause::Slow), Cause::Slow), None, 999).request, UNFLAG);
+    assert_eq!(TestPod::new("", flagged(running(), Cause::Slow)).run(0), "Unflag");
+    assert_eq!(TestPod::new("pending: []", flagged(shown(Cause::Slow), Cause::Slow)).run(999), "Unflag");
     let failed = Pod { phase: Phase::Failed, ..flagged(shown(Cause::Slow), Cause::Slow) };
-    assert_eq!(decision("", &failed, None, 999), Decision::default());
+    assert_eq!(TestPod::new("", failed).decide(999), Decision::default());
 }
-
-const FAIL: &str = "pending: [{action: fail}]\nannotations: {allow: [pending]}";
 
 #[test]
 fn a_pod_is_flagged_first_and_then_failed_in_the_way_that_lasts() {
-    let mut pod = shown(Cause::ImagePull);
-    assert_eq!(decision(FAIL, &pod, None, 300).request, flag_write(Cause::ImagePull, true));
-    pod = flagged(pod, Cause::ImagePull);
-    assert_eq!(method(decision(FAIL, &pod, None, 300)), Some(RemovalMethod::Deadline));
-    let deadline_set = |now| {
-        decide_with(
-            FAIL,
-            PendingInputs {
-                pod: &pod,
-                policy: None,
-                event_diagnosis: None,
-                deadline_set_at: Some(at(300)),
-                responsibility: Responsibility::Primary,
-            },
-            now,
-        )
-    };
-    assert_eq!(
-        (deadline_set(479).wake, method(deadline_set(479)), method(deadline_set(480))),
-        (Some(at(480)), None, Some(RemovalMethod::PhaseAfterDeadline))
-    );
-    pod.startup.as_mut().unwrap().scheduling = Scheduling::Unscheduled;
-    assert_eq!(method(decision(FAIL, &pod, None, 300)), Some(RemovalMethod::Phase));
+    assert_eq!(TestPod::new(FAIL, shown(Cause::ImagePull)).run(300), "events, flag ImagePull, Deadline");
+    assert_eq!(TestPod::new(FAIL, unbound(Cause::Unschedulable)).run(300), "flag Unschedulable, recheck, Phase");
+}
+
+#[test]
+fn a_bound_pods_phase_is_set_only_where_no_kubelet_is_alive() {
+    let mut test = TestPod::new(FAIL, shown(Cause::ImagePull));
+    test.run(300);
+    assert_eq!(test.decide(479), Decision::wait(at(480)));
+    assert_eq!((test.run(480), test.decide(480)), ("node".into(), Decision::wait(at(510))));
+    test.has_live_kubelet = None;
+    assert_eq!(test.run(510), "node");
+    test.has_live_kubelet = Some(false);
+    assert_eq!(test.run(540), "node, PhaseAfterDeadline");
+    test.change(541, |pod| pod.phase = Phase::Pending);
+    assert_eq!(test.decide(541), Decision::wait(at(721)), "the kubelet is back");
+}
+
+#[test]
+fn a_failed_pod_keeps_its_flag_whatever_follows() {
+    let mut test = TestPod::new(FAIL, shown(Cause::ImagePull));
+    test.run(300);
+    test.events = Some(&["Pulling"]);
+    test.change(301, |pod| pod.startup.as_mut().unwrap().problem = StartupProblem::Unexplained);
+    assert_eq!(test.run(301), "");
+    for phase in [Phase::Running, Phase::Failed] {
+        test.change(302, |pod| (pod.startup, pod.phase) = (None, phase));
+        assert_eq!(test.run(302), "");
+    }
+}
+
+#[test]
+fn a_pull_that_is_tried_again_is_slow_until_it_fails_again() {
+    let mut test =
+        TestPod::new(FAIL, flagged(shown(Cause::ImagePull), Cause::ImagePull)).with_events(&["Failed", "Pulling"]);
+    assert_eq!(test.run(300), "recheck, now Slow");
+    test.events = Some(&[]);
+    assert_eq!(test.run(4000), "events", "its Events have expired");
+    test.events = Some(&["Pulling", "Failed"]);
+    assert_eq!(test.run(4010), "events, now ImagePull, Deadline");
 }
 
 #[test]
 fn slow_pods_exempt_pods_and_those_with_invalid_annotations_are_only_flagged() {
-    let stuck = |cause| flagged(shown(cause), cause);
-    for pod in [
-        stuck(Cause::Slow),
-        Pod { exempt: true, ..stuck(Cause::Volume) },
-        annotated(stuck(Cause::Volume), &[("pending-timeout", "1 h")]),
-    ] {
-        assert_eq!(decision(FAIL, &pod, None, 9999), Decision::default());
+    let stuck = || shown(Cause::ImagePull);
+    for pod in [Pod { exempt: true, ..stuck() }, annotated(stuck(), &[("pending-timeout", "1 h")])] {
+        assert_eq!(TestPod::new(FAIL, pod).run(9999), "events, flag ImagePull");
     }
-    assert_eq!(
-        method(decision("pending: [{causes: {Slow: {action: delete}}}]", &stuck(Cause::Slow), None, 300)),
-        Some(RemovalMethod::Delete)
-    );
+    assert_eq!(TestPod::new(FAIL, shown(Cause::Slow)).run(9999), "events, flag Slow");
+    assert_eq!(TestPod::new(DELETE_SLOW, shown(Cause::Slow)).run(300), "events, flag Slow, Delete");
 }
 
 #[test]
-fn an_old_event_diagnosis_fails_no_pod() {
-    let pod = flagged(waiting(StartupProblem::Unexplained), Cause::Volume);
-    for (looked, now, expected) in [(299, 300, None), (300, 360, None), (300, 359, Some(RemovalMethod::Deadline))] {
-        let event_diagnosis = EventDiagnosis {
-            diagnosis: Diagnosis::new(Cause::Volume, "why"),
-            at: at(looked),
-            lookups: 0,
-            events_unreadable: false,
-        };
-        assert_eq!(method(decision(FAIL, &pod, Some(&event_diagnosis), now)), expected);
+fn a_replica_sets_pod_is_failed_only_where_another_node_may_help_or_the_rule_names_the_kind() {
+    let of_replica_set = |problem| Pod {
+        owner_kind: Some("ReplicaSet".into()),
+        known_owner: KnownOwner::find("apps/v1", "ReplicaSet"),
+        ..waiting(problem)
+    };
+    let bad_image = || of_replica_set(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, &"é".repeat(999))));
+    let mut test = TestPod::new(FAIL, bad_image());
+    assert_eq!(test.run(300), "events, flag InvalidImage");
+    assert!(test.message().contains("not failed: its owner would replace it") && test.message().len() <= 800);
+    test.yaml = "pending: [{match: {ownerKinds: [ReplicaSet]}, action: fail}]";
+    assert_eq!(test.run(301), "reword, Deadline");
+
+    let asks_for_it = annotated(bad_image(), &[("pending-action", "fail")]);
+    assert_eq!(TestPod::new("annotations: {allow: [pending]}", asks_for_it).run(300), "events, flag InvalidImage");
+    let mut no_network =
+        TestPod::new(FAIL, of_replica_set(StartupProblem::Unexplained)).with_events(&["NetworkNotReady"]);
+    assert_eq!(no_network.run(300), "events, flag Network, Deadline");
+}
+
+#[test]
+fn old_evidence_fails_no_pod_and_a_refused_removal_reads_it_ever_more_rarely() {
+    let yaml = "pending: [{timeout: 10, causes: {Volume: {timeout: 300, action: fail}}}]";
+    let mut test =
+        TestPod::new(yaml, flagged(waiting(StartupProblem::Unexplained), Cause::Volume)).with_events(&["FailedMount"]);
+    test.step(299);
+    assert_eq!(test.step(300).as_deref(), Some("recheck"), "that look-up came before the pod was due");
+    let is_removal = |decision: Decision| matches!(decision.request, Some(Request::Write(Write::Remove(removal))) if removal.method == RemovalMethod::Deadline);
+    let mut rechecks = vec![];
+    for now in 300..400 {
+        if !is_removal(test.decide(now)) && test.step(now).is_some() {
+            rechecks.push(now);
+        }
     }
+    assert_eq!(rechecks, [305, 310, 318, 334, 366]);
+}
+
+#[test]
+fn a_claim_is_read_for_a_pod_with_no_node_and_outranks_the_scheduler() {
+    let mut pod = unbound(Cause::Unschedulable);
+    pod.startup.as_mut().unwrap().claims = Box::new(["data".into()]);
+    let mut test = TestPod::new("", pod);
+    assert_eq!(test.run(300), "claims, flag Unschedulable");
+    test.claim_problem = Some("it waits".into());
+    assert_eq!(test.run(600), "claims, now Volume");
+    assert_eq!(TestPod::new("", unbound(Cause::Slow)).run(300), "flag Slow");
 }
 
 #[test]
 fn the_sweeper_comes_later_and_leaves_an_agents_flag_alone() {
-    let sweep = |yaml, pod: &Pod, now| {
-        decide_with(
-            yaml,
-            PendingInputs {
-                pod,
-                policy: None,
-                event_diagnosis: None,
-                deadline_set_at: None,
-                responsibility: Responsibility::Backup { slack: seconds(30) },
-            },
-            now,
-        )
+    let sweep = |yaml, pod| TestPod {
+        responsibility: Responsibility::Backup { slack: seconds(30) },
+        ..TestPod::new(yaml, pod)
     };
-    let pod = shown(Cause::ImagePull);
+    let mut test = sweep("", shown(Cause::ImagePull));
+    assert_eq!((test.run(329), test.run(330)), (String::new(), "events, flag ImagePull".into()));
+    assert_eq!(sweep(FAIL, flagged(shown(Cause::ImagePull), Cause::ImagePull)).run(310), "");
     assert_eq!(
-        (sweep("", &pod, 329).request, sweep("", &pod, 330).request),
-        (None, flag_write(Cause::ImagePull, true))
+        sweep("", flagged(waiting(StartupProblem::Unexplained), Cause::Volume)).decide(999),
+        Decision::default()
     );
-    assert_eq!(sweep(FAIL, &flagged(pod, Cause::ImagePull), 310).request, None);
-    assert_eq!(sweep("", &flagged(waiting(StartupProblem::Unexplained), Cause::Volume), 999), Decision::default());
 }
 
 #[test]
-fn events_that_could_not_be_read_remove_no_pod() {
-    let pod = flagged(waiting(StartupProblem::Unexplained), Cause::Slow);
-    for (events_unreadable, expected) in [(false, Some(RemovalMethod::Delete)), (true, None)] {
-        let event_diagnosis = EventDiagnosis {
-            diagnosis: Diagnosis::new(Cause::Slow, "why"),
-            at: at(300),
-            lookups: 0,
-            events_unreadable,
-        };
-        assert_eq!(
-            method(decision("pending: [{causes: {Slow: {action: delete}}}]", &pod, Some(&event_diagnosis), 300)),
-            expected
-        );
+fn events_that_could_not_be_read_remove_no_pod_and_the_flag_says_so() {
+    for (yaml, pod, cause) in
+        [(DELETE_SLOW, waiting(StartupProblem::Unexplained), "Slow"), (FAIL, shown(Cause::ImagePull), "ImagePull")]
+    {
+        let mut test = TestPod { events: None, ..TestPod::new(yaml, pod) };
+        assert_eq!(test.run(300), format!("events, flag {cause}"));
+        assert!(test.message().ends_with("cannot read its Events)"));
+        let lookups = (301..900).map(|now| test.run(now)).filter(|steps| !steps.is_empty());
+        assert!(lookups.inspect(|steps| assert!(["events", "recheck"].contains(&&**steps), "{steps}")).count() < 20);
+        test.events = Some(&[]);
+        assert!(test.run(2000).ends_with(if cause == "Slow" { "reword, Delete" } else { "reword, Deadline" }));
     }
 }

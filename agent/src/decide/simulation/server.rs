@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     fixtures::seconds,
     model::{
-        pending::{Flag, Scheduling},
+        pending::Flag,
         phase::Phase,
         pod::{Pod, PodRef, Uid},
         request::{Failure, Removal, RemovalMethod, Reply, Write},
@@ -152,9 +152,7 @@ fn patch(sim: &mut SimPod, write: &Write, now: Time) {
         Write::Unflag => sim.pod.flag = None,
         Write::Remove(removal) => match removal.method {
             RemovalMethod::Delete => sim.delete(now),
-            RemovalMethod::Deadline => {
-                sim.pod.startup.as_mut().unwrap().scheduling = Scheduling::Bound { admitted: true, deadline_set: true };
-            }
+            RemovalMethod::Deadline => sim.pod.has_fail_deadline = true,
             RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => sim.stop(Phase::Failed, None, now),
         },
     }

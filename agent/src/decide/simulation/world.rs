@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     decide::engine::{AckResult, Action, Input},
-    fixtures::at,
+    fixtures::{at, event},
     model::{
-        pending::{Cause, Diagnosis},
+        evidence::Evidence,
         phase::Phase,
         pod::{PodRef, Uid},
         request::{Failure, Reply, Request},
@@ -258,7 +258,11 @@ impl World {
                 self.schedule(latency, SimEvent::Write { target, sent, reply_to: (!fails).then_some(from) });
             }
             _ if fails => {}
-            Request::ReadEvents => self.reply(from, target.uid, Reply::Diagnosed(Diagnosis::new(Cause::Volume, "why"))),
+            Request::ReadEvidence(_) => {
+                let evidence = Evidence { events: event("FailedMount").into_iter().collect(), claim_problem: None };
+                self.reply(from, target.uid, Reply::Evidence(evidence));
+            }
+            Request::ReadNode(_) => self.reply(from, target.uid, Reply::Node { has_live_kubelet: false }),
             _ => self.schedule(latency, SimEvent::Read { uid: target.uid, reply_to: from }),
         }
     }

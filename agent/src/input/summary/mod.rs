@@ -1,5 +1,7 @@
 //! Cuts a Pod down to a summary straight from its JSON, without building the full object.
 
+mod containers;
+mod scheduling;
 mod startup;
 #[cfg(test)]
 mod tests;
@@ -9,6 +11,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::{
     hash::fingerprint,
+    owner::{AwaitedOwner, KnownOwner},
     pending::{Flag, STUCK_CONDITION, STUCK_LABEL},
     phase::Phase,
     pod::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Pod, PodRef},
@@ -61,6 +64,8 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
         node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
         owner_kind: owner.filter(|owner| owner.kind.len() <= MAX_NAME).map(|owner| owner.kind.as_str().into()),
         owner_id: owner.map_or(0, |owner| fingerprint(&owner.uid)),
+        known_owner: owner.and_then(|owner| KnownOwner::find(&owner.api_version, &owner.kind)),
+        awaited_owner: if phase.is_terminal() { awaited_owner(&wire).map(Box::new) } else { None },
         exempt: is_own || users.contains_key("kubernetes.io/config.mirror"),
         labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
         overrides: users.iter().filter_map(override_of).take(MAX_OVERRIDES).collect(),
@@ -78,9 +83,16 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
             .max(),
         containers: containers(&wire),
         startup: startup::of(&wire, phase).map(Box::new),
+        has_fail_deadline: spec.active_deadline_seconds == Some(1),
         hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
         flag,
     })
+}
+
+/// It need not be the controller: a queue or a driver may have taken that place.
+fn awaited_owner(pod: &WirePod) -> Option<AwaitedOwner> {
+    let mut owners = pod.metadata.owner_references.iter();
+    owners.find_map(|owner| AwaitedOwner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid))
 }
 
 /// The latest sign of a stop. A container's end alone is not enough: a crash-looping pod that is

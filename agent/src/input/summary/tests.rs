@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     fixtures::at,
-    model::pending::{Cause, StartupProblem},
+    model::pending::{Cause, Diagnosis, StartupProblem},
 };
 
 fn time(second: i64) -> String {
@@ -100,6 +100,46 @@ fn the_status_names_the_problem() {
     );
     assert_eq!(problem(json!([running("init", 3)]), json!([waiting("PodInitializing")])), StartupProblem::None);
     assert_eq!(problem(json!([running("side", 3)]), json!([waiting("PodInitializing")])), StartupProblem::Unexplained);
+}
+
+#[test]
+fn a_sidecar_is_failing_only_while_it_has_ended_and_holds_up_the_start() {
+    let sidecar = |started: bool, restarts: u32| json!({"name": "side", "started": started, "restartCount": restarts, "state": {"running": {"startedAt": time(3)}}});
+    let cause = |inits: Value| match pod(json!({"phase": "Pending", "initContainerStatuses": inits}))
+        .startup
+        .unwrap()
+        .problem
+    {
+        StartupProblem::Reported(diagnosis) => Some(diagnosis.cause),
+        _ => None,
+    };
+    assert_eq!(cause(json!([sidecar(false, 1)])), Some(Cause::InitFailing));
+    assert_eq!(cause(json!([ended("side", 0, 3)])), Some(Cause::InitFailing));
+    assert_eq!([sidecar(false, 0), sidecar(true, 1)].map(|sidecar| cause(json!([sidecar]))), [None, None]);
+    assert_eq!(cause(json!([ended("side", 1, 9), running("init", 5)])), None, "the kubelet is past it");
+}
+
+#[test]
+fn an_unknown_waiting_reason_is_quoted_and_gives_no_cause() {
+    let problem =
+        pod(json!({"phase": "Pending", "containerStatuses": [waiting("NovelError")]})).startup.unwrap().problem;
+    assert_eq!(problem, StartupProblem::Reported(Diagnosis::new(Cause::Slow, "container main waits: NovelError")));
+}
+
+#[test]
+fn the_scheduler_tells_a_volume_from_a_lack_of_nodes() {
+    let cause = |message: &str, nominated: &str| {
+        let condition = json!({"type": "PodScheduled", "status": "False", "message": message});
+        let status = json!({"phase": "Pending", "conditions": [condition], "nominatedNodeName": nominated});
+        match summarize(json!({"status": status}).to_string().as_bytes(), None).unwrap().startup.unwrap().problem {
+            StartupProblem::Reported(diagnosis) => diagnosis.cause,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(cause("1 node(s) didn't find available persistent volumes to bind", ""), Cause::Volume);
+    assert_eq!(cause("running PreBind plugin \"VolumeBinding\": binding volumes: timed out", ""), Cause::Volume);
+    assert_eq!(cause("1 node(s) had volume node affinity conflict", ""), Cause::Unschedulable);
+    assert_eq!(cause("1 Insufficient cpu", "n1"), Cause::Slow);
 }
 
 #[test]

@@ -47,6 +47,8 @@ wire_types! {
     }
 
     pub struct WireOwner {
+        pub api_version: String,
+        pub name: String,
         pub kind: String,
         pub uid: String,
         pub controller: bool,
@@ -60,6 +62,18 @@ wire_types! {
         pub init_containers: Vec<WireContainer>,
         pub containers: Vec<WireContainer>,
         pub ephemeral_containers: Vec<WireContainer>,
+        pub volumes: Vec<WireVolume>,
+        pub resource_claims: Vec<IgnoredAny>,
+    }
+
+    pub struct WireVolume {
+        pub name: String,
+        pub persistent_volume_claim: Option<WireClaimSource>,
+        pub ephemeral: Option<IgnoredAny>,
+    }
+
+    pub struct WireClaimSource {
+        pub claim_name: String,
     }
 
     pub struct WireGate {
@@ -73,6 +87,7 @@ wire_types! {
 
     pub struct WireStatus {
         pub phase: String,
+        pub nominated_node_name: String,
         #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub start_time: Option<Time>,
         pub conditions: Vec<WireCondition>,
@@ -131,8 +146,10 @@ fn includes_phase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D:
         #[serde(rename = "f:phase")]
         phase: Option<IgnoredAny>,
     }
-    let fields = <&RawValue>::deserialize(deserializer)?;
-    Ok(serde_json::from_str::<OwnedFields>(fields.get()).is_ok_and(|fields| fields.status.phase.is_some()))
+    let fields = <&RawValue>::deserialize(deserializer)?.get();
+    // Most entries have no such key, and are not worth a second parse.
+    Ok(fields.contains("\"f:phase\"")
+        && serde_json::from_str::<OwnedFields>(fields).is_ok_and(|fields| fields.status.phase.is_some()))
 }
 
 impl WireMetadata {

@@ -29,7 +29,8 @@ impl Breaker {
     }
 
     pub fn covers(&self, namespace: u64) -> bool {
-        self.is_open_for_all || self.is_open() && (self.namespaces.len() >= MIN_NAMESPACES || self.namespaces.contains(&namespace))
+        self.is_open_for_all
+            || self.is_open() && (self.namespaces.len() >= MIN_NAMESPACES || self.namespaces.contains(&namespace))
     }
 
     /// When the next probe may go, if that is after `now`.

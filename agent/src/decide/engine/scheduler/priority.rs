@@ -16,6 +16,8 @@ pub enum Priority {
     /// Releases, and all that they need.
     Release,
     PendingAction,
+    /// The last look before a pending action. It takes the action's turn, so that what it finds is still fresh.
+    Recheck,
     Ttl,
     Flag,
     Other,
@@ -35,20 +37,21 @@ impl Priority {
                 RemovalReason::Stuck(_) => Self::PendingAction,
                 RemovalReason::Ttl(_) => Self::Ttl,
             },
+            Request::ReadEvidence(lookup) if lookup.before_removal => Self::Recheck,
             Request::Write(Write::Flag { .. }) => Self::Flag,
             _ => Self::Other,
         }
     }
 
     pub fn is_removal(self) -> bool {
-        matches!(self, Self::PendingAction | Self::Ttl)
+        matches!(self, Self::PendingAction | Self::Recheck | Self::Ttl)
     }
 
     pub fn pool(self) -> usize {
         match self {
             Self::Hold => 0,
             Self::Release => 1,
-            Self::PendingAction | Self::Ttl => 2,
+            Self::PendingAction | Self::Recheck | Self::Ttl => 2,
             Self::Flag | Self::Other => 3,
         }
     }

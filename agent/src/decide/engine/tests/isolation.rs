@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::*;
+use crate::model::evidence::Evidence;
 
 fn in_namespace(namespace: &str, pod: Pod) -> Pod {
     Pod { id: PodRef { namespace: namespace.into(), ..pod.id.clone() }, ..pod }
@@ -28,6 +29,11 @@ fn serve(
             actions.extend(test.sleep());
             continue;
         };
+        if let Action::Send(target, Request::ReadEvidence(_)) = &action {
+            actions.extend(
+                test.input(Input::Reply { uid: target.uid.clone(), reply: Reply::Evidence(Evidence::default()) }),
+            );
+        }
         let Action::Send(target, Request::Write(write)) = &action else { continue };
         if let Some(failure) = fails(target) {
             actions.extend(test.fail(&target.uid, failure));
@@ -61,7 +67,34 @@ fn a_pending_action_goes_before_a_backlog_of_ttl_deletes() {
     let mut actions: Vec<_> = (0..12_000).flat_map(|n| test.see(&numbered(n, finished(0)))).collect();
     actions.extend(test.see(&numbered(12_000, invalid_image())));
     let done = serve(&mut test, actions, at(61), |_| None);
-    assert_eq!((done.len(), done[120].0, &*done[120].1.uid), (240, at(60), "u12000"));
+    // Deletes fill the other places in flight while its Events are read.
+    let turn = done[120..124].iter().find(|(_, pod)| &*pod.uid == "u12000");
+    assert_eq!((done.len(), turn.map(|(time, _)| *time)), (240, Some(at(60))));
+}
+
+#[test]
+fn a_backlog_of_pending_actions_uses_the_whole_limit_and_reads_each_pods_events_twice_at_most() {
+    let mut test = TestEngine::new("pending: [{timeout: 10, action: delete}]\nlimits: {removalsPerMinute: 10}");
+    let mut actions: VecDeque<_> = (0..100).flat_map(|n| test.see(&numbered(n, invalid_image()))).collect();
+    let (mut lookups, mut deletes) = (0, 0);
+    while deletes < 100 {
+        let Some(action) = actions.pop_front() else {
+            actions.extend(test.sleep());
+            continue;
+        };
+        let Action::Send(target, request) = &action else { continue };
+        if let Request::Write(write) = request {
+            deletes += usize::from(write.is_delete());
+            let mut pod = test.engine.pods[&target.uid].pod.clone();
+            actions.extend(test.store(&mut pod, &[action]));
+        } else {
+            lookups += 1;
+            actions.extend(
+                test.input(Input::Reply { uid: target.uid.clone(), reply: Reply::Evidence(Evidence::default()) }),
+            );
+        }
+    }
+    assert!(lookups <= 200 && test.now == at(550), "{lookups} look-ups by {}", test.now);
 }
 
 #[test]
@@ -90,7 +123,8 @@ fn a_refused_removal_does_not_count_toward_the_limit() {
 fn flags_wait_for_their_events_and_holds_do_not() {
     let mut test = TestEngine::new("pending: [{timeout: 0}]\nhold: [{match: {namespaces: [held]}}]");
     test.input(Input::EventBacklog(1000));
-    assert_eq!(test.see(&invalid_image()), []);
+    test.see(&invalid_image());
+    assert_eq!(test.input(Input::Reply { uid: "u1".into(), reply: Reply::Evidence(Evidence::default()) }), []);
     assert_eq!(writes(&test.see(&numbered(2, in_namespace("held", running())))).len(), 1);
     assert!(matches!(writes(&test.input(Input::EventBacklog(0)))[..], [Write::Flag { .. }]));
 }

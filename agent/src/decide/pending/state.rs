@@ -1,0 +1,116 @@
+//! What this process has found out about a Pending pod, beyond what the pod says.
+
+use std::time::Duration;
+
+use super::diagnosis::diagnose;
+use crate::model::{
+    backoff::Backoff,
+    evidence::{Evidence, Lookup},
+    pending::{Cause, Diagnosis, Scheduling, StartupProblem},
+    pod::Pod,
+    time::Time,
+};
+
+/// Listing Events is expensive, so a pod is looked at ever more rarely.
+const LOOKUP_INTERVAL: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(300) };
+
+#[derive(Default)]
+pub struct PendingState {
+    /// When this process first saw the `activeDeadlineSeconds` that fails the pod.
+    pub deadline_set_at: Option<Time>,
+    /// When it last saw the status report a different problem.
+    problem_changed: Option<Time>,
+    pub lookup: Option<Box<LookupResult>>,
+    pub kubelet: Option<KubeletCheck>,
+}
+
+/// The cause that the pod's status, Events and claims showed together.
+#[derive(Clone, Debug)]
+pub struct LookupResult {
+    pub diagnosis: Diagnosis,
+    pub at: Time,
+    /// The Events could not be read, so the cause may be any.
+    pub events_unreadable: bool,
+    /// Otherwise only its claims were read.
+    pub read_events: bool,
+    /// How many look-ups came before this one.
+    earlier: u32,
+    /// How many, this one included, came just before a removal.
+    rechecks: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct KubeletCheck {
+    pub is_live: bool,
+    pub at: Time,
+}
+
+impl LookupResult {
+    pub fn expiry(&self) -> Time {
+        match self.diagnosis.cause == Cause::Slow || self.events_unreadable {
+            true => self.at + LOOKUP_INTERVAL.delay(self.earlier),
+            false => self.at + LOOKUP_INTERVAL.max,
+        }
+    }
+
+    /// A removal that is refused again and again must not list the Events as often.
+    pub fn next_recheck(&self) -> Time {
+        if self.events_unreadable {
+            return self.expiry();
+        }
+        self.at + self.rechecks.checked_sub(1).map_or(Duration::ZERO, |repeats| LOOKUP_INTERVAL.delay(repeats))
+    }
+}
+
+impl PendingState {
+    pub fn at_first_sight(pod: &Pod, now: Time) -> Self {
+        Self { deadline_set_at: pod.has_fail_deadline.then_some(now), ..Self::default() }
+    }
+
+    pub fn update(&mut self, old: &Pod, new: &Pod, now: Time) {
+        // A kubelet that has put the phase back is alive, whatever its Node said.
+        if old.phase != new.phase {
+            (self.deadline_set_at, self.kubelet) = (None, None);
+        }
+        self.deadline_set_at = new.has_fail_deadline.then(|| self.deadline_set_at.unwrap_or(now));
+        if old.startup.as_ref().map(|startup| &startup.problem) != new.startup.as_ref().map(|startup| &startup.problem)
+        {
+            self.problem_changed = Some(now);
+        }
+        let flagged_as = |pod: &Pod| pod.flag.as_ref().and_then(|flag| flag.cause());
+        let contradicted = flagged_as(new) != flagged_as(old)
+            && flagged_as(new) != self.lookup.as_ref().map(|found| found.diagnosis.cause);
+        if new.startup != old.startup || contradicted {
+            self.lookup = None;
+        }
+    }
+
+    /// `evidence` is `None` if it could not be read, which must not keep a stuck pod from being flagged.
+    pub fn note_lookup(&mut self, pod: &Pod, lookup: &Lookup, evidence: Option<&Evidence>, now: Time) {
+        let Some(startup) = &pod.startup else { return };
+        let before = self.lookup.take();
+        let diagnosis = match (evidence, &startup.problem, &before) {
+            // Events expire after an hour. The status is unchanged, so the progress that they showed still stands.
+            (Some(Evidence { events, claim_problem: None }), StartupProblem::Reported(_), Some(before))
+                if events.is_empty() && startup.is_bound() =>
+            {
+                before.diagnosis.clone()
+            }
+            (Some(evidence), ..) => diagnose(startup, evidence, self.problem_changed),
+            (None, StartupProblem::Reported(diagnosis), _) => diagnosis.clone(),
+            (None, ..) => Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"),
+        };
+        let (earlier, rechecks) = before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
+        let rechecks = rechecks + u32::from(lookup.before_removal);
+        let (events_unreadable, read_events) = (evidence.is_none(), evidence.is_some() && lookup.events);
+        self.lookup =
+            Some(Box::new(LookupResult { diagnosis, at: now, events_unreadable, read_events, earlier, rechecks }));
+    }
+
+    /// `is_live` is `None` if the Node could not be read. A kubelet that has taken up the pod then counts as alive.
+    pub fn note_kubelet(&mut self, pod: &Pod, is_live: Option<bool>, now: Time) {
+        let admitted =
+            pod.startup.as_ref().is_some_and(|startup| startup.scheduling == Scheduling::Bound { admitted: true });
+        self.kubelet = Some(KubeletCheck { is_live: is_live.unwrap_or(admitted), at: now });
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads from the statuses of a bound pod's containers what is in the way of its start.
+
+use super::wire::{WireContainerStatus, WirePod};
+use crate::model::{
+    pending::{Cause, Diagnosis, StartupProblem},
+    pod::MAX_POD_CONTAINERS,
+    time::Time,
+};
+
+pub fn has_run(container: &WireContainerStatus) -> bool {
+    container.state.running.is_some() || has_ended(container)
+}
+
+fn has_ended(container: &WireContainerStatus) -> bool {
+    // The kubelet makes up a terminated state for a container that never started.
+    let mut ends = [&container.state, &container.last_state].into_iter().filter_map(|state| state.terminated.as_ref());
+    container.restart_count > 0 || ends.any(|ended| ended.reason != "ContainerStatusUnknown")
+}
+
+fn inits(pod: &WirePod) -> &[WireContainerStatus] {
+    let all = &pod.status.init_container_statuses;
+    &all[..all.len().min(MAX_POD_CONTAINERS)]
+}
+
+fn is_sidecar(pod: &WirePod, init: &WireContainerStatus) -> bool {
+    pod.spec.init_containers.iter().any(|spec| spec.name == init.name && spec.restart_policy == "Always")
+}
+
+/// It runs, and has passed its startup probe.
+fn has_started(sidecar: &WireContainerStatus) -> bool {
+    sidecar.state.running.is_some() && sidecar.started != Some(false)
+}
+
+/// A sidecar's success is its first start.
+pub fn last_init_success(pod: &WirePod) -> Option<Time> {
+    let succeeded_at = |init: &WireContainerStatus| match is_sidecar(pod, init) {
+        true => init.state.running.as_ref().filter(|_| has_started(init) && init.restart_count == 0)?.started_at,
+        false => init.state.terminated.as_ref().filter(|ended| ended.exit_code == 0)?.finished_at,
+    };
+    inits(pod).iter().filter_map(succeeded_at).max()
+}
+
+/// With the name of the container that it is about.
+pub fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
+    let (inits, main) = (inits(pod), &pod.status.container_statuses);
+    // The kubelet is past a sidecar once a later container has run. If it crashes then, it holds up nothing.
+    let reached = if main.iter().any(has_run) { Some(inits.len()) } else { inits.iter().rposition(has_run) };
+    let in_the_way = |(index, init): (usize, _)| (Some(index) >= reached || !is_sidecar(pod, init)).then_some(init);
+    let inits = || inits.iter().enumerate().filter_map(in_the_way);
+    let reported = (inits().chain(main).find_map(|container| Some((cannot_start(container)?, container))))
+        .or_else(|| inits().find_map(|init| Some((failing(pod, init)?, init))))
+        .or_else(|| inits().chain(main).find_map(|container| Some((unknown_wait(container)?, container))));
+    if let Some((diagnosis, container)) = reported {
+        return (StartupProblem::Reported(diagnosis), Some(&container.name));
+    }
+    let mut blocking = inits().filter(|init| !(is_sidecar(pod, init) && has_started(init)));
+    let problem = match blocking.find_map(|init| Some((init, init.state.running.as_ref()?))) {
+        Some((init, run)) if init.restart_count > 0 => {
+            run.started_at.map_or(StartupProblem::None, StartupProblem::Retrying)
+        }
+        Some(_) => StartupProblem::None,
+        None => StartupProblem::Unexplained,
+    };
+    (problem, None)
+}
+
+/// The waiting reasons of the kubelet and of CRI, in Kubernetes 1.30 to 1.36.
+fn cannot_start(container: &WireContainerStatus) -> Option<Diagnosis> {
+    let waiting = container.state.waiting.as_ref()?;
+    let cause = match &*waiting.reason {
+        "InvalidImageName" => Cause::InvalidImage,
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "ErrImageNeverPull"
+        | "ImageInspectError"
+        | "RegistryUnavailable"
+        | "SignatureValidationFailed" => Cause::ImagePull,
+        "CreateContainerConfigError"
+        | "CreateContainerError"
+        | "RunContainerError"
+        | "PreCreateHookError"
+        | "PreStartHookError"
+        | "PostStartHookError" => Cause::ContainerConfig,
+        "ImageVolumeMountFailed" => Cause::Volume,
+        _ => return None,
+    };
+    Some(Diagnosis::new(cause, if waiting.message.is_empty() { &waiting.reason } else { &waiting.message }))
+}
+
+/// Quoted, and no cause is guessed.
+fn unknown_wait(container: &WireContainerStatus) -> Option<Diagnosis> {
+    const NO_ERROR: &[&str] = &[
+        "",
+        "ContainerCreating",
+        "PodInitializing",
+        "CrashLoopBackOff",
+        "ContainerStatusUnknown",
+        "RestartingAllContainers",
+    ];
+    let waiting = container.state.waiting.as_ref().filter(|waiting| !NO_ERROR.contains(&&*waiting.reason))?;
+    let message = format!("container {} waits: {} {}", container.name, waiting.reason, waiting.message);
+    Some(Diagnosis::new(Cause::Slow, &message))
+}
+
+fn failing(pod: &WirePod, init: &WireContainerStatus) -> Option<Diagnosis> {
+    let name = &init.name;
+    let message = match (&init.state.waiting, &init.state.terminated) {
+        // A failed startup probe can end it with code 0.
+        _ if is_sidecar(pod, init) && has_ended(init) && !has_started(init) => {
+            format!("sidecar {name} has ended, and has not started again")
+        }
+        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() => {
+            waiting.message.clone()
+        }
+        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" => format!("init container {name} keeps failing"),
+        (_, Some(ended)) if ended.exit_code != 0 => {
+            format!("init container {name} exited with code {} ({})", ended.exit_code, ended.reason)
+        }
+        _ => return None,
+    };
+    Some(Diagnosis::new(Cause::InitFailing, &message))
+}

@@ -1,0 +1,64 @@
+//! Reads from a pod's status why it has no node.
+
+use super::wire::{WirePod, WireVolume};
+use crate::model::{
+    labels::is_dns_name,
+    pending::{Cause, Diagnosis, STUCK_CONDITION, Scheduling, Startup, StartupProblem, StartupProgress},
+};
+
+const MAX_CLAIMS: usize = 16;
+/// From the messages of the scheduler's VolumeBinding plugin, in lower case. A bound volume that ties the pod to a full
+/// node is not among them: that pod lacks a node.
+const WAITS_FOR_VOLUME: &[&str] =
+    &["persistentvolumeclaim", "persistent volumes to bind", "enough free storage", "non-existent pv", "volumebinding"];
+
+pub fn unbound(pod: &WirePod) -> Startup {
+    let (scheduling, diagnosis) = diagnose(pod);
+    // It may have been gated until the scheduler's last write. Once it is flagged, that doubt is past.
+    let is_flagged = pod.status.condition(STUCK_CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
+    let last_write = pod.metadata.last_status_write().filter(|_| scheduling != Scheduling::Gated && !is_flagged);
+    Startup {
+        since: pod.metadata.creation_timestamp.max(last_write).unwrap_or_default(),
+        progress: StartupProgress::default(),
+        problem: StartupProblem::Reported(diagnosis),
+        scheduling,
+        container: None,
+        has_sandbox: false,
+        claims: pod.spec.volumes.iter().filter_map(|volume| claim_name(pod, volume)).take(MAX_CLAIMS).collect(),
+        is_nominated: !pod.status.nominated_node_name.is_empty(),
+        needs_devices: !pod.spec.resource_claims.is_empty(),
+    }
+}
+
+fn diagnose(pod: &WirePod) -> (Scheduling, Diagnosis) {
+    let gates: Vec<_> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
+    if !gates.is_empty() {
+        return (Scheduling::Gated, Diagnosis::new(Cause::Gated, &format!("scheduling gates: {}", gates.join(", "))));
+    }
+    let no_report = || Diagnosis::new(Cause::Slow, "the pod has no node, and its status has no word from a scheduler");
+    let nominated = &pod.status.nominated_node_name;
+    let diagnosis = match pod.status.condition("PodScheduled", "False") {
+        Some(condition) if condition.reason == "SchedulingGated" => return (Scheduling::JustUngated, no_report()),
+        // The condition stays as it was while other pods are preempted, or a volume is made.
+        _ if !nominated.is_empty() => {
+            Diagnosis::new(Cause::Slow, &format!("the scheduler has nominated node {nominated}"))
+        }
+        None => no_report(),
+        Some(condition) => {
+            let message = condition.message.to_lowercase();
+            let is_volume = WAITS_FOR_VOLUME.iter().any(|words| message.contains(words));
+            Diagnosis::new(if is_volume { Cause::Volume } else { Cause::Unschedulable }, &condition.message)
+        }
+    };
+    (Scheduling::Unscheduled, diagnosis)
+}
+
+fn claim_name(pod: &WirePod, volume: &WireVolume) -> Option<Box<str>> {
+    let name = match (&volume.persistent_volume_claim, volume.ephemeral) {
+        (Some(source), _) => source.claim_name.clone(),
+        (None, Some(_)) => format!("{}-{}", pod.metadata.name, volume.name),
+        (None, None) => return None,
+    };
+    // It becomes part of a URL.
+    is_dns_name(&name).then(|| name.into())
+}

@@ -1,0 +1,119 @@
+//! What a Pending pod's Events and claims say, and what each reason of an Event means.
+
+use super::{pending::Cause, time::Time};
+
+/// What to read about a pod whose status is not enough to go by.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Lookup {
+    pub events: bool,
+    /// The names of PersistentVolumeClaims.
+    pub claims: Box<[Box<str>]>,
+    /// It is the last look before a fail or a delete.
+    pub before_removal: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// Oldest first.
+    pub events: Vec<PodEvent>,
+    /// Says which claim is missing or waits for its volume.
+    pub claim_problem: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodEvent {
+    pub meaning: EventMeaning,
+    pub reason: String,
+    pub message: String,
+    pub container: Option<String>,
+    /// When it was last written, by the API server's clock.
+    pub stored: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventMeaning {
+    /// An error of the pod as a whole.
+    Error(Cause),
+    /// Its reason is shared by several causes, so only the container's status can give the cause.
+    ContainerError,
+    Progress(StartStep),
+    ProbeFailed,
+    /// It gives no cause, so the flag quotes it.
+    Warning,
+}
+
+/// In the order in which a pod goes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StartStep {
+    Volume,
+    Pulling,
+    Pulled,
+    Created,
+    Started,
+}
+
+impl EventMeaning {
+    /// `None` for an Event that says nothing about the start. The reasons are those of the kubelet, the scheduler and
+    /// the controllers of Kubernetes 1.30 to 1.36.
+    pub fn of(reason: &str, is_warning: bool) -> Option<Self> {
+        Some(match reason {
+            "NetworkNotReady" | "FailedCreatePodSandBox" | "FailedPodSandBoxStatus" | "FailedCreatePodContainer" => {
+                Self::Error(Cause::Network)
+            }
+            "FailedMount"
+            | "FailedAttachVolume"
+            | "FailedMapVolume"
+            | "FailedMountOnFilesystemMismatch"
+            | "FailedBinding" => Self::Error(Cause::Volume),
+            "FailedPrepareDynamicResources" | "FailedResourceClaimCreation" => Self::Error(Cause::Device),
+            "FailedScheduling" => Self::Error(Cause::Unschedulable),
+            "Failed" | "BackOff" | "InspectFailed" | "ErrImageNeverPull" | "FailedPostStartHook" => {
+                Self::ContainerError
+            }
+            "Unhealthy" => Self::ProbeFailed,
+            // The last of these is a Warning, but it reports a mount that is under way.
+            "SuccessfulAttachVolume"
+            | "SuccessfulMountVolume"
+            | "FileSystemResizeSuccessful"
+            | "VolumePermissionChangeInProgress" => Self::Progress(StartStep::Volume),
+            "Pulling" => Self::Progress(StartStep::Pulling),
+            "Pulled" => Self::Progress(StartStep::Pulled),
+            "Created" => Self::Progress(StartStep::Created),
+            "Started" => Self::Progress(StartStep::Started),
+            // These may be in the way, but have no one cause.
+            "FailedSync"
+            | "FailedValidation"
+            | "FailedKillPod"
+            | "FailedNodeDeclaredFeaturesCheck"
+            | "VolumeResizeFailed"
+            | "FileSystemResizeFailed"
+            | "VolumeConditionAbnormal"
+            | "NodeNotReady" => Self::Warning,
+            // These hold up no start.
+            "DNSConfigForming"
+            | "MissingClusterDNS"
+            | "FailedToRetrieveImagePullSecret"
+            | "ProbeWarning"
+            | "InvalidEnvironmentVariableNames"
+            | "AlreadyMountedVolume"
+            | "VolumeResizeSuccessful"
+            | "ResizeStarted"
+            | "ResizeCompleted"
+            | "ResizeDeferred"
+            | "ResizeInfeasible"
+            | "ResizeError" => return None,
+            // These come with another Event, or with the pod's end, which its status shows.
+            "Scheduled"
+            | "SandboxChanged"
+            | "Killing"
+            | "Preempting"
+            | "Preempted"
+            | "ExceededGracePeriod"
+            | "FailedPreStopHook"
+            | "DeadlineExceeded"
+            | "Evicted" => return None,
+            _ if is_warning => Self::Warning,
+            _ => return None,
+        })
+    }
+}
