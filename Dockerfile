@@ -4,11 +4,14 @@ ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY agent agent
 COPY tests tests
 # Naming the target keeps static linking away from build scripts and macros, which cannot have it.
+# Packed relocations save the agent half a megabyte of memory.
 RUN target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --package podhold --target "$target" \
+    && RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
+        cargo build --locked --release --package podhold --target "$target" \
     && cp "target/$target/release/podhold" /podhold
 
 FROM scratch

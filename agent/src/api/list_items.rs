@@ -19,18 +19,10 @@ impl ListItems {
     pub fn next(&mut self, input: &mut &[u8]) -> Option<&[u8]> {
         while let Some(&byte) = input.first() {
             let was_in_item = self.in_item();
-            let mut taken = 1;
-            match byte {
-                _ if self.escaped => self.escaped = false,
-                b'"' => self.in_string = !self.in_string,
-                b'\\' => self.escaped = self.in_string,
-                _ if self.in_string => taken = memchr::memchr2(b'"', b'\\', input).unwrap_or(input.len()),
-                b'{' | b'[' => {
-                    self.depth += 1;
-                    self.in_array = if self.depth == ITEM_DEPTH - 1 { byte == b'[' } else { self.in_array };
-                }
-                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-                _ => {}
+            let mut taken = self.scan(input);
+            // An item is copied in one piece, not token by token.
+            while was_in_item && self.in_item() && taken < input.len() {
+                taken += self.scan(&input[taken..]);
             }
             let (bytes, rest) = input.split_at(taken);
             *input = rest;
@@ -47,6 +39,24 @@ impl ListItems {
             }
         }
         None
+    }
+
+    /// Takes one byte, or a run of a string's text, and returns how many that was.
+    #[inline(always)]
+    fn scan(&mut self, input: &[u8]) -> usize {
+        match input[0] {
+            _ if self.escaped => self.escaped = false,
+            b'"' => self.in_string = !self.in_string,
+            b'\\' => self.escaped = self.in_string,
+            _ if self.in_string => return memchr::memchr2(b'"', b'\\', input).unwrap_or(input.len()),
+            byte @ (b'{' | b'[') => {
+                self.depth += 1;
+                self.in_array = if self.depth == ITEM_DEPTH - 1 { byte == b'[' } else { self.in_array };
+            }
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        1
     }
 
     fn in_item(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Duration};
 use harness::{
     Backend, Daemon, NODE_ADDRESS, TestEnv,
     fluent::{Setup, Shipper, TOKEN},
-    has_root, in_parallel, json, pods, snippet, until, until_within,
+    has_root, in_parallel, pods, snippet, until, until_within,
     workload::Workload,
     yaml,
 };
@@ -49,9 +49,9 @@ pub fn lines_saved() {
 
 /// One Fluent Bit process, while podhold comes and goes in turns.
 pub fn cpu() {
-    const PODS: usize = 4;
-    const BURSTS: usize = 50;
-    const BURST: usize = 1000;
+    const PODS: usize = 20;
+    /// Few enough that the test node does not rotate a log, which could lose lines.
+    const LINES: usize = 5000;
     if !can_run() {
         return;
     }
@@ -61,12 +61,11 @@ pub fn cpu() {
     for has_podhold in [false, true, true, false].repeat(2) {
         let env = TestEnv::on(&first.cluster);
         let agent = has_podhold.then(|| agent(&env, "Checkpoints"));
-        let owner = json!({"metadata": {"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "Workflow", "name": "w", "uid": "w"}]}});
         let (lines, cpu) = (backend.line_count(), cpu_seconds(fluent_bit.process.id()));
-        let script = format!("sleep 2; for n in $(seq {BURSTS}); do seq {BURST}; sleep 0.2; done");
+        let script = format!("for n in $(seq 10); do seq {}; sleep 0.5; done", LINES / 10);
         let names: Vec<_> = (0..PODS).map(|number| format!("pod-{number}")).collect();
-        names.iter().for_each(|name| drop(env.create(name, pods::merge(pods::running(&script), owner.clone()))));
-        until_within(180, "every line has arrived", || backend.line_count() >= lines + PODS * BURSTS * BURST);
+        names.iter().for_each(|name| drop(env.create(name, pods::merge(pods::running(&script), pods::of_workflow()))));
+        until_within(180, "every line has arrived", || backend.line_count() >= lines + PODS * LINES);
         seconds[usize::from(has_podhold)].push(cpu_seconds(fluent_bit.process.id()) - cpu);
         agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
         names.iter().for_each(|name| env.delete(name));
