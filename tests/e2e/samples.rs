@@ -31,7 +31,10 @@ fn each_sample_is_valid_and_removes_pods_only_where_that_cannot_loop() {
     let (files, mut removing) = (Workspace::default(), 0);
     for config in configurations() {
         let checked = run(Command::new(binary()).arg("check-config").arg(files.write("config", config.to_string())));
-        assert!(checked.code == Some(0) && checked.stderr.is_empty(), "{config}: {checked:?}");
+        assert!(
+            checked.code == Some(0) && checked.stderr.is_empty() && !checked.stdout.contains("note:"),
+            "{config}: {checked:?}"
+        );
         let rules = |list: &str| config[list].as_array().cloned().unwrap_or_default();
         for rule in rules("ttl").iter().filter(|rule| rule["skip"] != true) {
             assert!(

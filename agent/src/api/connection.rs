@@ -17,6 +17,8 @@ use tower::{BoxError, ServiceBuilder};
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// Bounds the memory of a watch that delivers faster than the loop takes it.
 const STREAM_WINDOW: u32 = 256 << 10;
+/// A list is read item by item, so hyper's 400 KB would be of no use.
+const READ_BUFFER: usize = 64 << 10;
 
 pub fn new_client(config: &Config) -> Result<Client, BoxError> {
     // kube offers no way to set keep-alive under its tunnels.
@@ -36,6 +38,7 @@ pub fn new_client(config: &Config) -> Result<Client, BoxError> {
         Ok(Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(READ_BUFFER)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .http2_keep_alive_timeout(KEEP_ALIVE)
             .http2_initial_stream_window_size(STREAM_WINDOW)

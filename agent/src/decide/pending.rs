@@ -87,7 +87,7 @@ fn hidden_causes(startup: &Startup, shown: Cause) -> &'static [Cause] {
     match shown {
         Cause::Slow if startup.is_bound() => &[Cause::Volume, Cause::Device, Cause::Network],
         Cause::Slow if startup.needs_devices => &[Cause::Volume, Cause::Device],
-        Cause::Slow | Cause::Unschedulable if !startup.claims.is_empty() => &[Cause::Volume],
+        Cause::Slow | Cause::Unschedulable | Cause::Volume if !startup.claims.is_empty() => &[Cause::Volume],
         _ => &[],
     }
 }

@@ -78,6 +78,7 @@ fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
     let stage = match meaning {
         _ if event.reason == "NetworkNotReady" => 0,
         EventMeaning::Error(Cause::Volume) | EventMeaning::Progress(StartStep::Volume) => 1,
+        EventMeaning::SchedulingError(_) => 0,
         EventMeaning::Error(_) => 2,
         _ => 3,
     };

@@ -34,6 +34,8 @@ pub struct PodEvent {
 pub enum EventMeaning {
     /// An error of the pod as a whole.
     Error(Cause),
+    /// One that keeps a pod from getting a node, and so is over once it has one.
+    SchedulingError(Cause),
     /// Its reason is shared by several causes, so only the container's status can give the cause.
     ContainerError,
     Progress(StartStep),
@@ -60,13 +62,12 @@ impl EventMeaning {
             "NetworkNotReady" | "FailedCreatePodSandBox" | "FailedPodSandBoxStatus" | "FailedCreatePodContainer" => {
                 Self::Error(Cause::Network)
             }
-            "FailedMount"
-            | "FailedAttachVolume"
-            | "FailedMapVolume"
-            | "FailedMountOnFilesystemMismatch"
-            | "FailedBinding" => Self::Error(Cause::Volume),
-            "FailedPrepareDynamicResources" | "FailedResourceClaimCreation" => Self::Error(Cause::Device),
-            "FailedScheduling" => Self::Error(Cause::Unschedulable),
+            "FailedMount" | "FailedAttachVolume" | "FailedMapVolume" | "FailedMountOnFilesystemMismatch" => {
+                Self::Error(Cause::Volume)
+            }
+            "FailedPrepareDynamicResources" => Self::Error(Cause::Device),
+            "FailedResourceClaimCreation" => Self::SchedulingError(Cause::Device),
+            "FailedScheduling" => Self::SchedulingError(Cause::Unschedulable),
             "Failed" | "BackOff" | "InspectFailed" | "ErrImageNeverPull" | "FailedPostStartHook" => {
                 Self::ContainerError
             }
@@ -82,6 +83,7 @@ impl EventMeaning {
             "Started" => Self::Progress(StartStep::Started),
             // These may be in the way, but have no one cause.
             "FailedSync"
+            | "FailedBinding"
             | "FailedValidation"
             | "FailedKillPod"
             | "FailedNodeDeclaredFeaturesCheck"

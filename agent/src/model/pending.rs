@@ -45,7 +45,7 @@ pub struct Diagnosis {
 /// How far a pod that has not started has come.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Startup {
-    /// When it was bound, or an init container last succeeded; with no node, when it was created or ungated.
+    /// When it was bound, or an init container last succeeded or first failed; with no node, when it was created or ungated.
     pub since: Time,
     pub progress: StartupProgress,
     pub problem: StartupProblem,
@@ -58,7 +58,7 @@ pub struct Startup {
     pub claims: Box<[Box<str>]>,
     /// The scheduler has picked a node, and is making room or a volume there.
     pub is_nominated: bool,
-    /// A pod with no node has ResourceClaims.
+    /// A pod with no node has a ResourceClaim that has not been made from its template.
     pub needs_devices: bool,
 }
 
@@ -67,6 +67,8 @@ pub struct Startup {
 pub struct StartupProgress {
     pub bound: Option<Time>,
     pub init_succeeded: Option<Time>,
+    /// An init container's first failure, while the status still shows it. Its next try gets a whole timeout.
+    pub init_failed: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +115,7 @@ impl Reprieve {
     pub fn words(self) -> &'static str {
         match self {
             Self::OwnerReplacesIt => {
-                " (not failed: its owner would replace it at once; a rule that names the owner under ownerKinds may)"
+                " (not failed: its owner would replace it at once; to allow it, name the owner's kind, such as ReplicaSet, under ownerKinds)"
             }
             Self::EventsUnreadable => " (not removed: podhold cannot read its Events)",
         }

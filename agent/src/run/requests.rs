@@ -103,7 +103,11 @@ impl RequestContext {
         if let Request::ReadOwner(owner) = request
             && lasts
         {
-            self.name_once(owner.resource, "a TTL leaves their pods alone", error);
+            self.name_once(
+                owner.resource,
+                &format!("a TTL leaves the pods of such an owner in {} alone", owner.api_version),
+                error,
+            );
         } else if matches!(request, Request::ReadNode(_)) && lasts {
             self.name_once("nodes", "only its kubelet can fail a pod that the kubelet has taken up", error);
         } else if is_trouble && self.throttle.borrow_mut().allows((doing, error.code())) {

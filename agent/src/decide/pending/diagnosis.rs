@@ -16,7 +16,7 @@ const SAME_TRY: Duration = Duration::from_secs(10);
 pub fn diagnose(startup: &Startup, evidence: &Evidence, problem_changed: Option<Time>) -> Diagnosis {
     let reported = if let StartupProblem::Reported(diagnosis) = &startup.problem { Some(diagnosis) } else { None };
     match (reported, &evidence.claim_problem) {
-        (Some(Diagnosis { cause: Cause::Slow | Cause::Unschedulable, .. }), Some(problem)) => {
+        (Some(Diagnosis { cause: Cause::Slow | Cause::Unschedulable | Cause::Volume, .. }), Some(problem)) => {
             Diagnosis::new(Cause::Volume, problem)
         }
         (Some(reported), _) if reported.cause == Cause::InitFailing => with_probe(reported, startup, &evidence.events),
@@ -55,7 +55,9 @@ fn is_about(event: &PodEvent, startup: &Startup) -> bool {
 
 fn with_probe(reported: &Diagnosis, startup: &Startup, events: &[PodEvent]) -> Diagnosis {
     match events.iter().rfind(|event| event.meaning == EventMeaning::ProbeFailed && is_about(event, startup)) {
-        Some(probe) => Diagnosis::new(reported.cause, &format!("{}: {}", reported.message, probe.message)),
+        Some(probe) => {
+            Diagnosis::new(reported.cause, &format!("{}: {}", reported.message, probe.message.trim_end_matches(':')))
+        }
         None => reported.clone(),
     }
 }
@@ -63,14 +65,18 @@ fn with_probe(reported: &Diagnosis, startup: &Startup, events: &[PodEvent]) -> D
 /// For a pod whose status gives no cause.
 fn from_events(reported: Option<&Diagnosis>, startup: &Startup, events: &[PodEvent]) -> Diagnosis {
     let counts = |event: &&PodEvent| match event.meaning {
+        EventMeaning::SchedulingError(Cause::Device) => startup.needs_devices,
         // A scheduler that has nominated a node reports this too, and is making room.
-        EventMeaning::Error(Cause::Unschedulable) => !startup.is_bound() && !startup.is_nominated,
+        EventMeaning::SchedulingError(_) => !startup.is_bound() && !startup.is_nominated,
         EventMeaning::Error(_) => !startup.has_sandbox,
         EventMeaning::ContainerError | EventMeaning::Progress(_) => true,
         EventMeaning::ProbeFailed | EventMeaning::Warning => false,
     };
     let newest = events.iter().rfind(counts);
-    if let Some(PodEvent { meaning: EventMeaning::Error(cause), message, .. }) = newest {
+    if let Some(PodEvent {
+        meaning: EventMeaning::Error(cause) | EventMeaning::SchedulingError(cause), message, ..
+    }) = newest
+    {
         return Diagnosis::new(*cause, message);
     }
     let seen = reported.map(|reported| &*reported.message).or(newest.map(|event| &*event.message));
@@ -117,6 +123,7 @@ mod tests {
             (None, &["FailedMount", "FailedCreatePodSandBox", "SandboxChanged"], Network),
             (None, &["FailedPrepareDynamicResources"], Device),
             (None, &["FailedScheduling", "Scheduled"], Slow),
+            (None, &["FailedResourceClaimCreation"], Slow),
             (Some(Slow), &["FailedMount"], Volume),
             (Some(ImagePull), &[], ImagePull),
             (Some(ImagePull), &["Pulling", "Failed", "BackOff"], ImagePull),

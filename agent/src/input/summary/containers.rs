@@ -40,6 +40,18 @@ pub fn last_init_success(pod: &WirePod) -> Option<Time> {
     inits(pod).iter().filter_map(succeeded_at).max()
 }
 
+/// The end of the first run of the init container that the kubelet has reached.
+pub fn first_init_failure(pod: &WirePod) -> Option<Time> {
+    let init = inits(pod).iter().rfind(|init| has_run(init))?;
+    let ended = match init.restart_count {
+        0 => init.state.terminated.as_ref().or(init.last_state.terminated.as_ref())?,
+        // While it waits for its third run, the last state is its second.
+        1 if init.state.waiting.is_none() => init.last_state.terminated.as_ref()?,
+        _ => return None,
+    };
+    ended.finished_at.filter(|_| ended.exit_code != 0 || is_sidecar(pod, init))
+}
+
 /// With the name of the container that it is about.
 pub fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
     let (inits, main) = (inits(pod), &pod.status.container_statuses);
@@ -47,7 +59,9 @@ pub fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
     let reached = if main.iter().any(has_run) { Some(inits.len()) } else { inits.iter().rposition(has_run) };
     let in_the_way = |(index, init): (usize, _)| (Some(index) >= reached || !is_sidecar(pod, init)).then_some(init);
     let inits = || inits.iter().enumerate().filter_map(in_the_way);
-    let reported = (inits().chain(main).find_map(|container| Some((cannot_start(container)?, container))))
+    let errors = inits().chain(main).filter_map(|container| Some((cannot_start(container)?, container)));
+    // An invalid name comes first among the causes, since no retry cures it.
+    let reported = (errors.min_by_key(|(diagnosis, _)| diagnosis.cause))
         .or_else(|| inits().find_map(|init| Some((failing(pod, init)?, init))))
         .or_else(|| inits().chain(main).find_map(|container| Some((unknown_wait(container)?, container))));
     if let Some((diagnosis, container)) = reported {
@@ -66,6 +80,12 @@ pub fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
 
 /// The waiting reasons of the kubelet and of CRI, in Kubernetes 1.30 to 1.36.
 fn cannot_start(container: &WireContainerStatus) -> Option<Diagnosis> {
+    // Between the tries at a command that can't be run, the kubelet reports a crash loop.
+    let backs_off = container.state.waiting.as_ref().is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
+    let ended = if backs_off { &container.last_state } else { &container.state }.terminated.as_ref();
+    if let Some(ended) = ended.filter(|ended| ended.reason == "StartError") {
+        return Some(Diagnosis::new(Cause::ContainerConfig, &ended.message));
+    }
     let waiting = container.state.waiting.as_ref()?;
     let cause = match &*waiting.reason {
         "InvalidImageName" => Cause::InvalidImage,
@@ -106,9 +126,10 @@ fn failing(pod: &WirePod, init: &WireContainerStatus) -> Option<Diagnosis> {
     let name = &init.name;
     let message = match (&init.state.waiting, &init.state.terminated) {
         // A failed startup probe can end it with code 0.
-        _ if is_sidecar(pod, init) && has_ended(init) && !has_started(init) => {
-            format!("sidecar {name} has ended, and has not started again")
-        }
+        _ if is_sidecar(pod, init) && has_ended(init) && !has_started(init) => match init.state.running {
+            Some(_) => format!("sidecar {name} was restarted, and has not passed its startup probe since"),
+            None => format!("sidecar {name} has ended, and is not running again"),
+        },
         (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() => {
             waiting.message.clone()
         }

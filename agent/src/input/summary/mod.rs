@@ -89,10 +89,13 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
     })
 }
 
-/// It need not be the controller: a queue or a driver may have taken that place.
+/// The controller comes first, but it need not be the one: a queue or a driver may have taken that place.
 fn awaited_owner(pod: &WirePod) -> Option<AwaitedOwner> {
-    let mut owners = pod.metadata.owner_references.iter();
-    owners.find_map(|owner| AwaitedOwner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid))
+    let all = &pod.metadata.owner_references;
+    all.iter()
+        .filter(|owner| owner.controller)
+        .chain(all)
+        .find_map(|owner| AwaitedOwner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid))
 }
 
 /// The latest sign of a stop. A container's end alone is not enough: a crash-looping pod that is

@@ -17,6 +17,7 @@ pub fn unbound(pod: &WirePod) -> Startup {
     // It may have been gated until the scheduler's last write. Once it is flagged, that doubt is past.
     let is_flagged = pod.status.condition(STUCK_CONDITION, "True").is_some_and(|flag| flag.reason != "Gated");
     let last_write = pod.metadata.last_status_write().filter(|_| scheduling != Scheduling::Gated && !is_flagged);
+    let templates = pod.spec.resource_claims.iter().filter(|claim| claim.resource_claim_template_name.is_some());
     Startup {
         since: pod.metadata.creation_timestamp.max(last_write).unwrap_or_default(),
         progress: StartupProgress::default(),
@@ -26,7 +27,7 @@ pub fn unbound(pod: &WirePod) -> Startup {
         has_sandbox: false,
         claims: pod.spec.volumes.iter().filter_map(|volume| claim_name(pod, volume)).take(MAX_CLAIMS).collect(),
         is_nominated: !pod.status.nominated_node_name.is_empty(),
-        needs_devices: !pod.spec.resource_claims.is_empty(),
+        needs_devices: templates.count() > pod.status.resource_claim_statuses.len(),
     }
 }
 
@@ -46,7 +47,9 @@ fn diagnose(pod: &WirePod) -> (Scheduling, Diagnosis) {
         None => no_report(),
         Some(condition) => {
             let message = condition.message.to_lowercase();
-            let is_volume = WAITS_FOR_VOLUME.iter().any(|words| message.contains(words));
+            // Such a claim has its volume, and the pod waits its turn.
+            let is_in_use = message.contains("readwriteoncepod");
+            let is_volume = !is_in_use && WAITS_FOR_VOLUME.iter().any(|words| message.contains(words));
             Diagnosis::new(if is_volume { Cause::Volume } else { Cause::Unschedulable }, &condition.message)
         }
     };

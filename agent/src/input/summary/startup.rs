@@ -19,15 +19,19 @@ pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
         return Some(scheduling::unbound(pod));
     }
     let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
-    let init_succeeded = containers::last_init_success(pod);
+    let (init_succeeded, init_failed) = (containers::last_init_success(pod), containers::first_init_failure(pod));
     // The kubelet's clock may be wrong, but the pod was created before these times and its status written after them.
     let written = pod.metadata.last_status_write().unwrap_or(Time::MAX);
-    let since =
-        bound.max(init_succeeded).map(|at| at.min(written)).max(pod.metadata.creation_timestamp).unwrap_or_default();
+    let since = bound
+        .max(init_succeeded)
+        .max(init_failed)
+        .map(|at| at.min(written))
+        .max(pod.metadata.creation_timestamp)
+        .unwrap_or_default();
     let (problem, container) = containers::problem(pod);
     Some(Startup {
         since,
-        progress: StartupProgress { bound, init_succeeded },
+        progress: StartupProgress { bound, init_succeeded, init_failed },
         problem,
         scheduling: Scheduling::Bound { admitted: pod.status.start_time.is_some() },
         container: container.map(|name| name[..name.floor_char_boundary(MAX_CONTAINER_NAME)].into()),

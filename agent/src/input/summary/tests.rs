@@ -75,7 +75,10 @@ fn the_pending_clock_starts_at_binding_and_again_after_each_init_container() {
         let status = json!({"phase": "Pending", "conditions": [condition("PodScheduled", "True", 5)], "initContainerStatuses": inits});
         pod(status).startup.unwrap().since
     };
-    assert_eq!(since(json!([ended("init", 1, 40)])), at(5));
+    assert_eq!(since(json!([ended("init", 1, 40)])), at(40), "its first failure leaves it a whole timeout");
+    let mut failing = ended("init", 1, 40);
+    failing["restartCount"] = 2.into();
+    assert_eq!(since(json!([failing])), at(5));
     assert_eq!(since(json!([ended("init", 0, 40)])), at(40));
     assert_eq!(since(json!([ended("init", 0, 40), running("side", 44)])), at(44));
 }
@@ -98,6 +101,13 @@ fn the_status_names_the_problem() {
         cause(problem(json!([ended("init", 1, 3)]), json!([waiting("PodInitializing")]))),
         Some(Cause::InitFailing)
     );
+    assert_eq!(
+        cause(problem(json!([]), json!([waiting("ErrImagePull"), waiting("InvalidImageName")]))),
+        Some(Cause::InvalidImage)
+    );
+    let mut no_command = waiting("CrashLoopBackOff");
+    no_command["lastState"] = json!({"terminated": {"reason": "StartError", "exitCode": 128}});
+    assert_eq!(cause(problem(json!([no_command]), json!([]))), Some(Cause::ContainerConfig));
     assert_eq!(problem(json!([running("init", 3)]), json!([waiting("PodInitializing")])), StartupProblem::None);
     assert_eq!(problem(json!([running("side", 3)]), json!([waiting("PodInitializing")])), StartupProblem::Unexplained);
 }
@@ -139,7 +149,30 @@ fn the_scheduler_tells_a_volume_from_a_lack_of_nodes() {
     assert_eq!(cause("1 node(s) didn't find available persistent volumes to bind", ""), Cause::Volume);
     assert_eq!(cause("running PreBind plugin \"VolumeBinding\": binding volumes: timed out", ""), Cause::Volume);
     assert_eq!(cause("1 node(s) had volume node affinity conflict", ""), Cause::Unschedulable);
+    assert_eq!(
+        cause("pod using PersistentVolumeClaim with the same name and ReadWriteOncePod", ""),
+        Cause::Unschedulable
+    );
     assert_eq!(cause("1 Insufficient cpu", "n1"), Cause::Slow);
+}
+
+#[test]
+fn a_finished_pod_awaits_its_controller_before_any_other_owner() {
+    let owner = |name, controller| json!({"apiVersion": "tekton.dev/v1", "kind": "TaskRun", "name": name, "controller": controller});
+    let json =
+        json!({"metadata": {"ownerReferences": [owner("a", false), owner("b", true)]}, "status": {"phase": "Failed"}});
+    assert_eq!(&*summarize(json.to_string().as_bytes(), None).unwrap().awaited_owner.unwrap().name, "b");
+}
+
+#[test]
+fn a_claim_that_has_been_made_from_its_template_is_not_missed() {
+    let needs_devices = |made: Value| {
+        let claims = json!([{"resourceClaimTemplateName": "t"}, {"resourceClaimName": "c"}]);
+        let json =
+            json!({"spec": {"resourceClaims": claims}, "status": {"phase": "Pending", "resourceClaimStatuses": made}});
+        summarize(json.to_string().as_bytes(), None).unwrap().startup.unwrap().needs_devices
+    };
+    assert_eq!([json!([]), json!([{"name": "g"}])].map(needs_devices), [true, false]);
 }
 
 #[test]

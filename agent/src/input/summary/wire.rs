@@ -63,7 +63,11 @@ wire_types! {
         pub containers: Vec<WireContainer>,
         pub ephemeral_containers: Vec<WireContainer>,
         pub volumes: Vec<WireVolume>,
-        pub resource_claims: Vec<IgnoredAny>,
+        pub resource_claims: Vec<WireResourceClaim>,
+    }
+
+    pub struct WireResourceClaim {
+        pub resource_claim_template_name: Option<IgnoredAny>,
     }
 
     pub struct WireVolume {
@@ -88,6 +92,7 @@ wire_types! {
     pub struct WireStatus {
         pub phase: String,
         pub nominated_node_name: String,
+        pub resource_claim_statuses: Vec<IgnoredAny>,
         #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub start_time: Option<Time>,
         pub conditions: Vec<WireCondition>,
