@@ -177,6 +177,10 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
     let cases = [
         (json!({}), ""),
         (json!({"ttl": [{"afterSuccess": "0s"}]}), &ttl),
+        (
+            json!({"ttl": [{"afterSuccess": "0s", "dryRun": true}], "pending": [{"action": "fail", "dryRun": "true"}]}),
+            owners,
+        ),
         (json!({"annotations": {"allow": ["ttl"]}}), &ttl),
         (json!({"annotations": {"allow": ["pending"]}}), "delete pods; patch pods; get nodes"),
         (json!({"pending": [{"action": "delete"}]}), "delete pods"),

@@ -1,7 +1,7 @@
 use harness::{
     Http, TestEnv, Value, json, podhold, pods,
     proxy::{Proxy, ProxyMode},
-    run,
+    run, until,
 };
 
 use crate::{WAIT_FOR_A, WAIT_FOR_BOTH};
@@ -105,4 +105,56 @@ fn release_makes_room_for_its_mark_and_fails_where_the_hold_comes_back() {
         "object.metadata.name != 'canary' && !('podhold.io/state.released' in object.metadata.annotations)",
     );
     assert!(release("unmarkable").failed().contains("its finalizer came back"));
+}
+
+#[test]
+fn status_narrows_its_list_and_follows_it() {
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
+    let uid = env.create_held("etl", json!({"metadata": {"labels": {"app": "etl"}}}));
+    env.create_held("web", json!({}));
+    let status = |args: &[&str]| env.podhold(&[&["status", "-n", &env.namespace], args].concat());
+    let rows = |args: &[&str]| status(args).ok().lines().skip(1).count();
+    assert_eq!([rows(&["-l", "app in (etl)"]), rows(&["--node", &env.node]), rows(&["--node", "typo"])], [1, 2, 0]);
+    assert!(status(&["--node", "typo"]).stderr.contains("there is no node typo"));
+    assert!(status(&["-l", "a b"]).failed().contains("is not a label selector"));
+
+    let mut command = podhold(&env.cluster.kubeconfig("admin"));
+    let watch =
+        env.cluster.workspace.spawn("status", command.args(["status", "-n", &env.namespace, "-l", "app", "--watch"]));
+    let shows = |words: &str| until(words, || watch.log().lines().last().is_some_and(|line| line.contains(words)));
+    shows("Pending");
+    env.finish("etl");
+    shows("Succeeded");
+    env.delete("etl");
+    shows("Terminating");
+    agent.ack("a", &uid).ok();
+    shows("Gone");
+    assert!(!watch.log().contains("web"), "{}", watch.log());
+}
+
+#[test]
+fn a_dry_run_of_release_names_the_context_and_the_pods_and_writes_nothing() {
+    let env = TestEnv::shared();
+    env.create("held", json!({"metadata": {"finalizers": [pods::FINALIZER]}}));
+    let output = env.podhold(&["release", "--all", "-n", &env.namespace, "--dry-run"]).ok();
+    assert!(
+        output.starts_with("In context test (") && output.contains(&format!("would release {}/held", env.namespace)),
+        "{output}"
+    );
+    assert!(pods::is_held(&env.get("held")));
+}
+
+#[test]
+fn it_completes_in_bash_and_works_as_a_kubectl_plugin() {
+    let env = TestEnv::shared();
+    let script = format!(
+        "mkdir -p ~/bin; ln -sf {} ~/bin/kubectl-podhold; PATH=$PATH:~/bin
+        kubectl podhold --context test status -n {}
+        bash -c '. <(kubectl podhold completion bash); COMP_WORDS=(podhold pl); COMP_CWORD=1; _podhold podhold pl podhold; echo $COMPREPLY'",
+        harness::binary().display(),
+        env.namespace
+    );
+    let output = env.cluster.shell(&script).ok();
+    assert!(output.starts_with("No held or stuck pods") && output.ends_with("\nplan\n"), "{output}");
 }

@@ -61,21 +61,10 @@ fn a_plain_pod_and_one_that_is_not_due_cost_no_read() {
 #[test]
 fn an_owner_that_cannot_be_read_is_named_once_and_its_pods_stay() {
     let env = TestEnv::shared();
-    let (account, role) = (format!("system:serviceaccount:{}:agent", env.namespace), &env.namespace);
-    let grant = |rules: &str| {
-        let rules = format!("{rules} --verb=get,list,watch,delete,patch");
-        env.cluster
-            .shell(&format!("kubectl create clusterrole {role} {rules} --dry-run=client -o json | kubectl apply -f -"))
-            .ok();
-    };
+    let grant =
+        |resources| env.cluster.account(&env.namespace, &format!("{resources} --verb=get,list,watch,delete,patch"));
     let tasks = ["a", "b"].map(|name| PlayedOwner::create(&env, "tekton.dev/v1", "TaskRun", name));
-    grant("--resource=pods,pods/status");
-    env.kubectl(&["create", "serviceaccount", "agent"]).ok();
-    env.kubectl(&["create", "clusterrolebinding", &env.namespace, "--clusterrole", &env.namespace, "--user", &account])
-        .ok();
-    let access = json!({"server": env.api.base, "certificate-authority": env.cluster.workspace.path("apiserver.crt")});
-    let token = env.kubectl(&["create", "token", "agent"]).ok();
-    let kubeconfig = env.cluster.write_kubeconfig(&env.namespace, access, token.trim());
+    let kubeconfig = grant("--resource=pods,pods/status");
     for (name, task) in ["a", "b"].iter().zip(&tasks) {
         task.set_condition("Succeeded", "True");
         finished_pod(&env, name, &task.object);

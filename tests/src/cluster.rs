@@ -224,6 +224,20 @@ impl Cluster {
         self.workspace.write(&format!("{name}.kubeconfig"), config.to_string())
     }
 
+    /// The kubeconfig of a new account that has only these rights, given as to `kubectl create clusterrole`.
+    /// Another call with the same name changes the rights.
+    pub fn account(&self, name: &str, rights: &str) -> PathBuf {
+        let apply = |what: String| format!("kubectl create {what} --dry-run=client -o json | kubectl apply -f - >&2");
+        let script = [
+            apply(format!("clusterrole {name} {rights}")),
+            apply(format!("serviceaccount {name}")),
+            apply(format!("clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}")),
+            format!("kubectl create token {name}"),
+        ];
+        let access = json!({"server": self.api.base, "certificate-authority": self.workspace.path("apiserver.crt")});
+        self.write_kubeconfig(name, access, self.shell(&script.join("\n")).ok().trim())
+    }
+
     /// kubectl or helm, aimed at this cluster and keeping its files here.
     pub fn tool(&self, program: &str) -> Command {
         let mut command = Command::new(locate(program));

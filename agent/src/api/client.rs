@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Config, Resource, client::Body, config::KubeConfigOptions};
+use kube::{Config, Resource, client::Body};
 use serde::Deserialize;
 use tokio::{sync::Notify, time::timeout};
 
@@ -19,6 +19,7 @@ use super::{
     clock::Clock,
     connection::new_client,
     error::{ApiError, root_cause},
+    kubeconfig::{self, ClusterChoice},
     list_items::ListItems,
 };
 use crate::{
@@ -43,6 +44,8 @@ pub struct Api {
     server: Rc<str>,
     /// Known only in the cluster.
     own_namespace: Option<Rc<str>>,
+    /// Known only outside it.
+    context: Option<Rc<str>>,
     /// A request got no answer, so the watches may be dead too.
     pub connection_lost: Rc<Notify>,
     pub clock: Rc<Clock>,
@@ -62,29 +65,37 @@ pub fn pod_collection(namespace: Option<&str>) -> kube::core::Request {
 }
 
 impl Api {
-    pub async fn connect(command: &str) -> Result<Self, String> {
+    pub async fn connect(command: &str, choice: &ClusterChoice) -> Result<Self, String> {
         // Fails only if one is installed already.
         #[allow(deprecated, reason = "aws-lc is a far larger dependency")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let (mut config, in_cluster) = load_config().await?;
+        let (mut config, context) = kubeconfig::load(choice).await?;
         // kube would retry for minutes inside one call, hiding an outage from the scheduler and from callers.
         config.default_retry = false;
         let agent = format!("podhold/{} ({command})", env!("CARGO_PKG_VERSION"));
         config.headers.push((USER_AGENT, HeaderValue::from_str(&agent).expect("ASCII")));
         let url = &config.cluster_url;
         let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
-        let own_namespace = in_cluster.then(|| config.default_namespace.as_str().into());
-        let client = new_client(&config)
-            .map_err(|error| format!("cannot use the cluster's credentials: {}", root_cause(&*error)))?;
+        let own_namespace = context.is_none().then(|| config.default_namespace.as_str().into());
+        let client = new_client(&config).map_err(|error| kubeconfig::credentials_error(&config, &*error))?;
         Ok(Self {
             client: Rc::new(RefCell::new((client, Instant::now()))),
             config: Rc::new(config),
             server,
             own_namespace,
+            context: context.map(Into::into),
             connection_lost: Rc::default(),
             clock: Rc::new(Clock::new()),
             metrics: Arc::new(Metrics::new()),
         })
+    }
+
+    /// Names the cluster for a person.
+    pub fn describe(&self) -> String {
+        match &self.context {
+            Some(context) => format!("context {} ({})", sanitize(context, 300), self.server),
+            None => format!("this pod's cluster ({})", self.server),
+        }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -183,28 +194,4 @@ impl Api {
         }
         ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
     }
-}
-
-/// An explicit KUBECONFIG that fails is an error: falling back could reach another cluster.
-async fn load_config() -> Result<(Config, bool), String> {
-    let explicit = std::env::var_os("KUBECONFIG").filter(|path| !path.is_empty());
-    if explicit.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
-        let config = Config::incluster().map_err(|error| format!("cannot use the pod's service account: {error}"))?;
-        return Ok((config, true));
-    }
-    let config = Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|error| {
-        let source = explicit.map_or("~/.kube/config (set KUBECONFIG to use another)".into(), |path| {
-            sanitize(&path.to_string_lossy(), 300)
-        });
-        // A parser's own message quotes the file, and with it the credentials.
-        let cause = match std::error::Error::source(&error).and_then(|source| source.downcast_ref::<std::io::Error>()) {
-            Some(io) => io.to_string(),
-            None if matches!(error, kube::config::KubeconfigError::Parse(_)) => {
-                "it is not valid kubeconfig YAML".into()
-            }
-            None => sanitize(&error.to_string(), 300),
-        };
-        format!("cannot load the kubeconfig {source}: {cause}")
-    })?;
-    Ok((config, false))
 }

@@ -4,5 +4,6 @@ pub mod client;
 pub mod clock;
 mod connection;
 pub mod error;
+pub mod kubeconfig;
 mod list_items;
 pub mod retry;

@@ -9,7 +9,8 @@ use std::{
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
 
 use crate::{
-    model::{duration, labels},
+    api::kubeconfig::ClusterChoice,
+    model::{duration, labels, selector::Selector},
     run::start::Settings,
     telemetry::logging::{LogFormat, LogLevel},
 };
@@ -19,6 +20,12 @@ use crate::{
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Kubeconfig file [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Context of the kubeconfig [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -28,11 +35,48 @@ pub enum Command {
     /// Do for the whole cluster what no agent can, or has failed to
     Sweeper(SweeperArgs),
     /// Report each error in a configuration file
-    CheckConfig { file: PathBuf },
+    CheckConfig(ConfigArgs),
+    /// Show what a configuration would do to the cluster now, and change nothing
+    Plan(PlanArgs),
+    /// Check that podhold is working
+    Check(CheckArgs),
     /// Show held and stuck pods, or explain one pod
     Status(StatusArgs),
     /// End holds for good
     Release(ReleaseArgs),
+    /// Print a script for shell completion
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct ConfigArgs {
+    /// Configuration file, or - for standard input
+    pub file: PathBuf,
+    /// The file has Helm values for podhold's chart
+    #[arg(long)]
+    pub values: bool,
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    #[command(flatten)]
+    pub config: ConfigArgs,
+    /// Namespace [default: all of them]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// Form of the output
+    #[arg(short, long, default_value = "table")]
+    pub output: OutputFormat,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Namespace that podhold runs in [default: wherever its pods are]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// Form of the output
+    #[arg(short, long, default_value = "table")]
+    pub output: OutputFormat,
 }
 
 #[derive(Args)]
@@ -55,8 +99,8 @@ pub struct DaemonArgs {
 }
 
 impl DaemonArgs {
-    pub fn settings(self) -> Settings {
-        Settings { config: self.config, metrics_listen: self.metrics_listen, dry_run: self.dry_run }
+    pub fn settings(self, cluster: ClusterChoice) -> Settings {
+        Settings { cluster, config: self.config, metrics_listen: self.metrics_listen, dry_run: self.dry_run }
     }
 }
 
@@ -90,7 +134,7 @@ pub struct SweeperArgs {
 #[derive(Args)]
 pub struct StatusArgs {
     /// Explain this pod
-    #[arg(value_parser = pod_name, conflicts_with = "all_namespaces")]
+    #[arg(value_parser = pod_name, conflicts_with_all = ["all_namespaces", "selector", "node", "watch"])]
     pub pod: Option<String>,
     /// Namespace [default: the kubeconfig's]
     #[arg(short, long, value_parser = object_name)]
@@ -98,6 +142,18 @@ pub struct StatusArgs {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
+    /// Only pods with these labels, as for kubectl
+    #[arg(short = 'l', long, value_parser = selector)]
+    pub selector: Option<String>,
+    /// Only pods of this node
+    #[arg(long, value_parser = object_name)]
+    pub node: Option<String>,
+    /// Go on printing each change
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Explain by this configuration file [default: the installed one]
+    #[arg(long, value_name = "FILE", requires = "pod")]
+    pub config: Option<PathBuf>,
     /// Form of the output
     #[arg(short, long, default_value = "table")]
     pub output: OutputFormat,
@@ -118,6 +174,9 @@ pub struct ReleaseArgs {
     /// First wait until the admission policy of holdAtCreation has stopped acting
     #[arg(long)]
     pub wait_for_policy: bool,
+    /// List the holds that would be ended, and change nothing
+    #[arg(long, conflicts_with = "wait_for_policy")]
+    pub dry_run: bool,
     /// Namespace [default: the kubeconfig's for one pod, else all]
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,
@@ -140,6 +199,10 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
         Some(SocketAddr::new(ip, port.parse().ok()?))
     });
     parsed.ok_or("expected an IP address and a port, such as 127.0.0.1:9740")
+}
+
+fn selector(text: &str) -> Result<String, String> {
+    Selector::parse(text).map(|_| text.into())
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {

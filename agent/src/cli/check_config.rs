@@ -2,26 +2,43 @@
 
 use std::path::Path;
 
-use super::console::{CommandResult, print};
+use super::{
+    args::ConfigArgs,
+    console::{CommandResult, print},
+};
 use crate::{
-    config::policy::DEFAULT_ACK_TIMEOUT,
-    input::config_file::ConfigFile,
-    model::{duration, state::Consumer, text::sanitize_path},
+    config::{
+        policy::hold_terms,
+        schema::{Config, HoldSettings},
+    },
+    input::config_file,
+    model::{duration, phase::Phase, state::Consumer, text::sanitize_path},
 };
 
-/// Token files are not opened: they exist only where the agent runs.
-pub fn run(path: &Path) -> CommandResult {
-    let (config, warnings) = ConfigFile::read_blocking(path).parse()?;
+/// Prints the warnings.
+pub fn load(path: &Path, is_values: bool) -> Result<Config, Vec<String>> {
+    let (config, warnings) = config_file::read_argument(path, is_values).map_err(|mut errors| {
+        if !is_values && errors.iter().any(|error| error.contains(" config: unknown key")) {
+            errors.push("if the file has Helm values, give it to check-config or plan with --values".into());
+        }
+        errors
+    })?;
     warnings.iter().for_each(|warning| eprintln!("podhold: warning: {warning}"));
+    Ok(config)
+}
+
+/// Token files are not opened: they exist only where the agent runs.
+pub fn run(args: &ConfigArgs) -> CommandResult {
+    let config = load(&args.file, args.values)?;
     let max_hold = config.limits.max_hold;
     for rule in config.hold.iter().filter(|rule| rule.settings.delay.max(rule.settings.ack_timeout) > Some(max_hold)) {
         print(&format!("note: limits.maxHold cuts the holds of {} to {}", rule.name, duration::format(max_hold)));
     }
     for rule in &config.hold {
-        let wait =
-            rule.settings.ack_timeout.unwrap_or(DEFAULT_ACK_TIMEOUT).max(rule.settings.delay.unwrap_or_default());
+        let terms = hold_terms(Some(rule), &config, &HoldSettings::default());
+        let wait = terms.longest_wait(Phase::Succeeded);
         let settles_too_late = |name: &&Consumer| config.checkpoint_of(name).is_some_and(|spec| spec.settle >= wait);
-        for name in rule.settings.wait_for.iter().flatten().filter(settles_too_late) {
+        for name in terms.wait_for.iter().filter(settles_too_late) {
             print(&format!("note: every hold of {} will expire before consumer {name} has settled", rule.name));
         }
     }
@@ -31,6 +48,6 @@ pub fn run(path: &Path) -> CommandResult {
             rule.name
         ));
     }
-    print(&format!("{}: ok", sanitize_path(path)));
+    print(&format!("{}: ok", sanitize_path(&args.file)));
     Ok(())
 }

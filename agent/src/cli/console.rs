@@ -1,11 +1,75 @@
 //! What commands print and return.
 
-use std::io::Write;
+use std::{
+    io::{BufWriter, Write},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use crate::model::{duration, time::Time};
+
+const MAX_EXAMPLES: usize = 5;
 
 /// One line for each problem.
 pub type CommandResult = Result<(), Vec<String>>;
 
 /// Unlike `println!`, does not panic when the reader has gone, as under `| head`.
 pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    try_print(text);
+}
+
+/// Returns whether anybody still reads.
+pub fn try_print(text: &str) -> bool {
+    writeln!(std::io::stdout(), "{text}").is_ok()
+}
+
+pub fn print_json(value: &impl Serialize) {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out));
+}
+
+pub fn whole_seconds(span: Duration) -> String {
+    duration::format(Duration::from_secs(span.as_secs()))
+}
+
+pub fn countdown(deadline: Time, now: Time) -> String {
+    if deadline < now {
+        format!("{} ago", whole_seconds(now.since(deadline)))
+    } else {
+        format!("in {}", whole_seconds(deadline.since(now)))
+    }
+}
+
+/// "1 pod", "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// "a, b, c, d, e and 7 more".
+pub fn examples(names: &[impl AsRef<str>]) -> String {
+    let shown = names.iter().take(MAX_EXAMPLES).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > MAX_EXAMPLES { format!("{shown} and {} more", names.len() - MAX_EXAMPLES) } else { shown }
+}
+
+/// The widths of a table's columns. They grow to fit each row that they are shown.
+#[derive(Default)]
+pub struct Columns(Vec<usize>);
+
+impl Columns {
+    pub fn fit(&mut self, row: &[String]) {
+        self.0.resize(row.len(), 0);
+        self.0.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+
+    pub fn line(&self, row: &[String]) -> String {
+        let line: String = row.iter().zip(&self.0).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        line.trim_end().into()
+    }
+}
+
+pub fn align(rows: &[Vec<String>]) -> String {
+    let mut columns = Columns::default();
+    rows.iter().for_each(|row| columns.fit(row));
+    rows.iter().map(|row| columns.line(row)).collect::<Vec<_>>().join("\n")
 }

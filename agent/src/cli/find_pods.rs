@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::api::ListParams;
+use kube::api::{GetParams, ListParams};
 
 use crate::{
     api::{
@@ -12,6 +12,7 @@ use crate::{
     },
     input::{pods, summary::summarize},
     model::{backoff::Backoff, pod::Pod},
+    telemetry::labels::Verb,
 };
 
 const PAGE: u32 = 500;
@@ -25,17 +26,24 @@ pub const RETRY: RetryPolicy = RetryPolicy {
 pub struct PodScope<'a> {
     pub namespace: Option<&'a str>,
     pub node: Option<&'a str>,
+    pub selector: Option<&'a str>,
+    /// podhold's, where its own pods are exempt.
+    pub own_namespace: Option<&'a str>,
     pub metadata_only: bool,
 }
 
-pub async fn if_present(api: &Api, namespace: Option<&str>, name: &str) -> Result<Option<Pod>, String> {
-    let namespace = namespace.unwrap_or(api.default_namespace());
-    RETRY.run(async || pods::get(api, namespace, name).await).await.map_err(|error| error.to_string())
+/// The scope's namespace is the kubeconfig's unless it names one.
+pub async fn if_present(api: &Api, scope: &PodScope<'_>, name: &str) -> Result<Option<Pod>, String> {
+    let namespace = scope.namespace.unwrap_or(api.default_namespace());
+    RETRY
+        .run(async || pods::get(api, namespace, name, scope.own_namespace).await)
+        .await
+        .map_err(|error| error.to_string())
 }
 
-pub async fn one(api: &Api, namespace: Option<&str>, name: &str) -> Result<Pod, String> {
-    let missing = || format!("there is no pod {name} in namespace {}", namespace.unwrap_or(api.default_namespace()));
-    if_present(api, namespace, name).await?.ok_or_else(missing)
+pub async fn one(api: &Api, scope: &PodScope<'_>, name: &str) -> Result<Pod, String> {
+    let namespace = scope.namespace.unwrap_or(api.default_namespace());
+    if_present(api, scope, name).await?.ok_or_else(|| format!("there is no pod {name} in namespace {namespace}"))
 }
 
 /// Keeps only what `pick` makes of each pod, so memory does not follow the cluster's size.
@@ -46,11 +54,13 @@ pub async fn all<T>(
 ) -> Result<Vec<T>, ApiError> {
     let collection = pod_collection(scope.namespace);
     let field_selector = scope.node.map(|node| format!("spec.nodeName={node}"));
-    let mut params = ListParams { field_selector, ..ListParams::default() }.limit(PAGE);
+    let mut params =
+        ListParams { field_selector, label_selector: scope.selector.map(Into::into), ..ListParams::default() }
+            .limit(PAGE);
     let mut picked = Vec::new();
     loop {
         let request = if scope.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
-        let keep = async |json: &[u8]| match summarize(json, None) {
+        let keep = async |json: &[u8]| match summarize(json, scope.own_namespace) {
             Ok(pod) => picked.extend(pick(pod)),
             Err(error) => eprintln!("podhold: warning: cannot read a pod: {error}"),
         };
@@ -59,5 +69,16 @@ pub async fn all<T>(
             return Ok(picked);
         }
         params = params.continue_token(&next_page);
+    }
+}
+
+/// For a name that no pod has matched: a typo must not pass for an empty result.
+pub async fn require(api: &Api, kind: &str, name: Option<&str>) -> Result<(), String> {
+    let Some(name) = name else { return Ok(()) };
+    let collection = kube::core::Request::new(format!("/api/v1/{kind}s"));
+    match RETRY.run(async || api.call(Verb::Get, collection.get_metadata(name, &GetParams::default())).await).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.code() == 404 => Err(format!("there is no {kind} {name}, and no pod names it")),
+        Err(error) => Err(format!("found no pod of {kind} {name}, and cannot tell whether it exists: {error}")),
     }
 }

@@ -1,12 +1,17 @@
 //! The commands. They get their answers from `config` and `decide`.
 
 mod args;
+mod check;
 mod check_config;
 mod console;
 mod dispatch;
 mod find_pods;
+mod install;
+mod lookups;
+mod plan;
 mod policy_probe;
 mod release;
+mod scrape;
 mod status;
 
 pub use dispatch::main;

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use kube::api::GetParams;
 
 use super::{
     args::ReleaseArgs,
@@ -20,7 +19,6 @@ use crate::{
         state::{HoldChange, TermsChange},
     },
     output::write,
-    telemetry::labels::Verb,
 };
 
 const CONCURRENCY: usize = 8;
@@ -30,11 +28,11 @@ const PASSES: usize = 5;
 const REHOLD_TIME: Duration = Duration::from_secs(1);
 const MAX_NAMED_FAILURES: usize = 20;
 
-pub async fn run(args: ReleaseArgs) -> CommandResult {
-    let api = Api::connect("release").await.map_err(|problem| vec![problem])?;
-    let policy = if args.wait_for_policy { policy_probe::wait_until_inactive(&api).await } else { Ok(()) };
+pub async fn run(api: &Api, args: &ReleaseArgs) -> CommandResult {
+    print(&format!("In {}:", api.describe()));
+    let policy = if args.wait_for_policy { policy_probe::wait_until_inactive(api).await } else { Ok(()) };
     // Even then, since those that are held so far should not stay.
-    let released = release_all(&api, &args).await;
+    let released = release_all(api, args).await;
     let problems: Vec<_> = released.err().into_iter().flatten().chain(policy.err()).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
@@ -43,6 +41,11 @@ async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
     let mut held = find_held(api, args, true).await.map_err(|problem| vec![problem])?;
     if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
         print(&format!("{}/{name} is not held", args.namespace.as_deref().unwrap_or(api.default_namespace())));
+        return Ok(());
+    }
+    if args.dry_run {
+        held.iter().for_each(|(id, _)| print(&format!("would release {id}")));
+        print(&format!("{} would be released; nothing was changed", held.len()));
         return Ok(());
     }
     // The result of the latest try, for each pod that has had one.
@@ -90,14 +93,15 @@ async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
 async fn find_held(api: &Api, args: &ReleaseArgs, must_exist: bool) -> Result<Vec<(PodRef, HoldChange)>, String> {
     let plan = |pod: Pod| pod.hold.finalizer.then(|| (pod.id.clone(), manual_release(&pod)));
     let namespace = args.namespace.as_deref();
+    let scope = PodScope { namespace, node: args.node.as_deref(), metadata_only: true, ..PodScope::default() };
     if let Some(name) = &args.pod {
         let pod = match must_exist {
-            true => Some(find_pods::one(api, namespace, name).await?),
-            false => find_pods::if_present(api, namespace, name).await?,
+            true => Some(find_pods::one(api, &scope, name).await?),
+            false => find_pods::if_present(api, &scope, name).await?,
         };
         return Ok(pod.and_then(plan).into_iter().collect());
     }
-    let (scope, mut has_pods) = (PodScope { namespace, node: args.node.as_deref(), metadata_only: true }, false);
+    let mut has_pods = false;
     let list = async || {
         let pick = |pod| {
             has_pods = true;
@@ -108,20 +112,10 @@ async fn find_held(api: &Api, args: &ReleaseArgs, must_exist: bool) -> Result<Ve
     let held = RETRY.run(list).await.map_err(|error| error.to_string())?;
     // The pods of a Node that has been deleted still name it.
     if must_exist && !has_pods {
-        require(api, "namespace", namespace).await?;
-        require(api, "node", scope.node).await?;
+        find_pods::require(api, "namespace", namespace).await?;
+        find_pods::require(api, "node", scope.node).await?;
     }
     Ok(held)
-}
-
-async fn require(api: &Api, kind: &str, name: Option<&str>) -> Result<(), String> {
-    let Some(name) = name else { return Ok(()) };
-    let collection = kube::core::Request::new(format!("/api/v1/{kind}s"));
-    match RETRY.run(async || api.call(Verb::Get, collection.get_metadata(name, &GetParams::default())).await).await {
-        Ok(_) => Ok(()),
-        Err(error) if error.code() == 404 => Err(format!("there is no {kind} {name}, and no pod names it")),
-        Err(error) => Err(format!("found no pod of {kind} {name}, and cannot tell whether it exists: {error}")),
-    }
 }
 
 /// Returns whether the pod has the mark that keeps an agent from holding it again.

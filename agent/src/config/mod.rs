@@ -8,4 +8,5 @@ mod parse_match;
 pub mod policy;
 pub mod record_format;
 pub mod schema;
+pub mod selection;
 pub mod yaml;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     parse_checkpoint::checkpoint,
-    parse_match::matcher,
+    parse_match::{matcher, warn_of_empty_keys},
     record_format::RecordFormat,
     schema::{CauseSettings, Config, ConsumerSpec, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
     yaml::{self, ConfigError, YamlFields, YamlValue},
@@ -16,6 +16,9 @@ use crate::model::{
     text::{parse_variant, quoted, sanitize},
 };
 
+/// `config` in the chart's values.yaml. A test compares the two.
+const CHART_DEFAULTS: &str =
+    "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, delay: 90s}], pending: [{timeout: 5m}]}";
 const MAX_RULES: usize = 256;
 const MAX_REMOVALS: usize = 100_000;
 
@@ -23,6 +26,22 @@ impl Config {
     /// Gives the configuration with its warnings, or every error.
     pub fn parse(text: &str) -> Result<(Self, Vec<ConfigError>), Vec<ConfigError>> {
         yaml::read(text, document)
+    }
+
+    /// The same for Helm values, which are laid over the chart's own.
+    pub fn parse_values(text: &str) -> Result<(Self, Vec<ConfigError>), Vec<ConfigError>> {
+        let (chart, _) = Self::parse(CHART_DEFAULTS)?;
+        yaml::read(text, |root| {
+            let Some((_, given)) = root.entries().into_iter().find(|(key, _)| *key == "config") else { return chart };
+            let config = document(&given);
+            // Helm takes a null as a wish to remove the chart's value.
+            let inherits = |key| given.is_map() && given.entries().iter().all(|(found, _)| *found != key);
+            Self {
+                hold: if inherits("hold") { chart.hold } else { config.hold },
+                pending: if inherits("pending") { chart.pending } else { config.pending },
+                ..config
+            }
+        })
     }
 }
 
@@ -52,12 +71,7 @@ fn document(root: &YamlValue) -> Config {
                 }
                 let section = fields.get("match");
                 if config.annotations.allow.iter().any(|feature| *feature != Feature::Hold) {
-                    for (_, value) in section.iter().flat_map(YamlValue::entries).filter(|(_, value)| value.is_blank())
-                    {
-                        value.warn(
-                            "it is empty, so more pods may ask for their own removal; give a value or leave it out",
-                        );
-                    }
+                    section.iter().for_each(warn_of_empty_keys);
                 }
                 config.annotations.matcher = matcher(section, false);
             });
@@ -151,7 +165,7 @@ fn ttl(fields: &mut YamlFields) -> TtlSettings {
     let [after_completion, after_success, after_failure, after_missed_ack] =
         ["afterCompletion", "afterSuccess", "afterFailure", "afterMissedAck"]
             .map(|key| fields.parse(key, duration::parse_timeout));
-    TtlSettings { after_completion, after_success, after_failure, after_missed_ack }
+    TtlSettings { after_completion, after_success, after_failure, after_missed_ack, dry_run: dry_run(fields) }
 }
 
 fn pending(fields: &mut YamlFields) -> PendingSettings {
@@ -161,7 +175,11 @@ fn pending(fields: &mut YamlFields) -> PendingSettings {
         Some((cause, value.fields(cause_settings)))
     };
     let causes = fields.get("causes").map(|causes| causes.entries().into_iter().filter_map(read).collect());
-    PendingSettings { general, causes: causes.unwrap_or_default() }
+    PendingSettings { general, causes: causes.unwrap_or_default(), dry_run: dry_run(fields) }
+}
+
+fn dry_run(fields: &mut YamlFields) -> bool {
+    fields.parse("dryRun", boolean).unwrap_or(false)
 }
 
 fn cause_settings(fields: &mut YamlFields) -> CauseSettings {

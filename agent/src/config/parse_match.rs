@@ -36,6 +36,14 @@ pub fn matcher(section: Option<YamlValue>, can_remove: bool) -> Matcher {
     })
 }
 
+/// For `annotations.match`, where annotations may ask for a removal.
+pub fn warn_of_empty_keys(section: &YamlValue) {
+    let entries = if section.is_map() { section.entries() } else { vec![] };
+    for (_, value) in entries.iter().filter(|(_, value)| value.is_blank()) {
+        value.warn("it is empty, so more pods may ask for their own removal; give a value or leave it out");
+    }
+}
+
 fn narrowing(list: &YamlValue, parse: fn(&str) -> Result<String, String>) -> Vec<String> {
     if list.is_empty_list() {
         list.reject("an empty list is ambiguous; leave the key out to match all");

@@ -7,6 +7,7 @@ use strum::VariantArray;
 use super::{
     annotations::{AnnotationOverrides, IgnoredAnnotation},
     schema::{CauseSettings, Config, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
+    selection::{Exclusion, Selection},
 };
 use crate::model::{
     duration::Timeout,
@@ -18,7 +19,7 @@ use crate::model::{
 
 /// Longer than the 60 s that common shippers take to notice a new file.
 const DEFAULT_DELAY: Duration = Duration::from_secs(90);
-pub const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_AFTER_MISSED_ACK: Duration = Duration::from_secs(600);
 /// Stands for the rule's name where the pod's own annotation decided.
 const ANNOTATION: &str = "annotation";
@@ -29,59 +30,74 @@ pub struct Policy<'a> {
     pub ttl: Option<TtlPolicy<'a>>,
     pub pending: Option<PendingPolicy<'a>>,
     pub ignored: Vec<IgnoredAnnotation>,
+    /// Why each of the three is as it is.
+    pub selections: Selections<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Selections<'a> {
+    pub hold: Selection<'a>,
+    pub ttl: Selection<'a>,
+    pub pending: Selection<'a>,
 }
 
 impl<'a> Policy<'a> {
     pub fn of(pod: &Pod, config: &'a Config) -> Self {
         let overrides = AnnotationOverrides::of(pod, config);
-        let applies = |feature| !overrides.skip.contains(&feature);
-        // An invalid annotation may have been meant to keep the pod.
-        let may_remove =
-            |features: &[Feature]| !pod.exempt && !features.iter().any(|feature| overrides.invalid.contains(feature));
-        let ttl_rule = choose(config.ttl.iter(), pod, overrides.ttl != TtlSettings::default());
-        let pending_rule = choose(config.pending.iter(), pod, overrides.pending != CauseSettings::default());
+        let skips = |feature| overrides.skip.contains(&feature);
+        let is_invalid = |feature| overrides.invalid.contains(&feature);
+        let hold = select_hold(pod, config, overrides.hold != HoldSettings::default())
+            .exclude_if(skips(Feature::Hold), Exclusion::SkipAnnotation);
+        let ttl = Selection::of(&config.ttl, pod, overrides.ttl != TtlSettings::default(), |_| true)
+            .exclude_if(skips(Feature::Ttl), Exclusion::SkipAnnotation)
+            .exclude_if(is_invalid(Feature::Hold) || is_invalid(Feature::Ttl), Exclusion::InvalidAnnotation);
+        let pending = Selection::of(&config.pending, pod, overrides.pending != CauseSettings::default(), |_| true)
+            .exclude_if(skips(Feature::Pending), Exclusion::SkipAnnotation);
+        let exempt = pod.exempt.then_some(Exclusion::Exempt);
+        let [hold, ttl] =
+            [hold, ttl].map(|selection| Selection { excluded: exempt.or(selection.excluded), ..selection });
         Self {
-            ttl: ttl_rule
-                .filter(|_| applies(Feature::Ttl) && may_remove(&[Feature::Hold, Feature::Ttl]))
-                .map(|rule| TtlPolicy { rule, overrides: overrides.ttl }),
-            hold: hold_terms(pod, config, &overrides.hold).filter(|_| applies(Feature::Hold) && !pod.exempt),
-            pending: pending_rule.filter(|_| applies(Feature::Pending)).map(|rule| PendingPolicy {
+            hold: hold.chosen(&config.hold).map(|rule| hold_terms(rule, config, &overrides.hold)),
+            ttl: ttl.chosen(&config.ttl).map(|rule| TtlPolicy { rule, overrides: overrides.ttl }),
+            pending: pending.chosen(&config.pending).map(|rule| PendingPolicy {
                 rule,
                 overrides: overrides.pending,
-                may_remove: may_remove(&[Feature::Pending]),
+                only_flagged: exempt.or(is_invalid(Feature::Pending).then_some(Exclusion::InvalidAnnotation)),
+                is_previewed: false,
                 owner_replaces_it: pod.known_owner.is_some_and(|owner| owner.need == OwnerNeed::NoFail)
                     && !rule.is_some_and(|rule| rule.matcher.names_owner_of(pod)),
             }),
             ignored: overrides.ignored,
+            selections: Selections { hold, ttl, pending },
         }
     }
-}
 
-/// The first rule that matches, or `Some(None)` where only the pod's annotations opt it in.
-fn choose<'a, T>(
-    mut rules: impl Iterator<Item = &'a Rule<T>>,
-    pod: &Pod,
-    opted_in: bool,
-) -> Option<Option<&'a Rule<T>>> {
-    match rules.find(|rule| rule.matcher.matches(pod)) {
-        Some(rule) => (!rule.skip).then_some(Some(rule)),
-        None => opted_in.then_some(None),
+    /// For a pod whose removal a rule with `dryRun` has logged already.
+    pub fn end_dry_runs(&mut self) {
+        self.ttl.take_if(|ttl| ttl.is_dry_run());
+        self.pending.iter_mut().for_each(|pending| pending.is_previewed = pending.is_dry_run());
     }
 }
 
-fn hold_terms(pod: &Pod, config: &Config, overrides: &HoldSettings) -> Option<Terms> {
-    let unset = HoldSettings::default();
-    let opted_in = *overrides != unset;
-    // A hold delays a StatefulSet's replacement pod, so a broad rule must not catch one by accident.
-    let needs_naming = pod.owner_kind.as_deref() == Some("StatefulSet") && !opted_in;
-    let rules = config.hold.iter().filter(|rule| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod));
-    let from_rule = choose(rules, pod, opted_in)?.map_or(&unset, |rule| &rule.settings);
+/// A hold delays a StatefulSet's replacement pod, so a broad rule must not catch one by accident.
+fn select_hold<'a>(pod: &Pod, config: &'a Config, is_annotated: bool) -> Selection<'a> {
+    let needs_naming = pod.owner_kind.as_deref() == Some("StatefulSet") && !is_annotated;
+    let may_apply = |rule: &Rule<_>| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod);
+    let mut selection = Selection::of(&config.hold, pod, is_annotated, may_apply);
+    if needs_naming && selection.rule.is_none() && config.hold.iter().any(|rule| rule.matcher.matches(pod)) {
+        selection.excluded = Some(Exclusion::StatefulSet);
+    }
+    selection
+}
 
+pub fn hold_terms(rule: Option<&Rule<HoldSettings>>, config: &Config, overrides: &HoldSettings) -> Terms {
+    let unset = HoldSettings::default();
+    let from_rule = rule.map_or(&unset, |rule| &rule.settings);
     let mut wait_for = overrides.wait_for.as_ref().or(from_rule.wait_for.as_ref()).cloned().unwrap_or_default();
     wait_for.sort();
     wait_for.dedup();
     let default_delay = if wait_for.is_empty() { DEFAULT_DELAY } else { Duration::ZERO };
-    Some(Terms {
+    Terms {
         delay: overrides.delay.or(from_rule.delay).unwrap_or(default_delay).min(config.limits.max_hold),
         ack_timeout: overrides
             .ack_timeout
@@ -95,7 +111,7 @@ fn hold_terms(pod: &Pod, config: &Config, overrides: &HoldSettings) -> Option<Te
             .cloned()
             .collect(),
         wait_for,
-    })
+    }
 }
 
 pub struct TtlPolicy<'a> {
@@ -104,6 +120,10 @@ pub struct TtlPolicy<'a> {
 }
 
 impl<'a> TtlPolicy<'a> {
+    pub fn is_dry_run(&self) -> bool {
+        self.rule.is_some_and(|rule| rule.settings.dry_run)
+    }
+
     fn setting(&self, field: fn(&TtlSettings) -> Option<Timeout>) -> Option<(Timeout, &'a str)> {
         let from_rule = || self.rule.and_then(|rule| Some((field(&rule.settings)?, rule.name.as_str())));
         field(&self.overrides).map(|ttl| (ttl, ANNOTATION)).or_else(from_rule)
@@ -127,12 +147,18 @@ impl<'a> TtlPolicy<'a> {
 pub struct PendingPolicy<'a> {
     rule: Option<&'a Rule<PendingSettings>>,
     overrides: CauseSettings,
-    may_remove: bool,
+    /// Why no action may follow the flag.
+    pub only_flagged: Option<Exclusion>,
+    is_previewed: bool,
     /// And the rule does not name that owner's kind.
     owner_replaces_it: bool,
 }
 
 impl<'a> PendingPolicy<'a> {
+    pub fn is_dry_run(&self) -> bool {
+        self.rule.is_some_and(|rule| rule.settings.dry_run)
+    }
+
     fn named(&self, cause: Cause) -> Option<&CauseSettings> {
         self.rule?.settings.causes.get(&cause)
     }
@@ -170,7 +196,8 @@ impl<'a> PendingPolicy<'a> {
 
     /// A slow pod may be running unreported.
     fn asked_for(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
-        let is_allowed = self.may_remove && (cause != Cause::Slow || self.named(cause).is_some());
+        let is_allowed =
+            self.only_flagged.is_none() && !self.is_previewed && (cause != Cause::Slow || self.named(cause).is_some());
         self.setting(cause, |cause_settings| cause_settings.action)
             .filter(|(action, _)| is_allowed && *action != PendingAction::Flag)
     }

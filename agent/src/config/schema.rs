@@ -134,6 +134,7 @@ pub struct TtlSettings {
     pub after_success: Option<Timeout>,
     pub after_failure: Option<Timeout>,
     pub after_missed_ack: Option<Timeout>,
+    pub dry_run: bool,
 }
 
 impl TtlSettings {
@@ -146,6 +147,7 @@ impl TtlSettings {
 pub struct PendingSettings {
     pub general: CauseSettings,
     pub causes: BTreeMap<Cause, CauseSettings>,
+    pub dry_run: bool,
 }
 
 impl PendingSettings {

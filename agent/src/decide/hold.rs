@@ -53,10 +53,10 @@ impl Hold {
         Self { terms, missing, deadline, end }
     }
 
-    /// The hold as the pod alone shows it, for a caller that has no configuration and so knows no `maxHold`.
-    pub fn stored_on(pod: &Pod, stop: StopTime) -> Option<Self> {
+    /// The hold as the pod alone shows it. A caller that has no configuration knows no `max_hold`.
+    pub fn stored_on(pod: &Pod, stop: StopTime, max_hold: Duration) -> Option<Self> {
         let StoredTerms::Known(terms) = &pod.hold.terms else { return None };
-        Some(Self::new(terms.clone(), &HoldInputs { pod, wanted: None, received: &[], stop, max_hold: Duration::MAX }))
+        Some(Self::new(terms.clone(), &HoldInputs { pod, wanted: None, received: &[], stop, max_hold }))
     }
 }
 
@@ -179,7 +179,7 @@ fn cancel(pod: &Pod, max_hold: Duration) -> HoldChange {
 
 /// The write that ends a hold by hand.
 pub fn manual_release(pod: &Pod) -> HoldChange {
-    let missing = Hold::stored_on(pod, StopTime::NotYet).map(|hold| hold.missing).unwrap_or_default();
+    let missing = Hold::stored_on(pod, StopTime::NotYet, Duration::MAX).map(|hold| hold.missing).unwrap_or_default();
     let release = Release { outcome: Some(Outcome::Manual), missing };
     HoldChange {
         finalizer: Some(false),

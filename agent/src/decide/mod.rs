@@ -6,6 +6,7 @@ pub mod decision;
 pub mod drain;
 pub mod engine;
 pub mod hold;
+pub mod outlook;
 pub mod pending;
 pub mod retention;
 pub mod stop;

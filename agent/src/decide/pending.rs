@@ -1,6 +1,6 @@
 //! Whether a pod has been Pending too long, and what follows.
 
-mod diagnosis;
+pub mod diagnosis;
 mod flag;
 mod removal;
 pub mod since;
@@ -34,6 +34,14 @@ pub struct PendingInputs<'a> {
 }
 
 pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
+    let mut decision = next_step(inputs, now);
+    if let Some(Request::Write(Write::Remove(removal))) = &mut decision.request {
+        removal.dry_run = inputs.policy.is_some_and(PendingPolicy::is_dry_run);
+    }
+    decision
+}
+
+fn next_step(inputs: &PendingInputs, now: Time) -> Decision {
     let PendingInputs { pod, state, .. } = *inputs;
     if let Some(decision) = keep_failing(inputs, now) {
         return decision;

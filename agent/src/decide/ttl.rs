@@ -34,27 +34,45 @@ pub struct TtlInputs<'a> {
     pub owner: OwnerStatus,
 }
 
+/// Why a pod has no time for its deletion.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NotDue {
+    Deleting,
+    Unfinished,
+    Never,
+    UnreadByArgo,
+}
+
+/// When the TTL passes once the hold has ended, and the rule that says so.
+pub fn due<'a>(
+    pod: &Pod,
+    policy: &TtlPolicy<'a>,
+    missed_acks: bool,
+    stop: StopTime,
+) -> Result<(Time, &'a str), NotDue> {
+    if pod.deletion.is_some() {
+        return Err(NotDue::Deleting);
+    }
+    let stopped = stop.time().filter(|_| pod.phase.is_terminal()).ok_or(NotDue::Unfinished)?;
+    let (ttl, rule) = policy.after(pod.phase == Phase::Succeeded, missed_acks).ok_or(NotDue::Never)?;
+    if pod.labels.get(ARGO_COMPLETED) == Some("false") { Err(NotDue::UnreadByArgo) } else { Ok((stopped + ttl, rule)) }
+}
+
 pub fn decide(inputs: &TtlInputs, now: Time) -> Decision {
     let TtlInputs { pod, policy, hold, stop, owner } = *inputs;
-    let due = || {
-        let missed_acks = match hold {
-            HoldStatus::Free => false,
-            HoldStatus::Ended { missed_acks } => *missed_acks,
-            HoldStatus::Held(_) | HoldStatus::Missed => return None,
-        };
-        if !pod.phase.is_terminal() || pod.deletion.is_some() || pod.labels.get(ARGO_COMPLETED) == Some("false") {
-            return None;
-        }
-        let (ttl, rule) = policy?.after(pod.phase == Phase::Succeeded, missed_acks)?;
-        Some((stop.time()? + ttl, rule))
+    let (policy, missed_acks) = match (policy, hold) {
+        (Some(policy), HoldStatus::Free) => (policy, false),
+        (Some(policy), HoldStatus::Ended { missed_acks }) => (policy, *missed_acks),
+        _ => return Decision::default(),
     };
-    match (due(), stop) {
+    match (due(pod, policy, missed_acks, stop).ok(), stop) {
         (None, _) => Decision::default(),
         (Some((due, rule)), _) if due <= now => match (owner, &pod.awaited_owner) {
             (OwnerStatus::Finished, _) | (_, None) => Decision::write(Write::Remove(Removal {
                 method: RemovalMethod::Delete,
                 reason: RemovalReason::Ttl(pod.phase),
                 rule: rule.into(),
+                dry_run: policy.is_dry_run(),
             })),
             (OwnerStatus::BeingRead, _) => Decision::default(),
             (OwnerStatus::Unfinished { next_read }, _) if now < next_read => Decision::wait(next_read),

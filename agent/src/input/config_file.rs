@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::file::{FileReader, POLL, read_text};
+use super::file::{self, FileReader, POLL};
 use crate::{
     config::{schema::Config, yaml::ConfigError},
     model::text::sanitize_path,
@@ -19,29 +19,29 @@ pub struct ConfigFile {
     content: Result<String, String>,
 }
 
-impl ConfigFile {
-    /// Waits as long as it takes, as for a pipe.
-    pub fn read_blocking(path: &Path) -> Self {
-        Self { reader: FileReader::new(path, MAX_CONFIG), content: read_text(path, MAX_CONFIG) }
-    }
+/// Gives the configuration with its warnings, or the errors. Each is one line, which begins with `source`.
+pub fn parse(source: &str, text: &str, is_values: bool) -> Result<(Config, Vec<String>), Vec<String>> {
+    let lines = |errors: Vec<ConfigError>| errors.iter().map(|error| format!("{source}:{error}")).collect();
+    let parsed = if is_values { Config::parse_values(text) } else { Config::parse(text) };
+    parsed.map(|(config, warnings)| (config, lines(warnings))).map_err(lines)
+}
 
+/// For a file that a command is given. It waits as long as it takes, as for a pipe.
+pub fn read_argument(path: &Path, is_values: bool) -> Result<(Config, Vec<String>), Vec<String>> {
+    let text = file::read_argument(path, MAX_CONFIG).map_err(|error| vec![error])?;
+    parse(&sanitize_path(path), &text, is_values)
+}
+
+impl ConfigFile {
     pub async fn read(path: &Path) -> Self {
         let mut reader = FileReader::new(path, MAX_CONFIG);
         Self { content: reader.read().await, reader }
     }
 
-    /// Gives the configuration with its warnings, or the errors. Each is one line.
-    pub fn parse(&self) -> Result<(Config, Vec<String>), Vec<String>> {
-        let text = self.content.as_ref().map_err(|error| vec![error.clone()])?;
-        let lines = |errors: Vec<ConfigError>| {
-            errors.iter().map(|error| format!("{}:{error}", sanitize_path(&self.reader.path))).collect()
-        };
-        Config::parse(text).map(|(config, warnings)| (config, lines(warnings))).map_err(lines)
-    }
-
     /// Logs the warnings.
     pub fn load(&self) -> Result<Config, Vec<String>> {
-        let (config, warnings) = self.parse()?;
+        let text = self.content.as_ref().map_err(|error| vec![error.clone()])?;
+        let (config, warnings) = parse(&sanitize_path(&self.reader.path), text, false)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         Ok(config)
     }

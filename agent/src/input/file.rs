@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -18,9 +18,18 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// Reading the file again works for every way of replacing it, a ConfigMap's swap of symlinks included.
 pub const POLL: Duration = Duration::from_millis(500);
 
-pub fn read_text(path: &Path, max_bytes: usize) -> Result<String, String> {
+fn read_text(path: &Path, max_bytes: usize) -> Result<String, String> {
+    read_all(File::open(path), path, max_bytes)
+}
+
+/// `-` is standard input.
+pub fn read_argument(path: &Path, max_bytes: usize) -> Result<String, String> {
+    if path == "-" { read_all(Ok(io::stdin()), path, max_bytes) } else { read_text(path, max_bytes) }
+}
+
+fn read_all(source: io::Result<impl Read>, path: &Path, max_bytes: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
+    let read = source.and_then(|source| source.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
     let problem = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", sanitize_path(path));
     if read.map_err(|error| problem(&error))? > max_bytes {
         return Err(problem(&format_args!("it is larger than {} KiB", max_bytes / 1024)));

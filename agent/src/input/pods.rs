@@ -73,9 +73,9 @@ pub async fn watch_pods(
 }
 
 /// `None` if there is no pod of that name.
-pub async fn get(api: &Api, namespace: &str, name: &str) -> Result<Option<Pod>, ApiError> {
+pub async fn get(api: &Api, namespace: &str, name: &str, own_namespace: Option<&str>) -> Result<Option<Pod>, ApiError> {
     match api.call(Verb::Get, pod_collection(Some(namespace)).get(name, &GetParams::default())).await {
-        Ok(json) => Ok(Some(summarize(&json, api.own_namespace())?)),
+        Ok(json) => Ok(Some(summarize(&json, own_namespace)?)),
         Err(error) if error.is_not_found("pods") || error.is_not_found("namespaces") => Ok(None),
         Err(error) => Err(error),
     }
@@ -83,5 +83,5 @@ pub async fn get(api: &Api, namespace: &str, name: &str) -> Result<Option<Pod>, 
 
 /// `None` if this very pod is gone.
 pub async fn refresh(api: &Api, id: &PodRef) -> Result<Option<Pod>, ApiError> {
-    Ok(get(api, &id.namespace, &id.name).await?.filter(|pod| pod.id.uid == id.uid))
+    Ok(get(api, &id.namespace, &id.name, api.own_namespace()).await?.filter(|pod| pod.id.uid == id.uid))
 }

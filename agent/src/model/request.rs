@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     evidence::{Evidence, Lookup},
     owner::AwaitedOwner,
-    pending::{Diagnosis, Flag},
+    pending::{Diagnosis, Flag, PendingAction},
     phase::Phase,
     pod::Pod,
     state::HoldChange,
@@ -48,11 +48,17 @@ pub struct Removal {
     pub method: RemovalMethod,
     pub reason: RemovalReason,
     pub rule: Box<str>,
+    /// Its rule has `dryRun`, so it is only logged and counted.
+    pub dry_run: bool,
 }
 
 impl Removal {
+    pub fn action(&self) -> PendingAction {
+        if self.method == RemovalMethod::Delete { PendingAction::Delete } else { PendingAction::Fail }
+    }
+
     pub fn counts_toward_limit(&self) -> bool {
-        self.method != RemovalMethod::PhaseAfterDeadline
+        self.method != RemovalMethod::PhaseAfterDeadline && !self.dry_run
     }
 }
 
@@ -107,6 +113,10 @@ impl Write {
     /// Whether it could be the reason that the pod is gone.
     pub fn can_remove(&self) -> bool {
         matches!(self, Self::Hold(change) if change.finalizer == Some(false)) || self.is_delete()
+    }
+
+    pub fn is_preview(&self) -> bool {
+        matches!(self, Self::Remove(Removal { dry_run: true, .. }))
     }
 
     pub fn is_delete(&self) -> bool {

@@ -36,6 +36,7 @@ impl Reporter {
                 match write {
                     Write::Hold(change) => self.hold_changed(pod, &change, since_stop, dry_run),
                     Write::Flag { diagnosis, change } => self.flagged(pod, &diagnosis, change, dry_run),
+                    Write::Remove(removal) if removal.dry_run => self.would_remove(pod, &removal),
                     Write::Remove(removal) => self.removed(pod, &removal, dry_run),
                     Write::Unflag => info!(%pod, dry_run, "no longer stuck"),
                 }
@@ -61,6 +62,7 @@ impl Reporter {
     fn hold_changed(&self, pod: &PodRef, change: &HoldChange, since_stop: Option<Duration>, dry_run: Option<bool>) {
         for consumer in &change.acks {
             self.metrics.acks.with(self.metrics.consumer(consumer)).inc();
+            self.metrics.consumer_missed.with(self.metrics.consumer(consumer)).set(0);
             debug!(%pod, consumer = &**consumer, dry_run, "acknowledged");
         }
         if change.finalizer == Some(true) {
@@ -78,6 +80,7 @@ impl Reporter {
         }
         for consumer in missing {
             self.metrics.missed_acks.with(self.metrics.consumer(consumer)).inc();
+            self.metrics.consumer_missed.with(self.metrics.consumer(consumer)).set(1);
         }
         let missing = missing.join(", ");
         let causes =
@@ -102,6 +105,17 @@ impl Reporter {
         // The topic keeps it to one Event for each cause, however often the cause changes.
         if change != FlagChange::SameCause {
             self.warn(pod, "StuckPending", cause.into(), format!("{cause}: {message}"));
+        }
+    }
+
+    fn would_remove(&self, pod: &PodRef, removal: &Removal) {
+        let (rule, action) = (&*removal.rule, removal.action());
+        self.metrics.dry_run_removals.with(action).inc();
+        match &removal.reason {
+            RemovalReason::Ttl(_) => info!(%pod, rule, dry_run = true, "would delete: its TTL has passed"),
+            RemovalReason::Stuck(Diagnosis { cause, .. }) => {
+                info!(%pod, rule, cause = cause.into_str(), dry_run = true, "would {}: it is stuck in Pending", action.into_str());
+            }
         }
     }
 

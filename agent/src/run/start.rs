@@ -17,7 +17,7 @@ use super::{
     requests::RequestRunner,
 };
 use crate::{
-    api::client::Api,
+    api::{client::Api, kubeconfig::ClusterChoice},
     config::schema::Config,
     decide::{
         analysis_run::AnalysisRunPlanner,
@@ -41,6 +41,7 @@ use crate::{
 const START_JITTER: Duration = Duration::from_millis(250);
 
 pub struct Settings {
+    pub cluster: ClusterChoice,
     pub config: Option<PathBuf>,
     pub metrics_listen: SocketAddr,
     pub dry_run: bool,
@@ -81,7 +82,7 @@ pub async fn run_daemon(settings: Settings, role: RoleSettings) -> Result<(), Ve
         }
         loaded => loaded?,
     });
-    let api = Api::connect(role.name()).await.map_err(one)?;
+    let api = Api::connect(role.name(), &settings.cluster).await.map_err(one)?;
     let metrics = api.metrics.clone();
     let (engine, messages) = EngineHandle::new();
     let (reloads, configs) = watch::channel(config.clone());

@@ -58,6 +58,10 @@ pub struct Metrics {
     pub ttl_deletions: Labeled<TtlOutcome, Counter>,
     waiting_removals: Gauge,
     waiting_for_owners: Gauge,
+    removal_limit_reached: Gauge,
+    pub dry_run_removals: Labeled<PendingAction, Counter>,
+    consumer_refused: Labeled<ConsumerLabel, Gauge>,
+    pub consumer_missed: Labeled<ConsumerLabel, Gauge>,
     pub analysis_runs: Counter,
     pub ignored_annotations: Counter,
     pub stripped_pods: Counter,
@@ -133,6 +137,11 @@ impl Metrics {
             waiting_removals: new.plain("waiting_removals", "Deletes and fails that are due and not yet made"),
             waiting_for_owners: new
                 .plain("waiting_for_owners", "Finished pods whose owner is unfinished or unreadable"),
+            removal_limit_reached: new
+                .plain("removal_limit_reached", "1 while limits.removalsPerMinute allows no more"),
+            dry_run_removals: new.labeled("dry_run_removals", "Deletes and fails that a rule with dryRun held back"),
+            consumer_refused: new.labeled("consumer_refused", "1 while the hook refuses the consumer's requests"),
+            consumer_missed: new.labeled("consumer_missed", "1 if the latest hold for the consumer ended without it"),
             analysis_runs: new.plain("analysis_runs", "AnalysisRuns given a ttlStrategy"),
             ignored_annotations: new.plain("ignored_annotations", "Annotations that were invalid or not allowed"),
             stripped_pods: new.plain("stripped_pods", "Pods whose finalizer another writer kept removing"),
@@ -170,11 +179,13 @@ impl Metrics {
             labels.into_iter().for_each(|labels| drop(counter.with(labels)));
         }
         init(&self.pending_actions, PendingAction::VARIANTS.iter().copied());
+        init(&self.dry_run_removals, [PendingAction::Fail, PendingAction::Delete]);
         init(&self.ttl_deletions, TtlOutcome::VARIANTS.iter().copied());
         init(&self.config_reloads, ReloadResult::VARIANTS.iter().copied());
         init(&self.releases, Outcome::VARIANTS.iter().copied().filter(|outcome| *outcome != Outcome::Manual));
         // Until the next read, since its path may have changed.
         self.checkpoint_readable.family.clear();
+        self.consumer_missed.family.clear();
         self.consumers.allow(config.consumers.keys());
         for counter in [&self.acks, &self.missed_acks] {
             init(counter, config.consumers.keys().map(|name| self.consumer(name)));
@@ -201,6 +212,11 @@ impl Metrics {
         self.overdue_holds.set(stats.overdue as i64);
         self.waiting_removals.set(stats.waiting_removals as i64);
         self.waiting_for_owners.set(stats.waiting_for_owners as i64);
+        self.removal_limit_reached.set(stats.is_at_removal_limit.into());
+        self.consumer_refused.family.clear();
+        for (consumer, is_refused) in &stats.refused {
+            self.consumer_refused.with(self.consumer(consumer)).set((*is_refused).into());
+        }
         self.waiting_pods.family.clear();
         for (consumer, count) in &stats.waiting_for {
             self.waiting_pods.with(self.consumer(consumer)).inc_by(*count as i64);

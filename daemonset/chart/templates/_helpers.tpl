@@ -108,9 +108,14 @@ subjects:
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- end }}
 {{- $allowed := (.Values.config.annotations).allow | default list | toStrings }}
-{{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "deleteFinished" true }}{{ $_ := set $needs "readOwners" true }}{{ end }}
+{{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "readOwners" true }}{{ end }}
+{{- if has "ttl" $allowed }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
+{{- range .Values.config.ttl }}
+{{- if not (include "podhold.isOn" .dryRun) }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
+{{- end }}
 {{- $actions := ternary (list "fail" "delete") list (has "pending" $allowed) }}
 {{- range .Values.config.pending }}
+{{- if include "podhold.isOn" .dryRun }}{{ continue }}{{ end }}
 {{- $actions = append $actions .action }}
 {{- range $_, $cause := .causes }}{{ $actions = append $actions ($cause).action }}{{ end }}
 {{- end }}

@@ -4,7 +4,7 @@ use std::{process::Command, sync::Mutex};
 
 use harness::{TestEnv, in_parallel, json, now, pods, timestamp};
 
-use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, paced, show};
+use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, paced, peak_mib, show};
 
 pub fn run() {
     let env = TestEnv::alone();
@@ -79,9 +79,10 @@ fn lateness(env: &TestEnv) {
     let rules = format!(
         "hold: [{{match: {{labelSelector: delay}}, delay: {WAIT}}}]\nttl: [{{match: {{labelSelector: ttl}}, afterSuccess: {WAIT}}}]"
     );
-    let agent = env.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
+    let mut agent = env.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
     measure("delay", true);
     measure("ttl", false);
+    show("  the agent's peak memory", format!("{:.1} MiB", peak_mib(agent.process().id())));
     drop(agent);
 
     if let Some(program) = std::env::var_os("PODHOLD_BENCH_CLEANUP_OPERATOR") {
@@ -94,7 +95,8 @@ fn lateness(env: &TestEnv) {
             "-listen-addr=127.0.0.1:0",
         ]);
         operator.args([format!("-namespace={}", env.namespace), format!("-delete-orphaned-pods-after={WAIT}s")]);
-        let _operator = workspace.spawn("kube-cleanup-operator", &mut operator);
+        let operator = workspace.spawn("kube-cleanup-operator", &mut operator);
         measure("kube-cleanup-operator", false);
+        show("  its peak memory", format!("{:.1} MiB", peak_mib(operator.id())));
     }
 }

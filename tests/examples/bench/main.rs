@@ -5,6 +5,7 @@ mod creation;
 mod fleet;
 mod latency;
 mod measure;
+mod plan;
 mod records;
 mod scale;
 mod shipper;

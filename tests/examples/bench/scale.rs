@@ -31,6 +31,7 @@ pub fn run() {
     agents.iter().zip(SIZES).for_each(|(agent, count)| wait_for(agent, "waiting_pods", count));
     let big = &envs[2];
     show("a pod's JSON", format!("{} bytes", big.get("pod-0").to_string().len()));
+    crate::plan::run(big);
     in_parallel(MOST, CONCURRENCY, |index| assert_eq!(big.api.delete(&big.path(&format!("pod-{index}"))).status, 200));
     let mut sweeper = Daemon::new(&first.cluster, &["sweeper", "--slack=1s"], WAIT_FOR_A).start();
     wait_for(&sweeper, "api_requests_total{verb=\"get\"}", MOST);

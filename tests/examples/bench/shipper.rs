@@ -58,7 +58,7 @@ pub fn cpu() {
     let (first, backend) = (TestEnv::with_node(), Backend::start());
     let fluent_bit = Shipper::fluent_bit(&first.cluster, &backend, Setup::Checkpoint, "Refresh_Interval 1");
     let mut seconds = [vec![], vec![]];
-    for has_podhold in [false, true, true, false].repeat(2) {
+    for has_podhold in [false, true, true, false].repeat(3) {
         let env = TestEnv::on(&first.cluster);
         let agent = has_podhold.then(|| agent(&env, "Checkpoints"));
         let (lines, cpu) = (backend.line_count(), cpu_seconds(fluent_bit.process.id()));

@@ -1,50 +1,51 @@
-//! `podhold status`. It reads only the pods, so it works with no agent running.
+//! `podhold status`. The list reads only the pods, so it works with no agent running.
 
+mod explain;
+mod reasons;
 mod render;
 mod report;
+mod watch;
 
-use serde::Serialize;
+use std::time::Duration;
 
 use super::{
     args::{OutputFormat, StatusArgs},
-    console::print,
+    console::{CommandResult, print, print_json},
     find_pods::{self, PodScope},
 };
-use crate::{
-    api::client::Api,
-    model::{phase::Phase, pod::Pod},
-};
+use crate::{api::client::Api, model::pod::Pod};
 use report::PodStatus;
 
-pub async fn run(args: StatusArgs) -> Result<(), String> {
-    let api = Api::connect("status").await?;
+pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     if let Some(name) = &args.pod {
-        let pod = find_pods::one(&api, args.namespace.as_deref(), name).await?;
-        // Only after a response is the API server's time known.
-        let now = api.clock.now();
-        let status = PodStatus::of(pod, now);
-        print(&if args.output == OutputFormat::Json { json(&status) } else { render::explain(&status, now) });
+        let status = explain::pod(api, args, name).await?;
+        if args.output == OutputFormat::Json {
+            print_json(&status)
+        } else {
+            print(&render::explain(&status, api.clock.now()))
+        }
         return Ok(());
     }
     let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(api.default_namespace()));
+    let scope =
+        PodScope { namespace, node: args.node.as_deref(), selector: args.selector.as_deref(), ..PodScope::default() };
+    let mut has_pods = false;
     let pick = |pod: Pod| {
-        (pod.hold.finalizer || pod.flag.is_some() && pod.phase == Phase::Pending)
-            .then(|| PodStatus::of(pod, api.clock.now()))
+        has_pods = true;
+        report::is_listed(&pod).then(|| PodStatus::of(pod, Duration::MAX, api.clock.now()))
     };
-    let items = find_pods::all(&api, &PodScope { namespace, ..PodScope::default() }, pick)
-        .await
-        .map_err(|error| error.to_string())?;
-    print(&match (args.output, namespace) {
-        (OutputFormat::Json, _) => json(&serde_json::json!({"items": items})),
+    let items = find_pods::all(api, &scope, pick).await.map_err(|error| vec![error.to_string()])?;
+    if !has_pods && let Err(problem) = find_pods::require(api, "node", scope.node).await {
+        eprintln!("podhold: warning: {problem}");
+    }
+    match (args.output, namespace) {
+        _ if args.watch => watch::follow(api, &scope, args.output, &items).await,
+        (OutputFormat::Json, _) => print_json(&serde_json::json!({"items": items})),
         (_, Some(namespace)) if items.is_empty() => {
-            format!("No held or stuck pods in namespace {namespace}; -A looks in all.")
+            print(&format!("No held or stuck pods in namespace {namespace}; -A looks in all."))
         }
-        (_, None) if items.is_empty() => "No held or stuck pods.".into(),
-        _ => render::table(&items, api.clock.now()),
-    });
+        (_, None) if items.is_empty() => print("No held or stuck pods."),
+        _ => print(&render::table(&items, api.clock.now())),
+    }
     Ok(())
-}
-
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("plain data serializes")
 }

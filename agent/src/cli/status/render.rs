@@ -1,36 +1,47 @@
 //! The status for people to read.
 
-use std::time::Duration;
+use super::report::{PodStatus, Reason};
+use crate::{
+    cli::console::{align, countdown, whole_seconds},
+    model::{duration, missing_ack, state::Consumer, text::sanitize, time::Time},
+};
 
-use super::report::PodStatus;
-use crate::model::{duration, missing_ack, state::Consumer, text::sanitize, time::Time};
+pub fn header() -> Vec<String> {
+    ["NAMESPACE", "NAME", "NODE", "PHASE", "HELD", "WAITING FOR", "ENDS BY", "FOR", "STUCK"].map(String::from).into()
+}
+
+pub fn row(pod: &PodStatus, now: Time) -> Vec<String> {
+    let since = pod.stopped_at.filter(|_| pod.held).or(pod.stuck.as_ref().and_then(|stuck| stuck.since));
+    vec![
+        pod.namespace.to_string(),
+        pod.name.to_string(),
+        pod.node.as_deref().unwrap_or("-").into(),
+        if pod.deleting { "Terminating" } else { pod.phase }.into(),
+        if pod.held { "yes" } else { "no" }.into(),
+        names(&pod.waiting_for),
+        pod.deadline.map_or("-".into(), |deadline| countdown(deadline, now)),
+        since.map_or("-".into(), |since| whole_seconds(now.since(since))),
+        pod.stuck.as_ref().map_or("-", |stuck| stuck.cause).into(),
+    ]
+}
 
 pub fn table(pods: &[PodStatus], now: Time) -> String {
-    let header =
-        ["NAMESPACE", "NAME", "NODE", "PHASE", "HELD", "WAITING FOR", "ENDS BY", "STUCK"].map(String::from).to_vec();
-    let row = |pod: &PodStatus| {
-        vec![
-            pod.namespace.to_string(),
-            pod.name.to_string(),
-            pod.node.as_deref().unwrap_or("-").into(),
-            if pod.deleting { "Terminating" } else { pod.phase }.into(),
-            if pod.held { "yes" } else { "no" }.into(),
-            names(&pod.waiting_for),
-            pod.deadline.map_or("-".into(), |deadline| countdown(deadline, now)),
-            pod.stuck.as_ref().map_or("-", |stuck| stuck.cause).into(),
-        ]
-    };
-    align(std::iter::once(header).chain(pods.iter().map(row)).collect())
+    align(&[header()].into_iter().chain(pods.iter().map(|pod| row(pod, now))).collect::<Vec<_>>())
 }
 
 pub fn explain(pod: &PodStatus, now: Time) -> String {
+    let reason = |reason: &Reason| match &reason.source {
+        Some(source) => format!("{} [{source}]", reason.message),
+        None => reason.message.clone(),
+    };
+    let why = pod.why.as_deref();
     let mut rows = vec![
         ("Pod:", format!("{}/{}", pod.namespace, pod.name)),
         ("UID:", pod.uid.clone()),
         ("Node:", pod.node.as_deref().unwrap_or("-").into()),
         ("Phase:", format!("{}{}", pod.phase, if pod.deleting { ", being deleted" } else { "" })),
-        ("Hold:", hold(pod, now)),
     ];
+    rows.extend(why.and_then(|why| Some(("Hold:", reason(why.hold.as_ref()?)))));
     if let Some(terms) = &pod.terms {
         let mut text = format!("delay {}", duration::format(terms.delay));
         if !terms.wait_for.is_empty() {
@@ -45,47 +56,16 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
     }
     let causes = missing_ack::explain(&pod.problems, &pod.undrained);
     rows.extend(causes.iter().map(|cause| ("Because:", sanitize(cause, 600))));
-    rows.extend(pod.stopped_at.map(|stopped| ("Stopped:", stopped.to_string())));
+    rows.extend(pod.stopped_at.map(|stopped| ("Stopped:", format!("{stopped} ({})", countdown(stopped, now)))));
     rows.extend(pod.deadline.map(|deadline| ("Ends by:", format!("{deadline} ({})", countdown(deadline, now)))));
+    rows.extend(why.and_then(|why| Some(("TTL:", reason(why.ttl.as_ref()?)))));
     rows.extend(pod.stuck.as_ref().map(|stuck| ("Stuck:", format!("{}: {}", stuck.cause, stuck.message))));
-    align(rows.into_iter().map(|(title, text)| vec![title.into(), text]).collect())
-}
-
-fn hold(pod: &PodStatus, now: Time) -> String {
-    match (pod.held, pod.outcome) {
-        (false, Some(outcome)) => return format!("ended ({outcome})"),
-        (false, None) => {
-            "none: no rule or annotation selects the pod, its deadline had passed, or no agent has seen it"
-        }
-        (true, _) if pod.terms.is_none() => "the finalizer is on, with no terms that this version can read",
-        (true, _) if pod.deadline.is_some_and(|deadline| deadline < now) => {
-            "overdue: check the agent on this node, or run podhold release"
-        }
-        (true, _) if pod.stopped_at.is_none() => "held; its clock starts when the pod stops",
-        (true, _) if pod.waiting_for.is_empty() => "held until its delay has passed",
-        (true, _) => "held until every consumer has acknowledged",
-    }
-    .into()
+    rows.extend(why.and_then(|why| Some(("Pending:", reason(why.pending.as_ref()?)))));
+    rows.extend(why.iter().flat_map(|why| &why.ignored_annotations).map(|ignored| ("Ignored:", ignored.clone())));
+    rows.extend(why.map(|why| ("Configuration:", why.configuration.clone())));
+    align(&rows.into_iter().map(|(title, text)| vec![title.into(), text]).collect::<Vec<_>>())
 }
 
 fn names(consumers: &[Consumer]) -> String {
     if consumers.is_empty() { "-".into() } else { sanitize(&consumers.join(","), 2048) }
-}
-
-fn countdown(deadline: Time, now: Time) -> String {
-    let whole = |span: Duration| duration::format(Duration::from_secs(span.as_secs()));
-    if deadline < now {
-        format!("{} ago", whole(now.since(deadline)))
-    } else {
-        format!("in {}", whole(deadline.since(now)))
-    }
-}
-
-fn align(rows: Vec<Vec<String>>) -> String {
-    let columns = rows.first().map_or(0, Vec::len);
-    let widths: Vec<_> =
-        (0..columns).map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0) + 2).collect();
-    let line =
-        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

@@ -156,3 +156,16 @@ fn a_checkpoint_needs_a_format_and_a_path_that_can_be_mounted() {
         assert!(found.len() == 1 && found[0].contains(cause), "{fields}: {found:?}");
     }
 }
+
+#[test]
+fn helm_values_are_laid_over_the_charts_own() {
+    let of = |values: &str| Config::parse_values(values).map(|(config, _)| config);
+    let chart =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../daemonset/chart/values.yaml")).unwrap();
+    assert_eq!(of(&chart), of(""));
+    let with_ttl = of("dryRun: true\nconfig: {ttl: [{afterSuccess: 1h, dryRun: true}]}").unwrap();
+    assert!(with_ttl.hold[0].name == "batch" && with_ttl.ttl[0].settings.dry_run);
+    assert!(["config: {hold: []}", "config: {hold: null}"].iter().all(|values| of(values).unwrap().hold.is_empty()));
+    let errors = of("image: {}\nconfig:\n  hold: [{dryRun: true}]").unwrap_err();
+    assert_eq!((errors.len(), errors[0].line, &*errors[0].path), (1, 3, "config.hold[0].dryRun"));
+}

@@ -51,6 +51,13 @@ impl ConsumerHealth {
         self.checkpoints.retain(|name, _| config.checkpoint_of(name).is_some());
     }
 
+    /// A wrong token can keep a caller from being named, so a consumer that has never been heard from may be that one.
+    pub fn refused(&self, config: &Config) -> BTreeMap<Consumer, bool> {
+        let callers = config.consumers.iter().filter(|(_, spec)| spec.label.is_none() && spec.checkpoint.is_none());
+        let is_refused = |name| self.callers.get(name).map_or(self.stranger.is_some(), Option::is_some);
+        callers.map(|(name, _)| (name.clone(), is_refused(name))).collect()
+    }
+
     /// `None` for a consumer that acknowledges by a label, and so never calls.
     pub fn problem_of(&self, consumer: &Consumer, config: &Config) -> Option<ConsumerProblem> {
         let (why, detail) = match (config.consumers.get(consumer), self.callers.get(consumer)) {

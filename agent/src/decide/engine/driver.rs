@@ -18,6 +18,7 @@ impl Engine {
             Input::Watch(kind, event) => self.on_watch_event(kind, event, now),
             Input::Config(config) => {
                 for tracked in self.pods.values_mut() {
+                    tracked.requests.previewed = false;
                     config
                         .consumers_that_labelled(&tracked.pod.labels)
                         .for_each(|consumer| tracked.acks.receive(consumer));
@@ -93,7 +94,9 @@ impl Engine {
             self.owners.read_started(owners::key(&tracked.pod.id, owner));
         }
         match request {
-            Request::Write(write) if self.options.dry_run && !tracked.ends_a_real_hold(&write) => {
+            Request::Write(write)
+                if write.is_preview() || self.options.dry_run && !tracked.ends_a_real_hold(&write) =>
+            {
                 tracked.apply_dry_run(&write);
                 self.on_reply(uid, Reply::Done(None), now);
             }

@@ -66,7 +66,10 @@ impl Plan {
         let (pod, PlanContext { options, config, .. }) = (&tracked.pod, context);
         // Until the pod is read again, the labels that were kept answer only the old configuration's selectors.
         let outdated_config = tracked.labels_kept_for.as_deref().filter(|old| !std::ptr::eq(*old, config));
-        let policy = Policy::of(pod, outdated_config.unwrap_or(config));
+        let mut policy = Policy::of(pod, outdated_config.unwrap_or(config));
+        if tracked.requests.previewed {
+            policy.end_dry_runs();
+        }
         let max_hold = max_hold(pod, config);
         let stop = tracked.stop_time(max_hold, now);
         let inputs = HoldInputs { pod, wanted: policy.hold.as_ref(), received: &tracked.acks.received, stop, max_hold };

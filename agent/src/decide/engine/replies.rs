@@ -48,7 +48,7 @@ impl Engine {
                     if matches!(&write, Write::Hold(change) if change.problems.is_some()) {
                         tracked.reported.problem_notes = tracked.reported.problem_notes.saturating_add(1);
                     }
-                    let is_delete = write.is_delete();
+                    let is_delete = write.is_delete() && !write.is_preview();
                     self.outbox.push_back(tracked.report_write(write, &self.config, now));
                     tracked.requests.removed |= is_delete;
                 }

@@ -82,6 +82,8 @@ pub struct RequestState {
     pub is_full: bool,
     /// It has been deleted, or a dry run would have removed it.
     pub removed: bool,
+    /// A rule with `dryRun` would have removed it.
+    pub previewed: bool,
 }
 
 /// Keeps each report from being made twice.
@@ -214,7 +216,7 @@ impl TrackedPod {
         let dry_run = match write {
             Write::Hold(_) => self.dry_run.hold,
             Write::Flag { .. } | Write::Unflag => self.dry_run.flag,
-            Write::Remove(_) => self.requests.removed,
+            Write::Remove(ref removal) => self.requests.removed || removal.dry_run,
         };
         Action::Report(self.pod.id.clone(), Report::Wrote { write, since_stop, dry_run })
     }
@@ -229,6 +231,7 @@ impl TrackedPod {
 
     pub fn apply_dry_run(&mut self, write: &Write) {
         match write {
+            Write::Remove(removal) if removal.dry_run => return self.requests.previewed = true,
             Write::Remove(_) => return self.requests.removed = true,
             Write::Hold(_) => self.dry_run.hold = true,
             Write::Flag { .. } | Write::Unflag => self.dry_run.flag = true,

@@ -35,6 +35,9 @@ pub struct Stats {
     pub overdue: usize,
     pub waiting_removals: usize,
     pub waiting_for_owners: usize,
+    pub is_at_removal_limit: bool,
+    /// For each consumer that calls the hook, whether it is being refused.
+    pub refused: BTreeMap<Consumer, bool>,
     pub waiting_for: BTreeMap<Consumer, usize>,
     pub stuck: BTreeMap<(Box<str>, Cause), usize>,
 }
@@ -58,7 +61,12 @@ impl Engine {
     }
 
     pub fn stats(&self, now: Time) -> Stats {
-        let mut stats = Stats { waiting_for_owners: self.owners.waiting_pods(), ..Stats::default() };
+        let mut stats = Stats {
+            waiting_for_owners: self.owners.waiting_pods(),
+            is_at_removal_limit: self.scheduler.is_at_removal_limit(now),
+            refused: self.health.refused(&self.config),
+            ..Stats::default()
+        };
         for tracked in self.pods.values().filter(|tracked| !tracked.freshness.gone) {
             let pod = &tracked.pod;
             stats.pods += 1;

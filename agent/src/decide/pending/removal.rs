@@ -65,5 +65,6 @@ fn write(method: RemovalMethod, rule: &str, diagnosis: &Diagnosis) -> Decision {
         method,
         reason: RemovalReason::Stuck(diagnosis.clone()),
         rule: rule.into(),
+        dry_run: false,
     }))
 }

@@ -229,6 +229,10 @@ impl Scheduler {
         self.retry_after_until = self.retry_after_until.max(asked);
     }
 
+    pub fn is_at_removal_limit(&self, now: Time) -> bool {
+        self.removals.iter().filter(|at| now < **at + MINUTE).count() >= self.removals_per_minute
+    }
+
     pub fn note_removal(&mut self, now: Time) {
         self.removals.push_back(now);
     }

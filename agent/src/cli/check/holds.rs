@@ -1,0 +1,63 @@
+//! Checks that no hold has outlasted its deadline, and gathers the agents' notes from the pods that wait.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::finding::Finding;
+use crate::{
+    api::client::Api,
+    cli::{
+        console::{counted, examples},
+        find_pods::{self, PodScope},
+        install::Install,
+    },
+    config::schema::Config,
+    decide::{hold::Hold, stop::StopTime},
+    model::{
+        missing_ack::{ConsumerProblem, ConsumerState},
+        pod::Pod,
+        state::MAX_CONSUMERS,
+    },
+};
+
+const CHECK: &str = "holds";
+const DEFAULT_SLACK: Duration = Duration::from_secs(30);
+/// For a release that is on its way.
+const MARGIN: Duration = Duration::from_secs(10);
+
+/// For each consumer that some held pod has a note about: one such note, and that pod.
+pub type Notes = BTreeMap<Box<str>, (ConsumerProblem, String)>;
+
+pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>) -> (Finding, Notes) {
+    let max_hold = config.map_or(Duration::MAX, |config| config.limits.max_hold);
+    let slack = install.and_then(|install| install.pods.iter().find_map(|own| own.slack)).unwrap_or(DEFAULT_SLACK);
+    let (mut held, mut notes) = (0, Notes::new());
+    let pick = |pod: Pod| {
+        if !pod.hold.finalizer {
+            return None;
+        }
+        held += 1;
+        let is_trouble =
+            |note: &&ConsumerProblem| note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer);
+        for note in pod.hold.problems.iter().filter(is_trouble).take(MAX_CONSUMERS.saturating_sub(notes.len())) {
+            notes.entry(note.consumer.clone()).or_insert_with(|| (note.clone(), pod.id.to_string()));
+        }
+        let now = api.clock.now();
+        let stop = StopTime::at_first_sight(&pod, max_hold, now);
+        let end =
+            Hold::stored_on(&pod, stop, max_hold).map_or(stop.time().map(|stop| stop + max_hold), |hold| hold.end)?;
+        let has_agent =
+            install.is_some_and(|install| pod.node.is_some() && install.in_charge_of(pod.node.as_deref()).is_some());
+        // With no agent, the finalizer of a pod that nobody has deleted stays on, and blocks nothing.
+        let due = if has_agent { end } else { end.max(pod.deletion?) + slack };
+        (due + MARGIN < now).then(|| pod.id.to_string())
+    };
+    let finding = match find_pods::all(api, &PodScope::default(), pick).await {
+        Err(error) => Finding::unchecked(CHECK, "for overdue holds", &error),
+        Ok(overdue) if overdue.is_empty() => Finding::ok(CHECK, format!("{} held, none overdue", counted(held, "pod"))),
+        Ok(overdue) => {
+            let fix = "podhold status -n NAMESPACE POD says why, and podhold release ends a hold.";
+            Finding::failed(CHECK, format!("{} overdue: {}", counted(overdue.len(), "hold"), examples(&overdue)), fix)
+        }
+    };
+    (finding, notes)
+}

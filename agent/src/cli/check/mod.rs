@@ -1,0 +1,81 @@
+//! `podhold check`: is podhold working? Each check says what it could not read, and each failure how to fix it.
+
+mod configuration;
+mod consumers;
+mod finding;
+mod holds;
+mod processes;
+
+use futures_util::{StreamExt, stream};
+
+use super::{
+    args::{CheckArgs, OutputFormat},
+    console::{CommandResult, align, counted, print, print_json},
+    install::{Install, OwnPod},
+    scrape::Scrape,
+};
+use crate::api::{client::Api, error::ApiError};
+use finding::{CheckResult, Finding};
+
+const CONCURRENCY: usize = 16;
+
+pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
+    let findings = check_all(api, args).await.map_err(|error| vec![error.to_string()])?;
+    let count = |result| findings.iter().filter(|finding| finding.result == result).count();
+    let (failed, unchecked) = (count(CheckResult::Failed), count(CheckResult::Unchecked));
+    if args.output == OutputFormat::Json {
+        print_json(&serde_json::json!({"cluster": api.describe(), "ok": failed == 0, "checks": findings}));
+    } else {
+        print(&format!("Checking podhold in {}.\n", api.describe()));
+        print(&align(&findings.iter().flat_map(Finding::rows).collect::<Vec<_>>()));
+        match (failed, unchecked) {
+            (0, 0) => print("\npodhold is working."),
+            (0, _) => print(&format!("\nNo fault was found, but {} could not be made.", counted(unchecked, "check"))),
+            _ => {}
+        }
+    }
+    if failed == 0 { Ok(()) } else { Err(vec![format!("{} failed", counted(failed, "check"))]) }
+}
+
+async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError> {
+    let Some(install) = Install::find(api, args.namespace.as_deref()).await? else {
+        let place = args.namespace.as_ref().map_or("this cluster".into(), |name| format!("namespace {name}"));
+        let fix = "Install the chart. If it is installed, kubectl describe its DaemonSet to see why that has no pods.";
+        let mut findings =
+            vec![Finding::failed("install", format!("there is no agent and no sweeper in {place}"), fix)];
+        findings.push(holds::check(api, None, None).await.0);
+        return Ok(findings);
+    };
+    let (scrapes, metrics) = scrape_all(api, &install).await;
+    let (config, configuration) = configuration::check(api, &install, &scrapes).await;
+    let (holds, notes) = holds::check(api, Some(&install), config.as_ref()).await;
+    let mut findings = processes::agents(api, &install).await;
+    findings.push(processes::sweeper(api, &install).await);
+    findings.extend([metrics, configuration, configuration::dry_run(&install, config.as_ref()), holds]);
+    findings.extend(consumers::check(config.as_ref(), &scrapes, &notes));
+    findings.push(configuration::hold_at_creation(api).await);
+    Ok(findings)
+}
+
+async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Scrape)>, Finding) {
+    let ready = install.pods.iter().filter(|own| own.is_ready);
+    let mut reads =
+        stream::iter(ready).map(async |own| (own, Scrape::of(api, own).await)).buffer_unordered(CONCURRENCY);
+    let (mut scrapes, mut errors) = (vec![], vec![]);
+    // A firewall before the nodes would otherwise cost a timeout for each.
+    while let Some((own, result)) = reads.next().await.filter(|_| !scrapes.is_empty() || errors.len() < CONCURRENCY) {
+        match result {
+            Ok(scrape) => scrapes.push((own, scrape)),
+            Err(error) => errors.push(error),
+        }
+    }
+    let finding = match errors.first() {
+        None => Finding::ok("metrics", format!("read those of {}", counted(scrapes.len(), "ready pod"))),
+        Some(error) => Finding::unchecked(
+            "metrics",
+            "the reloads and consumers of every agent, which takes get on pods/proxy",
+            error,
+        ),
+    };
+    (scrapes, finding)
+}

@@ -1,0 +1,58 @@
+//! A plan for people to read: the sums first, and then each pod.
+
+use super::{items::PlanItem, report::PlanReport};
+use crate::{
+    cli::console::{Columns, align, countdown, counted, print},
+    model::time::Time,
+};
+
+fn cells<const N: usize>(row: [&str; N]) -> Vec<String> {
+    row.map(String::from).into()
+}
+
+pub fn print_plan(report: &PlanReport, now: Time) {
+    print(&format!("Plan for {} in {}. Nothing was changed.\n", counted(report.summary.pods, "pod"), report.cluster));
+    let mut sums = vec![cells(["ACTION", "NOW", "LATER", "DRY RUN"])];
+    for (action, counts) in &report.summary.actions {
+        sums.push(cells([
+            action.into(),
+            &counts.now.to_string(),
+            &counts.later.to_string(),
+            &counts.dry_run.to_string(),
+        ]));
+    }
+    print(&if report.items.is_empty() { "podhold would do nothing.".into() } else { align(&sums) });
+
+    let mut rules = vec![cells(["LIST", "RULE", "PODS"])];
+    for rule in &report.rules {
+        rules.push(cells([
+            rule.list,
+            &rule.name,
+            &format!("{}{}", rule.pods, if rule.skip { " (skipped)" } else { "" }),
+        ]));
+    }
+    print(&format!("\n{}", align(&rules)));
+    if !report.warnings.is_empty() {
+        print(&format!("\nWarning: {}", report.warnings.join("\nWarning: ")));
+    }
+    if report.items.is_empty() {
+        return;
+    }
+    // Each row is made twice, so that all are never in memory at once.
+    let header = cells(["NAMESPACE", "NAME", "ACTION", "WHEN", "RULE", "DETAIL"]);
+    let rows = || [header.clone()].into_iter().chain(report.items.iter().map(|item| row(item, now)));
+    let mut columns = Columns::default();
+    rows().for_each(|row| columns.fit(&row));
+    print("");
+    rows().for_each(|row| print(&columns.line(&row)));
+}
+
+fn row(item: &PlanItem, now: Time) -> Vec<String> {
+    let when = match item.at {
+        Some(at) if at <= now => "now".into(),
+        Some(at) => countdown(at, now),
+        None => "later".into(),
+    };
+    let action = format!("{}{}", <&str>::from(item.action), if item.dry_run { " (dry run)" } else { "" });
+    cells([&item.namespace, &item.name, &action, &when, &item.rule, &item.detail])
+}

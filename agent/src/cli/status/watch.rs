@@ -1,0 +1,86 @@
+//! `podhold status --watch`: a line whenever a pod's status changes, and one when it leaves the list.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::sync::Notify;
+
+use super::{
+    render,
+    report::{self, PodStatus},
+};
+use crate::{
+    api::client::{Api, pod_collection},
+    cli::{
+        args::OutputFormat,
+        console::{Columns, try_print},
+        find_pods::PodScope,
+    },
+    decide::engine::WatchKind,
+    input::{
+        summary::summarize,
+        watch::{RawEvent, WatchSpec, list_and_watch},
+    },
+    model::{selector::Selector, time::Time},
+    telemetry::labels::WatchName,
+};
+
+/// Returns once nobody reads the output. `first` only gives the columns their widths.
+pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first: &[PodStatus]) {
+    let mut columns = Columns::default();
+    columns.fit(&render::header());
+    first.iter().for_each(|status| columns.fit(&render::row(status, api.clock.now())));
+    if output == OutputFormat::Table {
+        try_print(&columns.line(&render::header()));
+    }
+    let is_unread = Notify::new();
+    let mut show = |status: &PodStatus, now: Time| {
+        let row = render::row(status, now);
+        columns.fit(&row);
+        let json = || serde_json::to_string(status).expect("plain data serializes");
+        if !try_print(&if output == OutputFormat::Json { json() } else { columns.line(&row) }) {
+            is_unread.notify_one();
+        }
+    };
+    let selector = Selector::parse(scope.selector.unwrap_or_default()).unwrap_or_default();
+    let spec = WatchSpec {
+        name: WatchName::Pods(WatchKind::Node),
+        collection: pod_collection(scope.namespace),
+        fields: scope.node.map(|node| format!("spec.nodeName={node}")),
+        metadata_only: false,
+        written: None,
+        if_missing: None,
+    };
+    // What was last shown of each pod, and the pods that a new list has not shown yet.
+    let (mut shown, mut unlisted, mut has_warned) = (HashMap::<String, PodStatus>::new(), HashMap::new(), false);
+    let watch = list_and_watch(api, spec, async |event| {
+        let now = api.clock.now();
+        match event {
+            RawEvent::Present(json) | RawEvent::Absent(json) => {
+                let Ok(pod) = summarize(json, None) else { return };
+                let is_gone = matches!(event, RawEvent::Absent(_));
+                let is_listed = !is_gone && report::is_listed(&pod) && selector.matches(&pod.labels);
+                let mut status = PodStatus::of(pod, Duration::MAX, now);
+                if is_gone {
+                    status = status.gone();
+                }
+                let before = shown.remove(&status.uid).or_else(|| unlisted.remove(&status.uid));
+                if before.map_or(is_listed, |before| before != status) {
+                    show(&status, now);
+                }
+                shown.extend(is_listed.then(|| (status.uid.clone(), status)));
+            }
+            RawEvent::ListStarted { .. } => unlisted.extend(shown.drain()),
+            RawEvent::ListDone => unlisted.drain().for_each(|(_, status)| show(&status.gone(), now)),
+            RawEvent::Healthy(is_healthy) => {
+                if !is_healthy && !has_warned {
+                    eprintln!("podhold: warning: cannot watch the pods; will keep trying");
+                }
+                has_warned = !is_healthy;
+            }
+        }
+    });
+    tokio::select! {
+        () = watch => {}
+        () = is_unread.notified() => {}
+    }
+}

@@ -1,0 +1,80 @@
+//! `podhold check` finds each fault of a real install.
+
+use harness::{Http, NODE_ADDRESS, TestEnv, Value, json, podhold, pods, run, until};
+
+fn check(env: &TestEnv) -> (Option<i32>, Vec<Value>) {
+    let output = env.podhold(&["check", "-o", "json"]);
+    (output.code, serde_json::from_str::<Value>(&output.stdout).unwrap()["checks"].as_array().unwrap().clone())
+}
+
+#[track_caller]
+fn wait_for_failure(env: &TestEnv, name: &str, words: &str) {
+    until(&format!("{name} fails with {words:?}"), || {
+        let (code, findings) = check(env);
+        let is_it = |finding: &Value| {
+            finding["check"] == name
+                && finding["result"] == "failed"
+                && finding["message"].as_str().unwrap().contains(words)
+        };
+        findings.iter().any(|finding| is_it(finding) && finding["fix"].is_string()) && code == Some(1)
+    });
+}
+
+/// The faults share one install, since an install takes longer than any of them.
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn check_finds_each_fault_and_status_names_the_rate_limit() {
+    let env = TestEnv::with_node();
+    let kubectl = |args: &str| env.cluster.shell(&format!("kubectl -n podhold {args}")).ok();
+    wait_for_failure(&env, "install", "no agent and no sweeper");
+    env.cluster.shell("kubectl create namespace podhold").ok();
+    kubectl("create secret generic tokens --from-literal=a=right");
+    env.cluster.load_podhold_image();
+    let config = json!({
+        "consumers": {
+            "a": {"tokenFile": "/etc/podhold/tokens/a"},
+            "logs": {"checkpoint": {"format": "fluent-bit", "path": "/var/log/typo.db"}},
+        },
+        "hold": [{"match": {"labelSelector": "shipped"}, "waitFor": ["logs"], "ackTimeout": "9m"}],
+        "ttl": [{"match": {"labelSelector": "tidy"}, "afterSuccess": "0s"}],
+        "limits": {"removalsPerMinute": 1},
+    });
+    let values = json!({"config": config, "tokens": {"existingSecret": "tokens"}, "configCheck": {"enabled": false}});
+    env.cluster.helm_install(values).ok();
+    until("all is well", || env.podhold(&["check"]).stdout.ends_with("podhold is working.\n"));
+
+    for name in ["first", "second"] {
+        env.create(name, json!({"metadata": {"labels": {"tidy": ""}}}));
+    }
+    until("status names the rate limit", || {
+        let explained = |name| env.podhold(&["status", "-n", &env.namespace, name]).stdout;
+        ["first", "second"].iter().any(|name| explained(name).contains("waits for the rate limit"))
+    });
+
+    let (hook, ack) = (Http::new(format!("http://{NODE_ADDRESS}:9740")), json!({"consumer": "a", "uid": "u"}));
+    assert_eq!(hook.with_token("wrong").post("/v1/acks", &ack).status, 401);
+    wait_for_failure(&env, "consumers", "the requests of a are refused on test-node");
+    env.create("job", pods::merge(pods::running("echo hello"), json!({"metadata": {"labels": {"shipped": ""}}})));
+    wait_for_failure(&env, "consumers", "the checkpoint of logs cannot be read: ");
+
+    let reader = env.cluster.account("reader", "--resource=pods --verb=get,list");
+    let limited = run(podhold(&reader).arg("check")).stdout;
+    let unchecked = limited.lines().filter_map(|line| line.strip_prefix("unchecked")?.split_whitespace().next());
+    assert_eq!(unchecked.collect::<Vec<_>>(), ["nodes", "metrics", "configuration"], "{limited}");
+    assert!(limited.contains("typo.db"), "{limited}");
+
+    kubectl(r#"patch configmap podhold-config -p '{"data": {"config.yaml": "holds: []"}}'"#);
+    wait_for_failure(&env, "configuration", "did you mean hold?");
+    until("the agent's own word is enough", || {
+        let scraper = env.cluster.account("scraper", "--resource=pods,pods/proxy --verb=get,list");
+        run(podhold(&scraper).arg("check")).stdout.contains("the latest reload failed in podhold-")
+    });
+    kubectl("set env daemonset/podhold-agent PODHOLD_DRY_RUN=true");
+    wait_for_failure(&env, "dry-run", "a dry run is on");
+    wait_for_failure(&env, "agents", "has crashed, with exit code 1: ");
+    kubectl("delete secret tokens");
+    kubectl("delete pod -l app.kubernetes.io/component=agent");
+    wait_for_failure(&env, "agents", "secret \"tokens\" not found");
+    kubectl("scale deployment/podhold-sweeper --replicas=0");
+    wait_for_failure(&env, "sweeper", "there is no sweeper");
+}
