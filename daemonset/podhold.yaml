@@ -6,6 +6,22 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: podhold/templates/priority-quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  namespace: "podhold"
+  name: podhold-critical-pods
+  labels:
+    app.kubernetes.io/component: critical-pods
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
 # Source: podhold/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -13,9 +29,9 @@ metadata:
   namespace: "podhold"
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: v1
@@ -24,9 +40,9 @@ metadata:
   namespace: "podhold"
   name: podhold-sweeper
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: sweeper
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 ---
 # Source: podhold/templates/config.yaml
 apiVersion: v1
@@ -35,9 +51,9 @@ metadata:
   namespace: "podhold"
   name: podhold-config
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: config
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 data:
   config.yaml: |
     hold:
@@ -57,9 +73,9 @@ kind: ClusterRole
 metadata:
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -71,9 +87,9 @@ kind: ClusterRole
 metadata:
   name: podhold-sweeper
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: sweeper
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -86,9 +102,9 @@ kind: ClusterRoleBinding
 metadata:
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-agent}
 subjects:
   - {kind: ServiceAccount, name: podhold-agent, namespace: "podhold"}
@@ -99,9 +115,9 @@ kind: ClusterRoleBinding
 metadata:
   name: podhold-sweeper
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: sweeper
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-sweeper}
 subjects:
   - {kind: ServiceAccount, name: podhold-sweeper, namespace: "podhold"}
@@ -113,23 +129,24 @@ metadata:
   namespace: "podhold"
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: podhold
       app.kubernetes.io/instance: "podhold"
       app.kubernetes.io/component: agent
+  minReadySeconds: 10
   updateStrategy:
     rollingUpdate: {maxUnavailable: "10%"}
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podhold
-        app.kubernetes.io/instance: "podhold"
         app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: podhold
+        app.kubernetes.io/name: podhold
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -137,6 +154,19 @@ spec:
       hostNetwork: true
       terminationGracePeriodSeconds: 5
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical
@@ -148,13 +178,16 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
             runAsGroup: 65532
             runAsNonRoot: true
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            runAsUser: 65532
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - agent
             - --listen=[$(POD_IP)]:9740
@@ -165,6 +198,7 @@ spec:
             - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
             - {name: PODHOLD_DRY_RUN, value: "false"}
             - {name: PODHOLD_LOG_FORMAT, value: text}
+            - {name: PODHOLD_LOG_LEVEL, value: info}
           ports:
             - {name: hook, containerPort: 9740}
             - {name: metrics, containerPort: 9741}
@@ -193,9 +227,9 @@ metadata:
   namespace: "podhold"
   name: podhold-sweeper
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: sweeper
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 spec:
   replicas: 1
   selector:
@@ -206,9 +240,9 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: podhold
-        app.kubernetes.io/instance: "podhold"
         app.kubernetes.io/component: sweeper
+        app.kubernetes.io/instance: podhold
+        app.kubernetes.io/name: podhold
     spec:
       serviceAccountName: podhold-sweeper
       terminationGracePeriodSeconds: 5
@@ -233,13 +267,16 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
             runAsGroup: 65532
             runAsNonRoot: true
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            runAsUser: 65532
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - sweeper
             - --slack=30s
@@ -249,6 +286,7 @@ spec:
             - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
             - {name: PODHOLD_DRY_RUN, value: "false"}
             - {name: PODHOLD_LOG_FORMAT, value: text}
+            - {name: PODHOLD_LOG_LEVEL, value: info}
           ports:
             - {name: metrics, containerPort: 9741}
           livenessProbe:
@@ -275,9 +313,9 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -341,9 +379,9 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podhold-agent
   labels:
-    app.kubernetes.io/name: podhold
-    app.kubernetes.io/instance: "podhold"
     app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
 spec:
   policyName: podhold-agent
   validationActions: [Deny]

@@ -13,8 +13,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: podhold, instance: a}
             exp_annotations:
-              summary: podhold at a does not answer.
+              summary: podhold on a does not answer.
               runbook: docs/runbooks.md#podholddown
+              runbook_url: docs/runbooks.md#podholddown
   - interval: 1m
     input_series:
       - {series: 'podhold_watch_up{watch="held"}', values: '1x10 stale'}
@@ -28,6 +29,7 @@ tests:
             exp_annotations:
               summary: No sweeper runs, so held pods on a lost node stay Terminating.
               runbook: docs/runbooks.md#podholdsweeperabsent
+              runbook_url: docs/runbooks.md#podholdsweeperabsent
   - interval: 1m
     input_series:
       - {series: 'podhold_watch_up{instance="a"}', values: '1x5 0x35'}
@@ -39,20 +41,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: podhold at a cannot watch the API server.
+              summary: podhold on a cannot watch the API server.
               runbook: docs/runbooks.md#podholdwatchdown
+              runbook_url: docs/runbooks.md#podholdwatchdown
   - interval: 1m
     input_series:
-      - {series: 'podhold_overdue_holds{instance="a"}', values: '3x3 0 2x30'}
+      - {series: 'podhold_overdue_holds{instance="a", node="n1"}', values: '3x3 0 2x30'}
     alert_rule_test:
       - {alertname: PodholdHoldsOverdue, eval_time: 8m, exp_alerts: []}
       - alertname: PodholdHoldsOverdue
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: a}
+          - exp_labels: {severity: critical, instance: a, node: n1}
             exp_annotations:
-              summary: podhold at a cannot remove its finalizers.
+              summary: podhold on n1 cannot remove its finalizers.
               runbook: docs/runbooks.md#podholdholdsoverdue
+              runbook_url: docs/runbooks.md#podholdholdsoverdue
   - interval: 1m
     input_series:
       - {series: 'podhold_api_requests_total{instance="a"}', values: '0+10x40'}
@@ -66,8 +70,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
-              summary: Over a tenth of the API requests of podhold at a fail.
+              summary: Over a tenth of the API requests of podhold on a fail.
               runbook: docs/runbooks.md#podholdapierrors
+              runbook_url: docs/runbooks.md#podholdapierrors
   - interval: 1m
     input_series:
       - {series: 'podhold_missed_acks_total{consumer="a"}', values: '0+5x40'}
@@ -83,6 +88,7 @@ tests:
             exp_annotations:
               summary: Over a tenth of the holds for a end without its acknowledgement.
               runbook: docs/runbooks.md#podholdconsumermissing
+              runbook_url: docs/runbooks.md#podholdconsumermissing
   - interval: 1m
     input_series:
       - {series: 'podhold_missed_pods_total', values: '0x15 1x15 2+3x10'}
@@ -95,6 +101,7 @@ tests:
             exp_annotations:
               summary: Pods are being deleted before podhold can hold them.
               runbook: docs/runbooks.md#podholdpodsmissed
+              runbook_url: docs/runbooks.md#podholdpodsmissed
   - interval: 1m
     input_series:
       - {series: 'podhold_stuck_pods{instance="a", namespace="etl", cause="Volume"}', values: '1x40'}
@@ -107,6 +114,7 @@ tests:
             exp_annotations:
               summary: Pods in etl are stuck in Pending with cause Volume.
               runbook: docs/runbooks.md#podholdpodsstuck
+              runbook_url: docs/runbooks.md#podholdpodsstuck
   - interval: 1m
     input_series:
       - {series: 'podhold_config_valid{instance="a"}', values: '1x5 0x30'}
@@ -118,5 +126,45 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: podhold's configuration is bad, and any of its pods that restarts will not come back.
+              summary: podhold's configuration is bad, and any agent that restarts will not come back.
               runbook: docs/runbooks.md#podholdconfiginvalid
+              runbook_url: docs/runbooks.md#podholdconfiginvalid
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_consumer_refused{node="n1", consumer="a"}', values: '1x20'}
+      - {series: 'podhold_consumer_refused{node="n2", consumer="a"}', values: '1x5 0x15'}
+    alert_rule_test:
+      - {alertname: PodholdConsumerRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: PodholdConsumerRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, consumer: a}
+            exp_annotations:
+              summary: podhold on n1 refuses the requests of a.
+              runbook_url: docs/runbooks.md#podholdconsumerrefused
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_checkpoint_readable{node="n1", consumer="a"}', values: '0x20'}
+      - {series: 'podhold_checkpoint_readable{node="n2", consumer="a"}', values: '1x20'}
+    alert_rule_test:
+      - {alertname: PodholdCheckpointUnreadable, eval_time: 9m, exp_alerts: []}
+      - alertname: PodholdCheckpointUnreadable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, consumer: a}
+            exp_annotations:
+              summary: podhold on n1 cannot read the checkpoint of a.
+              runbook_url: docs/runbooks.md#podholdcheckpointunreadable
+  - interval: 4m
+    input_series:
+      - {series: 'podhold_dry_run{node="n1"}', values: '1x400'}
+      - {series: 'podhold_dry_run{node="n2"}', values: '0x400'}
+    alert_rule_test:
+      - {alertname: PodholdDryRunLeftOn, eval_time: 23h, exp_alerts: []}
+      - alertname: PodholdDryRunLeftOn
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: podhold has been a dry run for a day, so it holds no pod.
+              runbook_url: docs/runbooks.md#podholddryrunlefton

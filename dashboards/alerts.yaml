@@ -7,8 +7,9 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: podhold at {{ $labels.instance }} does not answer.
+          summary: podhold on {{ or $labels.node $labels.instance }} does not answer.
           runbook: docs/runbooks.md#podholddown
+          runbook_url: docs/runbooks.md#podholddown
       - alert: PodholdSweeperAbsent
         expr: absent(podhold_watch_up{watch="held"})
         for: 10m
@@ -16,29 +17,33 @@ groups:
         annotations:
           summary: No sweeper runs, so held pods on a lost node stay Terminating.
           runbook: docs/runbooks.md#podholdsweeperabsent
+          runbook_url: docs/runbooks.md#podholdsweeperabsent
       - alert: PodholdWatchDown
         expr: max_over_time(podhold_watch_up[5m]) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: podhold at {{ $labels.instance }} cannot watch the API server.
+          summary: podhold on {{ or $labels.node $labels.instance }} cannot watch the API server.
           runbook: docs/runbooks.md#podholdwatchdown
+          runbook_url: docs/runbooks.md#podholdwatchdown
       - alert: PodholdHoldsOverdue
         expr: podhold_overdue_holds > 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: podhold at {{ $labels.instance }} cannot remove its finalizers.
+          summary: podhold on {{ or $labels.node $labels.instance }} cannot remove its finalizers.
           runbook: docs/runbooks.md#podholdholdsoverdue
+          runbook_url: docs/runbooks.md#podholdholdsoverdue
       - alert: PodholdApiErrors
         expr: |
-          sum by (instance) (rate(podhold_api_errors_total{code!~"404|409|422"}[10m]))
-            / sum by (instance) (rate(podhold_api_requests_total[10m])) > 0.1
+          sum by (instance, node) (rate(podhold_api_errors_total{code!~"404|409|422"}[10m]))
+            / sum by (instance, node) (rate(podhold_api_requests_total[10m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Over a tenth of the API requests of podhold at {{ $labels.instance }} fail.
+          summary: Over a tenth of the API requests of podhold on {{ or $labels.node $labels.instance }} fail.
           runbook: docs/runbooks.md#podholdapierrors
+          runbook_url: docs/runbooks.md#podholdapierrors
       - alert: PodholdConsumerMissing
         expr: |
           sum by (consumer) (rate(podhold_missed_acks_total[15m]))
@@ -48,12 +53,14 @@ groups:
         annotations:
           summary: Over a tenth of the holds for {{ $labels.consumer }} end without its acknowledgement.
           runbook: docs/runbooks.md#podholdconsumermissing
+          runbook_url: docs/runbooks.md#podholdconsumermissing
       - alert: PodholdPodsMissed
         expr: sum(increase(podhold_missed_pods_total[15m])) > 5
         labels: {severity: info}
         annotations:
           summary: Pods are being deleted before podhold can hold them.
           runbook: docs/runbooks.md#podholdpodsmissed
+          runbook_url: docs/runbooks.md#podholdpodsmissed
       - alert: PodholdPodsStuck
         expr: sum by (namespace, cause) (podhold_stuck_pods) > 0
         for: 15m
@@ -61,10 +68,33 @@ groups:
         annotations:
           summary: Pods in {{ $labels.namespace }} are stuck in Pending with cause {{ $labels.cause }}.
           runbook: docs/runbooks.md#podholdpodsstuck
+          runbook_url: docs/runbooks.md#podholdpodsstuck
       - alert: PodholdConfigInvalid
         expr: min(podhold_config_valid) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: podhold's configuration is bad, and any of its pods that restarts will not come back.
+          summary: podhold's configuration is bad, and any agent that restarts will not come back.
           runbook: docs/runbooks.md#podholdconfiginvalid
+          runbook_url: docs/runbooks.md#podholdconfiginvalid
+      - alert: PodholdConsumerRefused
+        expr: podhold_consumer_refused == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podhold on {{ or $labels.node $labels.instance }} refuses the requests of {{ $labels.consumer }}.
+          runbook_url: docs/runbooks.md#podholdconsumerrefused
+      - alert: PodholdCheckpointUnreadable
+        expr: podhold_checkpoint_readable == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podhold on {{ or $labels.node $labels.instance }} cannot read the checkpoint of {{ $labels.consumer }}.
+          runbook_url: docs/runbooks.md#podholdcheckpointunreadable
+      - alert: PodholdDryRunLeftOn
+        expr: max(podhold_dry_run) == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: podhold has been a dry run for a day, so it holds no pod.
+          runbook_url: docs/runbooks.md#podholddryrunlefton

@@ -1,10 +1,14 @@
 image:
-  # Where you pushed the image that the Dockerfile builds.
+  # A published chart names the published image. In a checkout, name the one that you built and pushed.
   repository: podhold
   # Default: the chart's appVersion.
   tag: ""
+  # Such as sha256:abc... It decides which image runs, whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+# For every object and every pod.
+commonLabels: {}
 
 # podhold's configuration file, passed through as it is. A list that you give replaces the one here.
 config:
@@ -30,6 +34,7 @@ tokens:
 
 dryRun: false
 logFormat: text
+logLevel: info
 # For every container; for example KUBERNETES_SERVICE_HOST, where the Service address needs the pod network.
 extraEnv: []
 
@@ -41,6 +46,8 @@ agent:
   metricsPort: 9741
   # Where the kubelet keeps pods/ and containers/. Mounted only if the configuration needs it.
   logRoot: /var/log
+  # Keeps it mounted as for keepLogs, so that the agents can clean up after you have turned that off.
+  mountKeptLogs: false
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}
@@ -49,11 +56,25 @@ agent:
   affinity: {}
   tolerations:
     - operator: Exists
+  # No agent goes to a node with one of these labels. A DaemonSet's pod would stay Pending there.
+  excludedNodes:
+    eks.amazonaws.com/compute-type: fargate
+    type: virtual-kubelet
   podAnnotations: {}
+  podLabels: {}
+  # Each key replaces that key of the container's securityContext, such as runAsUser or seLinuxOptions.
+  securityContext: {}
+  extraVolumes: []
+  extraVolumeMounts: []
+  # A rollout replaces this many agents at a time, and goes on only once they have stayed ready for minReadySeconds.
   maxUnavailable: 10%
+  minReadySeconds: 10
 
+# Its placement, resources and securityContext also apply to the chart's Jobs.
 sweeper:
   slack: 30s
+  # More than one are spread over the nodes, and get a disruption budget.
+  replicas: 1
   resources:
     requests: {cpu: 10m, memory: 24Mi}
     limits: {memory: 128Mi}
@@ -66,6 +87,14 @@ sweeper:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
     - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
   podAnnotations: {}
+  podLabels: {}
+  securityContext: {}
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# GKE admits the system-*-critical priority classes outside kube-system only with a ResourceQuota for them.
+priorityQuota:
+  enabled: true
 
 # Keeps each agent to its own node's pods, and to the fields that podhold writes.
 admissionPolicy:
@@ -74,7 +103,11 @@ admissionPolicy:
 monitoring:
   # These two need the Prometheus Operator.
   podMonitor: {enabled: false, labels: {}}
-  rules: {enabled: false, labels: {}}
+  rules:
+    enabled: false
+    labels: {}
+    # Where you can read docs/runbooks.md. Each alert's runbook_url is this, and its section after a #.
+    runbookUrl: docs/runbooks.md
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use harness::{Daemon, json, now, pods, until};
+use harness::{Daemon, fluent::TAIL_TABLE, json, now, pods, until};
 use rusqlite::Connection;
 
 use crate::log_root::{Log, LogRoot};
@@ -32,8 +32,7 @@ fn save(root: &LogRoot, entries: &[(&Path, &Path, u64)]) {
 fn fluent_bit_database(root: &LogRoot, name: &str, pragmas: &str) -> Connection {
     let database = Connection::open(root.files.write(&format!("state/{name}"), "")).unwrap();
     database.busy_timeout(std::time::Duration::ZERO).unwrap();
-    let table = "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
-    database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {table}")).unwrap();
+    database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {TAIL_TABLE}")).unwrap();
     database
 }
 

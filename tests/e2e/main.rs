@@ -2,6 +2,7 @@
 
 mod analysis_runs;
 mod chart;
+mod chart_values;
 mod checkpoints;
 mod clocks;
 mod commands;
@@ -25,6 +26,7 @@ mod node_causes;
 mod node_check;
 mod node_config_check;
 mod node_fluent;
+mod node_getting_started;
 mod node_hold_at_creation;
 mod node_holds;
 mod node_kept_logs;
@@ -39,6 +41,7 @@ mod owners;
 mod pending;
 mod plan;
 mod records;
+mod release_scripts;
 mod removals;
 mod samples;
 mod stalls;

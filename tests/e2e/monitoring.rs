@@ -20,6 +20,7 @@ fn each_alert_has_a_passing_test_and_a_runbook() {
     for alert in alerts() {
         let name = alert["alert"].as_str().unwrap();
         assert!(read("dashboards/alerts.test.yaml").contains(&format!("alertname: {name}\n")), "{name}");
+        assert_eq!(alert["annotations"]["runbook_url"], format!("docs/runbooks.md#{}", name.to_lowercase()));
         assert!(read("docs/runbooks.md").contains(&format!("## {name}\n")), "{name}");
     }
     require_prometheus();
@@ -31,9 +32,10 @@ fn each_alert_has_a_passing_test_and_a_runbook() {
 fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     require_prometheus();
     let env = TestEnv::shared();
-    let agent =
-        env.agent("consumers: {a: , b: {recordFormat: vector}}\nhold: [{waitFor: [a]}]\npending: [{timeout: 1s}]");
     let files = Workspace::default();
+    let config = "consumers: {a: , b: {recordFormat: vector}, c: {checkpoint: {format: fluentd, path: /no/such/file}}}
+hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
+    let agent = env.unstarted_agent(config).env("PODHOLD_LOG_ROOT", files.folder()).start();
     let target = json!({"job_name": "podhold", "static_configs": [{"targets": [agent.probes.base.trim_start_matches("http://")]}]});
     files.write(
         "prometheus.yml",
@@ -63,7 +65,10 @@ fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     }
     agent.hook.post("/v1/records/b", &json!([{}])).ok();
     env.finish("acked");
-    env.finish("waiting");
+    files.write(&format!("pods/{}_waiting_{}/main/0.log", env.namespace, pods::uid(&env.get("waiting"))), "a line\n");
+    let mut status = pods::finished("Succeeded", harness::now());
+    status["containerStatuses"][0]["containerID"] = format!("containerd://{:064}", 0).into();
+    env.set_status("waiting", status);
     agent.ack("a", pods::uid(&env.get("acked"))).ok();
     env.wait_for_event("stuck", "StuckPending");
     // Flagging it again repeats its Event, which the API server refuses: an error for that panel to show.

@@ -42,6 +42,8 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     let values = json!({"config": config, "tokens": {"existingSecret": "tokens"}, "configCheck": {"enabled": false}});
     env.cluster.helm_install(values).ok();
     until("all is well", || env.podhold(&["check"]).stdout.ends_with("podhold is working.\n"));
+    let helm_test = || env.cluster.shell("helm test --namespace podhold podhold 2>&1");
+    assert!(helm_test().ok().contains("podhold is working."));
 
     for name in ["first", "second"] {
         env.create(name, json!({"metadata": {"labels": {"tidy": ""}}}));
@@ -54,6 +56,7 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     let (hook, ack) = (Http::new(format!("http://{NODE_ADDRESS}:9740")), json!({"consumer": "a", "uid": "u"}));
     assert_eq!(hook.with_token("wrong").post("/v1/acks", &ack).status, 401);
     wait_for_failure(&env, "consumers", "the requests of a are refused on test-node");
+    assert_eq!(helm_test().code, Some(1));
     env.create("job", pods::merge(pods::running("echo hello"), json!({"metadata": {"labels": {"shipped": ""}}})));
     wait_for_failure(&env, "consumers", "the checkpoint of logs cannot be read: ");
 

@@ -69,6 +69,14 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     until("nothing is left", || {
         entries(node, "/var/log/podhold", "").is_empty() && entries(node, "/var/log/containers", "").is_empty()
     });
+
+    env.create_held("left", pods::running("echo hello; sleep 9999"));
+    until("its log is linked", || !entries(node, "/var/log/podhold", pods::uid(&env.get("left"))).is_empty());
+    env.delete("left");
+    let offer = wait_for_offer(node, "left");
+    agent.kill();
+    harness::run(node.command("sh").args(["-ec", &harness::snippet("docs/install.md", "What remains", 0)])).ok();
+    assert!(!offer.is_symlink() && !node.path("/var/log/podhold").exists());
 }
 
 #[test]

@@ -25,7 +25,10 @@ impl Cluster {
 
     /// Installs or upgrades the release `podhold`. With a node, waits until it runs.
     pub fn helm_install(&self, values: Value) -> RunOutput {
-        let values = pods::merge(json!({"image": {"repository": IMAGE, "pullPolicy": "Never"}}), values);
+        let values = pods::merge(
+            json!({"image": {"repository": IMAGE, "pullPolicy": "Never"}, "agent": {"minReadySeconds": 0}}),
+            values,
+        );
         let mut helm = self.tool("helm");
         helm.args(["upgrade", "--install", "--create-namespace", "--namespace=podhold", "podhold"]);
         helm.arg(repository().join("daemonset/chart"))

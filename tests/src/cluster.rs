@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Http, Node, Process, RunOutput, Workspace, locate,
+    Api, Http, Node, Process, RunOutput, Workspace, binary, locate,
     node::{NODE, NODE_ADDRESS, SERVICE_RANGE},
     run, until, until_within,
 };
@@ -45,6 +45,15 @@ fn kubernetes_version() -> &'static str {
 fn audit_policy(rules: Value) -> String {
     json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules})
         .to_string()
+}
+
+/// As on GKE, a pod of a critical priority class needs a ResourceQuota for that class.
+fn limit_critical_pods() -> String {
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let limited = json!([{"resource": "pods", "matchScopes": [{"scopeName": "PriorityClass", "operator": "In", "values": classes}]}]);
+    let version = "apiserver.config.k8s.io/v1";
+    let quota = json!({"apiVersion": version, "kind": "ResourceQuotaConfiguration", "limitedResources": limited});
+    json!({"apiVersion": version, "kind": "AdmissionConfiguration", "plugins": [{"name": "ResourceQuota", "configuration": quota}]}).to_string()
 }
 
 impl Cluster {
@@ -124,6 +133,9 @@ impl Cluster {
         }
         if node.is_none() {
             command.arg("--disable-admission-plugins=ServiceAccount");
+        } else {
+            workspace.write("admission.json", limit_critical_pods());
+            command.arg("--admission-control-config-file=admission.json");
         }
         let mut api_server = workspace.spawn("kube-apiserver", &mut command);
         let api = Api(Http::new(format!("https://{advertise}:{port}")).with_token(&format!("admin-{secret}")));
@@ -245,9 +257,11 @@ impl Cluster {
         command
     }
 
-    /// Runs a script in which kubectl is aimed at this cluster.
+    /// Runs a script in which kubectl, helm and podhold are aimed at this cluster.
     pub fn shell(&self, script: &str) -> RunOutput {
-        let path = format!("{}:{}", locate("kubectl").parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let programs = [locate("kubectl"), locate("helm"), binary()];
+        let path = programs.map(|program| format!("{}:", program.parent().unwrap().display())).concat()
+            + &std::env::var("PATH").unwrap();
         let mut shell = Command::new("sh");
         shell.env("PATH", path).env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
         run(shell.args(["-ec", script]))

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use crate::{Backend, Cluster, NODE, NODE_ADDRESS, Process, repository, run, snippet, until, yaml, yaml_documents};
 
 const PAGE: &str = "docs/shippers.md";
+/// The columns of Fluent Bit's table that podhold reads, for the tests that play Fluent Bit.
+pub const TAIL_TABLE: &str =
+    "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
 pub const TOKEN: &str = "t0ken";
 
 #[derive(Clone, Copy, PartialEq)]

@@ -151,8 +151,8 @@ pub struct StatusArgs {
     /// Go on printing each change
     #[arg(short, long)]
     pub watch: bool,
-    /// Explain by this configuration file [default: the installed one]
-    #[arg(long, value_name = "FILE", requires = "pod")]
+    /// Explain a pod by this configuration file [default: the installed one]
+    #[arg(long, env = "PODHOLD_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Form of the output
     #[arg(short, long, default_value = "table")]

@@ -9,10 +9,16 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* Takes (list $ COMPONENT), and more labels as a third. None can replace those of the selector. */}}
+{{- define "podhold.labels" -}}
+{{- $own := include "podhold.selector" (slice . 0 2) | fromYaml }}
+{{- toYaml (merge $own (slice . 2 | first | default dict) ((first .).Values.commonLabels | default dict)) }}
+{{- end }}
+
 {{- define "podhold.clusterMetadata" -}}
-name: {{ include "podhold.name" (first .) }}-{{ last . }}
+name: {{ include "podhold.name" (first .) }}-{{ index . 1 }}
 labels:
-  {{- include "podhold.selector" . | nindent 2 }}
+  {{- include "podhold.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "podhold.metadata" -}}
@@ -33,21 +39,42 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* Takes (list $ USER GROUP). */}}
+{{/* A hook's Job runs before the quota for the critical classes is there, or after it has gone. */}}
+{{- define "podhold.hookPodSpec" -}}
+{{- $isCritical := hasPrefix "system-" (.Values.sweeper.priorityClassName | default "") }}
+{{- include "podhold.podSpec" (list . (ternary (omit .Values.sweeper "priorityClassName") .Values.sweeper $isCritical)) }}
+{{- end }}
+
+{{/* The agent's affinity, with agent.excludedNodes added to each of its terms. */}}
+{{- define "podhold.agentAffinity" -}}
+{{- $affinity := deepCopy (.affinity | default dict) }}
+{{- $exclusions := list }}
+{{- range $key, $value := .excludedNodes }}
+{{- if $value }}{{ $exclusions = append $exclusions (dict "key" $key "operator" "NotIn" "values" (list $value)) }}{{ end }}
+{{- end }}
+{{- if $exclusions }}
+{{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $exclusions) }}{{ end }}
+{{- $node := set ($affinity.nodeAffinity | default dict) "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- $_ := set $affinity "nodeAffinity" $node }}
+{{- end }}
+{{- toYaml $affinity }}
+{{- end }}
+
+{{/* Takes (list $ VALUES USER GROUP), with the agent's or the sweeper's values. */}}
 {{- define "podhold.container" -}}
-{{- $root := first . -}}
+{{- $root := first . }}
+{{- $image := $root.Values.image }}
+{{- $security := dict "runAsUser" (index . 2) "runAsGroup" (index . 3) "readOnlyRootFilesystem" true "allowPrivilegeEscalation" false }}
+{{- $_ := merge $security (dict "capabilities" (dict "drop" (list "ALL")) "seccompProfile" (dict "type" "RuntimeDefault")) }}
+{{- $given := (index . 1).securityContext | default dict }}
+{{- $_ = set $security "runAsNonRoot" (ne (dig "runAsUser" $security.runAsUser $given | toString) "0") }}
+{{- range $key, $value := $given }}{{ $_ = set $security $key $value }}{{ end -}}
 name: podhold
-image: "{{ $root.Values.image.repository }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}"
-imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+image: "{{ $image.repository }}:{{ $image.tag | default $root.Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}"
+imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
-securityContext:
-  runAsUser: {{ index . 1 }}
-  runAsGroup: {{ index . 2 }}
-  runAsNonRoot: {{ ne (index . 1) 0 }}
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
-  seccompProfile: {type: RuntimeDefault}
+securityContext: {{- toYaml $security | nindent 2 }}
 {{- end }}
 
 {{- define "podhold.daemonEnv" -}}
@@ -55,6 +82,7 @@ securityContext:
 - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
 - {name: PODHOLD_DRY_RUN, value: {{ .Values.dryRun | quote }}}
 - {name: PODHOLD_LOG_FORMAT, value: {{ .Values.logFormat }}}
+- {name: PODHOLD_LOG_LEVEL, value: {{ .Values.logLevel | default "info" }}}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
 {{- end }}
@@ -107,6 +135,7 @@ subjects:
 {{- range .Values.config.hold }}
 {{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- end }}
+{{- if .Values.agent.mountKeptLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- $allowed := (.Values.config.annotations).allow | default list | toStrings }}
 {{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "readOwners" true }}{{ end }}
 {{- if has "ttl" $allowed }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}
@@ -151,4 +180,26 @@ subjects:
 {{- define "podhold.holdsAtCreation" -}}
 {{- $holdsNothing := regexMatch "^[^1-9]*0[^1-9]*$" (toString (.Values.config.limits).maxHold) }}
 {{- if and .Values.holdAtCreation (not .Values.dryRun) (not $holdsNothing) }}true{{ end }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT ANNOTATIONS RULES): more rights for an account, in podhold's namespace only. */}}
+{{- define "podhold.role" -}}
+{{- $id := slice . 0 2 }}
+{{- $name := printf "%s-%s" (include "podhold.name" (first .)) (index . 1) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+  {{- index . 2 | nindent 2 }}
+rules:
+  {{- index . 3 | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+  {{- index . 2 | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}

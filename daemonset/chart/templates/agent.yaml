@@ -12,11 +12,12 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "podhold.selector" $id | nindent 6 }}
+  minReadySeconds: {{ dig "minReadySeconds" 10 $agent }}
   updateStrategy:
     rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
   template:
     metadata:
-      labels: {{- include "podhold.selector" $id | nindent 8 }}
+      labels: {{- include "podhold.labels" (append $id $agent.podLabels) | nindent 8 }}
       annotations:
         {{- /* The autoscaler would evict the agent along with the pods that it must release. */}}
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
@@ -25,9 +26,9 @@ spec:
       serviceAccountName: {{ include "podhold.name" . }}-agent
       hostNetwork: {{ $agent.hostNetwork }}
       terminationGracePeriodSeconds: 5
-      {{- include "podhold.podSpec" (list . $agent) | nindent 6 }}
+      {{- include "podhold.podSpec" (list . (set (deepCopy $agent) "affinity" (include "podhold.agentAffinity" $agent | fromYaml))) | nindent 6 }}
       containers:
-        - {{ include "podhold.container" (list . $user $group) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . $agent $user $group) | indent 10 | trim }}
           args:
             - agent
             - --listen=[$(POD_IP)]:{{ $agent.hookPort }}
@@ -56,7 +57,9 @@ spec:
             {{- range $index, $folder := $checkpointFolders }}
             - {name: checkpoint-{{ $index }}, mountPath: {{ printf "/host%s" $folder | quote }}, readOnly: true}
             {{- end }}
+            {{- with $agent.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
+        {{- with $agent.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- /* On a new node the shipper may not have made its folder yet, and the agent must start all the same. */}}
         {{- range $index, $folder := $checkpointFolders }}
         - {name: checkpoint-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}

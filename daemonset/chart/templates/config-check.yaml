@@ -16,7 +16,7 @@ spec:
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
-      labels: {{- include "podhold.selector" $id | nindent 8 }}
+      labels: {{- include "podhold.labels" $id | nindent 8 }}
       annotations:
         config: |
           {{- toYaml .Values.config | nindent 10 }}
@@ -26,9 +26,9 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      {{- include "podhold.podSpec" (list . .Values.sweeper) | nindent 6 }}
+      {{- include "podhold.hookPodSpec" . | nindent 6 }}
       containers:
-        - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . .Values.sweeper 65532 65532) | indent 10 | trim }}
           args: [check-config, /config/config.yaml]
           resources: {{- toYaml .Values.sweeper.resources | nindent 12 }}
           volumeMounts:

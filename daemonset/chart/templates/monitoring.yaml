@@ -3,8 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "podhold.metadata" (list $ "metrics") | nindent 2 }}
-  {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "podhold.metadata" (list $ "metrics" .labels) | nindent 2 }}
 spec:
   # The alerts look for job="podhold".
   jobLabel: app.kubernetes.io/name
@@ -24,18 +23,21 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "podhold.metadata" (list $ "alerts") | nindent 2 }}
-  {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "podhold.metadata" (list $ "alerts" .labels) | nindent 2 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $rules := $.Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- $url := .runbookUrl | default "docs/runbooks.md" }}
+  {{- range (first $rules.groups).rules }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $url (lower .alert)) }}
+  {{- end }}
+  {{- toYaml $rules | nindent 2 }}
 {{- end }}{{ end }}
 {{- with .Values.monitoring.dashboard }}{{ if .enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "podhold.metadata" (list $ "dashboard") | nindent 2 }}
-  {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "podhold.metadata" (list $ "dashboard" .labels) | nindent 2 }}
 data:
   podhold.json: {{ $.Files.Get "files/podhold.json" | toJson }}
 {{- end }}{{ end }}

@@ -1,16 +1,17 @@
 {{- $id := list . "sweeper" }}
 {{- $sweeper := .Values.sweeper }}
+{{- $replicas := int ($sweeper.replicas | default 1) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "podhold.metadata" $id | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ $replicas }}
   selector:
     matchLabels: {{- include "podhold.selector" $id | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "podhold.selector" $id | nindent 8 }}
+      labels: {{- include "podhold.labels" (append $id $sweeper.podLabels) | nindent 8 }}
       {{- with $sweeper.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -18,8 +19,16 @@ spec:
       serviceAccountName: {{ include "podhold.name" . }}-sweeper
       terminationGracePeriodSeconds: 5
       {{- include "podhold.podSpec" (list . $sweeper) | nindent 6 }}
+      {{- if gt $replicas 1 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "podhold.selector" $id | nindent 14 }}
+      {{- end }}
       containers:
-        - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . .Values.sweeper 65532 65532) | indent 10 | trim }}
           args:
             - sweeper
             - --slack={{ $sweeper.slack }}
@@ -32,5 +41,20 @@ spec:
           resources: {{- toYaml $sweeper.resources | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/podhold/config, readOnly: true}
+            {{- with $sweeper.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
+        {{- with $sweeper.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
         - {name: config, configMap: {name: {{ include "podhold.name" . }}-config}}
+{{- /* With one replica, a budget would either block every drain or protect nothing. */}}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "podhold.metadata" $id | nindent 2 }}
+spec:
+  minAvailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "podhold.selector" $id | nindent 6 }}
+{{- end }}

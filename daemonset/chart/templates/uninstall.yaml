@@ -14,22 +14,7 @@ annotations:
 {{- $waitsForPolicy := include "podhold.holdsAtCreation" . }}
 {{- if $waitsForPolicy }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  {{- include "podhold.metadata" $id | nindent 2 }}
-  {{- include "podhold.hook" 0 | nindent 2 }}
-rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  {{- include "podhold.metadata" $id | nindent 2 }}
-  {{- include "podhold.hook" 0 | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "podhold.name" . }}-uninstall}
-subjects:
-  - {kind: ServiceAccount, name: {{ include "podhold.name" . }}-uninstall, namespace: {{ .Release.Namespace | quote }}}
+{{ include "podhold.role" (list . "uninstall" (include "podhold.hook" 0) `- {apiGroups: [""], resources: [configmaps], verbs: [create]}`) }}
 {{- end }}
 ---
 apiVersion: batch/v1
@@ -41,13 +26,13 @@ spec:
   activeDeadlineSeconds: 1800
   template:
     metadata:
-      labels: {{- include "podhold.selector" $id | nindent 8 }}
+      labels: {{- include "podhold.labels" $id | nindent 8 }}
     spec:
       serviceAccountName: {{ include "podhold.name" . }}-uninstall
       restartPolicy: OnFailure
-      {{- include "podhold.podSpec" (list . .Values.sweeper) | nindent 6 }}
+      {{- include "podhold.hookPodSpec" . | nindent 6 }}
       containers:
-        - {{ include "podhold.container" (list . 65532 65532) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . .Values.sweeper 65532 65532) | indent 10 | trim }}
           args: [release, --all{{ if $waitsForPolicy }}, --wait-for-policy{{ end }}]
           {{- with .Values.extraEnv }}
           env: {{- toYaml . | nindent 12 }}

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, sync::Mutex};
 
-use harness::{TestEnv, Workspace, json, now, pods};
+use harness::{TestEnv, Workspace, fluent::TAIL_TABLE, json, now, pods};
 use rusqlite::Connection;
 
 use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, batch_pod, cpu_seconds, paced, peak_mib, show};
@@ -13,8 +13,7 @@ const SETTLE: f64 = 1.0;
 pub fn run() {
     let (env, files) = (TestEnv::alone(), Workspace::default());
     let database = Connection::open(files.write("state/flb.db", "")).unwrap();
-    let table = "CREATE TABLE in_tail_files (id INTEGER PRIMARY KEY, name TEXT, offset INTEGER, inode INTEGER)";
-    database.execute_batch(&format!("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {table}")).unwrap();
+    database.execute_batch(&format!("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; {TAIL_TABLE}")).unwrap();
     let line = "2026-01-01T00:00:00Z stdout F hello\n";
     for number in 0..PODS {
         let (name, id) = (format!("pod-{number}"), format!("{number:064x}"));

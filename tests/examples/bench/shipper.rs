@@ -57,21 +57,31 @@ pub fn cpu() {
     }
     let (first, backend) = (TestEnv::with_node(), Backend::start());
     let fluent_bit = Shipper::fluent_bit(&first.cluster, &backend, Setup::Checkpoint, "Refresh_Interval 1");
-    let mut seconds = [vec![], vec![]];
-    for has_podhold in [false, true, true, false].repeat(3) {
+    // Fluent Bit copies a pod's annotations into each record, so any hold costs it a little.
+    let arms = ["no podhold", "a hold with no consumer", "a checkpoint consumer"];
+    let mut seconds = [vec![], vec![], vec![]];
+    for arm in [0, 1, 2, 2, 1, 0].repeat(3) {
         let env = TestEnv::on(&first.cluster);
-        let agent = has_podhold.then(|| agent(&env, "Checkpoints"));
+        let agent = match arm {
+            0 => None,
+            1 => Some(env.agent("hold: [{delay: 5s}]")),
+            _ => Some(agent(&env, "Checkpoints")),
+        };
         let (lines, cpu) = (backend.line_count(), cpu_seconds(fluent_bit.process.id()));
         let script = format!("for n in $(seq 10); do seq {}; sleep 0.5; done", LINES / 10);
         let names: Vec<_> = (0..PODS).map(|number| format!("pod-{number}")).collect();
         names.iter().for_each(|name| drop(env.create(name, pods::merge(pods::running(&script), pods::of_workflow()))));
         until_within(180, "every line has arrived", || backend.line_count() >= lines + PODS * LINES);
-        seconds[usize::from(has_podhold)].push(cpu_seconds(fluent_bit.process.id()) - cpu);
-        agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
+        seconds[arm].push(cpu_seconds(fluent_bit.process.id()) - cpu);
+        agent.inspect(|agent| agent.wait_for_metric("releases_total", PODS));
         names.iter().for_each(|name| env.delete(name));
         until("the pods have gone", || env.api.items(&env.collection("pods")).is_empty());
     }
-    let [without, with] = seconds.each_ref().map(|turns| turns.iter().sum::<f64>());
-    show("Fluent Bit's CPU seconds in each turn, without and with", format!("{:.2?} {:.2?}", seconds[0], seconds[1]));
-    show("  with a checkpoint consumer, against none", format!("{:.2} times", with / without));
+    for (arm, turns) in arms.iter().zip(&seconds) {
+        let ratio = seconds[2].iter().sum::<f64>() / turns.iter().sum::<f64>();
+        show(
+            &format!("Fluent Bit's CPU seconds with {arm}"),
+            format!("{turns:.2?}; a checkpoint takes {ratio:.2} times that"),
+        );
+    }
 }
