@@ -114,4 +114,6 @@ jobs:
         working-directory: dist
         run: |
           sha256sum -- *.tgz *.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *
+          prerelease=false
+          [[ $VERSION != *-* ]] || prerelease=true
+          gh release create "$GITHUB_REF_NAME" --prerelease="$prerelease" --verify-tag --generate-notes -- *

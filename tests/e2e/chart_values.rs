@@ -69,6 +69,12 @@ fn the_quota_and_the_budget_are_there_only_where_they_are_of_use() {
 }
 
 #[test]
+fn values_from_before_a_default_existed_still_keep_agents_off_virtual_nodes() {
+    let affinity = |values: Value| pod_spec(&render(values), "DaemonSet", "podhold-agent")["affinity"].clone();
+    assert_eq!(affinity(json!({"agent": {"excludedNodes": null}})), affinity(json!({})));
+}
+
+#[test]
 fn agents_avoid_virtual_nodes_and_a_rollout_stops_at_one_that_does_not_stay_ready() {
     let env = TestEnv::alone();
     env.cluster.start_controller_manager("daemonset");

@@ -89,6 +89,11 @@ fn status_names_the_true_reason() {
             .contains("podhold.io/pending-action: annotations.allow in podhold's configuration does not list pending")
     );
 
+    let other = env.cluster.workspace.write("other.yaml", "hold: [{}]");
+    assert!(
+        status(&["plain", "--config", other.to_str().unwrap()]).contains("but this is not the installed configuration")
+    );
+
     let reader = env.cluster.account("reader", "--resource=pods --verb=get,list");
     let limited = run(podhold(&reader).args(["status", "-n", &env.namespace, "held"])).ok();
     assert!(

@@ -61,6 +61,9 @@ pub struct ConfigArgs {
 pub struct PlanArgs {
     #[command(flatten)]
     pub config: ConfigArgs,
+    /// Look in every namespace, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
     /// Namespace [default: all of them]
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,
@@ -124,7 +127,7 @@ pub struct AgentArgs {
 
 #[derive(Args)]
 pub struct SweeperArgs {
-    /// How long after an agent should have acted the sweeper does
+    /// How long to give an agent to act before stepping in
     #[arg(long, env = "PODHOLD_SLACK", value_name = "DURATION", default_value = "30s", value_parser = duration::parse, allow_hyphen_values = true)]
     pub slack: Duration,
     #[command(flatten)]
@@ -218,6 +221,6 @@ fn pod_name(text: &str) -> Result<String, &'static str> {
     match text.split_once('/') {
         None => object_name(text),
         Some(("pod" | "pods", name)) => object_name(name),
-        Some(_) => Err("give the pod's name alone, and its namespace with -n"),
+        Some(_) => Err("expected a pod, as NAME or pod/NAME; its namespace goes with -n"),
     }
 }

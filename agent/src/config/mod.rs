@@ -5,6 +5,7 @@ pub mod matcher;
 mod parse;
 mod parse_checkpoint;
 mod parse_match;
+mod parse_values;
 pub mod policy;
 pub mod record_format;
 pub mod schema;

@@ -16,9 +16,6 @@ use crate::model::{
     text::{parse_variant, quoted, sanitize},
 };
 
-/// `config` in the chart's values.yaml. A test compares the two.
-const CHART_DEFAULTS: &str =
-    "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, delay: 90s}], pending: [{timeout: 5m}]}";
 const MAX_RULES: usize = 256;
 const MAX_REMOVALS: usize = 100_000;
 
@@ -27,25 +24,9 @@ impl Config {
     pub fn parse(text: &str) -> Result<(Self, Vec<ConfigError>), Vec<ConfigError>> {
         yaml::read(text, document)
     }
-
-    /// The same for Helm values, which are laid over the chart's own.
-    pub fn parse_values(text: &str) -> Result<(Self, Vec<ConfigError>), Vec<ConfigError>> {
-        let (chart, _) = Self::parse(CHART_DEFAULTS)?;
-        yaml::read(text, |root| {
-            let Some((_, given)) = root.entries().into_iter().find(|(key, _)| *key == "config") else { return chart };
-            let config = document(&given);
-            // Helm takes a null as a wish to remove the chart's value.
-            let inherits = |key| given.is_map() && given.entries().iter().all(|(found, _)| *found != key);
-            Self {
-                hold: if inherits("hold") { chart.hold } else { config.hold },
-                pending: if inherits("pending") { chart.pending } else { config.pending },
-                ..config
-            }
-        })
-    }
 }
 
-fn document(root: &YamlValue) -> Config {
+pub(super) fn document(root: &YamlValue) -> Config {
     let mut config = Config::default();
     root.fields(|fields| {
         fields.parse("version", |text| match text {
@@ -179,7 +160,8 @@ fn pending(fields: &mut YamlFields) -> PendingSettings {
 }
 
 fn dry_run(fields: &mut YamlFields) -> bool {
-    fields.parse("dryRun", boolean).unwrap_or(false)
+    // A template's empty variable must not turn a trial into the real thing.
+    fields.get_even_if_empty("dryRun").and_then(|value| value.parse(boolean)).unwrap_or(false)
 }
 
 fn cause_settings(fields: &mut YamlFields) -> CauseSettings {
@@ -189,7 +171,7 @@ fn cause_settings(fields: &mut YamlFields) -> CauseSettings {
     }
 }
 
-fn boolean(text: &str) -> Result<bool, String> {
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),

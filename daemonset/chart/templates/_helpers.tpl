@@ -49,7 +49,8 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- define "podhold.agentAffinity" -}}
 {{- $affinity := deepCopy (.affinity | default dict) }}
 {{- $exclusions := list }}
-{{- range $key, $value := .excludedNodes }}
+{{- /* helm upgrade --reuse-values has no default for a value that the installed chart lacked. */}}
+{{- range $key, $value := dig "excludedNodes" (dict "eks.amazonaws.com/compute-type" "fargate" "type" "virtual-kubelet") . }}
 {{- if $value }}{{ $exclusions = append $exclusions (dict "key" $key "operator" "NotIn" "values" (list $value)) }}{{ end }}
 {{- end }}
 {{- if $exclusions }}

@@ -20,8 +20,7 @@ spec:
       labels: {{- include "podhold.labels" (append $id $agent.podLabels) | nindent 8 }}
       annotations:
         {{- /* The autoscaler would evict the agent along with the pods that it must release. */}}
-        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
-        {{- with $agent.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- merge dict ($agent.podAnnotations | default dict) (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "podhold.name" . }}-agent
       hostNetwork: {{ $agent.hostNetwork }}

@@ -66,16 +66,18 @@ async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Sc
     while let Some((own, result)) = reads.next().await.filter(|_| !scrapes.is_empty() || errors.len() < CONCURRENCY) {
         match result {
             Ok(scrape) => scrapes.push((own, scrape)),
-            Err(error) => errors.push(error),
+            Err(error) => errors.push((own, error)),
         }
     }
     let finding = match errors.first() {
         None => Finding::ok("metrics", format!("read those of {}", counted(scrapes.len(), "ready pod"))),
-        Some(error) => Finding::unchecked(
-            "metrics",
-            "the reloads and consumers of every agent, which takes get on pods/proxy",
-            error,
-        ),
+        Some((own, error)) => {
+            let what = format!(
+                "reloads and consumers by the metrics of {}, through the API server's pod proxy",
+                own.pod.id.name
+            );
+            Finding::unchecked("metrics", &what, error)
+        }
     };
     (scrapes, finding)
 }

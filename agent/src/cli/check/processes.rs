@@ -22,7 +22,10 @@ pub async fn agents(api: &Api, install: &Install) -> Vec<Finding> {
     let unready: Vec<_> = agents.iter().filter(|own| !own.is_ready).collect();
     let readiness = match unready.first() {
         None if agents.is_empty() => {
-            let fix = format!("kubectl -n {} describe daemonset says why.", install.namespace);
+            let fix = format!(
+                "Wait for any rollout. Then check agent.nodeSelector, and kubectl -n {} describe daemonset.",
+                install.namespace
+            );
             Finding::failed("agents", "there is no agent".into(), fix)
         }
         None => Finding::ok("agents", format!("{0} of {0} ready", agents.len())),

@@ -55,8 +55,10 @@ pub fn of(pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>, now: T
         HoldStatus::Held(hold) => {
             items.push(item(PlannedAction::Hold, Some(now), rule_of(selections.hold), terms(hold, now)))
         }
-        _ if pod.hold.finalizer => {
-            items.push(item(PlannedAction::Release, Some(now), "-", "its hold is over, or nothing selects it".into()));
+        status if pod.hold.finalizer => {
+            let why =
+                if *status == HoldStatus::Free { "this configuration does not hold it" } else { "its hold is over" };
+            items.push(item(PlannedAction::Release, Some(now), "-", why.into()));
         }
         _ => {}
     }
@@ -106,7 +108,10 @@ fn deletion(pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>) -> O
         (Ok(due), _) => {
             let detail = match due.set_by {
                 TtlBound::Ttl => "its TTL",
-                TtlBound::Hold => "after its hold; an acknowledgement may make that sooner",
+                TtlBound::Hold if matches!(&outlook.hold, HoldStatus::Held(hold) if !hold.missing.is_empty()) => {
+                    "after its hold and afterMissedAck; sooner if it is acknowledged"
+                }
+                TtlBound::Hold => "after its hold",
                 TtlBound::MissedAck => "afterMissedAck",
             };
             (Some(due.at), detail.into())

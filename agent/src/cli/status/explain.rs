@@ -33,15 +33,16 @@ pub async fn pod(api: &Api, args: &StatusArgs, name: &str) -> Result<PodStatus, 
     let own_namespace = install.as_ref().ok().map(|install| &*install.namespace);
     let scope = PodScope { namespace: args.namespace.as_deref(), own_namespace, ..PodScope::default() };
     let pod = find_pods::one(api, &scope, name).await.map_err(|problem| vec![problem])?;
-    let config = match (given, &install) {
-        (Some(given), _) => Ok(given),
-        (None, Ok(install)) => installed_config(api, install).await,
-        (None, Err(why)) => Err(why.clone()),
+    let installed = match &install {
+        Ok(install) => installed_config(api, install).await,
+        Err(why) => Err(why.clone()),
     };
+    let is_hypothetical = matches!((&given, &installed), (Some((given, _)), Ok((installed, _))) if given != installed);
+    let config = given.map_or(installed, Ok);
 
     let max_hold = config.as_ref().map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
     let mut status = PodStatus::of(pod.clone(), max_hold, api.clock.now());
-    let actor = actor(api, &install, &pod).await;
+    let actor = if is_hypothetical { Actor::OtherConfiguration } else { actor(api, &install, &pod).await };
     status.why = Some(Box::new(match config {
         Ok((config, source)) => {
             Explanation { configuration: source, ..by_config(api, &pod, &status, &config, &actor).await }

@@ -35,8 +35,12 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
         report::is_listed(&pod).then(|| PodStatus::of(pod, Duration::MAX, api.clock.now()))
     };
     let items = find_pods::all(api, &scope, pick).await.map_err(|error| vec![error.to_string()])?;
-    if !has_pods && let Err(problem) = find_pods::require(api, "node", scope.node).await {
-        eprintln!("podhold: warning: {problem}");
+    for (kind, name) in
+        [("namespace", args.namespace.as_deref()), ("node", scope.node)].into_iter().filter(|_| !has_pods)
+    {
+        if let Err(problem) = find_pods::require(api, kind, name).await {
+            eprintln!("podhold: warning: {problem}");
+        }
     }
     match (args.output, namespace) {
         _ if args.watch => watch::follow(api, &scope, args.output, &items).await,

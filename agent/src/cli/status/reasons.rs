@@ -20,7 +20,12 @@ pub enum Actor {
     Unknown(String),
     Absent,
     DryRun,
-    Ready { name: String, is_at_limit: Option<bool> },
+    /// The pod is being explained by a file that is not the installed one.
+    OtherConfiguration,
+    Ready {
+        name: String,
+        is_at_limit: Option<bool>,
+    },
 }
 
 pub struct Facts<'a> {
@@ -41,6 +46,7 @@ impl Actor {
         match (self, &status.node) {
             (Self::Absent, Some(node)) => format!("no agent is ready on node {node}"),
             (Self::Absent, None) => "no sweeper is ready".into(),
+            (Self::OtherConfiguration, _) => "this is not the installed configuration".into(),
             (Self::DryRun, _) => "podhold is running as a dry run".into(),
             (Self::Ready { name, .. }, _) => format!("{name} has not done so yet; if that lasts, its log says why"),
             (Self::Unknown(why), _) => format!("no agent has done so, and {why}"),
@@ -168,7 +174,7 @@ impl Facts<'_> {
         let obstacle = match self.actor {
             _ if is_dry_run => "its rule is a dry run".into(),
             _ if action != PendingAction::Flag && limit == 0 => "the rate limit, limits.removalsPerMinute, is 0".into(),
-            Actor::DryRun => self.actor.why_idle(self.status),
+            Actor::DryRun | Actor::OtherConfiguration => self.actor.why_idle(self.status),
             Actor::Absent if self.pod.phase.is_terminal() => self.actor.why_idle(self.status),
             _ if self.now < at => return format!("will be {done} {}", countdown(at, self.now)),
             _ if action == PendingAction::Flag => self.actor.why_idle(self.status),

@@ -166,6 +166,10 @@ fn helm_values_are_laid_over_the_charts_own() {
     let with_ttl = of("dryRun: true\nconfig: {ttl: [{afterSuccess: 1h, dryRun: true}]}").unwrap();
     assert!(with_ttl.hold[0].name == "batch" && with_ttl.ttl[0].settings.dry_run);
     assert!(["config: {hold: []}", "config: {hold: null}"].iter().all(|values| of(values).unwrap().hold.is_empty()));
+    for wrong in ["ttl: [{afterSuccess: 0s}]", "podhold: {config: {}}", "config:", "config: {ttl: [{dryRun: }]}"] {
+        assert!(of(wrong).is_err(), "{wrong}");
+    }
+    assert_eq!(Config::parse_values("USER-SUPPLIED VALUES:\ndryRun: true").unwrap().1.len(), 1);
     let errors = of("image: {}\nconfig:\n  hold: [{dryRun: true}]").unwrap_err();
     assert_eq!((errors.len(), errors[0].line, &*errors[0].path), (1, 3, "config.hold[0].dryRun"));
 }
