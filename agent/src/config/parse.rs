@@ -118,8 +118,9 @@ fn rules<T: Default + PartialEq>(
             item.reject("an empty rule would match every pod; write {} if that is meant");
         }
         let rule = item.fields(|fields| {
-            let name =
-                fields.parse("name", not_empty).map_or_else(|| item.path().to_owned(), |name| sanitize(&name, 63));
+            // In Helm values too, a rule is called as the agent will call it.
+            let place = item.path().trim_start_matches("config.");
+            let name = fields.parse("name", not_empty).map_or_else(|| place.to_owned(), |name| sanitize(&name, 63));
             let (section, skip) = (fields.get_even_if_empty("match"), fields.parse("skip", boolean).unwrap_or(false));
             let settings = settings(fields);
             Rule { name, matcher: matcher(section, can_remove(&settings)), skip, settings }
