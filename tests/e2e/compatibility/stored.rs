@@ -18,8 +18,12 @@ hold:
 pending: [{timeout: never, causes: {ImagePull: {timeout: 0s}}}]
 limits: {maxHold: 36500d}";
 
+/// Without `why` and `stuck.since`, which do not come from the stored state.
 fn status(env: &TestEnv, name: &str) -> Value {
-    serde_json::from_str(&env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]).ok()).unwrap()
+    let status = env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]).ok();
+    let mut status = pods::merge(serde_json::from_str(&status).unwrap(), json!({"why": null}));
+    status["stuck"].as_object_mut().map(|stuck| stuck.remove("since"));
+    status
 }
 
 fn create_case(env: &TestEnv, case: &str) -> String {
