@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use harness::{NODE_ADDRESS, Process, TestEnv, Value, json, pods, repository, shippers, until, until_within};
+use rustix::process::Signal;
 
 use crate::node_kept_logs::{entries, wait_for_offer};
 
@@ -165,7 +166,9 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
         "{uid: kubernetes.pod_id, container: kubernetes.container_name, containerId: docker.container_id, time: time}";
     let agent = env.agent(&format!("consumers: {{shipper: {{recordFormat: {format}}}}}\nhold: [{{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}}]"));
     // rsyslog is the shipper. It has no HTTP output, so syslog-ng posts the copy of what it ships.
-    let (_rsyslog, output) = shipper_env.rsyslog(r#"mode="polling" pollingInterval="20""#, "");
+    let (rsyslog, output) = shipper_env.rsyslog(r#"mode="polling" pollingInterval="1""#, "");
+    // Its next scan comes after all the pods. A log that it had begun before its removal would be offered whole, and repeat.
+    rsyslog.signal(Signal::STOP);
     let relay = format!(
         r#"@version: 3.38
         log {{
@@ -196,6 +199,8 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
             env.delete(name);
         }
     }
+    agent.wait_for_metric("kept_logs_total{result=\"offered\"}", 25);
+    rsyslog.signal(Signal::CONT);
     until_within(180, "every pod has gone", || env.api.items(&env.collection("pods")).is_empty());
 
     let mut got: BTreeMap<String, Vec<Value>> = BTreeMap::new();
@@ -209,5 +214,4 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
         .collect();
     assert!(wrong.is_empty() && got.len() == 500, "{wrong:?}");
     assert_eq!(agent.metric("releases_total{outcome=\"acked\"}"), 50.0);
-    assert!(agent.metric("kept_logs_total{result=\"offered\"}") > 0.0, "some lines came only from kept files");
 }
