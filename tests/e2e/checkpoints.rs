@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use harness::{Daemon, fluent::TAIL_TABLE, json, now, pods, until};
+use harness::{Daemon, json, now, pods, shipper::TAIL_TABLE, until};
 use rusqlite::Connection;
 
-use crate::log_root::{Log, LogRoot};
+use crate::log_root::{Log, LogRoot, texts};
 
 fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
     let config = format!("consumers: {{logs: {{checkpoint: {{{checkpoint}}}}}}}\nhold: [{{waitFor: [logs], {rule}}}]");
@@ -40,8 +40,18 @@ fn kept_file(root: &LogRoot, log: &Log, suffix: &str) -> PathBuf {
     root.files.path(&format!("podhold/{}/main/{}.{suffix}", log.uid, log.restart))
 }
 
-fn texts(path: &Path) -> Option<Vec<String>> {
-    Some(fs::read_to_string(path).ok()?.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect())
+#[test]
+fn a_pod_whose_log_the_shipper_has_read_costs_two_writes() {
+    let root = LogRoot::new();
+    let _agent = agent(&root, POS_FILE, KEEP);
+    root.env.create_held("job", json!({}));
+    let log = root.log("job", "main", 0);
+    root.print(&log, "stdout F", "hello");
+    save(&root, &[(&root.link("job", &log), &log.path, 0)]);
+    root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+    root.env.wait_until_idle();
+    assert_eq!(root.env.writes(), ["patch pods job"; 2]);
 }
 
 #[test]

@@ -1,6 +1,11 @@
 //! A folder in which a test plays the kubelet's and the runtime's part with log files.
 
-use std::{cell::Cell, fs, io::Write, path::PathBuf};
+use std::{
+    cell::Cell,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use harness::{Daemon, TestEnv, Value, Workspace, json, now, pods, until};
 
@@ -17,6 +22,11 @@ pub struct Log {
     pub restart: u32,
     pub id: String,
     pub path: PathBuf,
+}
+
+/// What the program printed into this log, if it exists.
+pub fn texts(path: &Path) -> Option<Vec<String>> {
+    Some(fs::read_to_string(path).ok()?.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect())
 }
 
 impl LogRoot {

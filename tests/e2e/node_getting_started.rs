@@ -16,7 +16,7 @@ use crate::node_kept_logs::entries;
 fn play_fluent_bit(node: &Node, files: &Workspace) {
     let path = files.write("flb.db", "");
     let database = Connection::open(&path).unwrap();
-    database.execute(harness::fluent::TAIL_TABLE, []).unwrap();
+    database.execute(harness::shipper::TAIL_TABLE, []).unwrap();
     for link in entries(node, "/var/log/containers", ".log") {
         let log = fs::read_link(&link).and_then(|target| fs::metadata(node.path(&format!("/{}", target.display()))));
         let Ok(log) = log else { continue };

@@ -2,6 +2,8 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use harness::{Node, TestEnv, json, pods, until, until_within};
 
+use crate::log_root::texts;
+
 const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
 /// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
 const CHATTY: &str = "trap 'echo last words; exit' TERM; seq 9000; sleep 9999 & wait";
@@ -15,10 +17,6 @@ pub fn entries(node: &Node, folder: &str, part: &str) -> Vec<PathBuf> {
 pub fn wait_for_offer(node: &Node, pod: &str) -> PathBuf {
     let is_offer = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
     until("the log is offered", || entries(node, "/var/log/containers", &format!("{pod}_")).into_iter().find(is_offer))
-}
-
-fn texts(path: &PathBuf) -> Vec<String> {
-    fs::read_to_string(path).unwrap().lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect()
 }
 
 #[test]
@@ -41,7 +39,7 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     agent.restart();
     let offer = wait_for_offer(node, "rotated");
     let every_line: Vec<_> = (1..=9000).map(|number| number.to_string()).chain(["last words".into()]).collect();
-    assert!(texts(&offer) == every_line);
+    assert!(texts(&offer).unwrap() == every_line);
     let dead_link = node.path(&format!("/var/log/containers/x_y_z-{}.log", "0".repeat(64)));
     symlink("/nowhere", &dead_link).unwrap();
 
@@ -51,18 +49,18 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     let file = fs::OpenOptions::new().write(true).open(&filler).unwrap();
     file.set_len(file.metadata().unwrap().len() - (64 << 10)).unwrap();
     env.delete("full");
-    assert_eq!(texts(&wait_for_offer(node, "full")), ["last words"]);
+    assert_eq!(texts(&wait_for_offer(node, "full")).unwrap(), ["last words"]);
     file.set_len(0).unwrap();
 
     let kept = agent.metric("kept_log_bytes");
     agent.reconfigure(&format!("{KEEP}\nlimits: {{maxKeptBytes: {}}}", kept + 100_000.0));
     env.delete("capped");
-    assert_eq!(texts(&wait_for_offer(node, "capped")), ["last words"]);
+    assert_eq!(texts(&wait_for_offer(node, "capped")).unwrap(), ["last words"]);
     assert_eq!(agent.metric("kept_logs_total{result=\"dropped\"}"), 1.0);
     assert!(agent.metric("kept_log_bytes") <= kept + 100_000.0);
 
     until_within(180, "the kubelet has cleaned up", || fs::symlink_metadata(&dead_link).is_err());
-    assert!(texts(&offer) == every_line);
+    assert!(texts(&offer).unwrap() == every_line);
     for uid in [&rotated, &full, &capped] {
         agent.ack("a", uid).ok();
     }
@@ -97,7 +95,7 @@ fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
         Some(entries(node, "/var/log/containers", &job))
             .filter(|links| links.len() == tries && links.iter().all(is_offer))
     });
-    let mut offered: Vec<_> = offers.iter().flat_map(texts).collect();
+    let mut offered: Vec<_> = offers.iter().flat_map(|offer| texts(offer).unwrap()).collect();
     offered.sort();
     assert!(tries >= 3 && offered.into_iter().eq((1..=tries).map(|number| format!("try{number}"))));
 

@@ -41,6 +41,15 @@ impl Backend {
         self.bodies.lock().unwrap().iter().map(|body| body.lines().count()).sum()
     }
 
+    /// Forgets what has arrived, and returns its size.
+    pub fn clear(&self) -> usize {
+        self.bodies.lock().unwrap().drain(..).map(|body| body.len()).sum()
+    }
+
+    pub fn has_text(&self, text: &str) -> bool {
+        self.bodies.lock().unwrap().iter().any(|body| body.contains(text))
+    }
+
     pub fn records(&self) -> Vec<Value> {
         let bodies = self.bodies.lock().unwrap();
         bodies.iter().flat_map(|body| body.lines()).map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -16,8 +16,17 @@ pub struct Workload<'a> {
     env: &'a TestEnv,
     /// The UID of each pod, by name.
     uids: Mutex<HashMap<String, String>>,
-    /// Delete a running pod only once podhold has linked its log, which it cannot while its agent is being replaced.
-    waits_for_link: bool,
+    delete_running: DeleteRunning<'a>,
+}
+
+/// When a pod that does not finish is deleted.
+#[derive(Clone, Copy)]
+pub enum DeleteRunning<'a> {
+    AtOnce,
+    /// Once podhold has linked its log, which it cannot while its agent is being replaced.
+    OnceLinked,
+    /// Once the shipper has found its log, for one that reads no offer.
+    OnceFound(&'a Backend),
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -29,8 +38,8 @@ pub struct Tally {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(env: &'a TestEnv, waits_for_link: bool) -> Self {
-        Self { env, uids: Mutex::default(), waits_for_link }
+    pub fn new(env: &'a TestEnv, delete_running: DeleteRunning<'a>) -> Self {
+        Self { env, uids: Mutex::default(), delete_running }
     }
 
     /// An even pod is deleted as soon as it has finished. An odd one is deleted while it runs, and prints its last line
@@ -55,7 +64,11 @@ impl<'a> Workload<'a> {
             let log = node.path(&format!("/var/log/pods/{}_{name}_{uid}/main/0.log", env.namespace));
             until("it has set its trap", || fs::read_to_string(&log).is_ok_and(|text| !text.is_empty()));
             let link = node.path(&format!("/var/log/podhold/{uid}/main/0.0.kept"));
-            until("its log is linked", || !self.waits_for_link || link.exists());
+            until("it may be deleted", || match self.delete_running {
+                DeleteRunning::AtOnce => true,
+                DeleteRunning::OnceLinked => link.exists(),
+                DeleteRunning::OnceFound(backend) => backend.has_text(&format!("line:{name}:")),
+            });
         }
         env.delete(&name);
         self.uids.lock().unwrap().insert(name, uid);

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, sync::Mutex};
 
-use harness::{TestEnv, Workspace, fluent::TAIL_TABLE, json, now, pods};
+use harness::{TestEnv, Workspace, json, now, pods, shipper::TAIL_TABLE};
 use rusqlite::Connection;
 
 use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, batch_pod, cpu_seconds, paced, peak_mib, show};

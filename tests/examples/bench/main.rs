@@ -4,17 +4,18 @@ mod checkpoint;
 mod creation;
 mod fleet;
 mod latency;
+mod lines;
 mod measure;
 mod plan;
 mod records;
 mod scale;
-mod shipper;
+mod shipper_cpu;
 mod trouble;
 
 fn main() {
     let parts: [(&str, fn()); 9] = [
-        ("lines", shipper::lines_saved),
-        ("shipper-cpu", shipper::cpu),
+        ("lines", lines::run),
+        ("shipper-cpu", shipper_cpu::run),
         ("checkpoint", checkpoint::run),
         ("latency", latency::run),
         ("creation", creation::run),

@@ -1,0 +1,105 @@
+//! What podhold costs the real Fluent Bit.
+//!
+//! A machine's speed drifts by more than that cost. So two Fluent Bits do the same work at the same time, only one of
+//! them for held pods, and they swap places after each turn.
+
+use harness::{
+    Backend, TestEnv, Value, json, pods,
+    shipper::{Setup, Shipper},
+    until, until_within,
+};
+
+use crate::{
+    lines::{can_run, checkpoint_config},
+    measure::{batch_pod, cpu_seconds, show},
+};
+
+const SIDES: [&str; 2] = ["a", "b"];
+const TURNS: usize = 6;
+const PODS: usize = 12;
+/// Few enough that the test node does not rotate a log, which could lose lines.
+const LINES: usize = 5000;
+
+struct Case {
+    name: &'static str,
+    has_podhold: bool,
+    /// Laid under each pod.
+    pod: Value,
+    /// More lines for the `kubernetes` filter.
+    filter: &'static str,
+}
+
+pub fn run() {
+    if !can_run() {
+        return;
+    }
+    let first = TestEnv::with_node();
+    let case = |name, has_podhold, pod, filter| Case { name, has_podhold, pod, filter };
+    for case in [
+        case("no podhold on either side", false, json!({}), ""),
+        case("bare pods", true, json!({}), ""),
+        case("bare pods, Annotations Off", true, json!({}), "Annotations Off"),
+        case("6 KB pods", true, batch_pod(&first.node, &[]), ""),
+    ] {
+        measure(&TestEnv::on(&first.cluster), &case);
+    }
+}
+
+/// It tails only that side's pods, and has a database and a port of its own.
+fn start(env: &TestEnv, side: usize, case: &Case) -> (Shipper, Backend) {
+    let backend = Backend::start();
+    let changes = [
+        ("containers/*.log", &format!("containers/{}-*.log", SIDES[side])[..]),
+        ("flb_kube.db", &database(env, side)),
+        ("HTTP_Port 2020", &format!("HTTP_Port {}", 2020 + side)),
+        ("Name kubernetes\n", &format!("Name kubernetes\n    {}\n", case.filter)),
+    ];
+    (Shipper::fluent_bit_with(&env.cluster, &backend, Setup::Checkpoint, "Refresh_Interval 1", &changes), backend)
+}
+
+fn database(env: &TestEnv, side: usize) -> String {
+    format!("{}-{}.db", env.namespace, SIDES[side])
+}
+
+fn measure(env: &TestEnv, case: &Case) {
+    let shippers = [0, 1].map(|side| start(env, side, case));
+    let turns: Vec<_> = (0..TURNS).map(|number| turn(env, case, &shippers, number)).collect();
+    let total = |of: fn(&[(f64, usize); 2]) -> f64| turns.iter().map(of).sum::<f64>();
+    let (held, other) = (total(|turn| turn[0].0), total(|turn| turn[1].0));
+    let ratios: Vec<_> = turns.iter().map(|[held, other]| held.0 / other.0).collect();
+    show(
+        &format!("Fluent Bit's CPU, {}", case.name),
+        format!("{held:.2} s against {other:.2} s: {:.3} times; turns {ratios:.2?}", held / other),
+    );
+    let [held, other] = [total(|turn| turn[0].1 as f64), total(|turn| turn[1].1 as f64)]
+        .map(|bytes| bytes / (TURNS * PODS * LINES) as f64);
+    show("  bytes in a record", format!("{held:.0} against {other:.0}"));
+}
+
+/// The CPU seconds and the bytes shipped: first of the held side, then of the other.
+fn turn(env: &TestEnv, case: &Case, shippers: &[(Shipper, Backend); 2], number: usize) -> [(f64, usize); 2] {
+    let sides = [number % 2, 1 - number % 2];
+    let config = checkpoint_config().replace("flb_kube.db", &database(env, sides[0]));
+    let agent = case.has_podhold.then(|| env.agent(&config));
+    let cpu = || sides.map(|side| cpu_seconds(shippers[side].0.process.id()));
+    let before = cpu();
+    let script = format!("for n in $(seq 10); do seq {}; sleep 0.5; done", LINES / 10);
+    let mut names = vec![];
+    for (pod, side) in (0..PODS).flat_map(|pod| [(pod, pod % 2), (pod, 1 - pod % 2)]) {
+        let owner = if side == sides[0] { pods::of_workflow() } else { json!({}) };
+        let name = format!("{}-{number}-{pod}", SIDES[side]);
+        env.create(&name, pods::merge(pods::merge(case.pod.clone(), pods::running(&script)), owner));
+        names.push(name);
+    }
+    let mut bytes = [0; 2];
+    for (bytes, side) in bytes.iter_mut().zip(sides) {
+        until_within(180, "every line has arrived", || shippers[side].1.line_count() >= PODS * LINES);
+        *bytes = shippers[side].1.clear();
+    }
+    // The agent reads the checkpoint until it releases, so that time counts too.
+    agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
+    let after = cpu();
+    names.iter().for_each(|name| env.delete(name));
+    until("the pods have gone", || env.api.items(&env.collection("pods")).is_empty());
+    [0, 1].map(|index| (after[index] - before[index], bytes[index]))
+}

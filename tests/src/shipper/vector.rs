@@ -1,0 +1,35 @@
+//! Vector, with a user's own source and sink.
+
+use std::{fs, sync::Arc};
+
+use serde_json::json;
+
+use super::{PAGE, Setup, Shipper, render, variable};
+use crate::{Backend, Cluster, pods, snippet, yaml};
+
+impl Shipper {
+    pub fn vector(cluster: &Arc<Cluster>, backend: &Backend) -> Self {
+        let data = cluster.workspace.path("vector-data");
+        fs::create_dir(&data).unwrap();
+        // Under the names that the Fluent shippers use, so that one tally reads them all.
+        let rename = ".log = del(.message)\n.kubernetes.pod_id = .kubernetes.pod_uid\n\
+                      .kubernetes.host = .kubernetes.pod_node_name";
+        let own = json!({"role": "Agent", "customConfig": {
+            "data_dir": data,
+            "transforms": {"rename": {"type": "remap", "inputs": ["kubernetes_logs"], "source": rename}},
+            "sinks": {"backend": {
+                "type": "http",
+                "inputs": ["rename"],
+                "uri": format!("http://127.0.0.1:{}/", backend.port),
+                "encoding": {"codec": "json"},
+                "framing": {"method": "newline_delimited"},
+            }},
+        }});
+        let values = pods::merge(own, yaml(&snippet(PAGE, "Records from Vector", 0)));
+        for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &values, Setup::Records) {
+            cluster.workspace.write(&format!("vector.d/{name}"), text);
+        }
+        let config = format!("--config-dir={}", cluster.workspace.path("vector.d").display());
+        Self::start(cluster, variable("PODHOLD_TEST_VECTOR"), &[&config], "Vector has started")
+    }
+}
