@@ -89,7 +89,9 @@ impl ShipperProgress {
     /// Shippers give a joined line its first fragment's time or its last one's; some send each fragment.
     fn shows(&self, line: &LogLine, container: &Container, restart: u32) -> bool {
         let at = |time: Time| self.of_run(container, restart).filter(move |record| record.at == time);
-        if line.first != line.last && at(line.last).next().is_some() {
+        let is_in_mixed_record =
+            line.mixed_record.is_some_and(|(time, length)| at(time).any(|record| record.length == Some(length)));
+        if is_in_mixed_record || line.first != line.last && at(line.last).next().is_some() {
             return true;
         }
         let count = at(line.first).fold(0_u32, |sum, record| sum.saturating_add(record.count));

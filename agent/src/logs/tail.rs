@@ -71,23 +71,23 @@ pub fn last_lines(bytes: &[u8], is_whole_file: bool) -> Option<Vec<LogLine>> {
         })
         .collect();
 
-    let (last, began) = line_at(&newest_first)?;
+    let (last, began) = line_at(&newest_first, 0)?;
     if !began && !is_complete {
         return None;
     }
     // The streams are written by separate threads, so the other one's last line can be the later one.
     let other = newest_first.iter().position(|fragment| fragment.is_stderr != newest_first[0].is_stderr);
     let other = other
-        .and_then(|index| line_at(&newest_first[index..]))
+        .and_then(|index| line_at(&newest_first, index))
         .map(|(line, _)| line)
         .filter(|line| line.last > last.first);
     Some([last].into_iter().chain(other).collect())
 }
 
-/// The line that ends with the first of these fragments, and whether its beginning is among them.
+/// The line that ends with the fragment at `index`, and whether its beginning is among these fragments.
 /// Output that ends with no newline leaves a line with no final fragment.
-fn line_at(newest_first: &[Fragment]) -> Option<(LogLine, bool)> {
-    let (end, earlier) = newest_first.split_first()?;
+fn line_at(newest_first: &[Fragment], index: usize) -> Option<(LogLine, bool)> {
+    let (end, earlier) = newest_first[index..].split_first()?;
     let mut line = LogLine {
         first: end.time,
         last: end.time,
@@ -95,6 +95,7 @@ fn line_at(newest_first: &[Fragment]) -> Option<(LogLine, bool)> {
         first_length: end.length,
         length: end.length,
         same_time_lines: 0,
+        mixed_record: mixed_record(newest_first, index),
     };
     let mut same_stream = earlier.iter().filter(|fragment| fragment.is_stderr == end.is_stderr).peekable();
     while let Some(part) = same_stream.next_if(|fragment| !fragment.is_final) {
@@ -111,6 +112,17 @@ fn line_at(newest_first: &[Fragment]) -> Option<(LogLine, bool)> {
     // A lone final fragment after 64 KiB of the other stream is a line of its own, or a safe mistake.
     let began = same_stream.peek().is_some() || line.fragments == 1 && !earlier.is_empty();
     Some((line, began))
+}
+
+/// Vector joins a partial fragment to whatever follows it in the file, of either stream, under the first one's time.
+fn mixed_record(newest_first: &[Fragment], index: usize) -> Option<(Time, u32)> {
+    let end = newest_first[..=index].iter().rposition(|fragment| fragment.is_final).unwrap_or(0);
+    let partial = newest_first[end + 1..].iter().take_while(|fragment| !fragment.is_final).count();
+    let parts = &newest_first[end..=end + partial];
+    let [stdout, stderr] = [false, true]
+        .map(|is_stderr| parts.iter().filter(|part| part.is_stderr == is_stderr).map(|part| part.length).sum::<u32>());
+    // Otherwise the length could not tell it from another shipper's record of one stream.
+    (stdout > 0 && stderr > 0).then_some((parts[partial].time, stdout + stderr))
 }
 
 #[cfg(test)]
@@ -158,6 +170,22 @@ mod tests {
     fn the_other_stream_counts_only_if_it_is_later() {
         assert_eq!(spans(&log(&["1 stderr F a", "2 stdout F b"])), [(2, 2, 0)]);
         assert_eq!(spans(&log(&["2 stdout F b", "1 stderr F a"])), [(1, 1, 0), (2, 2, 0)]);
+    }
+
+    #[test]
+    fn a_partial_fragment_before_the_other_stream_makes_a_mixed_record() {
+        let mixed = |lines: &[&str]| -> Vec<_> {
+            let lines = last_lines(log(lines).as_bytes(), true).unwrap();
+            lines.iter().map(|line| line.mixed_record.map(|(time, length)| (time.0, length))).collect()
+        };
+        assert_eq!(mixed(&["1 stdout F a", "2 stdout P bb", "3 stderr P c"]), [Some((2, 3))]);
+        assert_eq!(mixed(&["3 stdout P bb", "2 stderr F c"]), [Some((3, 3)); 2]);
+        assert_eq!(mixed(&["1 stdout P a", "2 stderr F b", "3 stdout F c"]), [None, Some((1, 2))]);
+        for lines in
+            [["1 stdout P a", "2 stdout F b"], ["1 stdout F a", "2 stderr P b"], ["1 stdout P a", "2 stderr F "]]
+        {
+            assert_eq!(mixed(&lines), [None]);
+        }
     }
 
     #[test]

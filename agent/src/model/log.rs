@@ -35,6 +35,8 @@ pub struct LogLine {
     pub length: u32,
     /// Earlier lines with the time `first`: CRI-O stamps all that it reads at once alike.
     pub same_time_lines: u32,
+    /// The time and length of the record that holds this line's end, if Vector puts text of the other stream in it.
+    pub mixed_record: Option<(Time, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,7 +2,15 @@ use super::*;
 use crate::fixtures::{container, finished};
 
 fn line(time: i64) -> LogLine {
-    LogLine { first: Time(time), last: Time(time), fragments: 1, first_length: 5, length: 5, same_time_lines: 0 }
+    LogLine {
+        first: Time(time),
+        last: Time(time),
+        fragments: 1,
+        first_length: 5,
+        length: 5,
+        same_time_lines: 0,
+        mixed_record: None,
+    }
 }
 
 fn seen(time: i64) -> SeenRecord {
@@ -72,6 +80,16 @@ fn a_split_line_counts_when_joined_or_by_its_last_fragment_but_not_by_its_first(
     assert!(is_drained(split(), &[SeenRecord { length: Some(20000), ..seen(100) }]));
     assert!(is_drained(split(), &[seen(105)]));
     assert!(!is_drained(split(), &[SeenRecord { length: Some(16386), ..seen(100) }]));
+}
+
+#[test]
+fn a_line_that_was_joined_to_the_other_stream_counts_only_by_the_whole_length() {
+    let mixed = || LogLine { mixed_record: Some((Time(90), 8)), ..line(100) };
+    assert!(is_drained(mixed(), &[SeenRecord { length: Some(8), ..seen(90) }]));
+    assert!(is_drained(mixed(), &[seen(100)]));
+    for length in [Some(3), None] {
+        assert!(!is_drained(mixed(), &[SeenRecord { length, ..seen(90) }]));
+    }
 }
 
 #[test]
