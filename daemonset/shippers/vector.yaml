@@ -1,12 +1,5 @@
 # Values for the Helm chart vector/vector, for `recordFormat: vector`. They add one sink to your own customConfig.
-# Checked against the makers' documentation and source, but not run.
-#
-# In your own values:
-# - Add PODHOLD_HOST and PODHOLD_TOKEN to `env`, as docs/shippers.md shows. Since Vector 0.57, also add
-#   VECTOR_DANGEROUSLY_ALLOW_ENV_VAR_INTERPOLATION=true, which applies to the whole configuration.
-# - If your kubernetes_logs source has another name, give that in `inputs` below.
-# - On that source, leave log_namespace off and read_from at beginning, and keep data_dir on the host.
-#   A hold lasts at least until the file is found, so lower glob_minimum_cooldown_ms from its 60000.
+# Your own values need a few changes too: see "Records from Vector" in docs/shippers.md.
 customConfig:
   sinks:
     podhold:
