@@ -3,6 +3,8 @@
 //! A machine's speed drifts by more than that cost. So two Fluent Bits do the same work at the same time, only one of
 //! them for held pods, and they swap places after each turn.
 
+use std::fs;
+
 use harness::{
     Backend, TestEnv, Value, json, pods,
     shipper::{Setup, Shipper},
@@ -15,8 +17,9 @@ use crate::{
 };
 
 const SIDES: [&str; 2] = ["a", "b"];
+const GATES: &str = "/run/gates";
 const TURNS: usize = 6;
-const PODS: usize = 12;
+const PODS: usize = 20;
 /// Few enough that the test node does not rotate a log, which could lose lines.
 const LINES: usize = 5000;
 
@@ -49,7 +52,7 @@ pub fn run() {
 fn start(env: &TestEnv, side: usize, case: &Case) -> (Shipper, Backend) {
     let backend = Backend::start();
     let changes = [
-        ("containers/*.log", &format!("containers/{}-*.log", SIDES[side])[..]),
+        ("containers/*.log", &format!("containers/{}-*_{}_*.log", SIDES[side], env.namespace)[..]),
         ("flb_kube.db", &database(env, side)),
         ("HTTP_Port 2020", &format!("HTTP_Port {}", 2020 + side)),
         ("Name kubernetes\n", &format!("Name kubernetes\n    {}\n", case.filter)),
@@ -76,24 +79,36 @@ fn measure(env: &TestEnv, case: &Case) {
     show("  bytes in a record", format!("{held:.0} against {other:.0}"));
 }
 
+/// A pod that prints its lines over five seconds, once the file `gate` is on the node.
+fn printing_after(gate: &str) -> Value {
+    let script = format!(
+        "until [ -e /gates/{gate} ]; do sleep 0.5; done; for n in $(seq 10); do seq {}; sleep 0.5; done",
+        LINES / 10
+    );
+    let mount = json!({"volumeMounts": [{"name": "gates", "mountPath": "/gates"}]});
+    let volume = json!({"name": "gates", "hostPath": {"path": GATES, "type": "DirectoryOrCreate"}});
+    json!({"spec": {"containers": [pods::merge(pods::container("main", &script), mount)], "volumes": [volume]}})
+}
+
 /// The CPU seconds and the bytes shipped: first of the held side, then of the other.
 fn turn(env: &TestEnv, case: &Case, shippers: &[(Shipper, Backend); 2], number: usize) -> [(f64, usize); 2] {
     let sides = [number % 2, 1 - number % 2];
     let config = checkpoint_config().replace("flb_kube.db", &database(env, sides[0]));
     let agent = case.has_podhold.then(|| env.agent(&config));
+    let gate = format!("{}-{number}", env.namespace);
+    let names: Vec<_> = (0..2 * PODS).map(|pod| format!("{}-{number}-{pod}", SIDES[pod % 2])).collect();
+    for (pod, name) in names.iter().enumerate() {
+        let owner = if pod % 2 == sides[0] { pods::of_workflow() } else { json!({}) };
+        env.create(name, pods::merge(pods::merge(case.pod.clone(), printing_after(&gate)), owner));
+    }
+    // A record's size depends on how much of its pod's status was there at the look-up.
+    names.iter().for_each(|name| drop(env.wait_for_phase(name, "Running")));
     let cpu = || sides.map(|side| cpu_seconds(shippers[side].0.process.id()));
     let before = cpu();
-    let script = format!("for n in $(seq 10); do seq {}; sleep 0.5; done", LINES / 10);
-    let mut names = vec![];
-    for (pod, side) in (0..PODS).flat_map(|pod| [(pod, pod % 2), (pod, 1 - pod % 2)]) {
-        let owner = if side == sides[0] { pods::of_workflow() } else { json!({}) };
-        let name = format!("{}-{number}-{pod}", SIDES[side]);
-        env.create(&name, pods::merge(pods::merge(case.pod.clone(), pods::running(&script)), owner));
-        names.push(name);
-    }
+    fs::write(env.cluster.node.as_ref().unwrap().path(&format!("{GATES}/{gate}")), "").unwrap();
     let mut bytes = [0; 2];
     for (bytes, side) in bytes.iter_mut().zip(sides) {
-        until_within(180, "every line has arrived", || shippers[side].1.line_count() >= PODS * LINES);
+        until_within(180, "every line has arrived", || shippers[side].1.line_count() == PODS * LINES);
         *bytes = shippers[side].1.clear();
     }
     // The agent reads the checkpoint until it releases, so that time counts too.
