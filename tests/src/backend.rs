@@ -5,7 +5,7 @@ use std::{
     net::{TcpListener, TcpStream},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -16,13 +16,15 @@ pub struct Backend {
     pub port: u16,
     is_down: Arc<AtomicBool>,
     bodies: Arc<Mutex<Vec<String>>>,
+    /// Counted as they come, so that a benchmark that waits for lines does not slow the shipper that sends them.
+    lines: Arc<AtomicUsize>,
 }
 
 impl Backend {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let backend =
-            Self { port: listener.local_addr().unwrap().port(), is_down: Arc::default(), bodies: Arc::default() };
+        let port = listener.local_addr().unwrap().port();
+        let backend = Self { port, is_down: Arc::default(), bodies: Arc::default(), lines: Arc::default() };
         let server = backend.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -38,11 +40,12 @@ impl Backend {
     }
 
     pub fn line_count(&self) -> usize {
-        self.bodies.lock().unwrap().iter().map(|body| body.lines().count()).sum()
+        self.lines.load(Relaxed)
     }
 
     /// Forgets what has arrived, and returns its size.
     pub fn clear(&self) -> usize {
+        self.lines.store(0, Relaxed);
         self.bodies.lock().unwrap().drain(..).map(|body| body.len()).sum()
     }
 
@@ -65,7 +68,10 @@ impl Backend {
             reader.read_exact(&mut body)?;
             let status = if self.is_down.load(Relaxed) { 503 } else { 200 };
             if status == 200 {
-                self.bodies.lock().unwrap().push(String::from_utf8_lossy(&body).into());
+                let text = String::from_utf8_lossy(&body).into_owned();
+                let lines = text.lines().count();
+                self.bodies.lock().unwrap().push(text);
+                self.lines.fetch_add(lines, Relaxed);
             }
             stream.write_all(format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
         }

@@ -106,14 +106,13 @@ fn turn(env: &TestEnv, case: &Case, shippers: &[(Shipper, Backend); 2], number: 
     let cpu = || sides.map(|side| cpu_seconds(shippers[side].0.process.id()));
     let before = cpu();
     fs::write(env.cluster.node.as_ref().unwrap().path(&format!("{GATES}/{gate}")), "").unwrap();
-    let mut bytes = [0; 2];
-    for (bytes, side) in bytes.iter_mut().zip(sides) {
-        until_within(180, "every line has arrived", || shippers[side].1.line_count() == PODS * LINES);
-        *bytes = shippers[side].1.clear();
-    }
+    until_within(180, "every line has arrived", || {
+        shippers.iter().all(|(_, backend)| backend.line_count() == PODS * LINES)
+    });
     // The agent reads the checkpoint until it releases, so that time counts too.
     agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
     let after = cpu();
+    let bytes = sides.map(|side| shippers[side].1.clear());
     names.iter().for_each(|name| env.delete(name));
     until("the pods have gone", || env.api.items(&env.collection("pods")).is_empty());
     [0, 1].map(|index| (after[index] - before[index], bytes[index]))
