@@ -21,7 +21,7 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     let example = |index| example("TTL by outcome, in a template", index);
     let sweeper = env.sweeper("30s", &example(0));
     until("it has tried twice", || sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0);
-    assert_eq!(sweeper.logged("no AnalysisRun CRD").len(), 1, "{}", sweeper.log());
+    sweeper.wait_for_log("no AnalysisRun CRD", 1);
     sweeper.reconfigure("");
 
     env.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).ok();

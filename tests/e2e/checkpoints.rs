@@ -133,7 +133,7 @@ fn an_unreadable_checkpoint_is_named_once_and_read_only_when_a_pod_needs_it() {
         assert!(message.contains(cause) && !message.contains("container main"), "{message}");
         assert!(env.podhold(&["status", "-n", &env.namespace, name]).ok().contains(cause));
     }
-    assert_eq!(agent.logged("cannot read the checkpoint").len(), 1);
+    agent.wait_for_log("cannot read the checkpoint", 1);
     assert!(agent.probes.get("/metrics").text.contains("podhold_checkpoint_readable{consumer=\"logs\"} 0"));
 }
 

@@ -42,7 +42,7 @@ fn a_config_maps_symlink_swap_is_followed_and_a_bad_file_is_not() {
     publish("..3", "hold: [{delay: soon}]");
     agent.wait_for_metric("config_valid", 0);
     env.create_held("after", json!({}));
-    assert_eq!(agent.logged("config.yaml:1:9: hold[0].delay").len(), 1);
+    agent.wait_for_log("config.yaml:1:9: hold[0].delay", 1);
     assert_eq!(agent.metric("config_reloads_total{result=\"error\"}"), 1.0);
     publish("..4", "hold: [{delay: 9m}]");
     agent.wait_for_metric("config_valid", 1);

@@ -17,7 +17,7 @@ fn the_usual_pod_costs_two_writes_and_no_event() {
     env.wait_until_idle();
     assert_eq!(env.writes(), ["patch pods job"; 2]);
     for series in ["releases_total{outcome=\"acked\"}", "acks_total{consumer=\"a\"}", "hold_duration_seconds_count"] {
-        assert_eq!(agent.metric(series), 1.0, "{series}");
+        agent.wait_for_metric(series, 1);
     }
     let own = env.cluster.audit().into_iter().filter(|entry| entry["objectRef"]["namespace"] == *env.namespace);
     assert!(own.into_iter().all(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/")));
@@ -83,7 +83,8 @@ fn an_agent_backs_off_from_one_that_keeps_stripping_its_finalizer_and_says_so() 
     env.create("job", json!({}));
     assert!(env.wait_for_event("job", "FinalizerStripped").contains("a second podhold"));
     holding.wait_for_metric("holds_total", 4);
-    assert_eq!((holding.metric("stripped_pods_total"), holding.logged("keeps being stripped").len()), (1.0, 1));
+    holding.wait_for_log("keeps being stripped", 1);
+    assert_eq!(holding.metric("stripped_pods_total"), 1.0);
     assert!(env.writes().len() <= 10, "{:?}", env.writes());
 }
 
@@ -190,7 +191,9 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
     agent.wait_for_metric("pending_actions_total{action=\"flag\"}", 1);
     assert!(!pods::is_held(&env.get("held-before")));
     assert_eq!(env.writes(), ["patch pods held-before"; 2]);
-    assert!(agent.logged("held").iter().all(|line| line["dry_run"] == true));
+    agent.wait_for_log("released", 2);
+    let held = agent.logged("held");
+    assert!(!held.is_empty() && held.iter().all(|line| line["dry_run"] == true), "{held:?}");
 }
 
 #[test]

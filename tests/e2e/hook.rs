@@ -26,7 +26,7 @@ fn an_early_acknowledgement_is_final_and_repeatable() {
     env.finish("job");
     assert_eq!(env.wait_for_release("job")["outcome"], "acked");
     assert_eq!(agent.ack("b", &uid).ok()["code"], "nothing_to_store");
-    assert_eq!(agent.metric("acks_total"), 1.0);
+    agent.wait_for_metric("acks_total", 1);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
     assert_eq!(status("secret-new"), 200);
     std::fs::remove_file(a).unwrap();
     until("a missing file refuses all", || status("secret-new") == 401);
-    assert_eq!(agent.logged("consumers.a.tokenFile").len(), 1);
+    agent.wait_for_log("consumers.a.tokenFile", 1);
     assert!(!agent.log().contains("secret-") && !agent.log().contains(&env.cluster.token("podhold")));
 }
 

@@ -33,13 +33,15 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
     }
     for (name, cause) in cases {
         let event = env.wait_for_event(name, "HoldExpired");
-        let logged = agent.logged("released").into_iter().find(|line| line["missing"] == name).unwrap();
+        let logged = harness::until("it is logged", || {
+            agent.logged("released").into_iter().find(|line| line["missing"] == name)
+        });
         let status = env.podhold(&["status", "-n", &env.namespace, name]).ok();
         for text in [&event, logged["because"].as_str().unwrap(), &status] {
             assert!(text.contains(cause) && text.contains("last line") == (name == "slow"), "{text}");
         }
     }
-    assert_eq!(agent.logged("refusing a request").len(), 2);
+    agent.wait_for_log("refusing a request", 2);
     assert!(!agent.log().contains("-token"));
 }
 

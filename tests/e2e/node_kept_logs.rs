@@ -56,8 +56,8 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     agent.reconfigure(&format!("{KEEP}\nlimits: {{maxKeptBytes: {}}}", kept + 100_000.0));
     env.delete("capped");
     assert_eq!(texts(&wait_for_offer(node, "capped")).unwrap(), ["last words"]);
-    assert_eq!(agent.metric("kept_logs_total{result=\"dropped\"}"), 1.0);
-    assert!(agent.metric("kept_log_bytes") <= kept + 100_000.0);
+    agent.wait_for_metric("kept_logs_total{result=\"dropped\"}", 1);
+    until("the kept bytes are under the cap", || agent.metric("kept_log_bytes") <= kept + 100_000.0);
 
     until_within(180, "the kubelet has cleaned up", || fs::symlink_metadata(&dead_link).is_err());
     assert!(texts(&offer).unwrap() == every_line);
@@ -107,5 +107,5 @@ fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
         crate::records::send(&agent, &[&json!({"time": line.split(' ').next(), "kubernetes": kubernetes})]);
     }
     env.wait_until_gone(&job);
-    assert_eq!(agent.metric("releases_total{outcome=\"acked\"}"), 1.0);
+    agent.wait_for_metric("releases_total{outcome=\"acked\"}", 1);
 }

@@ -20,6 +20,7 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
     }
     env.wait_for_phase("bad-name", "Failed");
     until("the pull has begun", || !env.events("slow-pull", "Pulling").is_empty());
+    agent.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
     assert_eq!(agent.metric("pending_actions_total"), 2.0, "one flag and one fail");
     drop(registry);
     env.delete("slow-pull");
@@ -69,12 +70,8 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     let is_failed = |pod: &Value| pods::phase(pod) == "Failed" && pods::stuck(pod) == Some("Network");
     until("the sweeper has failed the Job's pod", || labelled("job-name=etl").iter().any(is_failed));
     until("the web pod is replaced", || labelled("app=web").iter().any(|pod| pods::uid(pod) != pods::uid(&first_web)));
-    assert!(
-        sweeper
-            .logged("deleted: it was stuck")
-            .iter()
-            .any(|line| line["cause"] == "Network" && line["rule"] == "pending[1]")
-    );
+    let names_the_rule = |line: &Value| line["cause"] == "Network" && line["rule"] == "pending[1]";
+    until("the delete is logged", || sweeper.logged("deleted: it was stuck").iter().any(names_the_rule));
     drop(sweeper);
 
     let agent = env.agent(&config);

@@ -213,5 +213,5 @@ fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
         .map(|(line, _)| (line, got.get(line)))
         .collect();
     assert!(wrong.is_empty() && got.len() == 500, "{wrong:?}");
-    assert_eq!(agent.metric("releases_total{outcome=\"acked\"}"), 50.0);
+    agent.wait_for_metric("releases_total{outcome=\"acked\"}", 50);
 }

@@ -120,7 +120,7 @@ fn huge_labels_are_not_kept_and_selectors_still_see_them() {
     sweeper.reconfigure(&flag("second"));
     env.wait_for("pod-1", "is flagged", |pod| pods::stuck(pod).is_some());
     env.wait_for("pod-0", "is unflagged", |pod| pods::stuck(pod).is_none());
-    assert_eq!(sweeper.metric("pending_actions_total"), 2.0);
+    sweeper.wait_for_metric("pending_actions_total", 2);
 }
 
 #[test]

@@ -74,7 +74,8 @@ fn an_owner_that_cannot_be_read_is_named_once_and_its_pods_stay() {
 
     let agent = env.unstarted_agent(TTL).env("KUBECONFIG", kubeconfig).start();
     until("each has been refused twice", || agent.metric("api_errors_total{verb=\"get\",code=\"403\"}") >= 6.0);
-    assert_eq!((agent.logged("cannot get taskruns").len(), env.api.items(&env.collection("pods")).len()), (1, 3));
+    agent.wait_for_log("cannot get taskruns", 1);
+    assert_eq!(env.api.items(&env.collection("pods")).len(), 3);
     grant("--resource=pods,pods/status,taskruns.tekton.dev");
     ["a", "b"].iter().for_each(|name| env.wait_until_gone(name));
     until("the version is missed", || agent.metric("api_errors_total{verb=\"get\",code=\"404\"}") >= 1.0);

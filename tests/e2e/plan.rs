@@ -177,6 +177,8 @@ limits: {removalsPerMinute: 3}";
     env.wait_until_gone("old");
     env.edit("new-1", json!({"labels": {"touched": ""}}));
     env.wait_until_idle();
+    // The log is in order, so the earlier lines are there too.
+    agent.wait_for_log("deleted: its TTL has passed", 1);
     let would =
         |start| agent.logged(start).iter().filter(|line| line["message"].as_str().unwrap().starts_with(start)).count();
     assert_eq!([would("would delete"), would("would fail")], [3, 1]);

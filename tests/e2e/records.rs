@@ -168,7 +168,8 @@ fn bad_batches_are_counted_refused_or_explained_once() {
     for series in ["bare\",result=\"no_metadata", "bare\",result=\"malformed", "coarse\",result=\"no_time"] {
         assert_eq!(agent.metric(&format!("records_total{{consumer=\"{series}")), 3.0);
     }
-    assert_eq!([agent.logged("no pod metadata").len(), agent.logged("no usable time").len()], [1, 1]);
+    agent.wait_for_log("no pod metadata", 1);
+    agent.wait_for_log("no usable time", 1);
     assert!(!agent.log().contains("hunter2"));
 
     let cases = [

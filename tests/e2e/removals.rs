@@ -36,7 +36,8 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     ["cached", "unread"].iter().for_each(|name| env.wait_until_gone(name));
     agent.wait_for_metric("ttl_deletions_total{outcome=\"succeeded\"}", 3);
     assert!(
-        env.find("failed").is_some() && agent.logged("TTL has passed").iter().all(|line| line["rule"] == "kubeflow")
+        env.find("failed").is_some()
+            && agent.wait_for_log("TTL has passed", 3).iter().all(|line| line["rule"] == "kubeflow")
     );
 }
 
@@ -86,13 +87,9 @@ fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() 
     assert!(env.wait_for_event("bad", "AnnotationIgnored").contains("\"nevr\" is not a duration"));
     forbidding.wait_until_idle();
     assert!(env.find("failed").is_some() && env.find("bad").is_some() && forbidding.find("succeeded").is_some());
-    assert!(
-        forbidding.events("succeeded", "AnnotationIgnored")[0]["message"]
-            .as_str()
-            .unwrap()
-            .contains("does not list ttl")
-    );
-    assert_eq!(agent.logged("TTL has passed")[0]["rule"], "annotation");
+    let ignored = until("an annotation is refused", || forbidding.events("succeeded", "AnnotationIgnored").pop());
+    assert!(ignored["message"].as_str().unwrap().contains("does not list ttl"));
+    assert_eq!(until("the delete is logged", || agent.logged("TTL has passed").pop())["rule"], "annotation");
 }
 
 #[test]
@@ -110,7 +107,7 @@ fn removals_keep_to_their_limit_and_a_dry_run_shows_the_same_ones() {
         agent.wait_for_metric("ttl_deletions_total", 3);
         agent.wait_for_metric("pending_actions_total", 2);
         let mut lines: Vec<_> =
-            agent.logged("deleted:").iter().map(|line| format!("{} {}", line["pod"], line["rule"])).collect();
+            agent.wait_for_log("deleted:", 4).iter().map(|line| format!("{} {}", line["pod"], line["rule"])).collect();
         lines.sort();
         lines
     };
@@ -186,5 +183,5 @@ fn with_no_agent_and_no_kubelet_the_sweeper_flags_unflags_and_fails() {
     env.wait_for("starts", "is unflagged", |pod| pods::stuck(pod).is_none());
     wait_until_failed(&env, "doomed", "InvalidImage", "no such name");
     sweeper.wait_for_metric("tracked_pods", 0);
-    assert_eq!(sweeper.metric("pending_actions_total{action=\"fail\"}"), 1.0);
+    sweeper.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
 }

@@ -45,7 +45,8 @@ fn an_api_server_that_is_away_or_says_no_is_one_line_and_no_crash() {
         let mut agent = env.unstarted_agent("").env("KUBECONFIG", &kubeconfig);
         agent.launch();
         until("it has tried several times", || agent.metric("api_errors_total") >= 3.0);
-        assert_eq!((agent.logged(cause).len(), agent.log().lines().count()), (1, 2), "{}", agent.log());
+        agent.wait_for_log(cause, 1);
+        assert_eq!(agent.log().lines().count(), 2, "{}", agent.log());
         assert_eq!((agent.probes.get("/healthz").status, agent.probes.get("/readyz").status), (200, 503));
 
         let errors = run(podhold(&kubeconfig).arg("status")).failed();

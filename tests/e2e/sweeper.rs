@@ -24,7 +24,8 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
     assert_eq!(env.wait_for_release("never-stops")["missing"], json!(["a", "b"]));
     assert_eq!(env.get("finished")["metadata"]["finalizers"], json!(["example.com/other"]));
     assert!(env.wait_for_event("finished", "HoldExpired").ends_with("from b"));
-    assert!(sweepers.iter().map(|sweeper| sweeper.metric("missed_acks_total{consumer=\"b\"}")).sum::<f64>() >= 2.0);
+    let missed = |sweeper: &harness::Daemon| sweeper.metric("missed_acks_total{consumer=\"b\"}");
+    harness::until("both are counted", || sweepers.iter().map(missed).sum::<f64>() >= 2.0);
     assert!(pods::is_held(&env.get("not-deleted")) && pods::is_held(&env.get("long-terms")));
 
     env.delete("not-deleted");
@@ -65,7 +66,8 @@ fn a_sweeper_with_a_bad_file_says_so_and_still_ends_holds_by_their_stored_terms(
     env.create_held("job", json!({}));
     drop(agent);
     let sweeper = env.sweeper("0s", "hold: [{ackTimout: 1m}]");
-    assert_eq!((sweeper.logged("ackTimout: unknown key").len(), sweeper.metric("config_valid")), (1, 0.0));
+    sweeper.wait_for_log("ackTimout: unknown key", 1);
+    assert_eq!(sweeper.metric("config_valid"), 0.0);
     let stopped = env.finish("job");
     env.delete("job");
     env.wait_until_gone("job");

@@ -110,10 +110,19 @@ impl Daemon {
         self.process.as_ref().map(Process::log).unwrap_or_default()
     }
 
-    /// The log's lines whose message contains `text`.
+    /// The lines so far whose message contains `text`. Another thread writes them, so they can lag behind what they tell.
     pub fn logged(&self, text: &str) -> Vec<Value> {
         let has_text = |line: &Value| line["message"].as_str().is_some_and(|message| message.contains(text));
         self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).filter(has_text).collect()
+    }
+
+    /// Waits for `count` such lines, and fails if there are more.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str, count: usize) -> Vec<Value> {
+        let enough = || Some(self.logged(text)).filter(|lines| lines.len() >= count);
+        let lines = until(&format!("{count} lines say {text:?}"), enough);
+        assert_eq!(lines.len(), count, "{lines:?}");
+        lines
     }
 
     pub fn write_config(&self, config: &str) {
@@ -137,6 +146,7 @@ impl Daemon {
         values.sum()
     }
 
+    /// A write is counted once it is answered, which can be after its effect shows on the pod.
     #[track_caller]
     pub fn wait_for_metric(&self, series: &str, value: usize) {
         until(&format!("{series} is {value}"), || self.metric(series) == value as f64);
