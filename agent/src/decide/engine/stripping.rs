@@ -14,6 +14,8 @@ const UNCONTESTED: Duration = Duration::from_secs(10);
 pub struct Stripping {
     adds_in_a_row: u8,
     last_add: Time,
+    /// Kept apart from `last_add`, since the watch can show an add and its strip before the add is answered.
+    seen_on: Time,
 }
 
 impl Stripping {
@@ -23,8 +25,10 @@ impl Stripping {
         self.last_add = now;
     }
 
-    pub fn note_stripped(&mut self, now: Time) {
-        if self.last_add + UNCONTESTED < now {
+    pub fn note_change(&mut self, is_on: bool, now: Time) {
+        if is_on {
+            self.seen_on = now;
+        } else if self.seen_on + UNCONTESTED < now {
             self.adds_in_a_row = 0;
         }
     }

@@ -1,5 +1,6 @@
 mod isolation;
 mod owners;
+mod stripping;
 
 use std::{sync::Arc, time::Duration};
 

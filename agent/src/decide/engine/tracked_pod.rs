@@ -158,8 +158,8 @@ impl TrackedPod {
         // The sweeper reads a pod only now and then, so when it finds a stop says nothing.
         let is_held = pod.hold.finalizer || self.reported.lacks_finalizer;
         self.update_stop(&pod, StopObservation { saw_it_stop: role == Role::Agent, is_held, node_clock_is_wrong }, now);
-        if self.pod.hold.finalizer && !pod.hold.finalizer {
-            self.stripping.note_stripped(now);
+        if self.pod.hold.finalizer != pod.hold.finalizer {
+            self.stripping.note_change(pod.hold.finalizer, now);
         }
         pod.id.uid = self.pod.id.uid.clone();
         self.pod = pod;
