@@ -6,7 +6,8 @@ use crate::log_root::texts;
 
 const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
 /// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
-const CHATTY: &str = "trap 'echo last words; exit' TERM; seq 9000; sleep 9999 & wait";
+/// Only the long line takes the log past 256 KiB, since containerd can split a line that is printed during a rotation.
+const CHATTY: &str = "trap 'echo last words; exit' TERM; seq 5650; printf '%015000d\\n' 0; sleep 9999 & wait";
 
 pub fn entries(node: &Node, folder: &str, part: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(node.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -38,7 +39,8 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
     until("the kubelet has removed its logs", || entries(node, "/var/log/containers", "rotated_").is_empty());
     agent.restart();
     let offer = wait_for_offer(node, "rotated");
-    let every_line: Vec<_> = (1..=9000).map(|number| number.to_string()).chain(["last words".into()]).collect();
+    let every_line: Vec<_> =
+        (1..=5650).map(|number| number.to_string()).chain(["0".repeat(15000), "last words".into()]).collect();
     assert!(texts(&offer).unwrap() == every_line);
     let dead_link = node.path(&format!("/var/log/containers/x_y_z-{}.log", "0".repeat(64)));
     symlink("/nowhere", &dead_link).unwrap();
