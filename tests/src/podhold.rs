@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Http, HttpResponse, Process, tools::debian_packages, until};
+use crate::{Cluster, Http, HttpResponse, Process, tools::debian_packages, until, until_within};
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
 pub fn binary() -> PathBuf {
@@ -83,7 +83,8 @@ impl Daemon {
     }
 
     pub fn wait_until_ready(&self) {
-        until("podhold is ready", || self.probes.get("/readyz").status == 200);
+        // A debug build takes some CPU-seconds to list thousands of pods, and shares the cores with other tests.
+        until_within(300, "podhold is ready", || self.probes.get("/readyz").status == 200);
     }
 
     /// Returns once it listens, whether or not it is ready.
