@@ -2,9 +2,30 @@ use std::{fs::File, path::PathBuf, process::Command};
 
 use harness::{TestEnv, Value, Workspace, debian_packages, json, pods, repository, run, say};
 
+const UNOPTIMISED: &str = r#"
+[profile.release]
+codegen-units = 16
+lto = "off"
+opt-level = 0
+package."*".opt-level = 0
+"#;
+
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
-fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
+fn the_dockerfile_builds_an_image_that_runs_with_the_default_chart() {
+    build_and_run(UNOPTIMISED);
+}
+
+#[test]
+#[ignore = "needs root and about ten minutes; pass --ignored"]
+fn the_optimised_image_runs_and_is_small() {
+    let compressed = build_and_run("");
+    say(&format!("The image is {compressed} bytes compressed."));
+    assert!((1_000_000..=6_000_000).contains(&compressed));
+}
+
+/// Builds with this cargo configuration, and returns the image's gzipped size.
+fn build_and_run(cargo_config: &str) -> usize {
     debian_packages(&["buildah"]);
     let files = Workspace::default();
     let buildah = |args: &[&str]| {
@@ -32,6 +53,7 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
 
     say("Building the image, which takes some minutes ...");
     run(Command::new(repository().join("tests/scripts/builder-image")).arg(path("rootfs"))).ok();
+    files.write("rootfs/.cargo/config.toml", cargo_config);
     let base = buildah(&["from", "scratch"]);
     buildah(&["add", base.trim(), &path("rootfs"), "/"]);
     buildah(&[
@@ -59,9 +81,6 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
     ]);
     buildah(&["push", image, &format!("docker-archive:{}:{image}", path("image.tar"))]);
 
-    let compressed = Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len();
-    say(&format!("The image is {compressed} bytes compressed."));
-    assert!((1_000_000..=6_000_000).contains(&compressed));
     let config =
         serde_json::from_str::<Value>(&buildah(&["inspect", "--type=image", image])).unwrap()["OCIv1"]["config"].take();
     assert_eq!((&config["User"], &config["Entrypoint"]), (&json!("65532:65532"), &json!(["/podhold"])));
@@ -74,4 +93,5 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
     env.cluster.helm_install(json!({})).ok();
     let job = env.create_job("hello", json!({}), json!({}));
     assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "terms")["delay"], "1m30s");
+    Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len()
 }
