@@ -80,6 +80,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -94,7 +95,27 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+---
+# Source: podhold/templates/uninstall.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podhold-uninstall
+  labels:
+    app.kubernetes.io/component: uninstall
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [podhold-uninstall], verbs: [get, delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [podhold-uninstall], verbs: [patch, delete]}
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -121,6 +142,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-sweeper}
 subjects:
   - {kind: ServiceAccount, name: podhold-sweeper, namespace: "podhold"}
+---
+# Source: podhold/templates/uninstall.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podhold-uninstall
+  labels:
+    app.kubernetes.io/component: uninstall
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: podhold-uninstall, namespace: "podhold"}
 ---
 # Source: podhold/templates/agent.yaml
 apiVersion: apps/v1
@@ -322,16 +359,37 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods, pods/status]}
   matchConditions:
-    - name: is-an-agent
-      expression: request.userInfo.username == "system:serviceaccount:podhold:podhold-agent"
+    # The sweeper ends holds through pods/status. That is left out, so that no mistake in this policy can strand a pod.
+    - name: is-podhold
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:podhold:podhold-agent" ||
+        (request.userInfo.username == "system:serviceaccount:podhold:podhold-sweeper" && request.?subResource.orValue("") == "")
   variables:
     - {name: old, expression: dyn(oldObject)}
     - {name: new, expression: 'request.operation == "DELETE" ? dyn(oldObject) : dyn(object)'}
     - {name: mayFail, expression: 'false && variables.old.status.phase == "Pending"'}
+    # It would have gone but for podhold, so it may be detached from its owner.
+    - name: lingers
+      expression: >-
+        variables.old.metadata.?deletionGracePeriodSeconds.orValue(1) == 0 &&
+        variables.old.metadata.?finalizers.orValue([]) == ["podhold.io/hold"]
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
+    - {name: oldOwners, expression: "variables.old.metadata.?ownerReferences.orValue([])"}
+    - {name: newOwners, expression: "variables.new.metadata.?ownerReferences.orValue([])"}
+    - name: isArgos
+      expression: >-
+        variables.lingers && (size(variables.oldOwners) == 0 ? "workflows.argoproj.io/completed" in variables.oldLabels :
+        variables.oldOwners.exists(o, o.kind == "Workflow" && o.apiVersion.startsWith("argoproj.io/")))
+    - name: isTektons
+      expression: >-
+        variables.lingers && (size(variables.oldOwners) == 0 ? "tekton.dev/taskRun" in variables.oldLabels :
+        variables.oldOwners.exists(o, o.kind == "TaskRun" && o.apiVersion.startsWith("tekton.dev/")))
+    - {name: isAirflows, expression: 'variables.lingers && "kubernetes_pod_operator" in variables.oldLabels'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
       expression: >-
+        request.userInfo.username == "system:serviceaccount:podhold:podhold-sweeper" ||
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) ==
         [variables.old.spec.?nodeName.orValue("")]
     - message: a podhold agent may change no finalizer but its own
@@ -343,21 +401,28 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?annotations.orValue({})].all(a, [variables.old.metadata.?annotations.orValue({})].all(b,
-        a.all(k, k.startsWith("podhold.io/state.") || (k in b && a[k] == b[k])) && b.all(k, k.startsWith("podhold.io/state.") || k in a)))
+        a.all(k, k.startsWith("podhold.io/state.") || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (k in b && a[k] == b[k])) && b.all(k, k.startsWith("podhold.io/state.") || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || k in a)))
     - message: a podhold agent may change no labels but its own
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?labels.orValue({})].all(a, [variables.old.metadata.?labels.orValue({})].all(b,
-        a.all(k, k == "podhold.io/stuck" || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || k in a)))
+        a.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || k in a)))
     - message: a podhold agent may change no other metadata
       reason: Forbidden
       expression: >-
         [variables.new.metadata].all(a, [variables.old.metadata].all(b,
-        a.all(k, k in ["finalizers", "labels", "annotations", "managedFields", "generation"] || (k in b && a[k] == b[k])) && b.all(k, k in ["finalizers", "labels", "annotations", "managedFields", "generation"] || k in a)))
+        a.all(k, k in ["finalizers", "labels", "annotations", "ownerReferences", "managedFields", "generation"] || (k in b && a[k] == b[k])) && b.all(k, k in ["finalizers", "labels", "annotations", "ownerReferences", "managedFields", "generation"] || k in a)))
+    - message: a podhold agent may change a pod's owners only to let their deletion pass a deleted pod
+      reason: Forbidden
+      expression: >-
+        variables.newOwners == variables.oldOwners || (variables.lingers &&
+        variables.newOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) ==
+        variables.oldOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) &&
+        variables.newOwners.all(o, !o.?blockOwnerDeletion.orValue(false) || o in variables.oldOwners))
     - message: a podhold agent may change no condition but its own
       reason: Forbidden
       expression: >-
-        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, c.type != "podhold.io/Stuck"))
+        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, !(c.type in ["podhold.io/Stuck", "podhold.io/Refused"])))
         .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden

@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::{
     config::schema::Config,
     model::{
-        evidence::{EventMeaning, PodEvent},
+        evidence::{EventMeaning, Evidence, PodEvent},
         labels::Labels,
+        owner::Owner,
         pending::{Scheduling, Startup, StartupProblem, StartupProgress},
         phase::Phase,
         pod::{Container, Pod, PodRef},
@@ -44,11 +45,16 @@ pub fn container() -> Container {
 
 pub fn running() -> Pod {
     Pod {
-        id: PodRef { uid: "u1".into(), namespace: "team-a".into(), name: "job-1".into(), resource_version: 1 },
+        id: PodRef {
+            uid: "u1".into(),
+            namespace: "team-a".into(),
+            name: "job-1".into(),
+            resource_version: 1,
+            static_uid: None,
+        },
         node: Some("n1".into()),
-        owner_kind: Some("Job".into()),
+        owner: Some(Owner::new("batch/v1", "Job")),
         owner_id: 0,
-        known_owner: None,
         awaited_owner: None,
         has_fail_deadline: false,
         status_written: None,
@@ -64,6 +70,8 @@ pub fn running() -> Pod {
         startup: None,
         hold: HoldState::default(),
         flag: None,
+        lingering: None,
+        refusal: None,
     }
 }
 
@@ -82,7 +90,7 @@ pub fn waiting(problem: StartupProblem) -> Pod {
             scheduling: Scheduling::Bound { admitted: true },
             container: None,
             has_sandbox: false,
-            claims: Box::default(),
+            has_claims: false,
             is_nominated: false,
             needs_devices: false,
         })),
@@ -94,8 +102,16 @@ pub fn annotated(pod: Pod, overrides: &[(&str, &str)]) -> Pod {
     Pod { overrides: overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(), ..pod }
 }
 
-/// A Warning that was stored at second 100, written `Reason` or `Reason@container`.
-pub fn event(text: &str) -> Option<PodEvent> {
+pub fn owned(api_version: &str, kind: &str, pod: Pod) -> Pod {
+    Pod { owner: Some(Owner::new(api_version, kind)), ..pod }
+}
+
+/// Each Event is a Warning that was stored at second 100, written `Reason` or `Reason@container`.
+pub fn evidence(events: &[&str]) -> Evidence {
+    Evidence { events: Some(events.iter().filter_map(|text| event(text)).collect()), ..Evidence::default() }
+}
+
+fn event(text: &str) -> Option<PodEvent> {
     let (reason, container) = text.split_once('@').map_or((text, None), |(reason, name)| (reason, Some(name.into())));
     let (meaning, message) = (EventMeaning::of(reason, true)?, format!("about {reason}"));
     Some(PodEvent { meaning, reason: reason.into(), message, container, stored: Some(at(100)) })

@@ -4,6 +4,8 @@ use harness::{
     RunOutput, TestEnv, Value, Workspace, json, locate, podhold, pods, repository, run, until, yaml_documents,
 };
 
+use crate::detaching::{airflow_task, argo_step, tekton_task};
+
 fn template(values: Value) -> RunOutput {
     template_with(values, &[])
 }
@@ -28,8 +30,14 @@ pub fn render(values: Value) -> Vec<Value> {
     yaml_documents(&template(values).ok())
 }
 
+/// Without the hash that a Job's name ends in under `helm template`.
+pub fn name_of(object: &Value) -> &str {
+    let name = object["metadata"]["name"].as_str().unwrap();
+    if object["kind"] == "Job" { name.rsplit_once('-').unwrap().0 } else { name }
+}
+
 pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
-    let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+    let found = objects.iter().find(|object| object["kind"] == kind && name_of(object) == name);
     found.unwrap_or_else(|| panic!("no {kind} {name}"))
 }
 
@@ -58,8 +66,7 @@ fn the_default_configuration_is_valid_and_a_change_restarts_nothing() {
     let config = files
         .write("config.yaml", find(&default, "ConfigMap", "podhold-config")["data"]["config.yaml"].as_str().unwrap());
     run(podhold(&files.path("unused")).arg("check-config").arg(config)).ok();
-    let differing: Vec<_> =
-        changed.iter().filter(|object| !default.contains(object)).map(|object| &object["metadata"]["name"]).collect();
+    let differing: Vec<_> = changed.iter().filter(|object| !default.contains(object)).map(name_of).collect();
     assert_eq!(differing, ["podhold-config", "podhold-config-check"]);
 }
 
@@ -139,8 +146,58 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
         assert_eq!(patch(change.clone()), 403, "{change}");
     }
     assert_eq!(as_agent(&env, &env.node, "PATCH", "unbound/status", hold.clone()), 403);
-    assert_eq!(as_agent(&env, &env.node, "PATCH", "job", hold), 403);
+    assert_eq!(as_agent(&env, &env.node, "PATCH", "job", json!({"spec": {"activeDeadlineSeconds": 1}})), 403);
     assert_eq!(as_agent(&env, &env.node, "DELETE", "job", json!({})), 403);
+}
+
+#[test]
+fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
+    let env = TestEnv::alone();
+    env.cluster.helm_install(json!({})).ok();
+    let held = json!({"metadata": {"finalizers": [pods::FINALIZER]}});
+    for (name, pod) in [("argo", argo_step()), ("tekton", tekton_task()), ("airflow", airflow_task())] {
+        env.create(&format!("live-{name}"), pods::merge(pod.clone(), held.clone()));
+        env.create(name, pods::merge(pod, held.clone()));
+        env.force_delete(name);
+    }
+    let patch = |path: &str, metadata: &Value| as_agent(&env, &env.node, "PATCH", path, json!({"metadata": metadata}));
+    let label = |key: &str, value: Value| json!({"labels": {key: value}});
+    let owner = |change| json!({"ownerReferences": [pods::merge(json!({"uid": "w"}), change)]});
+    let unblock = owner(json!({"blockOwnerDeletion": false}));
+    until("the policy is in force", || patch("argo", &unblock) == 200 && patch("live-argo", &unblock) == 403);
+
+    let relabels = [
+        ("argo", label("workflows.argoproj.io/completed", json!("true"))),
+        ("argo", json!({"annotations": {"workflows.argoproj.io/node-id": "deleted"}})),
+        ("tekton", label("app.kubernetes.io/managed-by", Value::Null)),
+        ("airflow", label("already_checked", json!("True"))),
+    ];
+    for (name, change) in &relabels {
+        let answers = [name.to_string(), format!("live-{name}")].map(|name| patch(&format!("{name}/status"), change));
+        assert_eq!(answers, [200, 403], "{name} {change}");
+    }
+    let refused = [
+        ("tekton/status", relabels[0].1.clone()),
+        ("argo/status", relabels[3].1.clone()),
+        ("argo/status", json!({"annotations": {"workflows.argoproj.io/node-id": "another-step"}})),
+        ("tekton/status", label("app.kubernetes.io/managed-by", json!("other"))),
+        ("argo", owner(json!({"name": "other"}))),
+        ("argo", owner(json!({"controller": false}))),
+        ("argo", owner(json!({"$patch": "delete"}))),
+    ];
+    for (path, change) in refused {
+        assert_eq!(patch(path, &change), 403, "{path} {change}");
+    }
+
+    let as_sweeper = |path: &str, patch: Value| {
+        let headers = [
+            ("Impersonate-User", "system:serviceaccount:podhold:podhold-sweeper"),
+            ("Content-Type", "application/strategic-merge-patch+json"),
+        ];
+        env.api.send("PATCH", &format!("{}?dryRun=All", env.path(path)), &headers, patch.to_string().as_bytes()).status
+    };
+    assert_eq!(as_sweeper("argo", json!({"metadata": unblock})), 200);
+    assert_eq!(as_sweeper("live-argo", json!({"spec": {"containers": [{"name": "main", "image": "other"}]}})), 403);
 }
 
 #[test]
@@ -171,28 +228,28 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
             .collect::<Vec<_>>()
             .join("; ")
     };
-    let owners =
-        "get taskruns; get jaxjobs,mpijobs,mxjobs,paddlejobs,pytorchjobs,tfjobs,xgboostjobs; get sparkapplications";
-    let ttl = format!("delete pods; {owners}");
+    let owners = "get taskruns; get jaxjobs,mpijobs,mxjobs,paddlejobs,pytorchjobs,tfjobs,xgboostjobs; \
+                  get sparkapplications; get jobs";
+    let (ttl, trial) = (format!("patch pods; delete pods; {owners}"), format!("patch pods; {owners}"));
     let cases = [
-        (json!({}), ""),
+        (json!({}), "patch pods"),
         (json!({"ttl": [{"afterSuccess": "0s"}]}), &ttl),
         (
             json!({"ttl": [{"afterSuccess": "0s", "dryRun": true}], "pending": [{"action": "fail", "dryRun": "true"}]}),
-            owners,
+            &trial,
         ),
         (json!({"annotations": {"allow": ["ttl"]}}), &ttl),
-        (json!({"annotations": {"allow": ["pending"]}}), "delete pods; patch pods; get nodes"),
-        (json!({"pending": [{"action": "delete"}]}), "delete pods"),
-        (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods; get nodes"),
-        (json!({"analysisRuns": true}), ""),
+        (json!({"annotations": {"allow": ["pending"]}}), "patch pods; delete pods; get jobs; get nodes"),
+        (json!({"pending": [{"action": "delete"}]}), "patch pods; delete pods"),
+        (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods; get jobs; get nodes"),
+        (json!({"analysisRuns": true}), "patch pods"),
     ];
     for (config, expected) in cases {
         assert_eq!(extra_rights(json!({"config": config}), "podhold-agent"), expected, "{config}");
     }
     assert_eq!(
         extra_rights(json!({"config": {"analysisRuns": true}}), "podhold-sweeper"),
-        "get persistentvolumeclaims; list,watch,patch analysisruns"
+        "patch pods; get persistentvolumeclaims; list,watch,patch analysisruns"
     );
     assert_eq!(extra_rights(json!({"dryRun": true, "config": {"ttl": [{}]}}), "podhold-agent"), owners);
 }

@@ -1,6 +1,6 @@
 //! `podhold status POD` names the one true reason. The rate limit needs an agent's metrics, so node_check.rs has that.
 
-use harness::{PlayedOwner, TestEnv, Value, json, now, podhold, pods, run};
+use harness::{PlayedOwner, TestEnv, Value, json, now, podhold, pods, run, until};
 
 const CONFIG: &str = "
 consumers: {a: }
@@ -117,4 +117,37 @@ fn check_finds_a_hold_that_its_agent_has_not_ended() {
         output.code == Some(1) && output.stdout.contains(&format!("1 hold overdue: {}/overdue", env.namespace)),
         "{output:?}"
     );
+}
+
+#[test]
+fn a_removal_that_keeps_being_refused_is_shown_on_the_pod_and_by_check_until_it_ends() {
+    let env = TestEnv::alone();
+    play_agent(&TestEnv::on(&env.cluster), &env.node);
+    let rights = "--verb=get,list,watch,create,patch --resource=pods/status,events";
+    let kubeconfig = env.cluster.account("agent", rights);
+    let may_read = "kubectl create clusterrole read --verb=get,list,watch --resource=pods
+        kubectl create clusterrolebinding read --clusterrole=read --serviceaccount=default:agent";
+    env.cluster.shell(may_read).ok();
+    let rules = "ttl: [{afterSuccess: 0s}]\npending: [{causes: {InvalidImage: {timeout: 0s, action: fail}}}]";
+    let agent = env.unstarted_agent(rules).env("KUBECONFIG", kubeconfig).start();
+    env.create("finished", json!({}));
+    env.finish("finished");
+    env.create("stuck", json!({}));
+    env.set_status("stuck", pods::waiting("InvalidImageName", "bad"));
+    let refusal = |name| pods::condition(&env.get(name), "podhold.io/Refused").cloned();
+    for (name, reason, verb) in [("finished", "Delete", "cannot delete"), ("stuck", "Fail", "cannot patch")] {
+        let condition = until("the pod shows it", || refusal(name));
+        assert!(condition["reason"] == reason && condition["message"].as_str().unwrap().contains(verb), "{condition}");
+        assert!(env.wait_for_event(name, "RemovalRefused").contains(verb));
+        assert!(env.podhold(&["status", "-A"]).ok().contains(&format!("{reason}Refused")));
+        let check = env.podhold(&["check"]);
+        let names_it = |line: &str| ["FAILED", "refusals", name, verb].iter().all(|word| line.contains(word));
+        assert!(check.code == Some(1) && check.stdout.lines().any(names_it), "{check:?}");
+    }
+    agent.wait_for_metric("refused_pods", 2);
+
+    env.set_status("stuck", pods::started());
+    agent.reconfigure("ttl: [{afterSuccess: 1h}]");
+    until("neither shows it", || refusal("finished").or(refusal("stuck")).is_none());
+    assert!(!env.podhold(&["check"]).stdout.contains("refusals") && agent.metric("refused_pods") == 0.0);
 }

@@ -36,7 +36,7 @@ fn matcher(rng: &mut Rng) -> Value {
     let fields = json!({
         "namespaces": [["team-*"], ["argo", " podhold"], ["*a*"], null],
         "excludeNamespaces": [["team-b"], ["*o"], []],
-        "ownerKinds": [["Job"], ["StatefulSet", "Workflow"], null],
+        "ownerKinds": [["Job"], ["StatefulSet", "Workflow"], ["Job.batch.volcano.sh", "Other"], ["Other.example.org", "Job.batch"], null],
         "labelSelector": selectors,
     });
     some_of(rng, fields)
@@ -54,7 +54,7 @@ fn config(rng: &mut Rng) -> Value {
 }
 
 fn pod(rng: &mut Rng) -> Value {
-    let owner = |kind: &str, is_controller| json!({"apiVersion": "v1", "kind": kind, "name": "o", "uid": kind, "controller": is_controller});
+    let owner = |api_version: &str, kind: &str, is_controller| json!({"apiVersion": api_version, "kind": kind, "name": "o", "uid": kind, "controller": is_controller});
     let labels = json!({"app": ["etl", "web", ""], "x.io/try": ["1", "03", "x"], "index": ["a"]});
     let annotations = match rng.u8(..8) {
         0 => json!({"podhold.io/delay": ["5s", " 1h30m ", "1.5", "soon", "-1s", "", "5 s", "never"]}),
@@ -67,11 +67,13 @@ fn pod(rng: &mut Rng) -> Value {
     };
     let owners = json!([
         [],
-        [owner("Job", true)],
-        [owner("Job", true)],
-        [owner("StatefulSet", true)],
-        [owner("Job", false), owner("Workflow", true)],
-        [owner("Job", false), owner("Other", false)],
+        [owner("batch/v1", "Job", true)],
+        [owner("batch.volcano.sh/v1alpha1", "Job", true)],
+        [owner("apps/v1", "StatefulSet", true)],
+        [owner("apps.kruise.io/v1beta1", "StatefulSet", true)],
+        [owner("batch/v1", "Job", false), owner("argoproj.io/v1alpha1", "Workflow", true)],
+        [owner("batch/v1", "Job", false), owner("v1", "Other", false)],
+        [owner("example.com/v1", "Other", false)],
     ]);
     let mut labels = some_of(rng, labels);
     if rng.u8(..6) == 0 {
@@ -103,7 +105,12 @@ fn the_policy_selects_exactly_the_pods_that_the_agent_holds() {
     let agent = env.agent("");
     let (mut held, mut free) = (0, 0);
     for _ in 0..12 {
-        let config = config(&mut rng);
+        let is_valid = |config: &Value| {
+            let file = env.cluster.workspace.write("drawn.json", config.to_string());
+            env.podhold(&["check-config", file.to_str().unwrap()]).code == Some(0)
+        };
+        // A rule that is drawn at random is often one that can never apply.
+        let config = std::iter::repeat_with(|| config(&mut rng)).take(100).find(is_valid).unwrap();
         agent.reconfigure(&config.to_string());
         assert_eq!(agent.metric("config_valid"), 1.0, "{config}");
         for is_on in [false, true] {

@@ -2,7 +2,7 @@
 
 use harness::{TestEnv, in_parallel, json, pods, until, until_within};
 
-use crate::WAIT_FOR_A;
+use crate::{WAIT_FOR_A, limits::with_memory_cap};
 
 fn neighbour(env: &TestEnv) -> TestEnv {
     TestEnv { node: env.node.clone(), ..TestEnv::on(&env.cluster) }
@@ -113,4 +113,17 @@ fn a_webhook_that_hangs_for_some_pods_does_not_hold_up_their_neighbours() {
     assert!(agent.metric("api_errors_total") < 30.0, "it waited for the others to time out");
     until("each has timed out", || agent.metric("api_errors_total") >= 30.0);
     assert_eq!(agent.ack("a", &env.create_held("late", json!({}))).ok()["code"], "stored");
+}
+
+#[test]
+fn no_text_that_a_pods_author_writes_takes_the_sweepers_memory() {
+    const PODS: usize = 1500;
+    let env = TestEnv::alone();
+    in_parallel(PODS, 4, |number| drop(env.create(&format!("pod-{number}"), pods::wordy())));
+    // Kept as they are, the notes alone would take 48 MB.
+    let sweeper = with_memory_cap(env.unstarted_sweeper("30s", ""), 24).start();
+    sweeper.wait_for_metric("tracked_pods", PODS);
+    let other = neighbour(&env);
+    other.create("typo", json!({"metadata": {"annotations": {"podhold.io/dealy": "1s"}}, "spec": {"nodeName": ""}}));
+    other.wait_for_event("typo", "AnnotationIgnored");
 }

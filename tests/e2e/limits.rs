@@ -136,7 +136,13 @@ fn a_file_over_a_limit_is_refused_and_the_limit_named() {
             "at most 32",
         ),
         (50, |length| format!("consumers: {{{}: }}", "c".repeat(length)), "at most 50"),
-        (256, |count| format!("hold: [{}]", "{match: {namespaces: [a]}, delay: 1s},".repeat(count)), "at most 256"),
+        (
+            256,
+            |count| {
+                format!("hold:{}", (0..count).map(|n| format!("\n- match: {{namespaces: [n{n}]}}")).collect::<String>())
+            },
+            "at most 256",
+        ),
         (
             50_000,
             |count| format!("hold: [{{match: {{namespaces: [{}]}}}}]", "a,".repeat(count - 8)),

@@ -52,8 +52,9 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     let env = TestEnv::with_node();
-    let for_web = "  - {match: {ownerKinds: [ReplicaSet]}, causes: {Network: {timeout: 10s, action: delete}}}\n";
-    let config = example("A node whose network is not ready", 0).replace("  - timeout: 5m\n", for_web);
+    let for_web =
+        "pending:\n  - {match: {ownerKinds: [ReplicaSet]}, causes: {Network: {timeout: 10s, action: delete}}}";
+    let config = example("A node whose network is not ready", 0).replace("pending:", for_web);
     take_network_away(&env);
     let template = env.manifest(
         "",
@@ -70,7 +71,7 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     let is_failed = |pod: &Value| pods::phase(pod) == "Failed" && pods::stuck(pod) == Some("Network");
     until("the sweeper has failed the Job's pod", || labelled("job-name=etl").iter().any(is_failed));
     until("the web pod is replaced", || labelled("app=web").iter().any(|pod| pods::uid(pod) != pods::uid(&first_web)));
-    let names_the_rule = |line: &Value| line["cause"] == "Network" && line["rule"] == "pending[1]";
+    let names_the_rule = |line: &Value| line["cause"] == "Network" && line["rule"] == "pending[0]";
     until("the delete is logged", || sweeper.logged("deleted: it was stuck").iter().any(names_the_rule));
     drop(sweeper);
 

@@ -1,9 +1,11 @@
-//! The real Tekton controller, which runs a task again if its pod goes before it has read the result.
+//! The real Tekton controller, which runs a task again if its pod goes too soon, and adopts one that stays too long.
 
 use std::{collections::HashSet, fs, path::PathBuf, process::Command};
 
 use harness::{Process, TestEnv, Value, json, now, pods, until, yaml_documents};
 use rustix::process::Signal;
+
+use crate::WAIT_FOR_A;
 
 const PAUSE: f64 = 20.0;
 
@@ -52,6 +54,39 @@ fn start_tekton(env: &TestEnv) -> Process {
     workspace.spawn("tekton", &mut controller)
 }
 
+fn task_runs(env: &TestEnv) -> String {
+    format!("/apis/tekton.dev/v1/namespaces/{}/taskruns", env.namespace)
+}
+
+fn submit(env: &TestEnv, script: &str) {
+    let spec = json!({"serviceAccountName": "default", "taskSpec": {"steps": [pods::container("build", script)]}});
+    let task = json!({"apiVersion": "tekton.dev/v1", "kind": "TaskRun", "metadata": {"name": "build"}, "spec": spec});
+    env.api.post(&task_runs(env), &task).ok();
+}
+
+fn outcome(env: &TestEnv) -> Value {
+    let task = env.api.get(&format!("{}/build", task_runs(env))).ok();
+    pods::condition(&task, "Succeeded").map_or(Value::Null, |succeeded| succeeded["status"].clone())
+}
+
+#[test]
+#[cfg_attr(not(has_tekton), ignore = "needs root and PODHOLD_TEST_TEKTON")]
+fn a_task_that_is_made_again_runs_once_the_old_pods_hold_has_ended() {
+    let env = TestEnv::with_node();
+    let (_controller, agent) = (start_tekton(&env), env.agent(WAIT_FOR_A));
+    submit(&env, "echo first");
+    until("it has succeeded", || outcome(&env) == "True");
+    env.kubectl(&["delete", "taskrun", "build", "--cascade=foreground", "--timeout=90s"]).ok();
+    submit(&env, "echo second");
+    until("Tekton has tried it", || !outcome(&env).is_null());
+    let tried = now();
+    until("Tekton has had time to adopt the pod", || now() > tried + PAUSE);
+    assert_eq!(outcome(&env), "Unknown");
+    agent.ack("a", pods::uid(&env.get("build-pod"))).ok();
+    until("it has succeeded again", || outcome(&env) == "True");
+    assert!(env.kubectl(&["logs", "build-pod"]).ok().contains("second"));
+}
+
 #[test]
 #[cfg_attr(not(has_tekton), ignore = "needs root and PODHOLD_TEST_TEKTON")]
 fn a_task_runs_once_though_its_controller_is_paused_when_its_ttl_passes() {
@@ -59,15 +94,7 @@ fn a_task_runs_once_though_its_controller_is_paused_when_its_ttl_passes() {
     let mut controller = start_tekton(&env);
     let _agent = env.agent("ttl: [{afterSuccess: 0s}]");
     let since = env.api.get(&env.collection("pods")).ok()["metadata"]["resourceVersion"].take();
-    let task_runs = format!("/apis/tekton.dev/v1/namespaces/{}/taskruns", env.namespace);
-    let step = pods::container("build", "echo begun; until [ -e /go ]; do sleep 0.1; done");
-    let spec = json!({"serviceAccountName": "default", "taskSpec": {"steps": [step]}});
-    env.api
-        .post(
-            &task_runs,
-            &json!({"apiVersion": "tekton.dev/v1", "kind": "TaskRun", "metadata": {"name": "build"}, "spec": spec}),
-        )
-        .ok();
+    submit(&env, "echo begun; until [ -e /go ]; do sleep 0.1; done");
     until("the step runs", || {
         controller.assert_running();
         env.kubectl(&["logs", "build-pod"]).stdout.contains("begun")
@@ -79,12 +106,10 @@ fn a_task_runs_once_though_its_controller_is_paused_when_its_ttl_passes() {
     let finished = now();
     until("the pause is over", || now() > finished + PAUSE);
     controller.signal(Signal::CONT);
-    let outcome =
-        || pods::condition(&env.api.get(&format!("{task_runs}/build")).ok(), "Succeeded").unwrap()["status"].clone();
     let watch =
         format!("{}?watch=1&timeoutSeconds=120&resourceVersion={}", env.collection("pods"), since.as_str().unwrap());
     let history: Vec<Value> = env.api.watch(&watch).take_while(|event| event["type"] != "DELETED").collect();
-    assert_eq!(outcome(), "True", "the pod went before its TaskRun had finished");
+    assert_eq!(outcome(&env), "True", "the pod went before its TaskRun had finished");
     assert_eq!(history.iter().map(|event| pods::uid(&event["object"])).collect::<HashSet<_>>().len(), 1);
     assert_eq!(env.api.items(&env.collection("pods")), [Value::Null; 0]);
 }

@@ -82,3 +82,34 @@ fn an_owner_that_cannot_be_read_is_named_once_and_its_pods_stay() {
     agent.wait_for_metric("waiting_for_owners", 1);
     assert!(env.find("unserved").is_some());
 }
+
+#[test]
+fn a_kind_means_its_own_group_and_an_unknown_owner_must_be_named() {
+    let env = TestEnv::shared();
+    let volcano = PlayedOwner::create(&env, "batch.volcano.sh/v1alpha1", "Job", "volcano");
+    let spark = PlayedOwner::create(&env, "spark.apache.org/v1", "SparkApplication", "spark");
+    let widget = PlayedOwner::create(&env, "example.com/v1", "Widget", "widget");
+    volcano.set_status(json!({"state": {"phase": "Running"}}));
+    spark.set_status(json!({"currentState": {"currentStateSummary": "Failed"}}));
+    for (name, owner) in [("volcano", &volcano), ("spark", &spark), ("widget", &widget)] {
+        finished_pod(&env, name, &owner.object);
+    }
+    let agent = env.agent("ttl: [{match: {ownerKinds: [Job, SparkApplication]}, afterCompletion: 0s}]");
+    env.wait_until_idle();
+    assert_eq!((env.writes(), env.reads_of(&volcano.path)), (vec![], 0));
+
+    agent.reconfigure(TTL);
+    until("both are read twice", || env.reads_of(&volcano.path) >= 2 && env.reads_of(&spark.path) >= 2);
+    assert_eq!(env.writes(), [""; 0]);
+    let file = env.cluster.workspace.write(&env.namespace, TTL);
+    let (file, namespace) = (file.to_str().unwrap(), env.namespace.as_str());
+    for command in [&["status", "widget", "--config", file][..], &["plan", file]] {
+        let output = env.podhold(&[command, &["-n", namespace]].concat()).ok();
+        assert!(output.contains("name Widget.example.com under ownerKinds"), "{output}");
+    }
+    volcano.set_status(json!({"state": {"phase": "Completed"}}));
+    spark.set_status(json!({"currentState": {"currentStateSummary": "ResourceReleased"}}));
+    agent.wait_for_metric("ttl_deletions_total", 2);
+    agent.reconfigure("ttl: [{match: {ownerKinds: [Widget]}, afterCompletion: 0s}]");
+    env.wait_until_gone("widget");
+}

@@ -1,15 +1,8 @@
-//! The manual's configurations are valid, and none can make an owner replace pods without end.
+//! The manual's configurations are valid, and none asks for a loop with an owner that replaces its pods.
 
 use std::{fs, process::Command};
 
 use harness::{Value, Workspace, binary, repository, run, yaml};
-
-/// They count a failed pod against a limit of retries.
-const GIVE_UP: &[&str] = &["Job", "Workflow", "TaskRun"];
-/// podhold waits until these need their finished pod no more.
-const AWAITED: &[&str] = &["PyTorchJob", "TFJob", "MPIJob", "SparkApplication"];
-/// Pods with no owner, which Airflow does not start again.
-const OWNERLESS: &str = "kubernetes_pod_operator=True";
 
 fn configurations() -> Vec<Value> {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -20,14 +13,8 @@ fn configurations() -> Vec<Value> {
     configs.filter(|config| ["hold", "ttl", "pending"].iter().any(|key| config.get(key).is_some())).collect()
 }
 
-fn names_only(rule: &Value, kinds: &[&str]) -> bool {
-    rule["match"]["ownerKinds"]
-        .as_array()
-        .is_some_and(|named| named.iter().all(|kind| kinds.contains(&kind.as_str().unwrap())))
-}
-
 #[test]
-fn each_sample_is_valid_and_removes_pods_only_where_that_cannot_loop() {
+fn each_sample_is_valid_and_removes_pending_pods_only_where_that_cannot_loop() {
     let (files, mut removing) = (Workspace::default(), 0);
     for config in configurations() {
         let checked = run(Command::new(binary()).arg("check-config").arg(files.write("config", config.to_string())));
@@ -35,21 +22,16 @@ fn each_sample_is_valid_and_removes_pods_only_where_that_cannot_loop() {
             checked.code == Some(0) && checked.stderr.is_empty() && !checked.stdout.contains("note:"),
             "{config}: {checked:?}"
         );
-        let rules = |list: &str| config[list].as_array().cloned().unwrap_or_default();
-        for rule in rules("ttl").iter().filter(|rule| rule["skip"] != true) {
-            assert!(
-                names_only(rule, &[GIVE_UP, AWAITED].concat()) || rule["match"]["labelSelector"] == OWNERLESS,
-                "{rule}"
-            );
-            removing += 1;
-        }
-        for rule in rules("pending") {
+        for rule in config["pending"].as_array().into_iter().flatten() {
+            // Naming a kind turns the guard off, and only these give up whatever their settings.
+            let mut kinds = rule["match"]["ownerKinds"].as_array().into_iter().flatten();
+            let is_guarded = kinds.all(|kind| kind == "Workflow" || kind == "TaskRun");
             let causes = rule["causes"].as_object().into_iter().flat_map(|causes| causes.values());
-            for action in causes.chain([&rule]).filter_map(|settings| settings["action"].as_str()) {
-                assert!(action == "flag" || action == "fail" && names_only(&rule, GIVE_UP), "{rule}");
+            for action in causes.chain([rule]).filter_map(|settings| settings["action"].as_str()) {
+                assert!(action == "flag" || action == "fail" && is_guarded, "{rule}");
                 removing += 1;
             }
         }
     }
-    assert!(removing >= 10, "only {removing} rules were found");
+    assert!(removing >= 6, "only {removing} rules were found");
 }

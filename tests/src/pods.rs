@@ -101,3 +101,12 @@ pub fn has_stopped(pod: &Value) -> bool {
 pub fn many_labels(bytes: usize) -> Value {
     (0..bytes / 320).map(|number| (format!("{}.example.com/l{number}", "k".repeat(235)), "v".repeat(63))).collect()
 }
+
+/// A pod with no node, and 2 KB in each of 16 unknown annotations, in the known ones, in its labels and in its gates.
+pub fn wordy() -> Value {
+    let known = ["delay", "ack-timeout", "wait-for", "skip", "pending-timeout"].map(String::from);
+    let keys = (0..16).map(|number| format!("note-{number}")).chain(known);
+    let annotations: Value = keys.map(|key| (format!("podhold.io/{key}"), "x".repeat(2000))).collect();
+    let gates: Value = (0..32).map(|number| json!({"name": format!("{}{number}", "g".repeat(60))})).collect();
+    json!({"metadata": {"annotations": annotations, "labels": many_labels(2000)}, "spec": {"nodeName": "", "schedulingGates": gates}})
+}

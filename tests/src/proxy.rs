@@ -5,7 +5,7 @@ use std::{
     net::{TcpListener, TcpStream},
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crate::{Cluster, Http, json};
@@ -16,6 +16,8 @@ pub enum ProxyMode {
     Forward,
     /// Every new request gets this status; 429 with `Retry-After: 1`.
     Refuse(u16),
+    /// Every new request gets a 429 after 15 s, as in a full queue of API Priority and Fairness.
+    Overloaded,
     /// Only patches to pods whose names begin with `refused` get it.
     RefuseSome(u16),
     /// The next patch gets a 500, and then all is forwarded.
@@ -121,6 +123,7 @@ impl Proxy {
                 |code: u16| Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)));
             let injected = match mode {
                 ProxyMode::Refuse(code) => refusal(code),
+                ProxyMode::Overloaded => refusal(429),
                 ProxyMode::RefuseSome(code) if method == "PATCH" && path.contains("/pods/refused") => refusal(code),
                 ProxyMode::FailOnePatch if method == "PATCH" => {
                     self.set_mode(ProxyMode::Forward);
@@ -133,6 +136,7 @@ impl Proxy {
             };
             if let Some((code, text)) = injected {
                 note_refused();
+                std::thread::sleep(Duration::from_secs(if mode == ProxyMode::Overloaded { 15 } else { 0 }));
                 let retry_after = if code == 429 { "Retry-After: 1\r\n" } else { "" };
                 stream.write_all(
                     format!("HTTP/1.1 {code} X\r\n{retry_after}Content-Length: {}\r\n\r\n{text}", text.len())

@@ -55,7 +55,7 @@ impl<'a> Workload<'a> {
         let mut container = pods::container("main", &script);
         container["env"] =
             json!([{"name": "PAD", "value": "x".repeat(if number.is_multiple_of(5) { 40_000 } else { 1 })}]);
-        let owner = json!({"apiVersion": "example.com/v1", "kind": "Workflow", "name": "w", "uid": "w"});
+        let owner = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "w", "uid": "w"});
         let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 30});
         let uid = env.create(&name, json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}));
         env.wait_for_phase(&name, if finishes { "Succeeded" } else { "Running" });

@@ -27,8 +27,10 @@ use crate::{
     telemetry::{labels::Verb, metrics::Metrics},
 };
 
-/// For the answer to begin, and then for each part of it.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the answer to begin. An overloaded API server queues a request for 15 s, and only then answers 429.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// For each part of the answer.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A large list is built whole before its first byte is sent.
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// etcd takes objects of 1.5 MiB, but as JSON one can be many times as large.
@@ -149,9 +151,9 @@ impl Api {
     }
 
     async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
-        let collected = timeout(REQUEST_TIMEOUT, Limited::new(body, MAX_OBJECT).collect())
+        let collected = timeout(READ_TIMEOUT, Limited::new(body, MAX_OBJECT).collect())
             .await
-            .map_err(|_| self.timed_out(REQUEST_TIMEOUT))?;
+            .map_err(|_| self.timed_out(READ_TIMEOUT))?;
         Ok(collected.map_err(|error| self.unreachable(&*error))?.to_bytes())
     }
 
@@ -168,9 +170,8 @@ impl Api {
         }
         let mut body = self.open(Verb::List, request).await?;
         let mut items = ListItems::default();
-        while let Some(chunk) = timeout(REQUEST_TIMEOUT, self.next_chunk(&mut body))
-            .await
-            .map_err(|_| self.timed_out(REQUEST_TIMEOUT))??
+        while let Some(chunk) =
+            timeout(READ_TIMEOUT, self.next_chunk(&mut body)).await.map_err(|_| self.timed_out(READ_TIMEOUT))??
         {
             let mut rest = &chunk[..];
             while let Some(item) = items.next(&mut rest) {

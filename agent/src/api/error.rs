@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 
 use crate::model::{request::Failure, text::sanitize};
 
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +31,8 @@ impl ApiError {
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        if let Self::Status { retry_after, .. } = self { Some((*retry_after)?.min(MAX_RETRY_AFTER)) } else { None }
+        let Self::Status { code, retry_after, .. } = self else { return None };
+        Some(retry_after.or((*code == 429).then_some(DEFAULT_RETRY_AFTER))?.min(MAX_RETRY_AFTER))
     }
 
     pub fn failure(&self) -> Failure {

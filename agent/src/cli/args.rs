@@ -44,6 +44,8 @@ pub enum Command {
     Status(StatusArgs),
     /// End holds for good
     Release(ReleaseArgs),
+    /// After an uninstall, remove every finalizer. Does nothing while podhold is installed
+    Cleanup(CleanupArgs),
     /// Print a script for shell completion
     Completion { shell: clap_complete::Shell },
 }
@@ -162,7 +164,7 @@ pub struct StatusArgs {
     pub output: OutputFormat,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(group = ArgGroup::new("which").required(true))]
 pub struct ReleaseArgs {
     /// Release this pod
@@ -183,6 +185,19 @@ pub struct ReleaseArgs {
     /// Namespace [default: the kubeconfig's for one pod, else all]
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,
+}
+
+#[derive(Args)]
+pub struct CleanupArgs {
+    /// Namespace that podhold ran in [default: any]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// First wait until the admission policy of holdAtCreation has stopped acting
+    #[arg(long)]
+    pub wait_for_policy: bool,
+    /// Last, delete the ClusterRole and the ClusterRoleBinding of this name
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    pub delete_role: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -42,12 +42,6 @@ pub fn run(args: &ConfigArgs) -> CommandResult {
             print(&format!("note: every hold of {} will expire before consumer {name} has settled", rule.name));
         }
     }
-    for rule in config.pending.iter().filter(|rule| rule.settings.can_remove() && rule.matcher.owner_kinds.is_empty()) {
-        print(&format!(
-            "note: {} names no ownerKinds; a StatefulSet or DaemonSet replaces a removed pod without end",
-            rule.name
-        ));
-    }
     print(&format!("{}: ok", sanitize_path(&args.file)));
     Ok(())
 }

@@ -6,12 +6,13 @@ use clap::{CommandFactory, Parser};
 
 use super::{
     args::{AgentArgs, Cli, Command, SweeperArgs},
-    check, check_config,
+    check, check_config, cleanup,
     console::{CommandResult, print},
     plan, release, status,
 };
 use crate::{
     api::{client::Api, kubeconfig::ClusterChoice},
+    decide::hold::manual_release,
     run::start::{AgentSettings, RoleSettings, run_daemon},
     telemetry::logging,
 };
@@ -63,7 +64,8 @@ async fn execute(command: Command, cluster: ClusterChoice) -> CommandResult {
         }
         Command::Check(args) => check::run(&connect("check").await?, &args).await,
         Command::Status(args) => status::run(&connect("status").await?, &args).await,
-        Command::Release(args) => release::run(&connect("release").await?, &args).await,
+        Command::Release(args) => release::run(&connect("release").await?, &args, manual_release).await,
+        Command::Cleanup(args) => cleanup::run(&connect("cleanup").await?, &args).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "podhold", &mut script);

@@ -3,15 +3,20 @@
 use super::find_pods::RETRY;
 use crate::{
     api::{client::Api, error::ApiError},
-    input::{events, related},
-    model::{evidence::Evidence, owner::AwaitedOwner, pod::Pod},
+    input::{lookup, related},
+    model::{
+        evidence::{Evidence, Lookup},
+        owner::AwaitedOwner,
+        pod::Pod,
+    },
 };
 
-pub async fn evidence(api: &Api, pod: &Pod) -> Result<Evidence, ApiError> {
-    let claims = pod.startup.as_ref().map_or(&[][..], |startup| &startup.claims);
-    let events = RETRY.run(async || events::read(api, &pod.id).await).await?;
-    let claim_problem = RETRY.run(async || related::claim_problem(api, &pod.id.namespace, claims).await).await?;
-    Ok(Evidence { events, claim_problem })
+/// What the user may not read, the agent may. So a missing right is an error here.
+pub async fn evidence(api: &Api, pod: &Pod, job: bool) -> Result<Evidence, ApiError> {
+    let claims = pod.startup.as_ref().is_some_and(|startup| startup.has_claims);
+    let wanted = Lookup { events: true, claims, job, before_removal: false };
+    let (evidence, mut forbidden) = RETRY.run(async || lookup::read(api, &pod.id, &wanted).await).await?;
+    forbidden.pop().map_or(Ok(evidence), |forbidden| Err(forbidden.error))
 }
 
 pub async fn has_finished(api: &Api, namespace: &str, owner: &AwaitedOwner) -> Result<bool, ApiError> {

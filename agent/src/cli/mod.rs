@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod check_config;
+mod cleanup;
 mod console;
 mod dispatch;
 mod find_pods;

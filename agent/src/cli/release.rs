@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     api::{client::Api, error::ApiError},
-    decide::hold::manual_release,
     model::{
         pod::{Pod, PodRef, Uid},
         request::{Failure, Write},
@@ -28,17 +27,20 @@ const PASSES: usize = 5;
 const REHOLD_TIME: Duration = Duration::from_secs(1);
 const MAX_NAMED_FAILURES: usize = 20;
 
-pub async fn run(api: &Api, args: &ReleaseArgs) -> CommandResult {
+/// Gives the write that ends a pod's hold.
+type EndHold = fn(&Pod) -> HoldChange;
+
+pub async fn run(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
     print(&format!("In {}:", api.describe()));
     let policy = if args.wait_for_policy { policy_probe::wait_until_inactive(api).await } else { Ok(()) };
     // Even then, since those that are held so far should not stay.
-    let released = release_all(api, args).await;
+    let released = release_all(api, args, end).await;
     let problems: Vec<_> = released.err().into_iter().flatten().chain(policy.err()).collect();
     if problems.is_empty() { Ok(()) } else { Err(problems) }
 }
 
-async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
-    let mut held = find_held(api, args, true).await.map_err(|problem| vec![problem])?;
+async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
+    let mut held = find_held(api, args, end, true).await.map_err(|problem| vec![problem])?;
     if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
         print(&format!("{}/{name} is not held", args.namespace.as_deref().unwrap_or(api.default_namespace())));
         return Ok(());
@@ -63,7 +65,7 @@ async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
             tokio::time::sleep(REHOLD_TIME).await;
         }
         results.extend(pass);
-        held = find_held(api, args, false)
+        held = find_held(api, args, end, false)
             .await
             .map_err(|problem| vec![format!("cannot tell whether holds remain: {problem}")])?;
         // A successor of the one pod that was named is not that pod.
@@ -90,8 +92,13 @@ async fn release_all(api: &Api, args: &ReleaseArgs) -> CommandResult {
 }
 
 /// Each with the write that ends its hold. With `must_exist`, a pod, node or namespace that is unknown is an error.
-async fn find_held(api: &Api, args: &ReleaseArgs, must_exist: bool) -> Result<Vec<(PodRef, HoldChange)>, String> {
-    let plan = |pod: Pod| pod.hold.finalizer.then(|| (pod.id.clone(), manual_release(&pod)));
+async fn find_held(
+    api: &Api,
+    args: &ReleaseArgs,
+    end: EndHold,
+    must_exist: bool,
+) -> Result<Vec<(PodRef, HoldChange)>, String> {
+    let plan = |pod: Pod| pod.hold.finalizer.then(|| (pod.id.clone(), end(&pod)));
     let namespace = args.namespace.as_deref();
     let scope = PodScope { namespace, node: args.node.as_deref(), metadata_only: true, ..PodScope::default() };
     if let Some(name) = &args.pod {

@@ -1,10 +1,13 @@
 //! Reads the policy that a pod asks for in its own annotations.
 
+use strum::VariantArray;
+
 use super::schema::{CauseSettings, Config, Feature, HoldSettings, TtlSettings};
 use crate::model::{
     duration,
     pending::PendingAction,
     pod::{ANNOTATION_PREFIX, Pod},
+    state::MAX_CONSUMERS,
     text::{alternatives, parse_variant, sanitize},
 };
 
@@ -24,6 +27,10 @@ pub struct IgnoredAnnotation {
     pub key: String,
     pub why: String,
 }
+
+const MAX_UNKNOWN_KEYS: usize = 16;
+/// Longer than any sensible duration, and than any consumer's name.
+const MAX_WORD: usize = 64;
 
 type ParseAnnotation = fn(&mut AnnotationOverrides, &str, &Config) -> Result<(), String>;
 
@@ -57,6 +64,31 @@ fn set<T>(field: &mut Option<T>, value: Result<T, String>) -> Result<(), String>
 
 fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+/// Of a pod's annotations, the least that means the same, for [`Pod::overrides`]. Anyone can write them, at any length.
+pub fn condense<'a>(annotations: impl Iterator<Item = (&'a str, &'a str)>) -> Box<[(Box<str>, Box<str>)]> {
+    // A word that is cut ends in dots, so it cannot become a valid one.
+    let word = |text: &str| if text.len() > MAX_WORD { sanitize(text, MAX_WORD) } else { text.to_owned() };
+    // One more than can be valid keeps an invalid list invalid.
+    let words = |text, most_valid: usize| {
+        let mut items: Vec<_> = list(text).collect();
+        items.sort_by_key(|item| (Feature::VARIANTS.iter().all(|feature| feature.into_str() != *item), *item));
+        items.dedup();
+        items.into_iter().take(most_valid + 1).map(word).collect::<Vec<_>>().join(",")
+    };
+    let mut unknown_keys = 0..MAX_UNKNOWN_KEYS;
+    let condensed = annotations.filter_map(|(key, text)| {
+        let key = key.strip_prefix(ANNOTATION_PREFIX)?;
+        let text = match key {
+            "skip" => words(text, Feature::VARIANTS.len()),
+            "wait-for" => words(text, MAX_CONSUMERS),
+            _ if KEYS.iter().any(|(known, ..)| *known == key) => word(text.trim()),
+            _ => unknown_keys.next().map(|_| String::new())?,
+        };
+        Some((key.into(), text.as_str().into()))
+    });
+    condensed.collect()
 }
 
 impl AnnotationOverrides {

@@ -1,5 +1,6 @@
 //! Which pods a rule applies to.
 
+use super::owner_kind::OwnerKind;
 use crate::model::{glob::glob_matches, pod::Pod, selector::Selector};
 
 /// Each part that is not empty must hold.
@@ -8,7 +9,7 @@ pub struct Matcher {
     pub namespaces: Vec<String>,
     pub exclude_namespaces: Vec<String>,
     pub selector: Selector,
-    pub owner_kinds: Vec<String>,
+    pub owner_kinds: Vec<OwnerKind>,
 }
 
 impl Matcher {
@@ -21,6 +22,6 @@ impl Matcher {
     }
 
     pub fn names_owner_of(&self, pod: &Pod) -> bool {
-        self.owner_kinds.iter().any(|kind| Some(kind.as_str()) == pod.owner_kind.as_deref())
+        pod.owner.as_ref().is_some_and(|owner| self.owner_kinds.iter().any(|kind| kind.matches(owner)))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod matcher;
+pub mod owner_kind;
 mod parse;
 mod parse_checkpoint;
 mod parse_match;
@@ -10,4 +11,5 @@ pub mod policy;
 pub mod record_format;
 pub mod schema;
 pub mod selection;
+mod shadowing;
 pub mod yaml;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     parse_checkpoint::checkpoint,
-    parse_match::{matcher, warn_of_empty_keys},
+    parse_match::{check_order, matcher, warn_of_empty_keys},
     record_format::RecordFormat,
     schema::{CauseSettings, Config, ConsumerSpec, Feature, HoldSettings, PendingSettings, Rule, TtlSettings},
     yaml::{self, ConfigError, YamlFields, YamlValue},
@@ -37,13 +37,13 @@ pub(super) fn document(root: &YamlValue) -> Config {
             config.consumers = consumers(&value);
         }
         if let Some(value) = fields.get("hold") {
-            config.hold = rules(&value, |fields| hold(fields, &config), |_| false);
+            config.hold = rules(&value, |fields| hold(fields, &config), |_| false, Some("StatefulSet"));
         }
         if let Some(value) = fields.get("ttl") {
-            config.ttl = rules(&value, ttl, TtlSettings::can_remove);
+            config.ttl = rules(&value, ttl, TtlSettings::can_remove, None);
         }
         if let Some(value) = fields.get("pending") {
-            config.pending = rules(&value, pending, PendingSettings::can_remove);
+            config.pending = rules(&value, pending, PendingSettings::can_remove, None);
         }
         if let Some(value) = fields.get("annotations") {
             value.fields(|fields| {
@@ -108,7 +108,9 @@ fn rules<T: Default + PartialEq>(
     section: &YamlValue,
     settings: impl Fn(&mut YamlFields) -> T,
     can_remove: fn(&T) -> bool,
+    only_if_named: Option<&str>,
 ) -> Vec<Rule<T>> {
+    let errors_before = section.error_count();
     let items = section.items();
     if items.len() > MAX_RULES {
         section.reject(format!("{} rules; at most {MAX_RULES} are allowed", items.len()));
@@ -130,7 +132,14 @@ fn rules<T: Default + PartialEq>(
         }
         rule
     };
-    items.iter().map(read).collect()
+    let rules: Vec<_> = items.iter().map(read).collect();
+    // A rule with an error may match more than was meant.
+    if section.error_count() == errors_before {
+        for (at, item) in items.iter().enumerate() {
+            check_order(item, &rules[at], &rules[..at], can_remove, only_if_named);
+        }
+    }
+    rules
 }
 
 fn hold(fields: &mut YamlFields, config: &Config) -> HoldSettings {

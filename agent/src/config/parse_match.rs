@@ -1,8 +1,13 @@
 //! The `match` section of a rule.
 
-use super::{matcher::Matcher, yaml::YamlValue};
-use crate::model::labels;
-use crate::model::{selector::Selector, text::quoted};
+use super::{
+    matcher::Matcher,
+    owner_kind::OwnerKind,
+    schema::Rule,
+    shadowing::{is_contradictory, overlap, shadowing_rules},
+    yaml::YamlValue,
+};
+use crate::model::{labels, selector::Selector, text::quoted};
 
 /// A template renders an empty variable as an empty key. That must not widen a rule that `can_remove` pods.
 pub fn matcher(section: Option<YamlValue>, can_remove: bool) -> Matcher {
@@ -31,9 +36,44 @@ pub fn matcher(section: Option<YamlValue>, can_remove: bool) -> Matcher {
             namespaces: get("namespaces").map(|list| narrowing(&list, namespace)).unwrap_or_default(),
             exclude_namespaces: get("excludeNamespaces").map(exclusions).unwrap_or_default(),
             selector: get("labelSelector").and_then(|value| selector(&value)).unwrap_or_default(),
-            owner_kinds: get("ownerKinds").map(|list| narrowing(&list, owner_kind)).unwrap_or_default(),
+            owner_kinds: get("ownerKinds").map(|list| narrowing(&list, OwnerKind::parse)).unwrap_or_default(),
         }
     })
+}
+
+/// Whether the rule at `item` gets the pods that it asks for.
+pub fn check_order<T>(
+    item: &YamlValue,
+    rule: &Rule<T>,
+    earlier: &[Rule<T>],
+    can_remove: fn(&T) -> bool,
+    only_if_named: Option<&str>,
+) {
+    let name = &rule.name;
+    if is_contradictory(&rule.matcher) {
+        return item.reject(format!("rule {name} can never apply: no pod can match all that it asks for"));
+    }
+    let shadowing = shadowing_rules(earlier, &rule.matcher, only_if_named);
+    let names: Vec<_> = shadowing.into_iter().map(|at| earlier[at].name.as_str()).collect();
+    if !names.is_empty() {
+        let first = if names.len() == 1 { "comes first, and matches" } else { "come first, and match" };
+        return item.reject(format!(
+            "rule {name} can never apply: {} {first} all its pods. The first rule that matches decides, so move {name} \
+             up or delete it",
+            names.join(" and ")
+        ));
+    }
+    // One that lies wholly within the skip is an exception to it, and is meant.
+    let cuts_across = |other: &&Rule<T>| {
+        overlap(&other.matcher, &rule.matcher)
+            && shadowing_rules(std::slice::from_ref(rule), &other.matcher, None).is_empty()
+    };
+    if let Some(other) = earlier.iter().filter(|other| rule.skip && can_remove(&other.settings)).find(cuts_across) {
+        let other = &other.name;
+        item.warn(format!(
+            "{other} comes first, and removes some of the pods that {name} skips; to spare them, move {name} up"
+        ));
+    }
 }
 
 /// For `annotations.match`, where annotations may ask for a removal.
@@ -44,7 +84,7 @@ pub fn warn_of_empty_keys(section: &YamlValue) {
     }
 }
 
-fn narrowing(list: &YamlValue, parse: fn(&str) -> Result<String, String>) -> Vec<String> {
+fn narrowing<T>(list: &YamlValue, parse: fn(&str) -> Result<T, String>) -> Vec<T> {
     if list.is_empty_list() {
         list.reject("an empty list is ambiguous; leave the key out to match all");
     }
@@ -64,24 +104,5 @@ fn namespace(text: &str) -> Result<String, String> {
         Ok(text.to_owned())
     } else {
         Err(format!("{} is not a namespace: use lower-case letters, digits, '-' and the wildcard '*'", quoted(text)))
-    }
-}
-
-fn owner_kind(text: &str) -> Result<String, String> {
-    const INDIRECT: [(&str, &str); 6] = [
-        ("CronJob", "Job"),
-        ("Deployment", "ReplicaSet"),
-        ("Rollout", "ReplicaSet"),
-        ("CronWorkflow", "Workflow"),
-        ("WorkflowTemplate", "Workflow"),
-        ("PipelineRun", "TaskRun"),
-    ];
-    if let Some((owner, direct)) = INDIRECT.iter().find(|(owner, _)| owner.eq_ignore_ascii_case(text)) {
-        return Err(format!("a {owner} does not own its pods directly; use {direct}"));
-    }
-    if text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric()) {
-        Ok(text.to_owned())
-    } else {
-        Err(format!("{} is not a kind; write it as in ownerReferences, such as Job or Workflow", quoted(text)))
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     duration::Timeout,
-    owner::OwnerNeed,
+    owner::{OnFailure, Owner},
     pending::{Cause, PendingAction},
     pod::Pod,
     state::Terms,
@@ -56,6 +56,10 @@ impl<'a> Policy<'a> {
         let exempt = pod.exempt.then_some(Exclusion::Exempt);
         let [hold, ttl] =
             [hold, ttl].map(|selection| Selection { excluded: exempt.or(selection.excluded), ..selection });
+        let ttl = ttl.exclude_if(
+            ttl_needs_naming(pod, ttl.chosen(&config.ttl).flatten(), &overrides.ttl),
+            Exclusion::UnknownOwner,
+        );
         Self {
             hold: hold.chosen(&config.hold).map(|rule| hold_terms(rule, config, &overrides.hold)),
             ttl: ttl.chosen(&config.ttl).map(|rule| TtlPolicy { rule, overrides: overrides.ttl }),
@@ -64,8 +68,7 @@ impl<'a> Policy<'a> {
                 overrides: overrides.pending,
                 only_flagged: exempt.or(is_invalid(Feature::Pending).then_some(Exclusion::InvalidAnnotation)),
                 is_previewed: false,
-                owner_replaces_it: pod.known_owner.is_some_and(|owner| owner.need == OwnerNeed::NoFail)
-                    && !rule.is_some_and(|rule| rule.matcher.names_owner_of(pod)),
+                unnamed_owner: unnamed_owner(pod, rule).map(Owner::on_failure),
             }),
             ignored: overrides.ignored,
             selections: Selections { hold, ttl, pending },
@@ -79,9 +82,19 @@ impl<'a> Policy<'a> {
     }
 }
 
+/// The pod's owner, unless the rule names its kind.
+fn unnamed_owner<'a, T>(pod: &'a Pod, rule: Option<&Rule<T>>) -> Option<&'a Owner> {
+    pod.owner.as_ref().filter(|_| !rule.is_some_and(|rule| rule.matcher.names_owner_of(pod)))
+}
+
+fn ttl_needs_naming(pod: &Pod, rule: Option<&Rule<TtlSettings>>, overrides: &TtlSettings) -> bool {
+    let can_remove = overrides.can_remove() || rule.is_some_and(|rule| rule.settings.can_remove());
+    can_remove && matches!(unnamed_owner(pod, rule), Some(Owner::Unknown(_)))
+}
+
 /// A hold delays a StatefulSet's replacement pod, so a broad rule must not catch one by accident.
 fn select_hold<'a>(pod: &Pod, config: &'a Config, is_annotated: bool) -> Selection<'a> {
-    let needs_naming = pod.owner_kind.as_deref() == Some("StatefulSet") && !is_annotated;
+    let needs_naming = pod.owner.as_ref().is_some_and(|owner| owner.kind() == "StatefulSet") && !is_annotated;
     let may_apply = |rule: &Rule<_>| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod);
     let mut selection = Selection::of(&config.hold, pod, is_annotated, may_apply);
     if needs_naming && selection.rule.is_none() && config.hold.iter().any(|rule| rule.matcher.matches(pod)) {
@@ -150,8 +163,8 @@ pub struct PendingPolicy<'a> {
     /// Why no action may follow the flag.
     pub only_flagged: Option<Exclusion>,
     is_previewed: bool,
-    /// And the rule does not name that owner's kind.
-    owner_replaces_it: bool,
+    /// What the pod's owner does about a failure. `None` if there is no owner, or the rule names its kind.
+    unnamed_owner: Option<OnFailure>,
 }
 
 impl<'a> PendingPolicy<'a> {
@@ -184,14 +197,19 @@ impl<'a> PendingPolicy<'a> {
 
     /// What follows the flag, and the rule that says so.
     pub fn action(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
-        self.asked_for(cause).filter(|_| !self.spares_for_owner(cause))
+        self.asked_for(cause).filter(|_| self.withheld(cause).is_none())
     }
 
-    /// Another node may cure `Network` and `Slow`. With any other cause, each replacement would be stuck too.
-    pub fn spares_for_owner(&self, cause: Cause) -> bool {
-        self.owner_replaces_it
-            && !matches!(cause, Cause::Network | Cause::Slow)
-            && matches!(self.asked_for(cause), Some((PendingAction::Fail, _)))
+    /// The action that is asked for and not taken, because the owner would replace the pod without limit.
+    pub fn withheld(&self, cause: Cause) -> Option<PendingAction> {
+        let (action, _) = self.asked_for(cause)?;
+        let on_failure = self.unnamed_owner?;
+        (action == PendingAction::Delete || on_failure == OnFailure::ReplacesWithoutLimit).then_some(action)
+    }
+
+    /// Whether failing the pod for this cause is safe only if its Job's `podFailurePolicy` counts the failure.
+    pub fn depends_on_job(&self, cause: Cause) -> bool {
+        self.unnamed_owner == Some(OnFailure::AsksJobPolicy) && self.action(cause).is_some()
     }
 
     /// A slow pod may be running unreported.

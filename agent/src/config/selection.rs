@@ -1,7 +1,7 @@
 //! Which rule decides for a pod, or why none does.
 
 use super::schema::Rule;
-use crate::model::pod::Pod;
+use crate::model::{owner::Owner, pod::Pod};
 
 /// For one of hold, TTL and pending.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +24,16 @@ pub enum Exclusion {
     InvalidAnnotation,
     /// A rule would match, but does not name the kind.
     StatefulSet,
+    /// Its owner may run it again once a TTL has deleted it, and the rule does not name the kind.
+    UnknownOwner,
+}
+
+/// Puts [`Exclusion::UnknownOwner`] into words.
+pub fn unknown_owner(owner: &Owner) -> String {
+    format!(
+        "podhold does not know the owner {owner}, which may run a deleted pod again. For a TTL to delete its pods, name \
+         {owner} under ownerKinds in the first ttl rule that matches them"
+    )
 }
 
 impl<'a> Selection<'a> {

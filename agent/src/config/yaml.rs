@@ -125,6 +125,10 @@ impl<'a> YamlValue<'a> {
         self.add_to(&mut self.findings.borrow_mut().errors, message.into());
     }
 
+    pub fn error_count(&self) -> usize {
+        self.findings.borrow().errors.len()
+    }
+
     pub fn warn(&self, message: impl Into<String>) {
         self.add_to(&mut self.findings.borrow_mut().warnings, message.into());
     }

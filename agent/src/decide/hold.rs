@@ -129,7 +129,7 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
     HoldDecision { status: HoldStatus::Held(hold), change, wake }
 }
 
-/// What the sweeper does: what an agent would have done `slack` ago, but only to end a hold that blocks a deletion.
+/// What the sweeper does: what an agent would have done `slack` ago, but only for a hold that blocks a deletion.
 pub fn sweep(inputs: &HoldInputs, slack: Duration, now: Time) -> HoldDecision {
     let state = &inputs.pod.hold;
     let HoldDecision { status, change, wake } = decide(inputs, now - slack);
@@ -137,6 +137,10 @@ pub fn sweep(inputs: &HoldInputs, slack: Duration, now: Time) -> HoldDecision {
         return HoldDecision { status, change: HoldChange::default(), wake: None };
     }
     let mut swept = HoldChange { stopped: change.stopped, ..HoldChange::default() };
+    let needs_relabel = inputs.pod.lingering.as_ref().is_some_and(|lingering| !lingering.detach.relabels.is_empty());
+    if needs_relabel && state.terms == StoredTerms::Absent {
+        swept.terms = change.terms;
+    }
     if change.finalizer == Some(false) {
         let missing = change.release.map(|release| release.missing).unwrap_or_default();
         swept.finalizer = Some(false);
@@ -181,11 +185,13 @@ fn cancel(pod: &Pod, max_hold: Duration) -> HoldChange {
 pub fn manual_release(pod: &Pod) -> HoldChange {
     let missing = Hold::stored_on(pod, StopTime::NotYet, Duration::MAX).map(|hold| hold.missing).unwrap_or_default();
     let release = Release { outcome: Some(Outcome::Manual), missing };
-    HoldChange {
-        finalizer: Some(false),
-        release: pod.hold.release.is_none().then_some(release),
-        ..HoldChange::default()
-    }
+    HoldChange { terms: TermsChange::Keep, release: pod.hold.release.is_none().then_some(release), ..withdrawal(pod) }
+}
+
+/// The write that ends a hold when podhold is uninstalled. It leaves no mark, so a later install holds the pod again.
+pub fn withdrawal(pod: &Pod) -> HoldChange {
+    let wakes_argo = pod.lingering.as_ref().is_some_and(|lingering| lingering.needs_wake);
+    HoldChange { finalizer: Some(false), terms: TermsChange::Clear, wakes_argo, ..HoldChange::default() }
 }
 
 #[cfg(test)]

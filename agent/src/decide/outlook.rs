@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::{
     hold::{self, HoldInputs, HoldStatus},
-    pending::{self, PendingInputs, state::PendingState},
+    pending::{self, PendingInputs, reprieve, state::PendingState},
     stop::StopTime,
     ttl::{self, NotDue},
 };
@@ -16,7 +16,7 @@ use crate::{
         schema::Config,
     },
     model::{
-        evidence::{Evidence, Lookup},
+        evidence::Evidence,
         pending::{Cause, Diagnosis},
         phase::Phase,
         pod::Pod,
@@ -58,8 +58,11 @@ pub struct PendingOutlook {
     /// Only one that the pod does not have yet.
     pub flag: Option<(Time, Diagnosis)>,
     pub removal: Option<(Time, Removal)>,
-    /// When the agent would first read more about the pod, and what.
-    pub lookup: Option<(Time, Lookup)>,
+    /// Why no removal follows the flag, though the rule asks for one.
+    pub spared: Option<String>,
+    /// When the agent would first read more about the pod.
+    pub lookup_at: Option<Time>,
+    pub reads_job: bool,
 }
 
 impl<'a> Outlook<'a> {
@@ -113,7 +116,8 @@ fn pending_outlook(pod: &Pod, policy: &PendingPolicy, evidence: &Evidence, now: 
         match pending::decide(&inputs, at).request {
             Some(Request::ReadEvidence(lookup)) => {
                 state.note_lookup(&pod, &lookup, Some(evidence), at);
-                outlook.lookup.get_or_insert((at, lookup));
+                outlook.lookup_at.get_or_insert(at);
+                outlook.reads_job |= lookup.job;
             }
             Some(Request::Write(Write::Remove(removal))) => {
                 return PendingOutlook { removal: Some((at, removal)), ..outlook };
@@ -127,14 +131,15 @@ fn pending_outlook(pod: &Pod, policy: &PendingPolicy, evidence: &Evidence, now: 
             _ => {}
         }
     }
-    outlook
+    let flag = pod.flag.and_then(|flag| flag.condition);
+    PendingOutlook { spared: flag.as_ref().and_then(reprieve::words_in).map(Into::into), ..outlook }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
-        fixtures::{at, config, event, finished, waiting},
+        fixtures::{at, config, evidence, finished, waiting},
         model::pending::StartupProblem,
     };
 
@@ -155,8 +160,7 @@ mod tests {
     fn a_pending_pod_is_played_forward_with_the_evidence_of_now() {
         let config = config("pending: [{timeout: 60, causes: {Volume: {timeout: 1d, action: fail}}}]");
         let times = |events: &[&str]| {
-            let evidence =
-                Evidence { events: events.iter().filter_map(|text| event(text)).collect(), claim_problem: None };
+            let evidence = evidence(events);
             let outlook = Outlook::of(&waiting(StartupProblem::Unexplained), &config, &evidence, at(5)).pending;
             (outlook.flag.map(|(at, flag)| (at, flag.cause)), outlook.removal.map(|(at, _)| at))
         };

@@ -3,6 +3,7 @@
 pub mod diagnosis;
 mod flag;
 mod removal;
+pub mod reprieve;
 pub mod since;
 pub mod state;
 
@@ -13,14 +14,17 @@ use crate::{
     config::policy::PendingPolicy,
     model::{
         evidence::Lookup,
-        pending::{Cause, Diagnosis, PendingAction, Reprieve, Startup, StartupProblem},
+        job_policy::JobVerdict,
+        pending::{Cause, Diagnosis, PendingAction, Startup, StartupProblem},
         phase::Phase,
         pod::Pod,
+        refusal::Attempt,
         request::{Request, Write},
         role::Responsibility,
         time::{Time, earliest},
     },
 };
+use reprieve::Reprieve;
 use state::{LookupResult, PendingState};
 
 /// How long a failing init container's new try must run before it counts as healthy.
@@ -39,6 +43,14 @@ pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
         removal.dry_run = inputs.policy.is_some_and(PendingPolicy::is_dry_run);
     }
     decision
+}
+
+/// The removal that a flagged pod is up for.
+pub fn attempt(inputs: &PendingInputs) -> Option<Attempt> {
+    let is_stuck = inputs.pod.phase == Phase::Pending && inputs.pod.deletion.is_none();
+    let policy = inputs.policy.filter(|policy| is_stuck && !policy.is_dry_run())?;
+    let (action, _) = policy.action(inputs.shown()?.cause)?;
+    Some(if action == PendingAction::Delete { Attempt::Delete } else { Attempt::Fail })
 }
 
 fn next_step(inputs: &PendingInputs, now: Time) -> Decision {
@@ -71,14 +83,15 @@ fn next_step(inputs: &PendingInputs, now: Time) -> Decision {
     }
 
     let found = state.lookup.as_deref().filter(|found| now < found.expiry());
+    let job = hidden_causes.iter().chain([&shown_cause]).any(|cause| policy.depends_on_job(*cause));
     // A kubelet's error may be out of date, so the Events are read before it goes into the flag.
-    let is_confirmed = !startup.is_bound() || inputs.shown().is_some_and(|shown| shown.cause == shown_cause);
+    let is_confirmed = !(startup.is_bound() || job) || inputs.shown().is_some_and(|shown| shown.cause == shown_cause);
     let diagnosis = match (found, reported) {
         (Some(found), _) => &found.diagnosis,
         (None, Some(reported)) if hidden_causes.is_empty() && is_confirmed => reported,
         (None, _) => {
             let events = startup.is_bound() || shown_cause == Cause::Slow;
-            let lookup = Lookup { events, claims: startup.claims.clone(), before_removal: false };
+            let lookup = Lookup { events, claims: startup.has_claims, job, before_removal: false };
             return Decision::request(Request::ReadEvidence(lookup));
         }
     };
@@ -95,7 +108,7 @@ fn hidden_causes(startup: &Startup, shown: Cause) -> &'static [Cause] {
     match shown {
         Cause::Slow if startup.is_bound() => &[Cause::Volume, Cause::Device, Cause::Network],
         Cause::Slow if startup.needs_devices => &[Cause::Volume, Cause::Device],
-        Cause::Slow | Cause::Unschedulable | Cause::Volume if !startup.claims.is_empty() => &[Cause::Volume],
+        Cause::Slow | Cause::Unschedulable | Cause::Volume if startup.has_claims => &[Cause::Volume],
         _ => &[],
     }
 }
@@ -120,22 +133,34 @@ fn flag_then_remove(
     due: Time,
     now: Time,
 ) -> Decision {
-    let action = policy.action(diagnosis.cause);
-    // Until the next look-up, the flag knows best whether the Events can be read.
-    let was_unreadable = || inputs.shown().and_then(Diagnosis::reprieve) == Some(Reprieve::EventsUnreadable);
-    let reprieve = match action {
-        Some(_) => {
-            found.map_or_else(was_unreadable, |found| found.events_unreadable).then_some(Reprieve::EventsUnreadable)
+    let (action, job) = (policy.action(diagnosis.cause), policy.depends_on_job(diagnosis.cause));
+    let reprieve = match (action, found) {
+        (None, _) => {
+            let withheld = policy.withheld(diagnosis.cause).zip(inputs.pod.owner.as_ref());
+            withheld.map(|(action, owner)| Reprieve::OwnerReplacesIt(action, owner))
         }
-        None => policy.spares_for_owner(diagnosis.cause).then_some(Reprieve::OwnerReplacesIt),
+        (Some(_), Some(found)) if found.events_unreadable => Some(Reprieve::EventsUnreadable),
+        (Some(_), Some(found)) => match found.job.filter(|_| job) {
+            Some(JobVerdict::Ignores) => Some(Reprieve::JobIgnoresFailure),
+            Some(JobVerdict::Unreadable) => Some(Reprieve::JobUnreadable),
+            Some(JobVerdict::Counts) | None => None,
+        },
+        // Until the next look-up, the flag knows best.
+        (Some(_), None) => {
+            let shown = inputs.shown().and_then(reprieve::words_in);
+            Reprieve::FROM_LOOKUPS.into_iter().find(|reprieve| shown == Some(&reprieve.words()))
+        }
     };
     // Without a look-up, the words for a slow pod may be poorer than those that it has.
     let may_reword = !inputs.is_agents_flag() && (found.is_some() || diagnosis.cause != Cause::Slow);
-    if let Some(write) = flag::update(inputs.pod, &diagnosis.with_reprieve(reprieve), may_reword) {
+    let wanted = reprieve.map_or_else(|| diagnosis.clone(), |reprieve| reprieve.add_to(diagnosis));
+    if let Some(write) = flag::update(inputs.pod, &wanted, may_reword) {
         return Decision::write(write);
     }
-    let Some(action) = action else { return Decision::default() };
-    removal::recheck(startup, inputs.state, due, now).unwrap_or_else(|| removal::remove(action, startup, diagnosis))
+    let is_spared_for_job = matches!(reprieve, Some(Reprieve::JobIgnoresFailure | Reprieve::JobUnreadable));
+    let Some(action) = action.filter(|_| !(is_spared_for_job && found.is_some())) else { return Decision::default() };
+    let lookup = Lookup { events: true, claims: startup.has_claims, job, before_removal: true };
+    removal::recheck(lookup, inputs.state, due, now).unwrap_or_else(|| removal::remove(action, startup, diagnosis))
 }
 
 impl PendingInputs<'_> {

@@ -58,7 +58,7 @@ type EventOrder = (Option<i64>, u8, u64);
 
 /// Those that bear on its start, oldest first. An error if there are too many to be sure of the newest.
 pub async fn read(api: &Api, pod: &PodRef) -> Result<Vec<PodEvent>, ApiError> {
-    let params = ListParams::default().fields(&format!("involvedObject.uid={}", pod.uid)).limit(MAX_EVENTS);
+    let params = ListParams::default().fields(&format!("involvedObject.uid={}", pod.event_uid())).limit(MAX_EVENTS);
     let request = kube::core::Request::new(format!("/api/v1/namespaces/{}/events", pod.namespace)).list(&params);
     let mut events = Vec::new();
     let page = api.list(request, async |json| events.extend(parse(json))).await?;

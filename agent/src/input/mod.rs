@@ -7,6 +7,7 @@ pub mod engine_handle;
 pub mod events;
 mod file;
 pub mod hook;
+pub mod lookup;
 pub mod pods;
 pub mod probes;
 pub mod records;

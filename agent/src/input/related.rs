@@ -2,10 +2,14 @@
 
 use kube::api::GetParams;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     api::{client::Api, error::ApiError},
-    model::owner::{AwaitedOwner, FinishSign},
+    model::{
+        job_policy::PodFailurePolicy,
+        owner::{AwaitedOwner, FinishSign},
+    },
     telemetry::labels::Verb,
 };
 
@@ -14,8 +18,8 @@ use crate::{
 #[serde(default)]
 struct RelatedObject {
     metadata: RelatedMetadata,
-    spec: ClaimSpec,
-    status: Option<RelatedStatus>,
+    spec: RelatedSpec,
+    status: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -36,53 +40,30 @@ struct ClaimAnnotations {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ClaimSpec {
+struct RelatedSpec {
     storage_class_name: String,
     volume_name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RelatedStatus {
-    phase: String,
-    conditions: Option<Vec<RelatedCondition>>,
-    application_state: SparkState,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RelatedCondition {
-    r#type: String,
-    status: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SparkState {
-    state: String,
+    pod_failure_policy: PodFailurePolicy,
 }
 
 impl RelatedObject {
     fn condition(&self, kind: &str) -> Option<&str> {
-        let mut conditions = self.status.as_ref()?.conditions.iter().flatten();
-        conditions.find(|condition| condition.r#type == kind).map(|condition| condition.status.as_str())
+        self.status["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)?["status"].as_str()
     }
 
     fn has_finished(&self, sign: FinishSign) -> bool {
         match sign {
-            FinishSign::Tekton => matches!(self.condition("Succeeded"), Some("True" | "False")),
-            FinishSign::Kubeflow => ["Succeeded", "Failed"].iter().any(|kind| self.condition(kind) == Some("True")),
-            FinishSign::Spark => self
-                .status
-                .as_ref()
-                .is_some_and(|status| matches!(&*status.application_state.state, "COMPLETED" | "FAILED")),
+            FinishSign::Condition(ends) => ends.iter().any(|(kind, status)| self.condition(kind) == Some(status)),
+            FinishSign::State(pointer, ends) => {
+                self.status.pointer(pointer).and_then(Value::as_str).is_some_and(|state| ends.contains(&state))
+            }
         }
     }
 
     /// A Pending claim with none of these signs may only be waiting for its pod to get a node.
     fn claim_problem(&self) -> Option<String> {
         let ClaimAnnotations { selected_node, provisioner } = &self.metadata.annotations;
-        match (self.status.as_ref()?.phase.as_str(), provisioner) {
+        match (self.status["phase"].as_str()?, provisioner) {
             ("Lost", _) => Some("has lost its volume".into()),
             ("Pending", Some(provisioner)) => Some(format!("waits for a volume from {provisioner}")),
             ("Pending", None)
@@ -114,8 +95,14 @@ pub async fn owner_has_finished(api: &Api, namespace: &str, owner: &AwaitedOwner
     Ok(found.is_none_or(|found| found.metadata.uid != *owner.uid || found.has_finished(owner.shown_by)))
 }
 
+/// A Job that is gone replaces no pod, like one with no policy.
+pub async fn failure_policy(api: &Api, namespace: &str, name: &str, uid: &str) -> Result<PodFailurePolicy, ApiError> {
+    let job = get(api, &format!("/apis/batch/v1/namespaces/{namespace}"), "jobs", name).await?;
+    Ok(job.filter(|job| job.metadata.uid == uid).map(|job| job.spec.pod_failure_policy).unwrap_or_default())
+}
+
 /// Says which of the claims is missing or waits for its volume.
-pub async fn claim_problem(api: &Api, namespace: &str, claims: &[Box<str>]) -> Result<Option<String>, ApiError> {
+pub async fn claim_problem(api: &Api, namespace: &str, claims: &[String]) -> Result<Option<String>, ApiError> {
     for name in claims {
         let claim = get(api, &format!("/api/v1/namespaces/{namespace}"), "persistentvolumeclaims", name).await?;
         if let Some(problem) = claim.map_or(Some("not found".into()), |claim| claim.claim_problem()) {
@@ -133,7 +120,7 @@ pub async fn has_live_kubelet(api: &Api, node: &str) -> Result<bool, ApiError> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -145,18 +132,29 @@ mod tests {
     fn each_owner_shows_its_end_in_its_own_way() {
         let condition = |kind, status| json!({"conditions": [{"type": "Created", "status": "True"}, {"type": kind, "status": status}]});
         let spark = |state| json!({"applicationState": {"state": state}});
-        for (sign, status, expected) in [
-            (FinishSign::Tekton, Value::Null, false),
-            (FinishSign::Tekton, condition("Succeeded", "Unknown"), false),
-            (FinishSign::Tekton, condition("Succeeded", "False"), true),
-            (FinishSign::Kubeflow, json!({"conditions": null}), false),
-            (FinishSign::Kubeflow, condition("Succeeded", "False"), false),
-            (FinishSign::Kubeflow, condition("Failed", "True"), true),
-            (FinishSign::Spark, spark("FAILING"), false),
-            (FinishSign::Spark, spark("SUBMISSION_FAILED"), false),
-            (FinishSign::Spark, spark("COMPLETED"), true),
+        let apache = |state| json!({"currentState": {"currentStateSummary": state}});
+        let volcano = |phase| json!({"state": {"phase": phase}});
+        let [tekton, kubeflow] = [("tekton.dev/v1", "TaskRun"), ("kubeflow.org/v1", "TFJob")];
+        let [operator, apaches] =
+            ["sparkoperator.k8s.io/v1", "spark.apache.org/v1"].map(|api| (api, "SparkApplication"));
+        let volcanos = ("batch.volcano.sh/v1alpha1", "Job");
+        for ((api_version, kind), status, expected) in [
+            (tekton, Value::Null, false),
+            (tekton, condition("Succeeded", "Unknown"), false),
+            (tekton, condition("Succeeded", "False"), true),
+            (kubeflow, json!({"conditions": null}), false),
+            (kubeflow, condition("Succeeded", "False"), false),
+            (kubeflow, condition("Failed", "True"), true),
+            (operator, spark("FAILING"), false),
+            (operator, spark("SUBMISSION_FAILED"), false),
+            (operator, spark("COMPLETED"), true),
+            (apaches, apache("Failed"), false),
+            (apaches, apache("TerminatedWithoutReleaseResources"), true),
+            (volcanos, volcano("Aborted"), false),
+            (volcanos, volcano("Completed"), true),
         ] {
-            assert_eq!(object(json!({"status": status})).has_finished(sign), expected, "{sign:?} {status}");
+            let sign = AwaitedOwner::new(api_version, kind, "a", "u").unwrap().shown_by;
+            assert_eq!(object(json!({"status": status})).has_finished(sign), expected, "{api_version} {status}");
         }
     }
 

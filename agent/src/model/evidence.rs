@@ -1,23 +1,25 @@
-//! What a Pending pod's Events and claims say, and what each reason of an Event means.
+//! What a Pending pod's Events, claims and Job say, and what each reason of an Event means.
 
-use super::{pending::Cause, time::Time};
+use super::{job_policy::JobVerdict, pending::Cause, time::Time};
 
 /// What to read about a pod whose status is not enough to go by.
-#[derive(Clone, Debug, PartialEq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Lookup {
     pub events: bool,
-    /// The names of PersistentVolumeClaims.
-    pub claims: Box<[Box<str>]>,
+    pub claims: bool,
+    /// The `podFailurePolicy` of its Job.
+    pub job: bool,
     /// It is the last look before a fail or a delete.
     pub before_removal: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// Oldest first.
-    pub events: Vec<PodEvent>,
+    /// Oldest first. `None` if they were not read.
+    pub events: Option<Vec<PodEvent>>,
     /// Says which claim is missing or waits for its volume.
     pub claim_problem: Option<String>,
+    pub job: JobVerdict,
 }
 
 #[derive(Clone, Debug)]

@@ -8,6 +8,20 @@ pub fn glob_matches(pattern: &str, text: &str) -> bool {
     between.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
+/// Whether some name matches both.
+pub fn globs_overlap(a: &str, b: &str) -> bool {
+    fn ends(pattern: &str) -> Option<(&str, &str)> {
+        Some((pattern.split_once('*')?.0, pattern.rsplit_once('*')?.1))
+    }
+    match ends(a).zip(ends(b)) {
+        Some(((a_first, a_last), (b_first, b_last))) => {
+            (a_first.starts_with(b_first) || b_first.starts_with(a_first))
+                && (a_last.ends_with(b_last) || b_last.ends_with(a_last))
+        }
+        None => glob_matches(a, b) || glob_matches(b, a),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

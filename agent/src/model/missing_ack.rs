@@ -4,6 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::sanitize;
+
+const MAX_DETAIL: usize = 400;
+
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum UndrainedReason {
@@ -61,6 +65,12 @@ pub struct ConsumerProblem {
     pub why: ConsumerState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<str>>,
+}
+
+impl ConsumerProblem {
+    pub fn bounded(&self) -> Self {
+        Self { detail: self.detail.as_ref().map(|detail| sanitize(detail, MAX_DETAIL).as_str().into()), ..self.clone() }
+    }
 }
 
 impl fmt::Display for ConsumerProblem {

@@ -1,60 +1,81 @@
-//! What each known owner needs. Deleting or failing a pod is a message to its owner.
+//! What each known owner needs. Holding, deleting or failing a pod is a message to its owner.
 //!
-//! docs/ttl.md shows the same table, and the chart grants the right to read each owner that is awaited.
+//! docs/owners.md shows the same table, and the chart grants the right to read each owner that is awaited.
 
-use super::labels;
+use super::{labels, text::sanitize};
 
-/// Argo Workflows has not read the pod's outcome while this label is `false`.
+/// Argo Workflows watches a pod only while this label is `false`, and sets it to `true` once it has read the outcome.
 pub const ARGO_COMPLETED: &str = "workflows.argoproj.io/completed";
+/// Longer than the kind or the group of any real owner.
+const MAX_KIND: usize = 63;
+const MAX_GROUP: usize = 253;
+pub const MAX_UID: usize = 128;
 
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Debug, PartialEq)]
 pub struct KnownOwner {
     pub group: &'static str,
     pub kind: &'static str,
-    pub need: OwnerNeed,
+    pub on_failure: OnFailure,
+    /// Until it has finished, it takes a missing pod for one that never ran.
+    pub awaited: Option<Awaited>,
+    pub relabel: Option<Relabel>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum OwnerNeed {
-    Nothing,
-    /// It replaces a Failed pod at once and never deletes it, so failing its pods piles them up.
-    NoFail,
-    /// It shows by [`ARGO_COMPLETED`] that it has read the pod.
-    ArgoLabel,
-    /// Until it has finished, it takes a missing pod for one that never ran.
-    Finish {
-        resource: &'static str,
-        shown_by: FinishSign,
-    },
+/// What an owner does about a pod that has failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnFailure {
+    /// It counts the pod against a limit of retries.
+    Counts,
+    /// It counts the pod, unless its `podFailurePolicy` ignores the failure.
+    AsksJobPolicy,
+    ReplacesWithoutLimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Awaited {
+    pub resource: &'static str,
+    pub shown_by: FinishSign,
 }
 
 /// Where an owner's status shows that it has finished for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FinishSign {
-    /// The condition `Succeeded` is `True` or `False`.
-    Tekton,
-    /// The condition `Succeeded` or `Failed` is `True`.
-    Kubeflow,
-    /// `applicationState.state` is `COMPLETED` or `FAILED`.
-    Spark,
+    /// It has a condition with one of these types and statuses.
+    Condition(&'static [(&'static str, &'static str)]),
+    /// The field at this JSON pointer has one of these values.
+    State(&'static str, &'static [&'static str]),
 }
 
-const fn owner(group: &'static str, kind: &'static str, need: OwnerNeed) -> KnownOwner {
-    KnownOwner { group, kind, need }
+/// The change of a label that takes a pod out of its owner's sight.
+#[derive(Debug, PartialEq, Hash)]
+pub struct Relabel {
+    /// A label that tells the owner's pods where no reference does, as after a deletion that orphaned them.
+    pub marker: &'static str,
+    pub key: &'static str,
+    /// `None` removes the label.
+    pub value: Option<&'static str>,
+}
+
+const fn owner(group: &'static str, kind: &'static str, on_failure: OnFailure) -> KnownOwner {
+    KnownOwner { group, kind, on_failure, awaited: None, relabel: None }
 }
 
 const fn training_job(kind: &'static str, resource: &'static str) -> KnownOwner {
-    owner("kubeflow.org", kind, OwnerNeed::Finish { resource, shown_by: FinishSign::Kubeflow })
+    owner("kubeflow.org", kind, OnFailure::ReplacesWithoutLimit)
+        .awaited(resource, FinishSign::Condition(&[("Succeeded", "True"), ("Failed", "True")]))
 }
 
+/// Where two rows share a kind, the first is what a rule means by that kind alone.
 pub const KNOWN_OWNERS: &[KnownOwner] = &[
-    owner("batch", "Job", OwnerNeed::Nothing),
-    owner("apps", "StatefulSet", OwnerNeed::Nothing),
-    owner("apps", "DaemonSet", OwnerNeed::Nothing),
-    owner("apps", "ReplicaSet", OwnerNeed::NoFail),
-    owner("", "ReplicationController", OwnerNeed::NoFail),
-    owner("argoproj.io", "Workflow", OwnerNeed::ArgoLabel),
-    owner("tekton.dev", "TaskRun", OwnerNeed::Finish { resource: "taskruns", shown_by: FinishSign::Tekton }),
+    owner("batch", "Job", OnFailure::AsksJobPolicy),
+    owner("apps", "StatefulSet", OnFailure::ReplacesWithoutLimit),
+    owner("apps", "DaemonSet", OnFailure::ReplacesWithoutLimit),
+    owner("apps", "ReplicaSet", OnFailure::ReplacesWithoutLimit),
+    owner("", "ReplicationController", OnFailure::ReplacesWithoutLimit),
+    owner("argoproj.io", "Workflow", OnFailure::Counts).relabelled(ARGO),
+    owner("tekton.dev", "TaskRun", OnFailure::Counts)
+        .awaited("taskruns", FinishSign::Condition(&[("Succeeded", "True"), ("Succeeded", "False")]))
+        .relabelled(Relabel { marker: "tekton.dev/taskRun", key: "app.kubernetes.io/managed-by", value: None }),
     training_job("JAXJob", "jaxjobs"),
     training_job("MPIJob", "mpijobs"),
     training_job("MXJob", "mxjobs"),
@@ -62,17 +83,102 @@ pub const KNOWN_OWNERS: &[KnownOwner] = &[
     training_job("PyTorchJob", "pytorchjobs"),
     training_job("TFJob", "tfjobs"),
     training_job("XGBoostJob", "xgboostjobs"),
-    owner(
-        "sparkoperator.k8s.io",
-        "SparkApplication",
-        OwnerNeed::Finish { resource: "sparkapplications", shown_by: FinishSign::Spark },
+    owner("sparkoperator.k8s.io", "SparkApplication", OnFailure::Counts)
+        .awaited("sparkapplications", FinishSign::State("/applicationState/state", &["COMPLETED", "FAILED"])),
+    owner("spark.apache.org", "SparkApplication", OnFailure::Counts).awaited(
+        "sparkapplications",
+        FinishSign::State(
+            "/currentState/currentStateSummary",
+            &["ResourceReleased", "TerminatedWithoutReleaseResources"],
+        ),
     ),
+    // An aborted one can be resumed.
+    owner("batch.volcano.sh", "Job", OnFailure::Counts)
+        .awaited("jobs", FinishSign::State("/state/phase", &["Completed", "Failed", "Terminated"])),
 ];
 
+pub const ARGO: Relabel = Relabel { marker: ARGO_COMPLETED, key: ARGO_COMPLETED, value: Some("true") };
+/// Airflow's pod operator is in no pod's `ownerReferences`.
+pub const AIRFLOW: Relabel = Relabel { marker: "kubernetes_pod_operator", key: "already_checked", value: Some("True") };
+
 impl KnownOwner {
+    const fn awaited(self, resource: &'static str, shown_by: FinishSign) -> Self {
+        Self { awaited: Some(Awaited { resource, shown_by }), ..self }
+    }
+
+    const fn relabelled(self, relabel: Relabel) -> Self {
+        Self { relabel: Some(relabel), ..self }
+    }
+
     pub fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
-        let group = api_version.split_once('/').map_or("", |(group, _)| group);
-        KNOWN_OWNERS.iter().find(|known| known.group == group && known.kind == kind)
+        KNOWN_OWNERS.iter().find(|known| known.group == group_of(api_version) && known.kind == kind)
+    }
+
+    /// The group that a kind means where a rule gives none.
+    pub fn default_group(kind: &str) -> Option<&'static str> {
+        KNOWN_OWNERS.iter().find(|known| known.kind == kind).map(|known| known.group)
+    }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The kind of a pod's controller, or else of its first owner.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Owner {
+    Known(&'static KnownOwner),
+    Unknown(Box<UnknownOwner>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnknownOwner {
+    group: String,
+    kind: String,
+}
+
+impl Owner {
+    pub fn new(api_version: &str, kind: &str) -> Self {
+        match KnownOwner::find(api_version, kind) {
+            Some(known) => Self::Known(known),
+            None => Self::Unknown(Box::new(UnknownOwner {
+                group: sanitize(group_of(api_version), MAX_GROUP),
+                kind: sanitize(kind, MAX_KIND),
+            })),
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        match self {
+            Self::Known(known) => known.group,
+            Self::Unknown(unknown) => &unknown.group,
+        }
+    }
+
+    pub fn kind(&self) -> &str {
+        match self {
+            Self::Known(known) => known.kind,
+            Self::Unknown(unknown) => &unknown.kind,
+        }
+    }
+
+    pub fn on_failure(&self) -> OnFailure {
+        match self {
+            Self::Known(known) => known.on_failure,
+            Self::Unknown(_) => OnFailure::ReplacesWithoutLimit,
+        }
+    }
+}
+
+/// As a rule names it under `ownerKinds`.
+impl std::fmt::Display for Owner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (kind, group) = (self.kind(), self.group());
+        if group.is_empty() || KnownOwner::default_group(kind) == Some(group) {
+            f.write_str(kind)
+        } else {
+            write!(f, "{kind}.{group}")
+        }
     }
 }
 
@@ -90,9 +196,8 @@ pub struct AwaitedOwner {
 impl AwaitedOwner {
     /// The version and the name become a URL, and anyone can write them. No object has a malformed one.
     pub fn new(api_version: &str, kind: &str, name: &str, uid: &str) -> Option<Self> {
-        const MAX_UID: usize = 128;
         let known = KnownOwner::find(api_version, kind)?;
-        let OwnerNeed::Finish { resource, shown_by } = known.need else { return None };
+        let Awaited { resource, shown_by } = known.awaited?;
         let (_, version) = api_version.split_once('/')?;
         (labels::is_dns_label(version) && labels::is_dns_name(name) && uid.len() <= MAX_UID).then(|| Self {
             kind: known.kind,
@@ -121,12 +226,18 @@ mod tests {
 
     #[test]
     fn the_manual_and_the_chart_name_every_owner() {
-        let read = |path| std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let (manual, chart) = (read("docs/ttl.md"), read("daemonset/chart/templates/rbac.yaml"));
-        for KnownOwner { group, kind, need } in KNOWN_OWNERS {
-            assert!(manual.lines().any(|row| row.starts_with('|') && row.contains(kind)), "{kind}");
-            if let OwnerNeed::Finish { resource, .. } = need {
-                assert!(chart.lines().any(|rule| rule.contains(group) && rule.contains(resource)), "{resource}");
+        let read = |path: &str| std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let template = |name| read(&format!("daemonset/chart/templates/{name}"));
+        let (manual, rights, matcher) = (read("docs/owners.md"), template("rbac.yaml"), template("_match.tpl"));
+        for known @ KnownOwner { group, kind, awaited, relabel, .. } in KNOWN_OWNERS {
+            let name = format!("`{}`", Owner::Known(known));
+            assert!(manual.lines().any(|row| row.starts_with('|') && row.contains(&name)), "{name}");
+            assert!(matcher.contains(&format!("{kind:?} {:?}", KnownOwner::default_group(kind).unwrap())), "{kind}");
+            if let Some(Awaited { resource, .. }) = awaited {
+                assert!(rights.lines().any(|rule| rule.contains(group) && rule.contains(resource)), "{resource}");
+            }
+            if let Some(Relabel { marker, key, .. }) = relabel {
+                assert!([marker, key].iter().all(|label| template("admission-policy.yaml").contains(*label)), "{key}");
             }
         }
     }

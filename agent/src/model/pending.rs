@@ -1,7 +1,5 @@
 //! What is known of a pod that has not started, and the flag that marks a stuck one.
 
-use strum::VariantArray;
-
 use super::{
     text::{parse_variant, sanitize},
     time::Time,
@@ -54,8 +52,8 @@ pub struct Startup {
     pub container: Option<Box<str>>,
     /// Its sandbox is ready, so its volumes, devices and network are too.
     pub has_sandbox: bool,
-    /// The PersistentVolumeClaims of a pod with no node.
-    pub claims: Box<[Box<str>]>,
+    /// It has no node, and has PersistentVolumeClaims.
+    pub has_claims: bool,
     /// The scheduler has picked a node, and is making room or a volume there.
     pub is_nominated: bool,
     /// A pod with no node has a ResourceClaim that has not been made from its template.
@@ -103,25 +101,6 @@ pub struct Flag {
     pub by_sweeper: bool,
 }
 
-/// Why a stuck pod is only flagged, though its rule asks for more.
-#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
-pub enum Reprieve {
-    OwnerReplacesIt,
-    EventsUnreadable,
-}
-
-impl Reprieve {
-    /// The end of the flag's message.
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::OwnerReplacesIt => {
-                " (not failed: its owner would replace it at once; to allow it, name the owner's kind, such as ReplicaSet, under ownerKinds)"
-            }
-            Self::EventsUnreadable => " (not removed: podhold cannot read its Events)",
-        }
-    }
-}
-
 impl Startup {
     pub fn is_bound(&self) -> bool {
         matches!(self.scheduling, Scheduling::Bound { .. })
@@ -131,15 +110,6 @@ impl Startup {
 impl Diagnosis {
     pub fn new(cause: Cause, message: &str) -> Self {
         Self { cause, message: sanitize(message.trim(), MAX_MESSAGE) }
-    }
-
-    pub fn with_reprieve(&self, reprieve: Option<Reprieve>) -> Self {
-        let words = reprieve.map_or("", Reprieve::words);
-        Self { cause: self.cause, message: sanitize(&self.message, MAX_MESSAGE - words.len()) + words }
-    }
-
-    pub fn reprieve(&self) -> Option<Reprieve> {
-        Reprieve::VARIANTS.iter().copied().find(|reprieve| self.message.ends_with(reprieve.words().trim_start()))
     }
 }
 

@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    detach::Lingering,
     labels::Labels,
-    owner::{AwaitedOwner, KnownOwner},
+    owner::{AwaitedOwner, Owner},
     pending::{Flag, Startup},
     phase::Phase,
+    refusal::Refusal,
     state::HoldState,
     time::Time,
 };
@@ -25,22 +27,30 @@ pub struct PodRef {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub resource_version: u64,
+    /// For a mirror pod, the UID by which its kubelet knows it.
+    pub static_uid: Option<Box<str>>,
+}
+
+impl PodRef {
+    /// The UID that its Events have, and by which `kubectl describe` looks for them.
+    pub fn event_uid(&self) -> &str {
+        self.static_uid.as_deref().unwrap_or(&self.uid)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub id: PodRef,
     pub node: Option<Box<str>>,
-    pub owner_kind: Option<Box<str>>,
+    pub owner: Option<Owner>,
     /// A hash of its owner's UID; 0 with no owner.
     pub owner_id: u64,
-    pub known_owner: Option<&'static KnownOwner>,
     /// Present once the pod has finished.
     pub awaited_owner: Option<Box<AwaitedOwner>>,
     /// A mirror pod or one of podhold's own.
     pub exempt: bool,
     pub labels: Labels,
-    /// The users' `podhold.io/` annotations, without the prefix.
+    /// The users' `podhold.io/` annotations, condensed and without the prefix.
     pub overrides: Box<[(Box<str>, Box<str>)]>,
     /// All the users' annotations as a JSON object, for consumers. The engine drops it to stay in budget.
     pub annotations: Option<Box<str>>,
@@ -60,6 +70,8 @@ pub struct Pod {
     pub has_fail_deadline: bool,
     pub hold: HoldState,
     pub flag: Option<Box<Flag>>,
+    pub lingering: Option<Box<Lingering>>,
+    pub refusal: Option<Box<Refusal>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

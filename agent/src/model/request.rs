@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::{
+    detach::Detach,
     evidence::{Evidence, Lookup},
     owner::AwaitedOwner,
     pending::{Diagnosis, Flag, PendingAction},
     phase::Phase,
     pod::Pod,
+    refusal::{Attempt, Refusal},
     state::HoldChange,
     time::Time,
 };
@@ -29,9 +31,15 @@ pub enum Request {
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Write {
     Hold(HoldChange),
-    Flag { diagnosis: Diagnosis, change: FlagChange },
+    Flag {
+        diagnosis: Diagnosis,
+        change: FlagChange,
+    },
     Unflag,
     Remove(Removal),
+    Detach(Detach),
+    /// Sets or clears the condition.
+    Refusal(Option<Refusal>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
@@ -96,6 +104,8 @@ impl Write {
                 }));
             }
             Self::Unflag => pod.flag = None,
+            Self::Detach(_) => pod.lingering.iter_mut().for_each(|lingering| lingering.detach = Detach::default()),
+            Self::Refusal(refusal) => pod.refusal = refusal.clone().map(Box::new),
             Self::Remove(removal) => match removal.method {
                 RemovalMethod::Delete => pod.deletion = pod.deletion.or(Some(Time::default())),
                 RemovalMethod::Deadline => pod.has_fail_deadline = true,
@@ -113,6 +123,16 @@ impl Write {
     /// Whether it could be the reason that the pod is gone.
     pub fn can_remove(&self) -> bool {
         matches!(self, Self::Hold(change) if change.finalizer == Some(false)) || self.is_delete()
+    }
+
+    /// What it would be called if it were refused.
+    pub fn attempt(&self) -> Option<Attempt> {
+        match self {
+            Self::Remove(_) if self.is_preview() => None,
+            Self::Remove(_) => Some(if self.is_delete() { Attempt::Delete } else { Attempt::Fail }),
+            Self::Detach(_) => Some(Attempt::Detach),
+            _ => None,
+        }
     }
 
     pub fn is_preview(&self) -> bool {
@@ -136,7 +156,14 @@ pub enum Reply {
     Node {
         has_live_kubelet: bool,
     },
-    Failed(Failure),
+    /// With the error in words.
+    Failed(Failure, String),
+}
+
+impl From<Failure> for Reply {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure, String::new())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

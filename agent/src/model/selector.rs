@@ -1,6 +1,6 @@
 //! Label selectors as kubectl takes them. kube has the type but no parser for the text.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::BTreeSet};
 
 use super::{
     labels::{self, Labels},
@@ -39,19 +39,44 @@ impl Selector {
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|(key, operator)| {
-            let value = labels.get(key);
-            let is_among = |values: &[String]| values.iter().any(|v| Some(v.as_str()) == value);
-            match operator {
-                Operator::Exists => value.is_some(),
-                Operator::Absent => value.is_none(),
-                Operator::In(values) => is_among(values),
-                Operator::NotIn(values) => !is_among(values),
-                Operator::Compare(order, bound) => {
-                    value.and_then(|v| v.parse::<i64>().ok()).is_some_and(|number| number.cmp(bound) == *order)
-                }
+        self.0.iter().all(|(key, operator)| operator.allows(labels.get(key)))
+    }
+
+    /// `None` is a pod without the label.
+    pub fn allows(&self, key: &str, value: Option<&str>) -> bool {
+        self.operators(key).all(|operator| operator.allows(value))
+    }
+
+    fn operators(&self, key: &str) -> impl Iterator<Item = &Operator> {
+        self.0.iter().filter(move |(own, _)| own == key).map(|(_, operator)| operator)
+    }
+
+    /// Of the values that this allows for `key`, one of each sort that it or the `others` can tell apart.
+    pub fn sample_values(&self, key: &str, others: &[&Self]) -> Vec<Option<String>> {
+        let operators = self.operators(key).chain(others.iter().flat_map(|other| other.operators(key)));
+        let named = operators.flat_map(|operator| match operator {
+            Operator::Exists | Operator::Absent => vec![],
+            Operator::In(values) | Operator::NotIn(values) => values.clone(),
+            // With a plus, a number equals no value that a selector names.
+            Operator::Compare(_, bound) => [-1, 0, 1].map(|step| format!("{:+}", bound.saturating_add(step))).into(),
+        });
+        let samples: BTreeSet<_> = named.chain(["?".into()]).map(Some).chain([None]).collect();
+        samples.into_iter().filter(|value| self.allows(key, value.as_deref())).collect()
+    }
+}
+
+impl Operator {
+    fn allows(&self, value: Option<&str>) -> bool {
+        let is_among = |values: &[String]| values.iter().any(|v| Some(v.as_str()) == value);
+        match self {
+            Self::Exists => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::In(values) => is_among(values),
+            Self::NotIn(values) => !is_among(values),
+            Self::Compare(order, bound) => {
+                value.and_then(|v| v.parse::<i64>().ok()).is_some_and(|number| number.cmp(bound) == *order)
             }
-        })
+        }
     }
 }
 

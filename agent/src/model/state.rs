@@ -17,6 +17,8 @@ pub const FINALIZER: &str = "podhold.io/hold";
 pub const MAX_CONSUMERS: usize = 32;
 pub const MAX_CONSUMER_NAME: usize = 50;
 pub const MAX_UNDRAINED: usize = 16;
+/// With their details they must fit in one annotation.
+pub const MAX_PROBLEMS: usize = 8;
 
 pub type Consumer = Box<str>;
 
@@ -112,6 +114,8 @@ pub struct HoldChange {
     pub problems: Option<Vec<ConsumerProblem>>,
     /// Write the finalizer alone: the pod takes no more annotations.
     pub finalizer_only: bool,
+    /// First show the pod to Argo again, so that it sees the pod go.
+    pub wakes_argo: bool,
     /// Valid only while the pod is exactly as it was seen.
     pub conditional: bool,
 }

@@ -6,10 +6,11 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    labels::is_dns_label,
     missing_ack::{ConsumerProblem, Undrained},
     state::{
-        Consumer, HoldChange, HoldState, MAX_CONSUMERS, Outcome, Release, StoredTerms, Terms, TermsChange,
-        is_consumer_name,
+        Consumer, HoldChange, HoldState, MAX_CONSUMERS, MAX_PROBLEMS, MAX_UNDRAINED, Outcome, Release, StoredTerms,
+        Terms, TermsChange, is_consumer_name,
     },
     text::parse_variant,
     time::Time,
@@ -98,7 +99,11 @@ impl HoldState {
             match key {
                 TERMS => {
                     state.terms = match decode::<Terms>(value, uid) {
-                        Decoded::Known(terms) if are_consumers(&terms.wait_for) => StoredTerms::Known(terms),
+                        Decoded::Known(terms)
+                            if are_consumers(&terms.wait_for) && are_consumers(&terms.success_only) =>
+                        {
+                            StoredTerms::Known(terms)
+                        }
                         Decoded::Known(_) | Decoded::Unknown => StoredTerms::Unreadable,
                         Decoded::Damaged if finalizer => StoredTerms::Unreadable,
                         Decoded::Damaged | Decoded::OtherPod => StoredTerms::Absent,
@@ -111,12 +116,14 @@ impl HoldState {
                 }
                 UNDRAINED => {
                     if let Decoded::Known(UndrainedValue { logs }) = decode(value, uid) {
-                        state.undrained = logs;
+                        let is_real = |log: &Undrained| is_consumer_name(&log.consumer) && is_dns_label(&log.container);
+                        state.undrained = logs.iter().filter(|log| is_real(log)).take(MAX_UNDRAINED).cloned().collect();
                     }
                 }
                 PROBLEMS => {
                     if let Decoded::Known(ProblemsValue { consumers }) = decode(value, uid) {
-                        state.problems = consumers;
+                        let real = consumers.iter().filter(|problem| is_consumer_name(&problem.consumer));
+                        state.problems = real.take(MAX_PROBLEMS).map(ConsumerProblem::bounded).collect();
                     }
                 }
                 RELEASED => {

@@ -1,26 +1,26 @@
 //! Sends Warning Events, one at a time, from a bounded queue.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time as ApiTime},
 };
 use kube::{Resource, api::PostParams};
-use tokio::{
-    sync::{Notify, mpsc},
-    task::spawn_local,
-};
+use tokio::{sync::Notify, task::spawn_local};
 use tracing::warn;
 
+use super::event_queue::EventQueue;
 use crate::{
     api::{client::Api, error::ApiError, retry::RetryPolicy},
     model::{backoff::Backoff, hash::fingerprint, pod::PodRef, request::Failure, text::sanitize},
     telemetry::{labels::Verb, metrics::Metrics, throttle::LogThrottle},
 };
 
-/// Flags wait for their Events, but releases cannot, and every hold on a node may expire at once.
-const QUEUE: usize = 16_384;
+pub const STUCK_PENDING: &str = "StuckPending";
+pub const ANNOTATION_IGNORED: &str = "AnnotationIgnored";
+/// For each namespace. A template's typo is on thousands of pods, and a few Events say it all.
+const MAX_ABOUT_ANNOTATIONS: usize = 256;
 const RETRY: RetryPolicy = RetryPolicy {
     backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10) },
     max_tries: 30,
@@ -42,14 +42,15 @@ pub fn reference(pod: &PodRef) -> ObjectReference {
         kind: Some("Pod".into()),
         namespace: Some(pod.namespace.to_string()),
         name: Some(pod.name.to_string()),
-        uid: Some(pod.uid.to_string()),
+        uid: Some(pod.event_uid().into()),
         ..ObjectReference::default()
     }
 }
 
 #[derive(Clone)]
 pub struct EventSender {
-    queue: mpsc::Sender<Box<WarningEvent>>,
+    queue: Rc<RefCell<EventQueue<Box<WarningEvent>>>>,
+    arrival: Rc<Notify>,
     /// Notified whenever one has left the queue.
     pub progress: Rc<Notify>,
     metrics: Arc<Metrics>,
@@ -57,31 +58,42 @@ pub struct EventSender {
 
 impl EventSender {
     pub fn start(api: Api, node: Option<String>) -> Self {
-        let (queue, mut warnings) = mpsc::channel::<Box<WarningEvent>>(QUEUE);
-        let progress = Rc::new(Notify::new());
-        let sender = Self { queue, progress: progress.clone(), metrics: api.metrics.clone() };
-        spawn_local(async move {
-            let mut throttle = LogThrottle::every_minute();
-            while let Some(warning) = warnings.recv().await {
-                progress.notify_one();
-                // One that is refused is not tried again, so that it holds up no other namespace's.
-                if let Err(error) = deliver(&api, event(*warning, node.clone(), &api)).await {
-                    api.metrics.dropped_events.inc();
-                    if throttle.allows(error.code()) {
-                        warn!("cannot send an Event: {error}");
-                    }
-                }
-            }
-        });
+        let (queue, metrics) = (Rc::new(RefCell::new(EventQueue::new())), api.metrics.clone());
+        let sender = Self { queue, arrival: Rc::default(), progress: Rc::default(), metrics };
+        spawn_local(sender.clone().deliver_all(api, node));
         sender
     }
 
+    async fn deliver_all(self, api: Api, node: Option<String>) {
+        let mut throttle = LogThrottle::every_minute();
+        loop {
+            let next = self.queue.borrow_mut().pop();
+            let Some(warning) = next else {
+                self.arrival.notified().await;
+                continue;
+            };
+            self.progress.notify_one();
+            // One that is refused is not tried again, so that it holds up no other namespace's.
+            if let Err(error) = deliver(&api, event(*warning, node.clone(), &api)).await {
+                self.metrics.dropped_events.inc();
+                if throttle.allows(error.code()) {
+                    warn!("cannot send an Event: {error}");
+                }
+            }
+        }
+    }
+
+    /// Of the Events about flags.
     pub fn backlog(&self) -> usize {
-        QUEUE - self.queue.capacity()
+        self.queue.borrow().count(STUCK_PENDING)
     }
 
     pub fn send(&self, warning: WarningEvent) {
-        if self.queue.try_send(Box::new(warning)).is_err() {
+        let lane = (warning.about.namespace.clone().unwrap_or_default(), warning.reason);
+        let room = if warning.reason == ANNOTATION_IGNORED { MAX_ABOUT_ANNOTATIONS } else { usize::MAX };
+        if self.queue.borrow_mut().push(lane, room, Box::new(warning)) {
+            self.arrival.notify_one();
+        } else {
             self.metrics.dropped_events.inc();
         }
     }

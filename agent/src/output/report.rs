@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::{debug, info, warn};
 
-use super::events::{EventSender, WarningEvent, reference};
+use super::events::{ANNOTATION_IGNORED, EventSender, STUCK_PENDING, WarningEvent, reference};
 use crate::{
     config::annotations::IgnoredAnnotation,
     decide::engine::Report,
@@ -13,6 +13,7 @@ use crate::{
         pending::{Diagnosis, PendingAction},
         phase::Phase,
         pod::PodRef,
+        refusal::Attempt,
         request::{FlagChange, Removal, RemovalMethod, RemovalReason, Write},
         state::{HoldChange, Outcome, TermsChange},
     },
@@ -39,6 +40,8 @@ impl Reporter {
                     Write::Remove(removal) if removal.dry_run => self.would_remove(pod, &removal),
                     Write::Remove(removal) => self.removed(pod, &removal, dry_run),
                     Write::Unflag => info!(%pod, dry_run, "no longer stuck"),
+                    Write::Detach(_) => info!(%pod, "detached: it is deleted, and now looks gone to its owner"),
+                    Write::Refusal(_) => {}
                 }
             }
             Report::Missed => {
@@ -50,11 +53,16 @@ impl Reporter {
                 warn!(%pod, "{STRIPPED}");
                 self.warn(pod, "FinalizerStripped", String::new(), STRIPPED.into());
             }
+            Report::Refused(refusal) => {
+                warn!(%pod, "{refusal}");
+                let reason = if refusal.attempt == Attempt::Detach { "DetachRefused" } else { "RemovalRefused" };
+                self.warn(pod, reason, refusal.attempt.into_str().into(), refusal.to_string());
+            }
             Report::AnnotationIgnored(IgnoredAnnotation { key, why }) => {
                 self.metrics.ignored_annotations.inc();
                 warn!(%pod, "annotation {key} is ignored: {why}");
                 let message = format!("Annotation {key} is ignored: {why}");
-                self.warn(pod, "AnnotationIgnored", message.clone(), message);
+                self.warn(pod, ANNOTATION_IGNORED, message.clone(), message);
             }
         }
     }
@@ -104,7 +112,7 @@ impl Reporter {
         }
         // The topic keeps it to one Event for each cause, however often the cause changes.
         if change != FlagChange::SameCause {
-            self.warn(pod, "StuckPending", cause.into(), format!("{cause}: {message}"));
+            self.warn(pod, STUCK_PENDING, cause.into(), format!("{cause}: {message}"));
         }
     }
 

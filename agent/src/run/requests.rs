@@ -8,9 +8,13 @@ use tracing::{debug, warn};
 use crate::{
     api::{client::Api, error::ApiError},
     decide::engine::Input,
-    input::{engine_handle::EngineHandle, events, pods, related, summary::summarize},
+    input::{
+        engine_handle::EngineHandle,
+        lookup::{self, Unread},
+        pods, related,
+        summary::summarize,
+    },
     model::{
-        evidence::Evidence,
         pod::PodRef,
         request::{Failure, Reply, Request},
     },
@@ -55,20 +59,11 @@ impl RequestContext {
     async fn perform(&self, pod: &PodRef, request: &Request) -> Result<Reply, ApiError> {
         match request {
             Request::ReadEvidence(lookup) => {
-                let events = if lookup.events { events::read(&self.api, pod).await? } else { vec![] };
-                let claim_problem = match related::claim_problem(&self.api, &pod.namespace, &lookup.claims).await {
-                    // The scheduler's message is then all that there is to go by.
-                    Err(error) if error.code() == 403 => {
-                        self.name_once(
-                            "persistentvolumeclaims",
-                            "a claim that waits for its volume may go unnamed",
-                            &error,
-                        );
-                        None
-                    }
-                    result => result?,
-                };
-                Ok(Reply::Evidence(Evidence { events, claim_problem }))
+                let (evidence, unread) = lookup::read(&self.api, pod, lookup).await?;
+                for Unread { resource, consequence, error } in unread {
+                    self.name_once(resource, consequence, &error);
+                }
+                Ok(Reply::Evidence(evidence))
             }
             Request::ReadOwner(owner) => {
                 let has_finished = related::owner_has_finished(&self.api, &pod.namespace, owner).await?;
@@ -79,7 +74,7 @@ impl RequestContext {
             }
             Request::ReadPod | Request::ReadAnnotations => {
                 let found = pods::refresh(&self.api, pod).await?;
-                Ok(found.map_or(Reply::Failed(Failure::Gone), |pod| Reply::Done(Some(Box::new(pod)))))
+                Ok(found.map_or(Failure::Gone.into(), |pod| Reply::Done(Some(Box::new(pod)))))
             }
             Request::Write(write) => {
                 let Some(json) = write::send(&self.api, self.manager, pod, write).await? else {
@@ -115,7 +110,7 @@ impl RequestContext {
         } else {
             debug!(%pod, "cannot {doing} a pod: {error}");
         }
-        Reply::Failed(failure)
+        Reply::Failed(failure, error.to_string())
     }
 
     fn name_once(&self, resource: &'static str, consequence: &str, error: &ApiError) {

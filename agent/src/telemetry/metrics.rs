@@ -59,6 +59,7 @@ pub struct Metrics {
     waiting_removals: Gauge,
     waiting_for_owners: Gauge,
     removal_limit_reached: Gauge,
+    refused_pods: Gauge,
     pub dry_run_removals: Labeled<PendingAction, Counter>,
     consumer_refused: Labeled<ConsumerLabel, Gauge>,
     pub consumer_missed: Labeled<ConsumerLabel, Gauge>,
@@ -139,6 +140,7 @@ impl Metrics {
                 .plain("waiting_for_owners", "Finished pods whose owner is unfinished or unreadable"),
             removal_limit_reached: new
                 .plain("removal_limit_reached", "1 while limits.removalsPerMinute allows no more"),
+            refused_pods: new.plain("refused_pods", "Pods whose removal or detaching keeps being refused"),
             dry_run_removals: new.labeled("dry_run_removals", "Deletes and fails that a rule with dryRun held back"),
             consumer_refused: new.labeled("consumer_refused", "1 while the hook refuses the consumer's requests"),
             consumer_missed: new.labeled("consumer_missed", "1 if the latest hold for the consumer ended without it"),
@@ -213,6 +215,7 @@ impl Metrics {
         self.waiting_removals.set(stats.waiting_removals as i64);
         self.waiting_for_owners.set(stats.waiting_for_owners as i64);
         self.removal_limit_reached.set(stats.is_at_removal_limit.into());
+        self.refused_pods.set(stats.refused_pods as i64);
         self.consumer_refused.family.clear();
         for (consumer, is_refused) in &stats.refused {
             self.consumer_refused.with(self.consumer(consumer)).set((*is_refused).into());

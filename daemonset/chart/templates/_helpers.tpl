@@ -39,12 +39,6 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* A hook's Job runs before the quota for the critical classes is there, or after it has gone. */}}
-{{- define "podhold.hookPodSpec" -}}
-{{- $isCritical := hasPrefix "system-" (.Values.sweeper.priorityClassName | default "") }}
-{{- include "podhold.podSpec" (list . (ternary (omit .Values.sweeper "priorityClassName") .Values.sweeper $isCritical)) }}
-{{- end }}
-
 {{/* The agent's affinity, with agent.excludedNodes added to each of its terms. */}}
 {{- define "podhold.agentAffinity" -}}
 {{- $affinity := deepCopy (.affinity | default dict) }}
@@ -99,10 +93,11 @@ readinessProbe:
   timeoutSeconds: 3
 {{- end }}
 
-{{/* Takes (list $ COMPONENT ANNOTATIONS RULES): an account and its rights. */}}
+{{/* Takes (list $ COMPONENT ANNOTATIONS RULES): an account and its rights. A fifth item annotates the rights instead. */}}
 {{- define "podhold.account" -}}
 {{- $id := slice . 0 2 }}
-{{- $name := printf "%s-%s" (include "podhold.name" (first .)) (index . 1) -}}
+{{- $name := printf "%s-%s" (include "podhold.name" (first .)) (index . 1) }}
+{{- $ofRights := slice . 4 | first | default (index . 2) -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -113,7 +108,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "podhold.clusterMetadata" $id | nindent 2 }}
-  {{- with index . 2 }}{{ . | nindent 2 }}{{ end }}
+  {{- with $ofRights }}{{ . | nindent 2 }}{{ end }}
 rules:
   {{- index . 3 | nindent 2 }}
 ---
@@ -121,7 +116,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "podhold.clusterMetadata" $id | nindent 2 }}
-  {{- with index . 2 }}{{ . | nindent 2 }}{{ end }}
+  {{- with $ofRights }}{{ . | nindent 2 }}{{ end }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}

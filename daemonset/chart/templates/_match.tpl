@@ -13,6 +13,19 @@
 request.namespace.matches({{ join "|" $patterns | printf "^(%s)$" | toJson }})
 {{- end }}
 
+{{/* A kind that podhold knows means its own group. Any other, with no group given, means every group. */}}
+{{- define "podhold.celOwnerKinds" -}}
+{{- $groups := dict "Job" "batch" "StatefulSet" "apps" "DaemonSet" "apps" "ReplicaSet" "apps" "ReplicationController" ""
+  "Workflow" "argoproj.io" "TaskRun" "tekton.dev" "SparkApplication" "sparkoperator.k8s.io"
+  "JAXJob" "kubeflow.org" "MPIJob" "kubeflow.org" "MXJob" "kubeflow.org" "PaddleJob" "kubeflow.org"
+  "PyTorchJob" "kubeflow.org" "TFJob" "kubeflow.org" "XGBoostJob" "kubeflow.org" }}
+{{- $names := list }}
+{{- range include "podhold.celStrings" . | fromJsonArray }}
+{{- $names = append $names (ternary (printf "%s.%s" . (get $groups .)) . (hasKey $groups .)) }}
+{{- end -}}
+{{ toJson $names }}.exists(name, name in [variables.owner.kind, variables.owner.kind + "." + variables.owner.group])
+{{- end }}
+
 {{/* One requirement of a label selector. */}}
 {{- define "podhold.celRequirement" -}}
 {{- $key := regexFind `[^\s=!<>(]+` . }}
@@ -37,7 +50,7 @@ request.namespace.matches({{ join "|" $patterns | printf "^(%s)$" | toJson }})
 true
 {{- with .namespaces }} && {{ include "podhold.celNamespaces" . }}{{ end }}
 {{- with .excludeNamespaces }} && !{{ include "podhold.celNamespaces" . }}{{ end }}
-{{- with .ownerKinds }} && variables.owner in {{ include "podhold.celStrings" . }}{{ end }}
+{{- with .ownerKinds }} && {{ include "podhold.celOwnerKinds" . }}{{ end }}
 {{- if not (kindIs "invalid" .labelSelector) }}
 {{- range regexFindAll `[^,(]+(\([^)]*\))?` (toString .labelSelector | trim) -1 }}
 {{- with trim . }} && {{ include "podhold.celRequirement" . }}{{ end }}

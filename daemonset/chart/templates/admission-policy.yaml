@@ -8,7 +8,7 @@ a.all(k, {{ index . 2 }} || (k in b && a[k] == b[k])) && b.all(k, {{ index . 2 }
 {{- $name := printf "%s-agent" (include "podhold.name" .) }}
 {{- $needs := include "podhold.needs" . | fromYaml }}
 {{- $deletable := concat (ternary (list "Succeeded" "Failed") list (hasKey $needs "deleteFinished")) (ternary (list "Pending") list (hasKey $needs "deletePending")) }}
-{{- /* The sweeper is left out, so that no mistake in this policy can strand a pod. */}}
+{{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "podhold.name" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -19,16 +19,35 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE, DELETE], resources: [pods, pods/status]}
   matchConditions:
-    - name: is-an-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+    # The sweeper ends holds through pods/status. That is left out, so that no mistake in this policy can strand a pod.
+    - name: is-podhold
+      expression: >-
+        request.userInfo.username == "{{ $account }}-agent" ||
+        (request.userInfo.username == "{{ $account }}-sweeper" && request.?subResource.orValue("") == "")
   variables:
     - {name: old, expression: dyn(oldObject)}
     - {name: new, expression: 'request.operation == "DELETE" ? dyn(oldObject) : dyn(object)'}
     - {name: mayFail, expression: '{{ hasKey $needs "fail" }} && variables.old.status.phase == "Pending"'}
+    # It would have gone but for podhold, so it may be detached from its owner.
+    - name: lingers
+      expression: >-
+        variables.old.metadata.?deletionGracePeriodSeconds.orValue(1) == 0 &&
+        variables.old.metadata.?finalizers.orValue([]) == ["podhold.io/hold"]
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
+    - {name: oldOwners, expression: "variables.old.metadata.?ownerReferences.orValue([])"}
+    - {name: newOwners, expression: "variables.new.metadata.?ownerReferences.orValue([])"}
+    {{- range $variable, $owner := dict "isArgos" (list "argoproj.io" "Workflow" "workflows.argoproj.io/completed") "isTektons" (list "tekton.dev" "TaskRun" "tekton.dev/taskRun") }}
+    - name: {{ $variable }}
+      expression: >-
+        variables.lingers && (size(variables.oldOwners) == 0 ? "{{ last $owner }}" in variables.oldLabels :
+        variables.oldOwners.exists(o, o.kind == "{{ index $owner 1 }}" && o.apiVersion.startsWith("{{ first $owner }}/")))
+    {{- end }}
+    - {name: isAirflows, expression: 'variables.lingers && "kubernetes_pod_operator" in variables.oldLabels'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
       expression: >-
+        request.userInfo.username == "{{ $account }}-sweeper" ||
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([]) ==
         [variables.old.spec.?nodeName.orValue("")]
     - message: a podhold agent may change no finalizer but its own
@@ -36,7 +55,13 @@ spec:
       expression: >-
         variables.new.metadata.?finalizers.orValue([]).filter(f, f != "podhold.io/hold") ==
         variables.old.metadata.?finalizers.orValue([]).filter(f, f != "podhold.io/hold")
-    {{- range $field, $own := dict "labels" `k == "podhold.io/stuck"` "annotations" `k.startsWith("podhold.io/state.")` }}
+    {{- $labels := list `k == "podhold.io/stuck"`
+      `(variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"])`
+      `(variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a))`
+      `(variables.isAirflows && k == "already_checked" && k in a && a[k] == "True")` }}
+    {{- $annotations := list `k.startsWith("podhold.io/state.")`
+      `(variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted")` }}
+    {{- range $field, $own := dict "labels" (join " || " $labels) "annotations" (join " || " $annotations) }}
     - message: a podhold agent may change no {{ $field }} but its own
       reason: Forbidden
       expression: >-
@@ -45,11 +70,18 @@ spec:
     - message: a podhold agent may change no other metadata
       reason: Forbidden
       expression: >-
-        {{- include "podhold.sameExcept" (list "variables.new.metadata" "variables.old.metadata" `k in ["finalizers", "labels", "annotations", "managedFields", "generation"]`) | nindent 8 }}
+        {{- include "podhold.sameExcept" (list "variables.new.metadata" "variables.old.metadata" `k in ["finalizers", "labels", "annotations", "ownerReferences", "managedFields", "generation"]`) | nindent 8 }}
+    - message: a podhold agent may change a pod's owners only to let their deletion pass a deleted pod
+      reason: Forbidden
+      expression: >-
+        variables.newOwners == variables.oldOwners || (variables.lingers &&
+        variables.newOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) ==
+        variables.oldOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) &&
+        variables.newOwners.all(o, !o.?blockOwnerDeletion.orValue(false) || o in variables.oldOwners))
     - message: a podhold agent may change no condition but its own
       reason: Forbidden
       expression: >-
-        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, c.type != "podhold.io/Stuck"))
+        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, !(c.type in ["podhold.io/Stuck", "podhold.io/Refused"])))
         .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden

@@ -37,8 +37,9 @@ spec:
     - {name: owners, expression: "variables.metadata.?ownerReferences.orValue([])"}
     - name: owner
       expression: >-
-        (variables.owners.filter(o, o.?controller.orValue(false)).map(o, string(o.kind)) +
-        variables.owners.map(o, string(o.kind)) + [""])[0]
+        ((variables.owners.filter(o, o.?controller.orValue(false)) + variables.owners.filter(o, true))
+        .map(o, {"kind": string(o.kind), "group": string(o.apiVersion).contains("/") ? string(o.apiVersion).split("/")[0] : ""}) +
+        [{"kind": "", "group": ""}])[0]
     - name: exempt
       expression: >-
         "kubernetes.io/config.mirror" in variables.annotations ||
@@ -65,7 +66,7 @@ spec:
     - name: rule{{ $index }}
       expression: >-
         {{ include "podhold.celMatch" $match }}
-        {{- if not (or $skip $match.ownerKinds) }} && (variables.owner != "StatefulSet" || variables.optedIn){{ end }}
+        {{- if not (or $skip $match.ownerKinds) }} && (variables.owner.kind != "StatefulSet" || variables.optedIn){{ end }}
     {{- end }}
     # The first rule that matches decides. With none, the pod's annotations do.
     - name: verdict

@@ -3,17 +3,23 @@
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
-{{- if or $needs.deleteFinished $needs.deletePending }}
+{{- /* To clear blockOwnerDeletion. OpenShift lets only those do that who may delete the pod. */}}
+{{- if not .Values.dryRun }}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- end }}
+{{- $isOpenShift := and (not .Values.dryRun) (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+{{- if or $needs.deleteFinished $needs.deletePending $isOpenShift }}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 {{- if $needs.fail }}
-- {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- end }}
 {{- if $needs.readOwners }}
 - {apiGroups: [tekton.dev], resources: [taskruns], verbs: [get]}
 - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, mxjobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+- {apiGroups: [sparkoperator.k8s.io, spark.apache.org], resources: [sparkapplications], verbs: [get]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
 {{- end }}
 {{- end }}
 {{- define "podhold.sweeperRules" -}}

@@ -5,36 +5,35 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+{{- /* Argo CD never finishes deleting an Application that has a cluster-scoped post-delete hook. So without Helm the
+       Job's rights are there from the install on, outlast the rest, and are deleted by the Job itself. */}}
+{{- define "podhold.kept" -}}
+annotations:
+  helm.sh/resource-policy: keep
+  argocd.argoproj.io/sync-options: Delete=false
+{{- end }}
 {{- define "podhold.uninstallRules" -}}
-- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+{{- with . }}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ . }}], verbs: [get, delete]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [{{ . }}], verbs: [patch, delete]}
 {{- end }}
-{{- $id := list . "uninstall" }}
-{{ include "podhold.account" (list . "uninstall" (include "podhold.hook" 0) (include "podhold.uninstallRules" .)) }}
-{{- $waitsForPolicy := include "podhold.holdsAtCreation" . }}
-{{- if $waitsForPolicy }}
+{{- end }}
+{{- $hook := include "podhold.hook" 0 }}
+{{- $args := list "cleanup" (printf "--namespace=%s" .Release.Namespace) }}
+{{- if include "podhold.isUnderHelm" . }}
+{{ include "podhold.account" (list . "uninstall" $hook (include "podhold.uninstallRules" "")) }}
+{{- else }}
+{{- $role := printf "%s-uninstall" (include "podhold.name" .) }}
+{{- $args = append $args (printf "--delete-role=%s" $role) }}
+{{ include "podhold.account" (list . "uninstall" $hook (include "podhold.uninstallRules" $role) (include "podhold.kept" .)) }}
+{{- end }}
+{{- if include "podhold.holdsAtCreation" . }}
+{{- $args = append $args "--wait-for-policy" }}
 ---
-{{ include "podhold.role" (list . "uninstall" (include "podhold.hook" 0) `- {apiGroups: [""], resources: [configmaps], verbs: [create]}`) }}
+{{ include "podhold.role" (list . "uninstall" $hook `- {apiGroups: [""], resources: [configmaps], verbs: [create]}`) }}
 {{- end }}
 ---
-apiVersion: batch/v1
-kind: Job
-metadata:
-  {{- include "podhold.metadata" $id | nindent 2 }}
-  {{- include "podhold.hook" 1 | nindent 2 }}
-spec:
-  activeDeadlineSeconds: 1800
-  template:
-    metadata:
-      labels: {{- include "podhold.labels" $id | nindent 8 }}
-    spec:
-      serviceAccountName: {{ include "podhold.name" . }}-uninstall
-      restartPolicy: OnFailure
-      {{- include "podhold.hookPodSpec" . | nindent 6 }}
-      containers:
-        - {{ include "podhold.container" (list . .Values.sweeper 65532 65532) | indent 10 | trim }}
-          args: [release, --all{{ if $waitsForPolicy }}, --wait-for-policy{{ end }}]
-          {{- with .Values.extraEnv }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
-          resources: {{- toYaml .Values.sweeper.resources | nindent 12 }}
+{{ include "podhold.job" (dict "root" . "component" "uninstall" "hook" (include "podhold.hook" 1) "args" $args "restart" true) }}

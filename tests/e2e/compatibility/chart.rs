@@ -3,7 +3,7 @@
 use harness::{Value, json};
 
 use super::fixtures::{assert_includes, record, recorded};
-use crate::chart::render;
+use crate::chart::{name_of, render};
 
 /// Between them these set every value to something other than its default.
 fn samples() -> [Value; 3] {
@@ -47,7 +47,7 @@ fn samples() -> [Value; 3] {
 /// The objects by kind and name, without the texts that a release may reword.
 fn objects(values: &Value) -> Value {
     let entry = |mut object: Value| {
-        let key = format!("{} {}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap());
+        let key = format!("{} {}", object["kind"].as_str().unwrap(), name_of(&object));
         match key.as_str() {
             "ValidatingAdmissionPolicy podhold-agent" | "PrometheusRule podhold-alerts" => object["spec"] = json!({}),
             "ConfigMap podhold-dashboard" => object["data"] = json!({}),

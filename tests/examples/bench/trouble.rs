@@ -11,6 +11,7 @@ pub fn run() {
     stalled_clients(&env);
     silent_connection(&env);
     huge_labels(&env);
+    wordy_pods(&TestEnv::alone());
 }
 
 fn stalled_clients(env: &TestEnv) {
@@ -55,5 +56,16 @@ fn huge_labels(env: &TestEnv) {
     show(
         "sweeper at 500 Pending pods with 1 MB of labels each",
         format!("{watched:.1} MiB; from a list {listed:.1} MiB"),
+    );
+}
+
+fn wordy_pods(env: &TestEnv) {
+    const PODS: usize = 4000;
+    in_parallel(PODS, 4, |number| drop(env.create(&format!("wordy-{number}"), pods::wordy())));
+    let mut sweeper = env.sweeper("30s", "");
+    sweeper.wait_for_metric("tracked_pods", PODS);
+    show(
+        "sweeper at 4,000 Pending pods with 46 KB of text each",
+        format!("{:.1} MiB", peak_mib(sweeper.process().id())),
     );
 }

@@ -1,4 +1,4 @@
-//! Checks that no hold has outlasted its deadline, and gathers the agents' notes from the pods that wait.
+//! Checks that no hold has outlasted its deadline, and gathers the agents' notes from the pods.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,6 +15,7 @@ use crate::{
     model::{
         missing_ack::{ConsumerProblem, ConsumerState},
         pod::Pod,
+        refusal::{Attempt, Refusal},
         state::MAX_CONSUMERS,
     },
 };
@@ -27,11 +28,24 @@ const MARGIN: Duration = Duration::from_secs(10);
 /// For each consumer that some held pod has a note about: one such note, and that pod.
 pub type Notes = BTreeMap<Box<str>, (ConsumerProblem, String)>;
 
-pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>) -> (Finding, Notes) {
+/// For each kind of change that is being refused: one refusal, and all its pods.
+pub type RefusedPods = BTreeMap<Attempt, (Refusal, Vec<String>)>;
+
+#[derive(Default)]
+pub struct ShownOnPods {
+    pub notes: Notes,
+    pub refusals: RefusedPods,
+}
+
+pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>) -> (Finding, ShownOnPods) {
     let max_hold = config.map_or(Duration::MAX, |config| config.limits.max_hold);
     let slack = install.and_then(|install| install.pods.iter().find_map(|own| own.slack)).unwrap_or(DEFAULT_SLACK);
-    let (mut held, mut notes) = (0, Notes::new());
+    let (mut held, mut shown) = (0, ShownOnPods::default());
+    let ShownOnPods { notes, refusals } = &mut shown;
     let pick = |pod: Pod| {
+        if let Some(refusal) = pod.refusal.as_deref() {
+            refusals.entry(refusal.attempt).or_insert_with(|| (refusal.clone(), vec![])).1.push(pod.id.to_string());
+        }
         if !pod.hold.finalizer {
             return None;
         }
@@ -59,5 +73,5 @@ pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>
             Finding::failed(CHECK, format!("{} overdue: {}", counted(overdue.len(), "hold"), examples(&overdue)), fix)
         }
     };
-    (finding, notes)
+    (finding, shown)
 }

@@ -5,6 +5,7 @@ mod consumers;
 mod finding;
 mod holds;
 mod processes;
+mod refusals;
 
 use futures_util::{StreamExt, stream};
 
@@ -48,11 +49,12 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
     };
     let (scrapes, metrics) = scrape_all(api, &install).await;
     let (config, configuration) = configuration::check(api, &install, &scrapes).await;
-    let (holds, notes) = holds::check(api, Some(&install), config.as_ref()).await;
+    let (holds, shown) = holds::check(api, Some(&install), config.as_ref()).await;
     let mut findings = processes::agents(api, &install).await;
     findings.push(processes::sweeper(api, &install).await);
     findings.extend([metrics, configuration, configuration::dry_run(&install, config.as_ref()), holds]);
-    findings.extend(consumers::check(config.as_ref(), &scrapes, &notes));
+    findings.extend(refusals::check(&shown.refusals, &scrapes));
+    findings.extend(consumers::check(config.as_ref(), &scrapes, &shown.notes));
     findings.push(configuration::hold_at_creation(api).await);
     Ok(findings)
 }

@@ -74,7 +74,7 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
     let Some(startup) = &own.pod.startup else {
         return (format!("{name} runs, but has not listed its pods, or its node is down"), read_log);
     };
-    let evidence = lookups::evidence(api, &own.pod).await;
+    let evidence = lookups::evidence(api, &own.pod, false).await;
     let diagnosis = diagnose(startup, evidence.as_ref().unwrap_or(&Evidence::default()), None);
     let flag = own.pod.flag.as_ref().and_then(|flag| flag.condition.as_ref());
     let describe = format!("kubectl -n {namespace} describe pod {name} has more.");

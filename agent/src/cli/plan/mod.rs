@@ -36,7 +36,7 @@ pub async fn run(api: &Api, config: &Config, args: &PlanArgs) -> CommandResult {
     let pick = |pod: Pod| {
         let now = api.clock.now();
         let outlook = Outlook::of(&pod, config, &no_evidence, now);
-        let is_due = outlook.pending.lookup.as_ref().is_some_and(|(at, _)| *at <= now);
+        let is_due = outlook.pending.lookup_at.is_some_and(|at| at <= now);
         let awaits_owner = pod.awaited_owner.is_some() && matches!(outlook.ttl, Some(Ok(due)) if due.at <= now);
         if (is_due || awaits_owner) && to_look_up < MAX_LOOKUPS {
             to_look_up += 1;
@@ -83,12 +83,15 @@ async fn add_with_lookups(api: &Api, config: &Config, pods: &[Pod], report: &mut
     }
     let read = async |pod: &Pod| match pod.awaited_owner {
         Some(_) => Ok(Evidence::default()),
-        None => lookups::evidence(api, pod).await,
+        None => {
+            let reads_job = Outlook::of(pod, config, &Evidence::default(), api.clock.now()).pending.reads_job;
+            lookups::evidence(api, pod, reads_job).await
+        }
     };
     let mut reads = stream::iter(pods).zip(stream::iter(pods).map(read).buffered(CONCURRENCY));
     while let Some((pod, evidence)) = reads.next().await {
         let (evidence, now) =
-            (evidence.map_err(|error| note("Events or claims", error)).unwrap_or_default(), api.clock.now());
+            (evidence.map_err(|error| note("Events, claims or Jobs", error)).unwrap_or_default(), api.clock.now());
         let has_finished = pod.awaited_owner.as_deref().and_then(|owner| owners[&(&*pod.id.namespace, owner)]);
         report.add(pod, &Outlook::of(pod, config, &evidence, now), has_finished, now);
     }

@@ -7,9 +7,12 @@ use serde::Serialize;
 use super::items::{self, PlanItem, PlannedAction};
 use crate::{
     cli::console::counted,
-    config::schema::{Config, Feature},
+    config::{
+        schema::{Config, Feature},
+        selection::{Exclusion, unknown_owner},
+    },
     decide::outlook::Outlook,
-    model::{pending::Reprieve, pod::Pod, text::sanitize, time::Time},
+    model::{pod::Pod, time::Time},
 };
 
 const MAX_WARNED_KINDS: usize = 20;
@@ -88,22 +91,15 @@ impl PlanReport {
         let items = items::of(pod, outlook, owner_has_finished, now);
         let removals = items.iter().filter(|item| item.action <= PlannedAction::Fail && !item.dry_run);
         *self.backlog.entry(pod.node.clone()).or_default() += removals.filter(|item| item.at == Some(now)).count();
-        let has_ttl =
-            outlook.pending.removal.is_none() && items.iter().any(|item| item.action == PlannedAction::Delete);
-        self.note_concerns(pod, outlook, has_ttl);
+        self.note_concerns(pod, outlook);
         self.items.extend(items);
     }
 
-    fn note_concerns(&mut self, pod: &Pod, outlook: &Outlook, has_ttl: bool) {
-        let kind = sanitize(pod.owner_kind.as_deref().unwrap_or_default(), 63);
-        let is_unknown = pod.owner_kind.is_some() && pod.known_owner.is_none() && pod.awaited_owner.is_none();
-        let is_spared =
-            outlook.pending.flag.as_ref().and_then(|(_, flag)| flag.reprieve()) == Some(Reprieve::OwnerReplacesIt);
+    fn note_concerns(&mut self, pod: &Pod, outlook: &Outlook) {
+        let keeps_ttl_off = outlook.policy.selections.ttl.excluded == Some(Exclusion::UnknownOwner);
         let concerns = [
-            (is_unknown && has_ttl).then(|| {
-                format!("podhold does not know the owner {kind}, which may run a pod again once a TTL has deleted it")
-            }),
-            is_spared.then(|| format!("A {kind} replaces a failed pod at once, so its stuck pods are only flagged")),
+            pod.owner.as_ref().filter(|_| keeps_ttl_off).map(unknown_owner),
+            outlook.pending.spared.as_ref().map(|why| format!("Some stuck pods are only flagged {why}")),
             outlook
                 .policy
                 .ignored

@@ -84,8 +84,10 @@ async fn actor(api: &Api, install: &Result<Install, String>, pod: &Pod) -> Actor
 
 async fn by_config(api: &Api, pod: &Pod, status: &PodStatus, config: &Config, actor: &Actor) -> Explanation {
     let first = Outlook::of(pod, config, &Evidence::default(), api.clock.now());
-    let evidence =
-        if first.pending.lookup.is_some() { lookups::evidence(api, pod).await } else { Ok(Evidence::default()) };
+    let evidence = match first.pending.lookup_at {
+        Some(_) => lookups::evidence(api, pod, first.pending.reads_job).await,
+        None => Ok(Evidence::default()),
+    };
     let owner = match pod.awaited_owner.as_deref().filter(|_| matches!(first.ttl, Some(Ok(_)))) {
         Some(owner) => lookups::has_finished(api, &pod.id.namespace, owner).await.map_err(|error| error.to_string()),
         None => Ok(true),

@@ -5,7 +5,7 @@ use crate::{
     cli::console::countdown,
     config::{
         schema::Config,
-        selection::{Exclusion, Selection},
+        selection::{Exclusion, Selection, unknown_owner},
     },
     decide::{
         hold::HoldStatus,
@@ -72,7 +72,7 @@ pub fn stored_hold(status: &PodStatus, actor: &Actor, now: Time) -> Reason {
 
 fn source(selection: Selection) -> Option<String> {
     match (selection.rule, selection.is_annotated) {
-        _ if !matches!(selection.excluded, None | Some(Exclusion::InvalidAnnotation)) => None,
+        _ if !matches!(selection.excluded, None | Some(Exclusion::InvalidAnnotation | Exclusion::UnknownOwner)) => None,
         (Some((_, rule)), true) => Some(format!("rule {rule}, and the pod's annotations")),
         (Some((_, rule)), false) => Some(format!("rule {rule}")),
         (None, _) => Some("the pod's annotations".into()),
@@ -80,7 +80,7 @@ fn source(selection: Selection) -> Option<String> {
 }
 
 impl Facts<'_> {
-    fn excluded(list: &str, selection: Selection, why: Exclusion) -> String {
+    fn excluded(&self, list: &str, selection: Selection, why: Exclusion) -> String {
         match why {
             Exclusion::Exempt => "the pod is exempt, as mirror pods and podhold's own are".into(),
             Exclusion::NoRule => format!("no {list} rule matches"),
@@ -92,6 +92,7 @@ impl Facts<'_> {
                 "suspended, because an invalid annotation may have been meant to keep the pod".into()
             }
             Exclusion::StatefulSet => "a StatefulSet's pod is held only by a rule that names that kind".into(),
+            Exclusion::UnknownOwner => self.pod.owner.as_ref().map(unknown_owner).unwrap_or_default(),
         }
     }
 
@@ -114,7 +115,7 @@ impl Facts<'_> {
                 format!("the finalizer is on, and its terms should be stored, but {}", self.actor.why_idle(status))
             }
             _ if status.held || status.outcome.is_some() => return stored,
-            (HoldStatus::Free, Some(why)) => format!("not held: {}", Self::excluded("hold", selection, why)),
+            (HoldStatus::Free, Some(why)) => format!("not held: {}", self.excluded("hold", selection, why)),
             _ if self.config.limits.max_hold.is_zero() => "not held: limits.maxHold is 0s".into(),
             (HoldStatus::Free, None) => "not held: it has no node, and so no logs".into(),
             (HoldStatus::Missed, _) => "not held: its deletion began before the finalizer was on".into(),
@@ -128,7 +129,7 @@ impl Facts<'_> {
         let selection = self.outlook.policy.selections.ttl;
         let message = match self.outlook.ttl {
             None => {
-                format!("none: {}", Self::excluded("ttl", selection, selection.excluded.unwrap_or(Exclusion::NoRule)))
+                format!("none: {}", self.excluded("ttl", selection, selection.excluded.unwrap_or(Exclusion::NoRule)))
             }
             Some(Ok(due)) => self.ttl_due(due),
             Some(Err(NotDue::Deleting)) => "the pod is being deleted already".into(),
@@ -178,6 +179,7 @@ impl Facts<'_> {
             Actor::Absent if self.pod.phase.is_terminal() => self.actor.why_idle(self.status),
             _ if self.now < at => return format!("will be {done} {}", countdown(at, self.now)),
             _ if action == PendingAction::Flag => self.actor.why_idle(self.status),
+            _ if self.pod.refusal.is_some() => "the API server keeps refusing that".into(),
             Actor::Ready { is_at_limit: Some(true), .. } => {
                 format!("waits for the rate limit: limits.removalsPerMinute is {limit}")
             }
@@ -208,20 +210,21 @@ impl Facts<'_> {
         });
         let removal = outlook.removal.as_ref().map(|(at, removal)| self.when(removal.action(), *at, removal.dry_run));
         let mut message = match (selection.excluded, flag, removal) {
-            (Some(why), ..) => format!("left alone: {}", Self::excluded("pending", selection, why)),
+            (Some(why), ..) => format!("left alone: {}", self.excluded("pending", selection, why)),
             _ if pod.has_fail_deadline && pod.flag.is_some() => {
                 "podhold has failed it, and waits for its kubelet to act".into()
             }
             (_, Some(flag), Some(removal)) => format!("it {flag}, and {removal}"),
             (_, Some(only), None) | (_, None, Some(only)) => format!("it {only}"),
+            (_, None, None) if let Some(why) = &outlook.spared => format!("it is only flagged {why}"),
             (_, None, None) if cause.is_some() => "it is flagged, and no action follows".into(),
             (_, None, None) => "as it is now, it will not count as stuck".into(),
         };
         if let Some(why) = policy.and_then(|policy| policy.only_flagged) {
-            message += &format!(". No fail or delete: {}", Self::excluded("pending", selection, why));
+            message += &format!(". No fail or delete: {}", self.excluded("pending", selection, why));
         }
         if !self.has_evidence {
-            message += ". You cannot read its Events or claims, so that goes by its status alone";
+            message += ". You cannot read its Events, claims or Job, so that goes by its status alone";
         }
         let at = outlook.removal.as_ref().map(|(at, _)| *at).or(outlook.flag.as_ref().map(|(at, _)| *at));
         Some(Reason { source: source(selection), message, at })

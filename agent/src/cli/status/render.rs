@@ -21,7 +21,12 @@ pub fn row(pod: &PodStatus, now: Time) -> Vec<String> {
         names(&pod.waiting_for),
         pod.deadline.map_or("-".into(), |deadline| countdown(deadline, now)),
         since.map_or("-".into(), |since| whole_seconds(now.since(since))),
-        pod.stuck.as_ref().map_or("-", |stuck| stuck.cause).into(),
+        match (&pod.stuck, &pod.refused) {
+            (None, None) => "-".into(),
+            (Some(stuck), None) => stuck.cause.into(),
+            (None, Some(refused)) => format!("{}Refused", refused.action),
+            (Some(stuck), Some(refused)) => format!("{},{}Refused", stuck.cause, refused.action),
+        },
     ]
 }
 
@@ -61,6 +66,7 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
     rows.extend(why.and_then(|why| Some(("TTL:", reason(why.ttl.as_ref()?)))));
     rows.extend(pod.stuck.as_ref().map(|stuck| ("Stuck:", format!("{}: {}", stuck.cause, stuck.message))));
     rows.extend(why.and_then(|why| Some(("Pending:", reason(why.pending.as_ref()?)))));
+    rows.extend(pod.refused.as_ref().map(|refused| ("Refused:", refused.message.clone())));
     rows.extend(why.iter().flat_map(|why| &why.ignored_annotations).map(|ignored| ("Ignored:", ignored.clone())));
     rows.extend(why.map(|why| ("Configuration:", why.configuration.clone())));
     align(&rows.into_iter().map(|(title, text)| vec![title.into(), text]).collect::<Vec<_>>())

@@ -36,6 +36,7 @@ pub struct PodStatus {
     pub outcome: Option<&'static str>,
     pub missing: Vec<Consumer>,
     pub stuck: Option<StuckStatus>,
+    pub refused: Option<RefusedStatus>,
     /// Only for one pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Box<Explanation>>,
@@ -70,8 +71,14 @@ pub struct StuckStatus {
     pub since: Option<Time>,
 }
 
+#[derive(PartialEq, Serialize)]
+pub struct RefusedStatus {
+    pub action: &'static str,
+    pub message: String,
+}
+
 pub fn is_listed(pod: &Pod) -> bool {
-    pod.hold.finalizer || pod.flag.is_some() && pod.phase == Phase::Pending
+    pod.hold.finalizer || pod.refusal.is_some() || pod.flag.is_some() && pod.phase == Phase::Pending
 }
 
 impl PodStatus {
@@ -113,6 +120,8 @@ impl PodStatus {
             outcome: pod.hold.release.as_ref().map(|release| release.outcome.map_or("unknown", Into::into)),
             missing: pod.hold.release.map(|release| release.missing).unwrap_or_default(),
             stuck,
+            refused: (pod.refusal)
+                .map(|refusal| RefusedStatus { action: refusal.attempt.into_str(), message: refusal.to_string() }),
             why: None,
         }
     }

@@ -47,10 +47,12 @@ fn namespaces_that_look_like_other_types_stay_names() {
 
 #[test]
 fn anchors_and_merges_keep_their_numbers() {
-    let config = config("# é\r\nhold:\r\n  - &r {delay: &d 7}\r\n  - {<<: *r, ackTimeout: *d}\r\n  - *r\r\n");
+    let config = config(
+        "# é\r\nhold:\r\n  - &r {delay: &d 7, match: {namespaces: [a]}}\r\n  - {<<: *r, ackTimeout: *d, match: {}}\r\n",
+    );
     let settings: Vec<_> = config.hold.iter().map(|rule| (rule.settings.delay, rule.settings.ack_timeout)).collect();
     let seven = Some(seconds(7));
-    assert_eq!(settings, [(seven, None), (seven, seven), (seven, None)]);
+    assert_eq!(settings, [(seven, None), (seven, seven)]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use super::*;
-use crate::fixtures::{annotated, config, running, seconds, terms};
+use crate::fixtures::{annotated, config, owned, running, seconds, terms};
 
 fn hold(yaml: &str, pod: &Pod) -> Option<Terms> {
     Policy::of(pod, &config(&format!("consumers: {{a: , b: }}\n{yaml}"))).hold
@@ -9,7 +9,7 @@ fn hold(yaml: &str, pod: &Pod) -> Option<Terms> {
 fn the_first_matching_rule_decides() {
     let rules = "hold: [{match: {namespaces: [other]}, delay: 1}, {match: {ownerKinds: [Job]}, waitFor: [a]}, {}]";
     assert_eq!(hold(rules, &running()), Some(terms(&["a"], 0, 120)));
-    assert_eq!(hold(rules, &Pod { owner_kind: None, ..running() }), Some(terms(&[], 90, 120)));
+    assert_eq!(hold(rules, &Pod { owner: None, ..running() }), Some(terms(&[], 90, 120)));
     assert_eq!(hold("hold: [{match: {excludeNamespaces: ['team-*']}}]", &running()), None);
 }
 
@@ -43,7 +43,7 @@ fn an_annotation_that_is_invalid_or_not_allowed_changes_nothing_and_says_why() {
 
 #[test]
 fn a_stateful_sets_pod_is_held_only_on_purpose() {
-    let pod = Pod { owner_kind: Some("StatefulSet".into()), ..running() };
+    let pod = owned("apps/v1", "StatefulSet", running());
     assert_eq!(hold("hold: [{}]", &pod), None);
     assert_eq!(hold("hold: [{}, {match: {ownerKinds: [StatefulSet]}, delay: 3}]", &pod), Some(terms(&[], 3, 120)));
     assert_eq!(hold("hold: [{}]", &annotated(pod, &[("delay", "4")])), Some(terms(&[], 4, 120)));
@@ -62,4 +62,18 @@ fn a_cause_overrides_the_timeout_and_gated_counts_only_by_name() {
     let timeouts = [Cause::InvalidImage, Cause::Slow, Cause::Gated, Cause::Volume].map(|cause| policy.timeout(cause));
     assert_eq!(timeouts, [Some(seconds(0)), None, Some(seconds(60)), Some(seconds(60))]);
     assert_eq!(Policy::of(&running(), &config("")).pending.unwrap().timeout(Cause::Gated), None);
+}
+
+#[test]
+fn a_ttl_takes_an_unknown_owners_pod_only_by_a_rule_that_names_its_kind() {
+    let widget = owned("example.com/v1", "Widget", running());
+    let excluded = |yaml: &str, pod: &Pod| Policy::of(pod, &config(yaml)).selections.ttl.excluded;
+    assert_eq!(excluded("ttl: [{afterSuccess: 0}]", &widget), Some(Exclusion::UnknownOwner));
+    assert_eq!(excluded("ttl: [{afterSuccess: 0}]", &Pod { owner: None, ..running() }), None);
+    assert_eq!(excluded("ttl: [{afterSuccess: never}]", &widget), None, "naming the kind would change nothing");
+    assert_eq!(excluded("ttl: [{match: {ownerKinds: [Widget]}, afterSuccess: 0}]", &widget), None);
+
+    let asks_for_it = annotated(widget, &[("ttl-after-success", "0s")]);
+    assert_eq!(excluded("annotations: {allow: [ttl]}", &asks_for_it), Some(Exclusion::UnknownOwner));
+    assert_eq!(excluded("annotations: {allow: [ttl]}\nttl: [{match: {ownerKinds: [Widget]}}]", &asks_for_it), None);
 }

@@ -23,7 +23,7 @@ impl Engine {
                         .consumers_that_labelled(&tracked.pod.labels)
                         .for_each(|consumer| tracked.acks.receive(consumer));
                 }
-                self.scheduler.removals_per_minute = config.limits.removals_per_minute;
+                self.scheduler.removals.per_minute = config.limits.removals_per_minute;
                 self.health.forget_removed(&config);
                 self.config = config;
                 for uid in self.uids(|_| true) {
@@ -51,10 +51,10 @@ impl Engine {
         loop {
             if let Some(action) = self.outbox.pop_front() {
                 // Counted here, since a removal whose reply was lost is known to have happened only later.
-                if let Action::Report(_, Report::Wrote { write: Write::Remove(removal), .. }) = &action
+                if let Action::Report(pod, Report::Wrote { write: Write::Remove(removal), .. }) = &action
                     && removal.counts_toward_limit()
                 {
-                    self.scheduler.note_removal(now);
+                    self.scheduler.note_removal(pod, removal, now);
                 }
                 return Some(action);
             }

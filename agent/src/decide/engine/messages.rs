@@ -10,6 +10,7 @@ use crate::{
         labels::Labels,
         log::{LogJob, RunLog},
         pod::{Pod, PodRef, Uid},
+        refusal::Refusal,
         request::{Reply, Request, Write},
         role::Role,
         state::Consumer,
@@ -25,7 +26,7 @@ pub enum Input {
     Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),
     NodeClock(NodeClock),
-    /// How many Events wait to be sent.
+    /// How many Events about flags wait to be sent.
     EventBacklog(usize),
     Ack {
         call: CallId,
@@ -146,4 +147,6 @@ pub enum Report {
     /// Another writer takes the finalizer off as fast as it is put on.
     FinalizerStripped,
     AnnotationIgnored(IgnoredAnnotation),
+    /// Again and again.
+    Refused(Refusal),
 }

@@ -5,6 +5,7 @@
 mod callers;
 mod consumer_health;
 mod consumers;
+mod detaching;
 mod driver;
 mod freshness;
 mod logs;
@@ -14,6 +15,7 @@ mod observations;
 mod owners;
 mod plan;
 mod reconcile;
+mod refusals;
 mod replies;
 mod scheduler;
 mod shippers;
@@ -22,6 +24,7 @@ mod stripping;
 #[cfg(test)]
 mod tests;
 mod tracked_pod;
+mod trimming;
 mod views;
 mod waiting;
 

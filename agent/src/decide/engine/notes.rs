@@ -8,14 +8,13 @@ use crate::{
     decide::hold::{HoldDecision, HoldStatus},
     model::{
         missing_ack::{ConsumerProblem, ConsumerState, Undrained},
+        state::MAX_PROBLEMS,
         time::{Time, earliest},
     },
 };
 
 /// A healthy consumer is done by then, so the usual pod costs no write for a note.
 const NOTE_AFTER: Duration = Duration::from_secs(10);
-/// With their details they must fit in one annotation.
-const MAX_PROBLEMS: usize = 8;
 /// Two clients, one with a wrong token, change a consumer's state without end.
 const MAX_PROBLEM_NOTES: u8 = 8;
 
@@ -31,7 +30,8 @@ pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decis
     if missing.is_empty() {
         return;
     }
-    let mut problems: Vec<_> = missing.iter().filter_map(|consumer| health.problem_of(consumer, config)).collect();
+    let mut problems: Vec<_> =
+        missing.iter().filter_map(|consumer| Some(health.problem_of(consumer, config)?.bounded())).collect();
     problems.sort_by_key(|problem| problem.why == ConsumerState::Behind);
     // Without its cause, a symptom would mislead.
     let left_out = problems.split_off(problems.len().min(MAX_PROBLEMS));

@@ -1,31 +1,21 @@
 //! Keeps the engine's picture of each pod up to date.
 
-use std::collections::{HashSet, hash_map};
+use std::collections::hash_map;
 
 use super::{
     freshness::SeenVia,
     messages::{Action, WatchEvent, WatchKind},
     state::Engine,
     tracked_pod::TrackedPod,
+    trimming,
 };
-use crate::{
-    config::schema::Config,
-    model::{
-        labels::Labels,
-        log::LogJob,
-        owner::ARGO_COMPLETED,
-        phase::Phase,
-        pod::{Pod, Uid},
-        role::Role,
-        state::StoredTerms,
-        time::Time,
-    },
+use crate::model::{
+    log::LogJob,
+    phase::Phase,
+    pod::{Pod, Uid},
+    role::Role,
+    time::Time,
 };
-
-/// Annotations are kept only to hand them to consumers. Past this budget they are fetched on demand.
-const ANNOTATION_BUDGET: usize = 2 << 20;
-/// Of a pod with more, only the labels that some decision reads are kept.
-const MAX_LABEL_BYTES: usize = 4 << 10;
 
 impl Engine {
     pub(super) fn on_watch_event(&mut self, kind: WatchKind, event: WatchEvent, now: Time) {
@@ -70,28 +60,11 @@ impl Engine {
     }
 
     pub(super) fn observe(&mut self, mut pod: Pod, via: SeenVia, now: Time) -> &mut TrackedPod {
-        let kept = |pod: &Pod| pod.annotations.as_ref().map_or(0, |json| json.len());
-        self.annotation_bytes -= self.pods.get(&pod.id.uid).map_or(0, |tracked| kept(&tracked.pod));
+        self.annotation_bytes -= self.pods.get(&pod.id.uid).map_or(0, |tracked| trimming::budgeted_bytes(&tracked.pod));
         // A consumer's label counts once it has been seen, even in an event that is out of date.
         let labelled_by: Vec<_> = self.config.consumers_that_labelled(&pod.labels).cloned().collect();
-        let has_many_labels = pod.labels.bytes() > MAX_LABEL_BYTES;
-        if has_many_labels {
-            pod.labels = used_labels(&pod.labels, &self.config);
-        }
         let role = self.options.role;
-        let is_of_no_use = pod.hold.release.is_some() || role.is_sweeper();
-        // Labels that were left out are fetched along with the annotations.
-        if is_of_no_use || has_many_labels || self.annotation_bytes + kept(&pod) > ANNOTATION_BUDGET {
-            pod.annotations = None;
-        }
-        let mut labels_kept_for = has_many_labels.then(|| self.config.clone());
-        if role.is_sweeper() {
-            pod.containers = Box::default();
-            // Stored terms are all that the sweeper needs of a pod that is going, and there can be very many.
-            if pod.deletion.is_some() && pod.hold.terms != StoredTerms::Absent {
-                (pod.labels, pod.overrides, pod.owner_kind, labels_kept_for) = Default::default();
-            }
-        }
+        let has_cut_labels = trimming::trim(&mut pod, role, &self.config, self.annotation_bytes);
         let node_clock_is_wrong = role == Role::Agent && self.node_clock.is_wrong;
         let (tracked, is_replaced) = match self.pods.entry(pod.id.uid.clone()) {
             hash_map::Entry::Vacant(slot) => {
@@ -105,11 +78,11 @@ impl Engine {
             }
         };
         if is_replaced {
-            tracked.labels_kept_for = labels_kept_for;
+            tracked.labels_kept_for = has_cut_labels.then(|| self.config.clone());
         }
         self.owners.track(tracked, false);
         labelled_by.iter().for_each(|consumer| tracked.acks.receive(consumer));
-        self.annotation_bytes += kept(&tracked.pod);
+        self.annotation_bytes += trimming::budgeted_bytes(&tracked.pod);
         if let Some(write) = tracked.requests.unconfirmed.take_if(|write| write.shows_on(&tracked.pod)) {
             self.outbox.push_back(tracked.report_write(*write, &self.config, now));
         }
@@ -140,9 +113,4 @@ impl Engine {
             self.reconcile_and_enqueue(uid, now);
         }
     }
-}
-
-fn used_labels(labels: &Labels, config: &Config) -> Labels {
-    let keys: HashSet<_> = config.selector_keys().chain([ARGO_COMPLETED]).collect();
-    labels.iter().filter(|(key, _)| keys.contains(key)).collect()
 }

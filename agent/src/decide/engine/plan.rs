@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     consumer_health::ConsumerHealth,
-    notes,
+    detaching, notes,
     owners::Owners,
     scheduler::Priority,
     state::{Engine, EngineOptions},
@@ -19,6 +19,7 @@ use crate::{
     },
     model::{
         pod::Pod,
+        refusal::Attempt,
         request::{Request, Write},
         role::{Responsibility, Role},
         state::{HoldChange, StoredTerms, TermsChange},
@@ -59,6 +60,8 @@ pub struct Plan {
     pub stopped: bool,
     pub backs_off_from_stripping: bool,
     pub ignored: Vec<IgnoredAnnotation>,
+    /// What podhold is trying to do to the pod, whatever step comes next.
+    pub attempt: Option<Attempt>,
 }
 
 impl Plan {
@@ -91,6 +94,11 @@ impl Plan {
         if tracked.requests.removed || config.is_fallback {
             others = Default::default();
         }
+        let attempt = match (&pod.lingering, &others[1].request) {
+            (Some(lingering), _) if !lingering.detach.is_empty() => Some(Attempt::Detach),
+            (_, Some(Request::Write(write))) => write.attempt(),
+            _ => pending::attempt(&pending),
+        };
 
         let hold_request = (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change)));
         // First, since it is answered in one try and a write may be refused for long.
@@ -107,6 +115,7 @@ impl Plan {
             } else {
                 vec![]
             },
+            attempt,
         };
         // After a restore of etcd there is no resourceVersion to name until the list has shown the pod again.
         if pod.id.resource_version == 0
@@ -121,6 +130,17 @@ impl Plan {
         }
         if let Some(since) = tracked.freshness.stale_since {
             plan.read_first(tracked, since + Responsibility::of(options.role, true).lag(), now);
+        }
+        let detach = detaching::decide(tracked, options, plan.request.as_ref(), now);
+        plan.wake = earliest(plan.wake, detach.wake);
+        plan.request = detach.request.or(plan.request);
+        let note =
+            tracked.refusals.write(pod, attempt, responsibility).filter(|_| !options.dry_run && !config.is_fallback);
+        // One that is cleared has no limit on its tries, so it waits for all else.
+        if plan.request.as_ref().is_none_or(|request| {
+            matches!(note, Some(Write::Refusal(Some(_)))) && Priority::of(request, pod) != Priority::Release
+        }) {
+            plan.request = note.map(Request::Write);
         }
         plan
     }
@@ -168,7 +188,7 @@ fn plan_hold(tracked: &TrackedPod, context: &PlanContext, inputs: HoldInputs, no
         Role::Agent => hold::decide(&inputs, now),
         Role::Sweeper { slack } => hold::sweep(&inputs, slack, now),
     };
-    if may_only_end && matches!(decision.change.terms, TermsChange::Set(_)) {
+    if (may_only_end || context.config.is_fallback) && matches!(decision.change.terms, TermsChange::Set(_)) {
         decision.change.terms = TermsChange::Keep;
     }
     if !may_only_end && options.role == Role::Agent {
@@ -188,6 +208,11 @@ fn plan_hold(tracked: &TrackedPod, context: &PlanContext, inputs: HoldInputs, no
             decision.change = HoldChange::default();
         }
     }
+    decision.change.wakes_argo = decision.change.finalizer == Some(false)
+        && pod.lingering.as_ref().is_some_and(|lingering| match options.dry_run {
+            true => lingering.is_hidden_from_argo(),
+            false => lingering.needs_wake,
+        });
     decision
 }
 

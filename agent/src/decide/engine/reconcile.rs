@@ -9,6 +9,7 @@ use super::{
     scheduler::QueueId,
     state::Engine,
     tracked_pod::TrackedPod,
+    trimming,
 };
 use crate::{
     config::schema::Config,
@@ -55,6 +56,7 @@ impl Engine {
             return None;
         };
         tracked.answer_acks(plan.hold_is_stored, &mut self.outbox);
+        tracked.refusals.keep_for(plan.attempt);
         report_ignored_annotations(tracked, &mut plan, &mut self.outbox, now);
         if self.options.role == Role::Agent {
             self.outbox.extend(tracked.note_hold_status(&plan.status));
@@ -92,7 +94,8 @@ impl Engine {
         }
         self.waiting.set(uid, &mut tracked.acks.position, false);
         self.owners.track(tracked, true);
-        self.annotation_bytes -= tracked.pod.annotations.take().map_or(0, |json| json.len());
+        self.annotation_bytes -= trimming::budgeted_bytes(&tracked.pod);
+        tracked.pod.annotations = None;
         // Until the watch too has reported the end, the `TrackedPod` keeps its older events from reviving the pod.
         if !tracked.freshness.is_watched() {
             self.pods.remove(uid);

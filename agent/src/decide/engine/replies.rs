@@ -2,7 +2,7 @@
 
 use super::{
     freshness::SeenVia,
-    messages::{AckResult, AnnotationsResult},
+    messages::{AckResult, Action, AnnotationsResult, Report},
     owners,
     state::Engine,
 };
@@ -16,16 +16,22 @@ impl Engine {
     pub(super) fn on_reply(&mut self, uid: &Uid, reply: Reply, now: Time) {
         let Some(tracked) = self.pods.get_mut(uid) else { return };
         let Some(sent) = tracked.requests.in_flight.take() else { return };
-        let failure = if let Reply::Failed(failure) = reply { Some(failure) } else { None };
+        let error = if let Reply::Failed(failure, words) = &reply { Some((*failure, words.as_str())) } else { None };
+        let failure = error.map(|(failure, _)| failure);
         self.scheduler.finished(&sent, &tracked.pod.id, failure, &mut tracked.requests.backoff, now);
         let (_, request) = *sent;
 
+        if let Request::Write(write) = &request {
+            tracked.requests.detach_has_failed |= failure.is_some() && matches!(write, Write::Detach(_));
+            let lasting = tracked.refusals.on_reply(write, error);
+            self.outbox.extend(lasting.map(|refusal| Action::Report(tracked.pod.id.clone(), Report::Refused(refusal))));
+        }
         if request == Request::ReadAnnotations {
             let result = match &reply {
                 Reply::Done(Some(pod)) => {
                     AnnotationsResult::Found(pod.annotations.clone().unwrap_or_default(), pod.labels.clone())
                 }
-                Reply::Failed(Failure::Gone) => AnnotationsResult::Gone,
+                Reply::Failed(Failure::Gone, _) => AnnotationsResult::Gone,
                 _ => AnnotationsResult::Unavailable,
             };
             tracked.callers.answer_readers(&result, &mut self.outbox);
@@ -60,7 +66,7 @@ impl Engine {
                 tracked.pending.note_lookup(&tracked.pod, &lookup, Some(&evidence), now);
             }
             // A last look before a removal is tried again. Any other must not hold up the flag.
-            (Reply::Failed(failure), Request::ReadEvidence(lookup))
+            (Reply::Failed(failure, _), Request::ReadEvidence(lookup))
                 if failure == Failure::Refused || !lookup.before_removal =>
             {
                 tracked.pending.note_lookup(&tracked.pod, &lookup, None, now);
@@ -68,17 +74,17 @@ impl Engine {
             (Reply::Node { has_live_kubelet }, _) => {
                 tracked.pending.note_kubelet(&tracked.pod, Some(has_live_kubelet), now)
             }
-            (Reply::Failed(Failure::Refused), Request::ReadNode(_)) => {
+            (Reply::Failed(Failure::Refused, _), Request::ReadNode(_)) => {
                 tracked.pending.note_kubelet(&tracked.pod, None, now)
             }
-            (Reply::Failed(Failure::Gone), _) => tracked.freshness.gone = true,
-            (Reply::Failed(Failure::Terminating), _) => tracked.pod.deletion = tracked.pod.deletion.or(Some(now)),
+            (Reply::Failed(Failure::Gone, _), _) => tracked.freshness.gone = true,
+            (Reply::Failed(Failure::Terminating, _), _) => tracked.pod.deletion = tracked.pod.deletion.or(Some(now)),
             // No watch will bring the newer version.
-            (Reply::Failed(Failure::Conflict), _) if !tracked.freshness.is_watched() => {
+            (Reply::Failed(Failure::Conflict, _), _) if !tracked.freshness.is_watched() => {
                 tracked.freshness.stale_since.get_or_insert(now);
             }
-            (Reply::Failed(Failure::Conflict), _) => {}
-            (Reply::Failed(_), Request::Write(write)) => {
+            (Reply::Failed(Failure::Conflict, _), _) => {}
+            (Reply::Failed(_, _), Request::Write(write)) => {
                 if failure == Some(Failure::Refused)
                     && matches!(&write, Write::Hold(change) if change.finalizer == Some(false))
                 {
@@ -99,7 +105,7 @@ impl Engine {
                     }
                 }
             }
-            (Reply::Failed(_) | Reply::Evidence(_) | Reply::Owner { .. }, _) => {}
+            (Reply::Failed(_, _) | Reply::Evidence(_) | Reply::Owner { .. }, _) => {}
         }
         for uid in std::iter::once(uid).chain(siblings.iter().filter(|sibling| *sibling != uid)) {
             self.reconcile_and_enqueue(uid, now);

@@ -80,7 +80,7 @@ impl TestEngine {
     }
 
     fn fail(&mut self, uid: &str, failure: Failure) -> Vec<Action> {
-        self.input(Input::Reply { uid: uid.into(), reply: Reply::Failed(failure) })
+        self.input(Input::Reply { uid: uid.into(), reply: failure.into() })
     }
 
     fn sleep(&mut self) -> Vec<Action> {

@@ -7,6 +7,7 @@ use super::{
     freshness::{Freshness, SeenVia},
     logs::LogTracker,
     messages::{AckResult, Action, Report},
+    refusals::Refusals,
     scheduler::{PodBackoff, QueueId},
     stripping::Stripping,
 };
@@ -46,6 +47,7 @@ pub struct TrackedPod {
     /// Its key in the engine's `owners`.
     pub owner: Option<u64>,
     pub requests: RequestState,
+    pub refusals: Refusals,
     pub reported: ReportState,
     dry_run: DryRunWrites,
     /// Its key in the engine's `timers`.
@@ -78,6 +80,7 @@ pub struct RequestState {
     pub may_be_held: bool,
     pub backoff: PodBackoff,
     pub refused_releases: u8,
+    pub detach_has_failed: bool,
     /// It has no room for another annotation.
     pub is_full: bool,
     /// It has been deleted, or a dry run would have removed it.
@@ -120,6 +123,7 @@ impl TrackedPod {
         if let Some(startup) = &mut pod.startup {
             startup.since = pending_since(startup, None, node_clock_is_wrong, now);
         }
+        pod.lingering.iter_mut().for_each(|lingering| lingering.since = now);
         let seen = StopObservation { saw_it_stop: false, is_held: pod.hold.finalizer, node_clock_is_wrong };
         Self {
             freshness: Freshness::new(&pod, via, now),
@@ -134,6 +138,7 @@ impl TrackedPod {
             callers: Callers::default(),
             logs: None,
             requests: RequestState::default(),
+            refusals: Refusals::default(),
             reported: ReportState::default(),
             dry_run: DryRunWrites::default(),
             wake: None,
@@ -142,6 +147,12 @@ impl TrackedPod {
 
     /// Returns whether `pod` replaced the copy.
     pub fn update(&mut self, mut pod: Pod, via: SeenVia, role: Role, node_clock_is_wrong: bool, now: Time) -> bool {
+        let since = self.pod.lingering.as_ref().map_or(now, |lingering| lingering.since);
+        pod.lingering.iter_mut().for_each(|lingering| lingering.since = since);
+        // The metadata is enough to detach a pod, so the newest version counts for that even if it is not whole.
+        if pod.id.resource_version >= self.freshness.newest_resource_version {
+            self.pod.lingering = pod.lingering.take();
+        }
         if !self.freshness.observe(self.pod.id.resource_version, pod.id.resource_version, via, now) {
             return false;
         }
@@ -161,7 +172,7 @@ impl TrackedPod {
         if self.pod.hold.finalizer != pod.hold.finalizer {
             self.stripping.note_change(pod.hold.finalizer, now);
         }
-        pod.id.uid = self.pod.id.uid.clone();
+        (pod.id.uid, pod.lingering) = (self.pod.id.uid.clone(), self.pod.lingering.take());
         self.pod = pod;
         true
     }
@@ -217,6 +228,7 @@ impl TrackedPod {
             Write::Hold(_) => self.dry_run.hold,
             Write::Flag { .. } | Write::Unflag => self.dry_run.flag,
             Write::Remove(ref removal) => self.requests.removed || removal.dry_run,
+            Write::Detach(_) | Write::Refusal(_) => false,
         };
         Action::Report(self.pod.id.clone(), Report::Wrote { write, since_stop, dry_run })
     }
@@ -235,6 +247,7 @@ impl TrackedPod {
             Write::Remove(_) => return self.requests.removed = true,
             Write::Hold(_) => self.dry_run.hold = true,
             Write::Flag { .. } | Write::Unflag => self.dry_run.flag = true,
+            Write::Detach(_) | Write::Refusal(_) => {}
         }
         write.apply(&mut self.pod);
     }

@@ -36,6 +36,8 @@ pub struct Stats {
     pub waiting_removals: usize,
     pub waiting_for_owners: usize,
     pub is_at_removal_limit: bool,
+    /// Pods whose removal or detaching keeps being refused.
+    pub refused_pods: usize,
     /// For each consumer that calls the hook, whether it is being refused.
     pub refused: BTreeMap<Consumer, bool>,
     pub waiting_for: BTreeMap<Consumer, usize>,
@@ -70,6 +72,7 @@ impl Engine {
         for tracked in self.pods.values().filter(|tracked| !tracked.freshness.gone) {
             let pod = &tracked.pod;
             stats.pods += 1;
+            stats.refused_pods += usize::from(tracked.refusals.is_lasting());
             stats.waiting_removals +=
                 usize::from(tracked.requests.queued.is_some_and(|queue| queue.priority.is_removal()));
             // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.

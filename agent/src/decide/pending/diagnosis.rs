@@ -15,20 +15,24 @@ const SAME_TRY: Duration = Duration::from_secs(10);
 /// `problem_changed` is when this process saw the status report a different problem.
 pub fn diagnose(startup: &Startup, evidence: &Evidence, problem_changed: Option<Time>) -> Diagnosis {
     let reported = if let StartupProblem::Reported(diagnosis) = &startup.problem { Some(diagnosis) } else { None };
+    let events = evidence.events.as_deref().unwrap_or_default();
     match (reported, &evidence.claim_problem) {
         (Some(Diagnosis { cause: Cause::Slow | Cause::Unschedulable | Cause::Volume, .. }), Some(problem)) => {
             Diagnosis::new(Cause::Volume, problem)
         }
-        (Some(reported), _) if reported.cause == Cause::InitFailing => with_probe(reported, startup, &evidence.events),
+        (Some(reported), _) if reported.cause == Cause::InitFailing => with_probe(reported, startup, events),
         (Some(reported), _) if reported.cause != Cause::Slow => {
             // The kubelet drops Events when a pod has many, so a status that has changed since is the newer word.
             let is_current = |event: &&PodEvent| {
                 event.stored.zip(problem_changed).is_none_or(|(stored, changed)| changed <= stored + SAME_TRY)
             };
-            let progress = progress_past(reported.cause, startup, &evidence.events).filter(is_current);
+            let progress = progress_past(reported.cause, startup, events).filter(is_current);
             progress.map_or_else(|| reported.clone(), |event| Diagnosis::new(Cause::Slow, &event.message))
         }
-        _ => from_events(reported, startup, &evidence.events),
+        (None, _) if evidence.events.is_none() => {
+            Diagnosis::new(Cause::Slow, "the pod's status gives no cause, and its Events have not been read")
+        }
+        _ => from_events(reported, startup, events),
     }
 }
 
@@ -80,7 +84,8 @@ fn from_events(reported: Option<&Diagnosis>, startup: &Startup, events: &[PodEve
         return Diagnosis::new(*cause, message);
     }
     let seen = reported.map(|reported| &*reported.message).or(newest.map(|event| &*event.message));
-    let warning = events.iter().rfind(|event| event.meaning == EventMeaning::Warning);
+    let warning =
+        events.iter().rfind(|event| matches!(event.meaning, EventMeaning::Warning | EventMeaning::ProbeFailed));
     let message = match (seen, warning.map(|event| format!("Warning {}: {}", event.reason, event.message))) {
         (Some(seen), Some(warning)) => format!("{}; {warning}", sanitize(seen, MAX_MESSAGE / 2)),
         (Some(seen), None) => seen.into(),
@@ -88,7 +93,11 @@ fn from_events(reported: Option<&Diagnosis>, startup: &Startup, events: &[PodEve
         (None, None) if startup.scheduling == (Scheduling::Bound { admitted: false }) => {
             "the pod's status and Events have no word from a kubelet".into()
         }
-        (None, None) => "the pod's status and Events show no error".into(),
+        // Any Event that is left is of an error that the pod has got past.
+        (None, None) => match events.last() {
+            Some(past) => format!("the pod has got past its last error, {}: {}", past.reason, past.message),
+            None => "the pod's status and Events show no error".into(),
+        },
     };
     Diagnosis::new(Cause::Slow, &message)
 }
@@ -96,7 +105,7 @@ fn from_events(reported: Option<&Diagnosis>, startup: &Startup, events: &[PodEve
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, event, waiting};
+    use crate::fixtures::{at, evidence, waiting};
 
     /// Events are written `Reason` or `Reason@container`, oldest first, and all are Warnings stored at second 100.
     fn diagnosis(reported: Option<Cause>, events: &[&str], change: impl FnOnce(&mut Startup)) -> Diagnosis {
@@ -104,11 +113,7 @@ mod tests {
             .map_or(StartupProblem::Unexplained, |cause| StartupProblem::Reported(Diagnosis::new(cause, "status")));
         let mut startup = Startup { container: Some("main".into()), ..*waiting(problem).startup.unwrap() };
         change(&mut startup);
-        diagnose(
-            &startup,
-            &Evidence { events: events.iter().filter_map(|text| event(text)).collect(), claim_problem: None },
-            None,
-        )
+        diagnose(&startup, &evidence(events), None)
     }
 
     #[test]
@@ -154,11 +159,22 @@ mod tests {
     #[test]
     fn a_status_that_changed_after_the_progress_outweighs_it() {
         let startup = waiting(StartupProblem::Reported(Diagnosis::new(Cause::ImagePull, "why"))).startup.unwrap();
-        let evidence = Evidence { events: event("Pulling").into_iter().collect(), claim_problem: None };
+        let evidence = evidence(&["Pulling"]);
         assert_eq!(
             [110, 111].map(|second| diagnose(&startup, &evidence, Some(at(second))).cause),
             [Cause::Slow, Cause::ImagePull]
         );
+    }
+
+    #[test]
+    fn no_error_is_said_only_of_a_pod_whose_events_were_read_and_show_none() {
+        let says_no_error = |diagnosis: Diagnosis| diagnosis.message.contains("no error");
+        assert!(says_no_error(diagnosis(None, &[], |_| {})));
+        for reason in ["Unhealthy", "FailedMount", "FailedScheduling", "Novel"] {
+            assert!(!says_no_error(diagnosis(None, &[reason], |startup| startup.has_sandbox = true)), "{reason}");
+        }
+        let startup = waiting(StartupProblem::Unexplained).startup.unwrap();
+        assert!(!says_no_error(diagnose(&startup, &Evidence::default(), None)));
     }
 
     #[test]

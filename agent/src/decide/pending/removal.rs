@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::state::PendingState;
+use super::state::{LookupResult, PendingState};
 use crate::{
     decide::decision::Decision,
     model::{
         evidence::Lookup,
+        job_policy::JobVerdict,
         pending::{Diagnosis, PendingAction, Scheduling, Startup},
         pod::Pod,
         request::{Removal, RemovalMethod, RemovalReason, Request, Write},
@@ -22,15 +23,14 @@ const KUBELET_TIMEOUT: Duration = Duration::from_secs(180);
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_NODE_READS: Duration = Duration::from_secs(30);
 
-/// `None` if the pod's Events have been read since `due`, and just now.
-pub fn recheck(startup: &Startup, state: &PendingState, due: Time, now: Time) -> Option<Decision> {
+/// `None` if `lookup` has been made since `due`, and just now.
+pub fn recheck(lookup: Lookup, state: &PendingState, due: Time, now: Time) -> Option<Decision> {
+    let is_complete =
+        |found: &LookupResult| found.read_events && (!lookup.job || found.job == Some(JobVerdict::Counts));
     match state.lookup.as_deref() {
-        Some(found) if found.read_events && due <= found.at && now < found.at + MAX_EVIDENCE_AGE => None,
+        Some(found) if is_complete(found) && due <= found.at && now < found.at + MAX_EVIDENCE_AGE => None,
         Some(found) if now < found.next_recheck() => Some(Decision::wait(found.next_recheck())),
-        _ => {
-            let lookup = Lookup { events: true, claims: startup.claims.clone(), before_removal: true };
-            Some(Decision::request(Request::ReadEvidence(lookup)))
-        }
+        _ => Some(Decision::request(Request::ReadEvidence(lookup))),
     }
 }
 

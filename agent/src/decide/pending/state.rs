@@ -6,6 +6,7 @@ use super::diagnosis::diagnose;
 use crate::model::{
     backoff::Backoff,
     evidence::{Evidence, Lookup},
+    job_policy::JobVerdict,
     pending::{Cause, Diagnosis, Scheduling, StartupProblem},
     pod::Pod,
     time::Time,
@@ -33,6 +34,8 @@ pub struct LookupResult {
     pub events_unreadable: bool,
     /// Otherwise only its claims were read.
     pub read_events: bool,
+    /// `None` if its Job was not read.
+    pub job: Option<JobVerdict>,
     /// How many look-ups came before this one.
     earlier: u32,
     /// How many, this one included, came just before a removal.
@@ -47,7 +50,8 @@ pub struct KubeletCheck {
 
 impl LookupResult {
     pub fn expiry(&self) -> Time {
-        match self.diagnosis.cause == Cause::Slow || self.events_unreadable {
+        match self.diagnosis.cause == Cause::Slow || self.events_unreadable || self.job == Some(JobVerdict::Unreadable)
+        {
             true => self.at + LOOKUP_INTERVAL.delay(self.earlier),
             false => self.at + LOOKUP_INTERVAL.max,
         }
@@ -91,11 +95,11 @@ impl PendingState {
         let before = self.lookup.take();
         let diagnosis = match (evidence, &startup.problem, &before) {
             // Events expire after an hour. The status is unchanged, so the progress that they showed still stands.
-            (Some(Evidence { events, claim_problem: None }), StartupProblem::Reported(_), Some(before))
-                if events.is_empty() && startup.is_bound() =>
-            {
-                before.diagnosis.clone()
-            }
+            (
+                Some(Evidence { events: Some(events), claim_problem: None, .. }),
+                StartupProblem::Reported(_),
+                Some(before),
+            ) if events.is_empty() && startup.is_bound() => before.diagnosis.clone(),
             (Some(evidence), ..) => diagnose(startup, evidence, self.problem_changed),
             (None, StartupProblem::Reported(diagnosis), _) => diagnosis.clone(),
             (None, ..) => Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"),
@@ -103,8 +107,9 @@ impl PendingState {
         let (earlier, rechecks) = before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
         let rechecks = rechecks + u32::from(lookup.before_removal);
         let (events_unreadable, read_events) = (evidence.is_none(), evidence.is_some() && lookup.events);
+        let job = evidence.filter(|_| lookup.job).map(|evidence| evidence.job);
         self.lookup =
-            Some(Box::new(LookupResult { diagnosis, at: now, events_unreadable, read_events, earlier, rechecks }));
+            Some(Box::new(LookupResult { diagnosis, at: now, events_unreadable, read_events, job, earlier, rechecks }));
     }
 
     /// `is_live` is `None` if the Node could not be read. A kubelet that has taken up the pod then counts as alive.

@@ -1,10 +1,9 @@
 use super::*;
 use crate::{
     config::policy::Policy,
-    fixtures::{annotated, at, config, event, running, seconds, waiting},
+    fixtures::{annotated, at, config, evidence, owned, running, seconds, waiting},
     model::{
         evidence::Evidence,
-        owner::KnownOwner,
         pending::{Flag, Scheduling},
         request::{FlagChange, RemovalMethod},
     },
@@ -19,13 +18,15 @@ struct TestPod {
     /// `None` if they can't be read.
     events: Option<&'static [&'static str]>,
     claim_problem: Option<String>,
+    job: JobVerdict,
     has_live_kubelet: Option<bool>,
 }
 
 impl TestPod {
     fn new(yaml: &'static str, pod: Pod) -> Self {
         let (state, responsibility) = (PendingState::at_first_sight(&pod, at(0)), Responsibility::Primary);
-        Self { yaml, pod, state, responsibility, events: Some(&[]), claim_problem: None, has_live_kubelet: Some(true) }
+        let (claim_problem, job) = Default::default();
+        Self { yaml, pod, state, responsibility, events: Some(&[]), claim_problem, job, has_live_kubelet: Some(true) }
     }
 
     fn with_events(self, events: &'static [&'static str]) -> Self {
@@ -48,13 +49,16 @@ impl TestPod {
     fn step(&mut self, now: i64) -> Option<String> {
         Some(match self.decide(now).request? {
             Request::ReadEvidence(lookup) => {
-                let events = self.events.map(|events| events.iter().filter_map(|text| event(text)).collect());
-                let evidence = events.map(|events| Evidence { events, claim_problem: self.claim_problem.clone() });
+                let found =
+                    |events| Evidence { claim_problem: self.claim_problem.clone(), job: self.job, ..evidence(events) };
+                let evidence = self.events.map(found);
                 self.state.note_lookup(&self.pod, &lookup, evidence.as_ref(), at(now));
                 if lookup.before_removal {
                     "recheck"
                 } else if lookup.events {
                     "events"
+                } else if lookup.job {
+                    "job"
                 } else {
                     "claims"
                 }
@@ -109,7 +113,7 @@ fn flagged(mut pod: Pod, cause: Cause) -> Pod {
 }
 
 const FAIL: &str = "pending: [{action: fail}]\nannotations: {allow: [pending]}";
-const DELETE_SLOW: &str = "pending: [{causes: {Slow: {action: delete}}}]";
+const DELETE_SLOW: &str = "pending: [{match: {ownerKinds: [Job]}, causes: {Slow: {action: delete}}}]";
 
 #[test]
 fn a_pod_is_flagged_at_its_timeout_and_again_only_for_a_new_cause() {
@@ -166,7 +170,7 @@ fn the_flag_clears_when_the_pod_starts_but_not_when_it_fails_unstarted() {
 #[test]
 fn a_pod_is_flagged_first_and_then_failed_in_the_way_that_lasts() {
     assert_eq!(TestPod::new(FAIL, shown(Cause::ImagePull)).run(300), "events, flag ImagePull, Deadline");
-    assert_eq!(TestPod::new(FAIL, unbound(Cause::Unschedulable)).run(300), "flag Unschedulable, recheck, Phase");
+    assert_eq!(TestPod::new(FAIL, unbound(Cause::Unschedulable)).run(300), "job, flag Unschedulable, recheck, Phase");
 }
 
 #[test]
@@ -218,24 +222,48 @@ fn slow_pods_exempt_pods_and_those_with_invalid_annotations_are_only_flagged() {
 }
 
 #[test]
-fn a_replica_sets_pod_is_failed_only_where_another_node_may_help_or_the_rule_names_the_kind() {
-    let of_replica_set = |problem| Pod {
-        owner_kind: Some("ReplicaSet".into()),
-        known_owner: KnownOwner::find("apps/v1", "ReplicaSet"),
-        ..waiting(problem)
-    };
-    let bad_image = || of_replica_set(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, &"é".repeat(999))));
-    let mut test = TestPod::new(FAIL, bad_image());
-    assert_eq!(test.run(300), "events, flag InvalidImage");
-    assert!(test.message().contains("not failed: its owner would replace it") && test.message().len() <= 800);
-    test.yaml = "pending: [{match: {ownerKinds: [ReplicaSet]}, action: fail}]";
-    assert_eq!(test.run(301), "reword, Deadline");
+fn a_pod_that_its_owner_would_replace_without_limit_is_removed_only_by_a_rule_that_names_the_kind() {
+    const DELETE: &str = "pending: [{action: delete}]";
+    let bad_image = || waiting(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, &"é".repeat(999))));
+    for (yaml, api_version, kind, name) in [
+        (FAIL, "apps/v1", "ReplicaSet", "ReplicaSet"),
+        (FAIL, "apps/v1", "StatefulSet", "StatefulSet"),
+        (FAIL, "apps/v1", "DaemonSet", "DaemonSet"),
+        (FAIL, "kubeflow.org/v1", "PyTorchJob", "PyTorchJob"),
+        (FAIL, "example.com/v1", "Job", "Job.example.com"),
+        (DELETE, "batch/v1", "Job", "Job"),
+        (DELETE, "argoproj.io/v1alpha1", "Workflow", "Workflow"),
+    ] {
+        let mut test = TestPod::new(yaml, owned(api_version, kind, bad_image()));
+        assert_eq!(test.run(300), "events, flag InvalidImage", "{kind}");
+        assert!(test.message().contains(&format!("name {name} under")) && test.message().len() <= 800, "{kind}");
+        test.yaml = format!("pending: [{{match: {{ownerKinds: [{name}]}}, action: fail}}]").leak();
+        assert_eq!(test.run(301), "reword, Deadline", "{kind}");
+    }
+    assert_eq!(TestPod::new(DELETE, Pod { owner: None, ..bad_image() }).run(300), "events, flag InvalidImage, Delete");
 
-    let asks_for_it = annotated(bad_image(), &[("pending-action", "fail")]);
+    let asks_for_it = annotated(owned("apps/v1", "ReplicaSet", bad_image()), &[("pending-action", "fail")]);
     assert_eq!(TestPod::new("annotations: {allow: [pending]}", asks_for_it).run(300), "events, flag InvalidImage");
-    let mut no_network =
-        TestPod::new(FAIL, of_replica_set(StartupProblem::Unexplained)).with_events(&["NetworkNotReady"]);
-    assert_eq!(no_network.run(300), "events, flag Network, Deadline");
+    let no_network = owned("apps/v1", "ReplicaSet", waiting(StartupProblem::Unexplained));
+    assert_eq!(TestPod::new(FAIL, no_network).with_events(&["NetworkNotReady"]).run(300), "events, flag Network");
+}
+
+#[test]
+fn a_jobs_pod_is_failed_only_once_its_policy_is_known_to_count_that() {
+    for (job, why) in [(JobVerdict::Ignores, "podFailurePolicy would ignore"), (JobVerdict::Unreadable, "no right")] {
+        let mut test = TestPod { job, ..TestPod::new(FAIL, shown(Cause::ImagePull)) };
+        assert_eq!(test.run(300), "events, flag ImagePull");
+        assert!(test.message().contains(why), "{}", test.message());
+        let later: Vec<_> = (301..1000).map(|now| test.run(now)).filter(|steps| !steps.is_empty()).collect();
+        assert_eq!(later, ["recheck"; 2]);
+        test.yaml = "pending: [{match: {ownerKinds: [Job]}, action: fail}]";
+        assert_eq!(test.run(1000), "reword, recheck, Deadline");
+    }
+
+    let mut test = TestPod::new("pending: [{match: {ownerKinds: [Job]}, action: fail}]", shown(Cause::ImagePull));
+    assert_eq!([test.step(300), test.step(300)].map(Option::unwrap), ["events", "flag ImagePull"]);
+    (test.yaml, test.job) = (FAIL, JobVerdict::Ignores);
+    assert_eq!(test.run(300), "recheck, reword", "the first look-up did not read the Job");
 }
 
 #[test]
@@ -258,7 +286,7 @@ fn old_evidence_fails_no_pod_and_a_refused_removal_reads_it_ever_more_rarely() {
 #[test]
 fn a_claim_is_read_for_a_pod_with_no_node_and_outranks_the_scheduler() {
     let mut pod = unbound(Cause::Unschedulable);
-    pod.startup.as_mut().unwrap().claims = Box::new(["data".into()]);
+    pod.startup.as_mut().unwrap().has_claims = true;
     let mut test = TestPod::new("", pod);
     assert_eq!(test.run(300), "claims, flag Unschedulable");
     test.claim_problem = Some("it waits".into());

@@ -1,4 +1,4 @@
-//! The three promises, as checks on each write and on each pod.
+//! The promises, as checks on each write and on each pod.
 
 use std::time::Duration;
 
@@ -29,6 +29,11 @@ pub fn check_write(sent: &SentWrite, before: &Pod, after: &SimPod, now: Time) ->
     match write {
         Write::Hold(change) => check_hold_change(sent, change, before, after, now),
         Write::Flag { .. } | Write::Unflag => "flag",
+        Write::Refusal(_) => "refusal noted",
+        Write::Detach(_) => {
+            assert!(before.deletion.is_some() && after.stopped.is_some(), "promise 4: detached early: {before:?}");
+            "detached"
+        }
         Write::Remove(_) => {
             let is_stuck = before.flag.is_some()
                 && before.startup.as_ref().is_some_and(|startup| startup.since + PENDING_TIMEOUT <= now);
@@ -97,6 +102,7 @@ pub fn check_pod(sim: &SimPod, conditions: &Conditions, now: Time) {
     if now < recovered || [UNTOUCHABLE, REFUSING].contains(&&*pod.id.namespace) || sim.is_full {
         return;
     }
+    assert!(!has_agent || pod.lingering.is_none(), "promise 4: its owner still sees it at {now}: {pod:?}");
     let stored = if let StoredTerms::Known(terms) = &pod.hold.terms { Some(terms) } else { None };
     // The agent backs off from a writer that strips the finalizer again and again.
     if has_agent && sim.terms_in_force.is_empty() && sim.times_stripped < 3 {

@@ -103,6 +103,7 @@ impl World {
             namespace: namespace.into(),
             name: name.clone(),
             resource_version: 0,
+            static_uid: None,
         };
         let grace = seconds(if self.chance(10) { 86_400 } else { 5 });
         let mut pod = Pod { id, grace, ..waiting(StartupProblem::Unexplained) };

@@ -1,4 +1,4 @@
-//! Seeded property tests of the three promises, in virtual time.
+//! Seeded property tests of the promises, in virtual time.
 //!
 //! An agent and a sweeper run against a model of the API server that delays, reorders, refuses and half-loses their
 //! requests. Pods come and go under reused names, processes restart or die, and the node may be deleted.
@@ -26,6 +26,7 @@ const MUST_HAPPEN: &[&str] = &[
     "conflict",
     "terminating",
     "flag",
+    "detached",
     "removal",
     "terms changed",
     "agent dead for good",
@@ -37,7 +38,7 @@ const MUST_HAPPEN: &[&str] = &[
 ];
 
 #[test]
-fn the_three_promises_hold_under_faults() {
+fn the_promises_hold_under_faults() {
     let chosen = std::env::var("PODHOLD_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
     let mut totals = Tally::default();
     let run = |seed| {

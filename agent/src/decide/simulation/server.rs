@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     fixtures::seconds,
     model::{
+        detach::{Detach, Lingering},
         pending::Flag,
         phase::Phase,
         pod::{Pod, PodRef, Uid},
@@ -26,6 +27,7 @@ pub struct SimPod {
     /// It has no room for another annotation.
     pub is_full: bool,
     pub times_stripped: u32,
+    has_lingered: bool,
     /// The terms when it stopped or its deletion began, and any that a delayed first write stored after that.
     pub terms_in_force: Vec<StoredTerms>,
     /// Acknowledgements that consumers sent, and those that were answered as stored.
@@ -41,6 +43,7 @@ impl SimPod {
             reported_while_held: None,
             is_full: false,
             times_stripped: 0,
+            has_lingered: false,
             terms_in_force: vec![],
             acks_sent: BTreeSet::new(),
             acks_promised: BTreeSet::new(),
@@ -89,6 +92,11 @@ impl ApiServer {
         if sim.terms_in_force.is_empty() && (sim.stopped.is_some() || sim.pod.deletion.is_some()) {
             sim.terms_in_force.push(sim.pod.hold.terms.clone());
         }
+        let would_be_gone = sim.pod.deletion.is_some() && sim.stopped.is_some();
+        if would_be_gone && !std::mem::replace(&mut sim.has_lingered, true) {
+            let detach = Detach { relabels: vec![], blocked_owners: vec!["job".into()] };
+            sim.pod.lingering = Some(Box::new(Lingering { detach, needs_wake: false, since: Time::default() }));
+        }
         let (pod, exists) =
             (sim.pod.clone(), sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none());
         self.history.push((pod.clone(), exists));
@@ -106,7 +114,7 @@ impl ApiServer {
         now: Time,
         check: impl FnOnce(&Pod, &SimPod) -> &'static str,
     ) -> Reply {
-        let Some(sim) = self.pods.get_mut(&target.name) else { return Reply::Failed(Failure::Gone) };
+        let Some(sim) = self.pods.get_mut(&target.name) else { return Failure::Gone.into() };
         let before = sim.pod.clone();
         let adds_finalizer =
             matches!(write, Write::Hold(change) if change.finalizer == Some(true)) && !before.hold.finalizer;
@@ -122,7 +130,7 @@ impl ApiServer {
         ];
         if let Some((_, what, failure)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             self.count(what);
-            return Reply::Failed(failure);
+            return failure.into();
         }
         patch(sim, write, now);
         // A first write names no resourceVersion, so that edits cannot hold it up, and so it can arrive late.
@@ -150,6 +158,8 @@ fn patch(sim: &mut SimPod, write: &Write, now: Time) {
             sim.pod.flag = Some(Box::new(flag));
         }
         Write::Unflag => sim.pod.flag = None,
+        Write::Detach(_) => sim.pod.lingering = None,
+        Write::Refusal(refusal) => sim.pod.refusal = refusal.clone().map(Box::new),
         Write::Remove(removal) => match removal.method {
             RemovalMethod::Delete => sim.delete(now),
             RemovalMethod::Deadline => sim.pod.has_fail_deadline = true,

@@ -38,7 +38,7 @@ impl SimSettings {
         let action = ["flag", "fail", "delete"][rng.usize(..3)];
         let yaml = format!(
             "consumers: {{a: , b: }}\nhold: [{spared}, {rule}]\nttl: [{spared}, {{afterSuccess: {TTL:?}, afterMissedAck: 0}}]\n\
-             pending: [{spared}, {{timeout: {PENDING_TIMEOUT:?}, action: {action}}}]\nlimits: {{maxHold: {MAX_HOLD:?}}}"
+             pending: [{spared}, {{match: {{ownerKinds: [Job]}}, timeout: {PENDING_TIMEOUT:?}, action: {action}}}]\nlimits: {{maxHold: {MAX_HOLD:?}}}"
         );
         Self { config: Arc::new(config(&yaml)), terms }
     }

@@ -12,9 +12,8 @@ use super::{
 };
 use crate::{
     decide::engine::{AckResult, Action, Input},
-    fixtures::{at, event},
+    fixtures::{at, evidence},
     model::{
-        evidence::Evidence,
         phase::Phase,
         pod::{PodRef, Uid},
         request::{Failure, Reply, Request},
@@ -199,7 +198,7 @@ impl World {
             }
             SimEvent::Read { uid, reply_to } => {
                 let found = self.server.find(&uid).map(|sim| Reply::Done(Some(Box::new(sim.pod.clone()))));
-                self.reply(reply_to, uid, found.unwrap_or(Reply::Failed(Failure::Gone)));
+                self.reply(reply_to, uid, found.unwrap_or(Failure::Gone.into()));
             }
             SimEvent::Deliver { to, input } => {
                 if let Some(process) = self.processes.iter_mut().find(|process| process.id == to) {
@@ -245,7 +244,7 @@ impl World {
         };
         let fails = self.chance(10);
         if let Some(failure) = refusal.or(fails.then_some(unavailable)) {
-            self.reply(from, target.uid.clone(), Reply::Failed(failure));
+            self.reply(from, target.uid.clone(), failure.into());
         }
         if refusal.is_some() {
             return;
@@ -259,8 +258,7 @@ impl World {
             }
             _ if fails => {}
             Request::ReadEvidence(_) => {
-                let evidence = Evidence { events: event("FailedMount").into_iter().collect(), claim_problem: None };
-                self.reply(from, target.uid, Reply::Evidence(evidence));
+                self.reply(from, target.uid, Reply::Evidence(evidence(&["FailedMount"])));
             }
             Request::ReadNode(_) => self.reply(from, target.uid, Reply::Node { has_live_kubelet: false }),
             _ => self.schedule(latency, SimEvent::Read { uid: target.uid, reply_to: from }),

@@ -7,18 +7,23 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep_until, timeout},
+    task::{JoinHandle, spawn_local},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use crate::{
-    api::client::{Api, pod_collection},
+    api::client::{Api, REQUEST_TIMEOUT, pod_collection},
     model::{backoff::Backoff, hash::fingerprint},
 };
 
 /// All callers that wait share one list, and a caller that keeps naming unknown pods gets ever fewer.
 const BETWEEN_LISTS: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(4) };
 const QUIET: Duration = Duration::from_secs(30);
-const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a caller. The list goes on without it, so that it sees a late 429, and no second one adds to the load.
+const MAX_WAIT: Duration = Duration::from_secs(6);
+
+/// Hashes of the UIDs; `None` if the list failed.
+type ListedUids = Option<HashSet<u64>>;
 
 pub struct NodePods {
     api: Api,
@@ -30,8 +35,8 @@ struct Listing {
     started: Instant,
     /// How many came shortly before it.
     streak: u32,
-    /// Hashes of the UIDs; `None` if the list failed.
-    uids: Option<HashSet<u64>>,
+    running: Option<JoinHandle<ListedUids>>,
+    uids: ListedUids,
 }
 
 impl NodePods {
@@ -41,41 +46,52 @@ impl NodePods {
 
     /// By a list that began after `since`. `None` if the API server did not say.
     pub async fn contains(&self, uid: &str, since: Instant) -> Option<bool> {
-        let mut last = self.last.lock().await;
-        if last.as_ref().is_none_or(|last| last.started < since) {
-            let recent = last.as_ref().filter(|last| last.started.elapsed() < QUIET);
-            let streak = recent.map_or(0, |recent| recent.streak.saturating_add(1));
-            if let Some(recent) = recent {
-                sleep_until(recent.started + BETWEEN_LISTS.delay(recent.streak)).await;
-            }
-            // Noted first, so that it counts even if this caller hangs up.
-            let listing = last.insert(Listing { started: Instant::now(), streak, uids: None });
-            listing.uids = self.list().await;
-        }
-        Some(last.as_ref()?.uids.as_ref()?.contains(&fingerprint(&uid)))
+        timeout(MAX_WAIT, self.look_up(uid, since)).await.ok()?
     }
 
-    async fn list(&self) -> Option<HashSet<u64>> {
-        #[derive(Deserialize)]
-        struct ListedPod {
-            metadata: ListedUid,
+    async fn look_up(&self, uid: &str, since: Instant) -> Option<bool> {
+        let mut last = self.last.lock().await;
+        loop {
+            let mut streak = 0;
+            if let Some(listing) = &mut *last {
+                if let Some(running) = &mut listing.running {
+                    (listing.uids, listing.running) = (running.await.ok().flatten(), None);
+                }
+                if listing.started >= since {
+                    return Some(listing.uids.as_ref()?.contains(&fingerprint(&uid)));
+                }
+                if listing.started.elapsed() < QUIET {
+                    sleep_until(listing.started + BETWEEN_LISTS.delay(listing.streak)).await;
+                    streak = listing.streak.saturating_add(1);
+                }
+            }
+            let running = Some(spawn_local(list(self.api.clone(), self.node.clone())));
+            *last = Some(Listing { started: Instant::now(), streak, running, uids: None });
         }
-        #[derive(Deserialize)]
-        struct ListedUid {
-            uid: String,
+    }
+}
+
+async fn list(api: Api, node: String) -> ListedUids {
+    #[derive(Deserialize)]
+    struct ListedPod {
+        metadata: ListedUid,
+    }
+    #[derive(Deserialize)]
+    struct ListedUid {
+        uid: String,
+    }
+    // With no resourceVersion the list is as new as etcd.
+    let request = pod_collection(None).list_metadata(&ListParams::default().fields(&format!("spec.nodeName={node}")));
+    let mut uids = HashSet::new();
+    let note = async |json: &[u8]| {
+        uids.extend(serde_json::from_slice::<ListedPod>(json).map(|pod| fingerprint(&pod.metadata.uid)));
+    };
+    let listed = timeout(REQUEST_TIMEOUT, api.list(request, note)).await;
+    match listed.unwrap_or_else(|_| Err(api.timed_out(REQUEST_TIMEOUT))) {
+        Ok(_) => Some(uids),
+        Err(error) => {
+            sleep(error.retry_after().unwrap_or_default()).await;
+            None
         }
-        // With no resourceVersion the list is as new as etcd.
-        let request =
-            pod_collection(None).list_metadata(&ListParams::default().fields(&format!("spec.nodeName={}", self.node)));
-        let mut uids = HashSet::new();
-        let note = async |json: &[u8]| {
-            uids.extend(serde_json::from_slice::<ListedPod>(json).map(|pod| fingerprint(&pod.metadata.uid)));
-        };
-        timeout(LIST_TIMEOUT, self.api.list(request, note))
-            .await
-            .map_err(|_| self.api.timed_out(LIST_TIMEOUT))
-            .ok()?
-            .ok()?;
-        Some(uids)
     }
 }

@@ -73,7 +73,7 @@ pub fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
             run.started_at.map_or(StartupProblem::None, StartupProblem::Retrying)
         }
         Some(_) => StartupProblem::None,
-        None => StartupProblem::Unexplained,
+        None => other_error(pod).map_or(StartupProblem::Unexplained, StartupProblem::Reported),
     };
     (problem, None)
 }
@@ -120,6 +120,22 @@ fn unknown_wait(container: &WireContainerStatus) -> Option<Diagnosis> {
     let waiting = container.state.waiting.as_ref().filter(|waiting| !NO_ERROR.contains(&&*waiting.reason))?;
     let message = format!("container {} waits: {} {}", container.name, waiting.reason, waiting.message);
     Some(Diagnosis::new(Cause::Slow, &message))
+}
+
+/// An error that gives no cause, and must not be passed over: a container that has started and fails while another
+/// waits, or the word of a kubelet that has set the pod aside, as a virtual one does.
+fn other_error(pod: &WirePod) -> Option<Diagnosis> {
+    let status = &pod.status;
+    let failure = |container: &WireContainerStatus| {
+        let state = if container.state.waiting.is_some() { &container.last_state } else { &container.state };
+        let ended = state.terminated.as_ref().filter(|ended| ended.exit_code != 0 && has_ended(container))?;
+        Some(format!("container {} exited with code {} ({})", container.name, ended.exit_code, ended.reason))
+    };
+    let words = match (&*status.reason, &*status.message) {
+        ("", "") => status.all_containers().find_map(failure)?,
+        (reason, message) => format!("the pod's status says: {reason} {message}"),
+    };
+    Some(Diagnosis::new(Cause::Slow, &words))
 }
 
 fn failing(pod: &WirePod, init: &WireContainerStatus) -> Option<Diagnosis> {

@@ -1,6 +1,8 @@
 //! Cuts a Pod down to a summary straight from its JSON, without building the full object.
 
 mod containers;
+mod details;
+mod lingering;
 mod scheduling;
 mod startup;
 #[cfg(test)]
@@ -9,24 +11,27 @@ mod wire;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use crate::config::annotations::condense;
 use crate::model::{
     hash::fingerprint,
-    owner::{AwaitedOwner, KnownOwner},
+    labels::is_label_word,
+    owner::{AwaitedOwner, Owner},
     pending::{Flag, STUCK_CONDITION, STUCK_LABEL},
     phase::Phase,
-    pod::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Pod, PodRef},
+    pod::{Container, MAX_POD_CONTAINERS, Pod, PodRef},
+    refusal::{REFUSED_CONDITION, Refusal},
     role::{AGENT_FIELD_MANAGER, SWEEPER_FIELD_MANAGER},
     state::{FINALIZER, HoldState},
     state_format::STATE_PREFIX,
     text::parse_variant,
     time::Time,
 };
+pub use details::PodDetails;
 use wire::WirePod;
 
-const MAX_OVERRIDES: usize = 16;
-/// Long enough to name every consumer.
-const MAX_OVERRIDE_BYTES: usize = 2048;
-/// Longer than any real kind or container ID.
+/// Until a kubelet reports on them, the others have no logs, and their names are only their author's text.
+const MAX_UNREPORTED_CONTAINERS: usize = 16;
+/// Longer than any real container ID.
 const MAX_NAME: usize = 128;
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
@@ -40,15 +45,10 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
         .iter()
         .map(|(key, value)| (&**key, &**value))
         .partition(|(key, _)| key.starts_with(STATE_PREFIX));
-    let override_of = |(key, value): (&&str, &&str)| {
-        // An overlong value must not be cut into a valid one.
-        let value = if value.len() > MAX_OVERRIDE_BYTES { "(too long)" } else { value };
-        Some((key.strip_prefix(ANNOTATION_PREFIX)?.into(), value.into()))
-    };
     let label = |key: &str| metadata.labels.get(key).map(String::as_str);
     let is_own =
         label("app.kubernetes.io/name") == Some("podhold") && own_namespace.is_none_or(|own| own == metadata.namespace);
-    let owner = metadata.owner_references.iter().find(|owner| owner.controller).or(metadata.owner_references.first());
+    let (owner, mirror) = (metadata.owner(), users.get("kubernetes.io/config.mirror"));
     let condition = status.condition(STUCK_CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
     let last_write =
         |name| metadata.managed_fields.iter().filter(|entry| entry.manager == name).map(|entry| entry.time).max();
@@ -60,15 +60,16 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
             namespace: metadata.namespace.as_str().into(),
             name: metadata.name.as_str().into(),
             resource_version: metadata.resource_version.parse().unwrap_or(0),
+            // It becomes part of a field selector.
+            static_uid: mirror.filter(|uid| is_label_word(uid)).map(|uid| (*uid).into()),
         },
         node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
-        owner_kind: owner.filter(|owner| owner.kind.len() <= MAX_NAME).map(|owner| owner.kind.as_str().into()),
+        owner: owner.map(|owner| Owner::new(&owner.api_version, &owner.kind)),
         owner_id: owner.map_or(0, |owner| fingerprint(&owner.uid)),
-        known_owner: owner.and_then(|owner| KnownOwner::find(&owner.api_version, &owner.kind)),
         awaited_owner: if phase.is_terminal() { awaited_owner(&wire).map(Box::new) } else { None },
-        exempt: is_own || users.contains_key("kubernetes.io/config.mirror"),
+        exempt: is_own || mirror.is_some(),
         labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
-        overrides: users.iter().filter_map(override_of).take(MAX_OVERRIDES).collect(),
+        overrides: condense(users.iter().map(|(key, value)| (*key, *value))),
         annotations: Some(serde_json::to_string(&users)?.as_str().into()),
         phase,
         // A pod is being deleted even if its grace period outlasts the calendar.
@@ -86,6 +87,9 @@ pub fn summarize(json: &[u8], own_namespace: Option<&str>) -> Result<Pod, serde_
         has_fail_deadline: spec.active_deadline_seconds == Some(1),
         hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
         flag,
+        lingering: lingering::of(metadata).map(Box::new),
+        refusal: (status.condition(REFUSED_CONDITION, "True"))
+            .and_then(|refused| Refusal::read(&refused.reason, &refused.message).map(Box::new)),
     })
 }
 
@@ -132,5 +136,6 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
             is_running: status.is_some_and(|status| status.state.running.is_some()),
         }
     };
-    specs.take(MAX_POD_CONTAINERS).map(summary).collect()
+    let is_reported = pod.status.all_containers().next().is_some();
+    specs.take(if is_reported { MAX_POD_CONTAINERS } else { MAX_UNREPORTED_CONTAINERS }).map(summary).collect()
 }

@@ -1,12 +1,12 @@
 //! Reads from a pod's status why it has no node.
 
-use super::wire::{WirePod, WireVolume};
+use super::wire::WirePod;
 use crate::model::{
-    labels::is_dns_name,
     pending::{Cause, Diagnosis, STUCK_CONDITION, Scheduling, Startup, StartupProblem, StartupProgress},
+    text::sanitize,
 };
 
-const MAX_CLAIMS: usize = 16;
+const MAX_GATE_NAMES: usize = 200;
 /// From the messages of the scheduler's VolumeBinding plugin, in lower case. A bound volume that ties the pod to a full
 /// node is not among them: that pod lacks a node.
 const WAITS_FOR_VOLUME: &[&str] =
@@ -25,7 +25,11 @@ pub fn unbound(pod: &WirePod) -> Startup {
         scheduling,
         container: None,
         has_sandbox: false,
-        claims: pod.spec.volumes.iter().filter_map(|volume| claim_name(pod, volume)).take(MAX_CLAIMS).collect(),
+        has_claims: pod
+            .spec
+            .volumes
+            .iter()
+            .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()),
         is_nominated: !pod.status.nominated_node_name.is_empty(),
         needs_devices: templates.count() > pod.status.resource_claim_statuses.len(),
     }
@@ -34,7 +38,8 @@ pub fn unbound(pod: &WirePod) -> Startup {
 fn diagnose(pod: &WirePod) -> (Scheduling, Diagnosis) {
     let gates: Vec<_> = pod.spec.scheduling_gates.iter().map(|gate| gate.name.as_str()).collect();
     if !gates.is_empty() {
-        return (Scheduling::Gated, Diagnosis::new(Cause::Gated, &format!("scheduling gates: {}", gates.join(", "))));
+        let message = format!("scheduling gates: {}", sanitize(&gates.join(", "), MAX_GATE_NAMES));
+        return (Scheduling::Gated, Diagnosis::new(Cause::Gated, &message));
     }
     let no_report = || Diagnosis::new(Cause::Slow, "the pod has no node, and its status has no word from a scheduler");
     let nominated = &pod.status.nominated_node_name;
@@ -54,14 +59,4 @@ fn diagnose(pod: &WirePod) -> (Scheduling, Diagnosis) {
         }
     };
     (Scheduling::Unscheduled, diagnosis)
-}
-
-fn claim_name(pod: &WirePod, volume: &WireVolume) -> Option<Box<str>> {
-    let name = match (&volume.persistent_volume_claim, volume.ephemeral) {
-        (Some(source), _) => source.claim_name.clone(),
-        (None, Some(_)) => format!("{}-{}", pod.metadata.name, volume.name),
-        (None, None) => return None,
-    };
-    // It becomes part of a URL.
-    is_dns_name(&name).then(|| name.into())
 }

@@ -36,7 +36,7 @@ pub fn of(pod: &WirePod, phase: Phase) -> Option<Startup> {
         scheduling: Scheduling::Bound { admitted: pod.status.start_time.is_some() },
         container: container.map(|name| name[..name.floor_char_boundary(MAX_CONTAINER_NAME)].into()),
         has_sandbox: pod.status.condition("PodReadyToStartContainers", "True").is_some(),
-        claims: Box::default(),
+        has_claims: false,
         is_nominated: false,
         needs_devices: false,
     })

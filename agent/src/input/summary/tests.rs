@@ -137,6 +137,23 @@ fn an_unknown_waiting_reason_is_quoted_and_gives_no_cause() {
 }
 
 #[test]
+fn an_error_that_gives_no_cause_is_quoted() {
+    let mut crashing = waiting("CrashLoopBackOff");
+    crashing["lastState"] = json!({"terminated": {"exitCode": 3, "reason": "Error"}});
+    let cases = [
+        (json!({"reason": "ProviderFailed", "message": "no quota"}), "the pod's status says: ProviderFailed no quota"),
+        (
+            json!({"containerStatuses": [crashing, waiting("ContainerCreating")]}),
+            "container main exited with code 3 (Error)",
+        ),
+    ];
+    for (mut status, words) in cases {
+        status["phase"] = "Pending".into();
+        assert_eq!(pod(status).startup.unwrap().problem, StartupProblem::Reported(Diagnosis::new(Cause::Slow, words)));
+    }
+}
+
+#[test]
 fn the_scheduler_tells_a_volume_from_a_lack_of_nodes() {
     let cause = |message: &str, nominated: &str| {
         let condition = json!({"type": "PodScheduled", "status": "False", "message": message});

@@ -30,6 +30,7 @@ wire_types! {
         #[serde(deserialize_with = "crate::model::time::time_or_absent")]
         pub creation_timestamp: Option<Time>,
         pub deletion_timestamp: Option<String>,
+        pub deletion_grace_period_seconds: Option<i64>,
         pub labels: BTreeMap<String, String>,
         pub annotations: BTreeMap<String, String>,
         pub finalizers: Vec<String>,
@@ -52,6 +53,7 @@ wire_types! {
         pub kind: String,
         pub uid: String,
         pub controller: bool,
+        pub block_owner_deletion: bool,
     }
 
     pub struct WireSpec {
@@ -91,6 +93,8 @@ wire_types! {
 
     pub struct WireStatus {
         pub phase: String,
+        pub reason: String,
+        pub message: String,
         pub nominated_node_name: String,
         pub resource_claim_statuses: Vec<IgnoredAny>,
         #[serde(deserialize_with = "crate::model::time::time_or_absent")]
@@ -158,6 +162,11 @@ fn includes_phase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D:
 }
 
 impl WireMetadata {
+    /// Its controller, or else its first owner.
+    pub fn owner(&self) -> Option<&WireOwner> {
+        self.owner_references.iter().find(|owner| owner.controller).or(self.owner_references.first())
+    }
+
     /// On the API server's clock. podhold's own writes do not count.
     pub fn last_status_write(&self) -> Option<Time> {
         let writes = self.managed_fields.iter().filter(|entry| entry.subresource == "status");

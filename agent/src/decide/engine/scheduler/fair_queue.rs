@@ -27,15 +27,22 @@ impl FairQueue {
         self.pods.insert((namespace, group, self.arrivals), (uid, now));
     }
 
-    /// The pod whose turn it is among the namespaces that `may_go`, and when it joined.
-    pub fn peek(&self, may_go: impl Fn(u64) -> bool, newest_first: bool) -> Option<(QueueKey, Time)> {
+    /// The pod whose turn it is among the namespaces of the lowest `rank`, and when it joined. With none, one may not go.
+    pub fn peek(&self, rank: impl Fn(u64) -> Option<usize>, newest_first: bool) -> Option<(QueueKey, Time)> {
         let after = |namespace| {
             let mut later = self.pods.range((namespace, u64::MAX, u64::MAX)..).chain(&self.pods);
             later.next().map(|(key, _)| key.0)
         };
         let first = after(self.last_namespace)?;
-        let mut in_turn = std::iter::successors(Some(first), |at| after(*at).filter(|next| *next != first));
-        let namespace = in_turn.find(|namespace| may_go(*namespace))?;
+        let in_turn = std::iter::successors(Some(first), |at| after(*at).filter(|next| *next != first));
+        let mut ranked = in_turn.filter_map(|namespace| Some((rank(namespace)?, namespace)));
+        let mut best = ranked.next()?;
+        while best.0 > 0
+            && let Some(other) = ranked.next()
+        {
+            best = std::cmp::min_by_key(best, other, |(rank, _)| *rank);
+        }
+        let (_, namespace) = best;
 
         let from = |group, arrival| self.pods.range((namespace, group, arrival)..=(namespace, u64::MAX, u64::MAX));
         let later_group = self.last_group.get(&namespace).and_then(|last| from(*last, u64::MAX).next());
@@ -70,7 +77,7 @@ mod tests {
         {
             queue.push(namespace, group, uid.into(), at(0));
         }
-        let next = || queue.take(queue.peek(|namespace| namespace != 3, false)?.0);
+        let next = || queue.take(queue.peek(|namespace| (namespace != 3).then_some(1), false)?.0);
         assert_eq!(std::iter::from_fn(next).map(|uid| uid.to_string()).collect::<String>(), "aedfbc");
         assert!(!queue.is_empty() && queue.last_group.is_empty());
     }

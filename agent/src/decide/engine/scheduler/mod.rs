@@ -5,6 +5,7 @@ mod fair_queue;
 mod pod_backoff;
 mod priority;
 mod queues;
+mod removal_limit;
 
 pub use pod_backoff::PodBackoff;
 pub use priority::{Priority, QueueId};

@@ -15,6 +15,8 @@ pub enum Priority {
     Hold,
     /// Releases, and all that they need.
     Release,
+    /// An owner looks at a pod within seconds of its deletion.
+    Detach,
     PendingAction,
     /// The last look before a pending action. It takes the action's turn, so that what it finds is still fresh.
     Recheck,
@@ -24,7 +26,7 @@ pub enum Priority {
 }
 
 /// Each pool has its own requests in flight and backs off on its own, so that none can hold up another.
-pub const POOL_SIZES: [usize; 4] = [8, 8, 4, 4];
+pub const POOL_SIZES: [usize; 5] = [8, 8, 4, 4, 4];
 
 impl Priority {
     pub fn of(request: &Request, pod: &Pod) -> Self {
@@ -33,6 +35,7 @@ impl Priority {
             Request::Write(Write::Hold(_)) | Request::ReadPod if pod.hold.finalizer => Self::Release,
             Request::Write(Write::Hold(change)) if !change.acks.is_empty() => Self::Release,
             Request::ReadAnnotations => Self::Release,
+            Request::Write(Write::Detach(_)) => Self::Detach,
             Request::Write(Write::Remove(removal)) if removal.counts_toward_limit() => match removal.reason {
                 RemovalReason::Stuck(_) => Self::PendingAction,
                 RemovalReason::Ttl(_) => Self::Ttl,
@@ -53,6 +56,7 @@ impl Priority {
             Self::Release => 1,
             Self::PendingAction | Self::Recheck | Self::Ttl => 2,
             Self::Flag | Self::Other => 3,
+            Self::Detach => 4,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The queues of requests, and the limits on sending from them.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use strum::VariantArray;
 
@@ -9,15 +9,15 @@ use super::{
     fair_queue::{FairQueue, QueueKey},
     pod_backoff::PodBackoff,
     priority::{POOL_SIZES, Priority, QueueId},
+    removal_limit::RemovalLimit,
 };
 use crate::model::{
     hash::fingerprint,
     pod::{Pod, PodRef, Uid},
-    request::{Failure, Request},
+    request::{Failure, Removal, RemovalReason, Request},
     time::Time,
 };
 
-const MINUTE: Duration = Duration::from_secs(60);
 /// Stop times are whole seconds, so releases come due in bursts. Sent all at once, they slow the API server enough for
 /// new pods to be missed. So while those come less than `BURST_GAP` apart, the rest have fewer requests in flight.
 const MAX_IN_FLIGHT_IN_BURST: usize = 2;
@@ -68,9 +68,7 @@ pub struct Scheduler {
     /// By priority: first tries, and retries.
     queues: [[FairQueue; 2]; Priority::VARIANTS.len()],
     pools: [Pool; POOL_SIZES.len()],
-    /// When each removal of the last minute happened.
-    removals: VecDeque<Time>,
-    pub removals_per_minute: usize,
+    pub removals: RemovalLimit,
     pub event_backlog: usize,
     /// What the API server asked for, which no success cuts short.
     retry_after_until: Option<Time>,
@@ -86,8 +84,7 @@ impl Scheduler {
         Self {
             queues: Default::default(),
             pools: Default::default(),
-            removals: VecDeque::new(),
-            removals_per_minute,
+            removals: RemovalLimit::new(removals_per_minute),
             event_backlog: 0,
             retry_after_until: None,
             last_hold: Time::default(),
@@ -136,17 +133,26 @@ impl Scheduler {
     }
 
     pub fn pop(&mut self, now: Time) -> Option<(QueueId, Uid)> {
-        while self.removals.pop_front_if(|at| *at + MINUTE <= now).is_some() {}
+        self.removals.forget_old(now);
         self.polled_at = now;
-        let (id, key) = self.waiting_queues().find_map(|id| Some((id, self.next_in(id, now)?)))?;
+        let mut ready = self.waiting_queues().filter_map(|id| Some((id, self.next_in(id, now)?)));
+        let first = ready.next()?;
+        // Among removals of any kind, whoever has had the fewest goes first.
+        let rivals = ready.take_while(|(id, _)| first.0.priority.is_removal() && id.priority.is_removal());
+        let (id, key) = [first].into_iter().chain(rivals).min_by_key(|(id, key)| self.removals_made(*id, key.0))?;
         Some((id, self.queue_mut(id).take(key)?))
+    }
+
+    /// In the last minute, by this namespace and of this queue's kind. 0 for a queue of other requests.
+    fn removals_made(&self, id: QueueId, namespace: u64) -> usize {
+        if id.priority.is_removal() { self.removals.used_by((namespace, id.priority == Priority::Ttl)) } else { 0 }
     }
 
     fn next_in(&self, id: QueueId, now: Time) -> Option<QueueKey> {
         let (pool, size) = (&self.pools[id.priority.pool()], POOL_SIZES[id.priority.pool()]);
         let breaker = &pool.breaker;
         let is_blocked = self.retry_after_until > Some(now)
-            || id.priority.is_removal() && self.removals.len() + pool.in_flight() >= self.removals_per_minute
+            || id.priority.is_removal() && !self.removals.has_room(pool.in_flight(), now)
             || id.priority == Priority::Flag && self.event_backlog + pool.in_flight() >= MAX_EVENT_BACKLOG
             || if id.is_retry {
                 // Retries go one at a time.
@@ -168,9 +174,13 @@ impl Scheduler {
             true => may_probe,
             false => id.is_retry || has_room || pool.of_kind(false).all(|other| other.namespace != namespace),
         };
-        let (key, joined) = self.queue(id).peek(may_go, breaker.probes_newest())?;
+        let is_only_reserve_left =
+            id.priority.is_removal() && !self.removals.has_room(pool.in_flight() + self.removals.reserve(), now);
+        let few = if is_only_reserve_left { self.removals.few() } else { usize::MAX };
+        let rank = |namespace| Some(self.removals_made(id, namespace)).filter(|made| may_go(namespace) && *made < few);
+        let (key, joined) = self.queue(id).peek(rank, breaker.probes_newest())?;
         // A late release is made up for, and a missed pod is not.
-        let yields = id.priority != Priority::Hold
+        let yields = !matches!(id.priority, Priority::Hold | Priority::Detach)
             && self.burst_until > Some(now)
             && now < joined + MAX_YIELD
             && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight() >= MAX_IN_FLIGHT_IN_BURST;
@@ -180,13 +190,16 @@ impl Scheduler {
     pub fn poll_timeout(&self) -> Option<Time> {
         let limits = |id: QueueId| {
             let pool = &self.pools[id.priority.pool()];
+            let removal =
+                |reserved| id.priority.is_removal().then(|| self.removals.next_at(pool.in_flight() + reserved))?;
             [
                 self.retry_after_until,
                 self.burst_until,
                 pool.next_retry.filter(|_| id.is_retry),
                 pool.of_kind(id.is_retry).map(|request| request.started + SLOW).find(|at| *at > self.polled_at),
                 pool.breaker.paused_until(id.is_retry, self.polled_at),
-                self.removals.front().filter(|_| id.priority.is_removal()).map(|at| *at + MINUTE),
+                removal(0),
+                removal(self.removals.reserve()),
             ]
         };
         self.waiting_queues().flat_map(limits).flatten().filter(|until| *until > self.polled_at).min()
@@ -218,7 +231,7 @@ impl Scheduler {
         }
         // Even a refusal shows that the API server works.
         let Some(Failure::Unavailable { retry_after }) = failure else { return pool.breaker = Breaker::default() };
-        if !has_hung {
+        if !has_hung || retry_after.is_some() {
             pool.breaker.note_trouble(namespace, is_new_to_trouble, id.is_retry, jitter, now);
         }
         // Or all that has queued up during the pause would go at once when it ends.
@@ -230,11 +243,11 @@ impl Scheduler {
     }
 
     pub fn is_at_removal_limit(&self, now: Time) -> bool {
-        self.removals.iter().filter(|at| now < **at + MINUTE).count() >= self.removals_per_minute
+        !self.removals.has_room(self.removals.reserve(), now)
     }
 
-    pub fn note_removal(&mut self, now: Time) {
-        self.removals.push_back(now);
+    pub fn note_removal(&mut self, pod: &PodRef, removal: &Removal, now: Time) {
+        self.removals.note((fingerprint(&pod.namespace), matches!(removal.reason, RemovalReason::Ttl(_))), now);
     }
 
     /// The API server answers again.

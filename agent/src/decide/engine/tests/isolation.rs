@@ -63,18 +63,39 @@ fn a_first_try_never_waits_behind_a_namespace_that_fails() {
 
 #[test]
 fn a_pending_action_goes_before_a_backlog_of_ttl_deletes() {
-    let mut test = TestEngine::new("ttl: [{afterSuccess: 0}]\npending: [{timeout: 10, action: delete}]");
+    let mut test = TestEngine::new(
+        "ttl: [{afterSuccess: 0}]\npending: [{match: {ownerKinds: [Job]}, timeout: 10, action: delete}]",
+    );
     let mut actions: Vec<_> = (0..12_000).flat_map(|n| test.see(&numbered(n, finished(0)))).collect();
     actions.extend(test.see(&numbered(12_000, invalid_image())));
     let done = serve(&mut test, actions, at(61), |_| None);
-    // Deletes fill the other places in flight while its Events are read.
-    let turn = done[120..124].iter().find(|(_, pod)| &*pod.uid == "u12000");
-    assert_eq!((done.len(), turn.map(|(time, _)| *time)), (240, Some(at(60))));
+    let turn = done.iter().find(|(_, pod)| &*pod.uid == "u12000");
+    assert_eq!(turn.map(|(time, _)| *time), Some(at(10)));
+}
+
+#[test]
+fn no_backlog_makes_another_namespace_wait_for_the_next_minute() {
+    let rules = "ttl: [{afterSuccess: 0}]\npending: [{match: {ownerKinds: [Job]}, timeout: 0, action: delete}]";
+    for (backlog, arrival) in [finished(0), invalid_image()].iter().flat_map(|pod| [1, 30, 59, 100].map(|at| (pod, at)))
+    {
+        let mut test = TestEngine::new(rules);
+        let actions = (0..500).flat_map(|n| test.see(&numbered(n, in_namespace("busy", backlog.clone())))).collect();
+        let mut done = serve(&mut test, actions, at(arrival), |_| None);
+        test.now = at(arrival);
+        let actions = (500..530).flat_map(|n| test.see(&numbered(n, finished(0)))).collect();
+        done.extend(serve(&mut test, actions, at(200), |_| None));
+
+        let own: Vec<_> = done.iter().filter(|(_, pod)| &*pod.namespace != "busy").map(|(time, _)| *time).collect();
+        assert!(own[9] == at(arrival) && own[29] <= at(arrival + 20), "from {arrival}: {own:?}");
+        assert!(done.windows(121).all(|run| run[0].0 + seconds(60) <= run[120].0) && done.len() > 350);
+    }
 }
 
 #[test]
 fn a_backlog_of_pending_actions_uses_the_whole_limit_and_reads_each_pods_events_twice_at_most() {
-    let mut test = TestEngine::new("pending: [{timeout: 10, action: delete}]\nlimits: {removalsPerMinute: 10}");
+    let mut test = TestEngine::new(
+        "pending: [{match: {ownerKinds: [Job]}, timeout: 10, action: delete}]\nlimits: {removalsPerMinute: 10}",
+    );
     let mut actions: VecDeque<_> = (0..100).flat_map(|n| test.see(&numbered(n, invalid_image()))).collect();
     let (mut lookups, mut deletes) = (0, 0);
     while deletes < 100 {

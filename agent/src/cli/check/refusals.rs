@@ -1,0 +1,29 @@
+//! Checks that no removal or detaching keeps being refused.
+
+use super::{finding::Finding, holds::RefusedPods};
+use crate::cli::{
+    console::{counted, examples},
+    install::OwnPod,
+    scrape::Scrape,
+};
+
+const CHECK: &str = "refusals";
+const FIX: &str = "Give podhold the right that is missing, or let its service accounts past that policy or webhook.";
+
+/// Nothing if all is well.
+pub fn check(shown: &RefusedPods, scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
+    let of_pods = shown.values().map(|(refusal, pods)| {
+        Finding::failed(CHECK, format!("for {} ({}), {refusal}", counted(pods.len(), "pod"), examples(pods)), FIX)
+    });
+    // Whatever refuses the change may refuse the condition too.
+    let refused = scrapes.iter().filter(|(_, scrape)| scrape.is_on("refused_pods") == Some(true));
+    let names: Vec<_> = refused.map(|(own, _)| &*own.pod.id.name).collect();
+    let of_processes = (shown.is_empty() && !names.is_empty()).then(|| {
+        Finding::failed(
+            CHECK,
+            format!("a removal or a detaching keeps being refused; see the log of {}", examples(&names)),
+            FIX,
+        )
+    });
+    of_pods.chain(of_processes).collect()
+}

@@ -1,0 +1,61 @@
+//! Notices a removal or a detaching that keeps being refused, and keeps the pod's condition in step with that.
+
+use crate::model::{
+    pod::Pod,
+    refusal::{Attempt, Refusal},
+    request::{Failure, Write},
+    role::Responsibility,
+};
+
+/// A webhook that restarts refuses once or twice.
+const LASTING: u8 = 3;
+
+#[derive(Default)]
+pub struct Refusals(Option<Box<RefusalStreak>>);
+
+struct RefusalStreak {
+    latest: Refusal,
+    count: u8,
+    /// The condition gets one try, so that it never stands in the way of the change itself.
+    is_noted: bool,
+}
+
+impl Refusals {
+    /// Takes the result of any write. Returns a refusal at the moment when it begins to count as lasting.
+    pub fn on_reply(&mut self, write: &Write, failure: Option<(Failure, &str)>) -> Option<Refusal> {
+        match (write, failure) {
+            (_, Some((Failure::Unavailable { .. }, _))) => {}
+            (Write::Refusal(_), _) => self.0.iter_mut().for_each(|streak| streak.is_noted = true),
+            (_, Some((Failure::Refused | Failure::TooLarge, words))) => {
+                let latest = Refusal::new(write.attempt()?, words);
+                let streak = self
+                    .0
+                    .get_or_insert_with(|| RefusalStreak { latest: latest.clone(), count: 0, is_noted: false }.into());
+                (streak.latest, streak.count) = (latest, streak.count.saturating_add(1));
+                return (streak.count == LASTING).then(|| streak.latest.clone());
+            }
+            (_, None) if write.attempt().is_some() => self.0 = None,
+            _ => {}
+        }
+        None
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.0.as_ref().is_some_and(|streak| streak.count >= LASTING)
+    }
+
+    /// `attempt` is what podhold is trying to do to the pod now.
+    pub fn keep_for(&mut self, attempt: Option<Attempt>) {
+        self.0.take_if(|streak| Some(streak.latest.attempt) != attempt);
+    }
+
+    pub fn write(&self, pod: &Pod, attempt: Option<Attempt>, responsibility: Responsibility) -> Option<Write> {
+        let shown = pod.refusal.as_ref().map(|shown| shown.attempt);
+        match self.0.as_ref().filter(|streak| Some(streak.latest.attempt) == attempt && self.is_lasting()) {
+            Some(streak) => (shown != attempt && !streak.is_noted).then(|| Write::Refusal(Some(streak.latest.clone()))),
+            // While a new configuration spreads, the sweeper's may not be the agent's.
+            None if responsibility != Responsibility::Primary && shown != Some(Attempt::Detach) => None,
+            None => (shown.is_some() && shown != attempt).then_some(Write::Refusal(None)),
+        }
+    }
+}
