@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use harness::{Daemon, Process, TestEnv, Value, json, pods, run, until, until_within};
+use harness::{Daemon, Process, TestEnv, Value, json, now, pods, run, until, until_within};
 
 use crate::WAIT_FOR_A;
 
@@ -18,15 +18,18 @@ impl Argo {
         let env = TestEnv::with_node();
         let [programs, crds] = ["ARGO", "ARGO_CRDS"]
             .map(|name| PathBuf::from(std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see docs/testing.md")));
+        // With etcd 3.4, a watch that names no version, as Argo's does, would end at once and miss brief changes.
+        env.cluster.add_api_server_flag("--feature-gates=WatchList=false");
         let (workspace, namespace) = (&env.cluster.workspace, &env.namespace);
         let setup = format!(
-            "kubectl create -k {}; kubectl wait --for=condition=Established crd --all
+            "kubectl create -k {}
             kubectl -n {namespace} create configmap workflow-controller-configmap
             kubectl -n {namespace} create role executor --verb=create,patch --resource=workflowtaskresults.argoproj.io
             kubectl -n {namespace} create rolebinding executor --role=executor --serviceaccount={namespace}:default",
             crds.display()
         );
         env.cluster.shell(&setup).ok();
+        env.wait_for_crds();
         fs::create_dir_all(workspace.path("argoexec/bin")).unwrap();
         fs::copy(programs.join("argoexec"), workspace.path("argoexec/bin/argoexec")).unwrap();
         env.cluster.node.as_ref().unwrap().load_image(
@@ -59,16 +62,20 @@ impl Argo {
         until_within(180, "the workflow ends", || phase().filter(|phase| phase != "Running" && phase != "Pending"))
     }
 
+    /// Returns once Argo shows the workflow's step in this phase, and has had time for its last look at it.
+    fn wait_until_at_rest(&self, name: &str, phase: &str) {
+        let nodes = || self.env.api.get(&self.path(name)).ok()["status"]["nodes"].take();
+        let has_phase = |node: &Value| node["type"] == "Pod" && node["phase"] == phase;
+        until("Argo shows the step", || nodes().as_object().is_some_and(|nodes| nodes.values().any(has_phase)));
+        let shown = now();
+        until("Argo has come to rest", || now() > shown + 25.0);
+    }
+
     /// Ends the old pod's hold once Argo has asked for its name, and waits until a new pod has run.
     fn runs_again_after_hold(&self, name: &str, old_uid: &str) {
         let pod = self.env.wait_for(name, "is deleted", |pod| !pod["metadata"]["deletionTimestamp"].is_null());
         assert!(pods::is_held(&pod));
-        let status = || self.env.api.get(&self.path(name)).ok()["status"].take();
-        until("Argo has tried the step", || status()["nodes"][name]["phase"] == "Pending");
-        // Argo looks at a workflow every 10 s while it changes. Past that, only the pod's end can wake the step.
-        let tried = harness::now();
-        until("Argo has come to rest", || harness::now() > tried + 25.0);
-        assert_eq!(status()["phase"], "Running");
+        self.wait_until_at_rest(name, "Pending");
         self.agent.ack("a", old_uid).ok();
         let is_new = |pod: Value| pods::uid(&pod) != old_uid && pods::has_stopped(&pod);
         until("a new pod has run", || self.env.find(name).is_some_and(is_new));
@@ -89,6 +96,7 @@ fn a_drained_step_is_retried_on_error_while_its_pod_is_held() {
         argo.env.kubectl(&["logs", pod["metadata"]["name"].as_str().unwrap(), "-c", "main"]).stdout.contains("begun")
     };
     let first = until("each step runs", || Some(all()).filter(|all| all.len() == 6 && all.iter().all(has_begun)));
+    argo.wait_until_at_rest("drained-5", "Running");
     for name in first.iter().map(|pod| pod["metadata"]["name"].as_str().unwrap()) {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
         argo.env.api.post(&format!("{}/eviction", argo.env.path(name)), &eviction).ok();

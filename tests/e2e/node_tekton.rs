@@ -33,9 +33,8 @@ fn start_tekton(env: &TestEnv) -> Process {
             })
             .collect();
     let list = workspace.write("tekton.json", json!({"apiVersion": "v1", "kind": "List", "items": wanted}).to_string());
-    env.cluster
-        .shell(&format!("kubectl create -f {}; kubectl wait --for=condition=Established crd --all", list.display()))
-        .ok();
+    env.cluster.shell(&format!("kubectl create -f {}", list.display())).ok();
+    env.wait_for_crds();
 
     fs::create_dir_all(workspace.path("entrypoint/ko-app")).unwrap();
     fs::copy(programs.join("entrypoint"), workspace.path("entrypoint/ko-app/entrypoint")).unwrap();

@@ -286,6 +286,11 @@ impl Cluster {
         self.api_server.lock().unwrap().1.kill();
     }
 
+    pub fn add_api_server_flag(&self, flag: &str) {
+        self.api_server.lock().unwrap().0.arg(flag);
+        self.restart_api_server();
+    }
+
     pub fn restart_api_server(&self) {
         let (command, process) = &mut *self.api_server.lock().unwrap();
         process.kill();

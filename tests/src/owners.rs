@@ -2,7 +2,16 @@
 
 use serde_json::{Value, json};
 
-use crate::{Api, TestEnv, until};
+use crate::{Api, TestEnv, pods, until};
+
+impl TestEnv {
+    /// `kubectl wait` fails on one that has no conditions yet.
+    pub fn wait_for_crds(&self) {
+        let definitions = || self.api.items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+        let is_served = |crd: &Value| pods::condition(crd, "Established").is_some_and(|it| it["status"] == "True");
+        until("the CRDs are served", || definitions().iter().all(is_served));
+    }
+}
 
 pub struct PlayedOwner {
     pub object: Value,

@@ -50,6 +50,8 @@ pub struct Api {
     context: Option<Rc<str>>,
     /// A request got no answer, so the watches may be dead too.
     pub connection_lost: Rc<Notify>,
+    /// A request that is still under way is on a connection that has been given up.
+    pub reconnected: Rc<Notify>,
     pub clock: Rc<Clock>,
     pub metrics: Arc<Metrics>,
 }
@@ -87,6 +89,7 @@ impl Api {
             own_namespace,
             context: context.map(Into::into),
             connection_lost: Rc::default(),
+            reconnected: Rc::default(),
             clock: Rc::new(Clock::new()),
             metrics: Arc::new(Metrics::new()),
         })
@@ -110,6 +113,7 @@ impl Api {
         let is_due = self.client.borrow().1.elapsed() >= silence;
         if is_due && let Ok(client) = new_client(&self.config) {
             self.client.replace((client, Instant::now()));
+            self.reconnected.notify_waiters();
         }
         is_due
     }

@@ -250,7 +250,9 @@ fn a_pod_that_its_owner_would_replace_without_limit_is_removed_only_by_a_rule_th
 
 #[test]
 fn a_jobs_pod_is_failed_only_once_its_policy_is_known_to_count_that() {
-    for (job, why) in [(JobVerdict::Ignores, "podFailurePolicy would ignore"), (JobVerdict::Unreadable, "no right")] {
+    for (job, why) in
+        [(JobVerdict::Ignores, "podFailurePolicy would ignore"), (JobVerdict::Unreadable, "cannot get its Job")]
+    {
         let mut test = TestPod { job, ..TestPod::new(FAIL, shown(Cause::ImagePull)) };
         assert_eq!(test.run(300), "events, flag ImagePull");
         assert!(test.message().contains(why), "{}", test.message());

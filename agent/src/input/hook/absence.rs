@@ -86,7 +86,10 @@ async fn list(api: Api, node: String) -> ListedUids {
     let note = async |json: &[u8]| {
         uids.extend(serde_json::from_slice::<ListedPod>(json).map(|pod| fingerprint(&pod.metadata.uid)));
     };
-    let listed = timeout(REQUEST_TIMEOUT, api.list(request, note)).await;
+    let listed = tokio::select! {
+        listed = timeout(REQUEST_TIMEOUT, api.list(request, note)) => listed,
+        () = api.reconnected.notified() => return None,
+    };
     match listed.unwrap_or_else(|_| Err(api.timed_out(REQUEST_TIMEOUT))) {
         Ok(_) => Some(uids),
         Err(error) => {

@@ -53,9 +53,10 @@ impl RemovalLimit {
         (self.per_minute - self.burst()) / 5
     }
 
-    /// Whoever has had fewer than this may use the reserve.
+    /// Whoever has had fewer than this may use the reserve: few at all, or far fewer than the busiest.
     pub fn few(&self) -> usize {
-        self.reserve().max(self.counts.values().max().map_or(0, |most| most / 2))
+        let most = self.counts.values().max().unwrap_or(&0);
+        most.saturating_sub(self.reserve()).max(self.reserve())
     }
 
     /// From when one more may go, with `taken` places in flight or reserved. `None` if no time will do.
