@@ -88,3 +88,18 @@ fn a_slow_pod_gets_its_true_cause_once_an_event_gives_it() {
     let pod = env.wait_for("job", "has its cause", |pod| pods::stuck(pod) == Some("Volume"));
     assert_eq!(pods::condition(&pod, "podhold.io/Stuck").unwrap()["message"], "the disk is in another zone");
 }
+
+#[test]
+fn a_mirror_pods_events_are_read_and_written_under_the_uid_that_its_kubelet_uses() {
+    let env = TestEnv::shared();
+    env.create("static", pods::annotated(json!({"kubernetes.io/config.mirror": "5f0e"})));
+    let about = json!({"kind": "Pod", "namespace": env.namespace, "name": "static", "uid": "5f0e"});
+    let event = json!({
+        "metadata": {"name": "mount"}, "involvedObject": about, "type": "Warning", "reason": "FailedMount",
+        "message": "no such folder", "lastTimestamp": harness::timestamp(now()),
+    });
+    env.api.post(&env.collection("events"), &event).ok();
+    let _agent = env.agent("pending: [{timeout: 0s}]");
+    assert_eq!(env.wait_for_event("static", "StuckPending"), "Volume: no such folder");
+    assert_eq!(env.events("static", "StuckPending")[0]["involvedObject"]["uid"], "5f0e");
+}

@@ -134,7 +134,7 @@ impl PlanReport {
             let time = if limit == 0 {
                 "none is made".into()
             } else {
-                format!("they take {}", counted(most.div_ceil(limit), "minute"))
+                format!("they take about {}", counted(most.div_ceil(limit), "minute"))
             };
             self.warnings.push(format!(
                 "{most} removals are due on one node. With limits.removalsPerMinute at {limit}, {time}."
