@@ -16,7 +16,6 @@ fn main() {
         ("jq", has("jq") && has("curl")),
         ("pip", has("pip3")),
         ("prometheus", has("prometheus") && has("promtool")),
-        ("release_binary", env::var_os("PODHOLD_TEST_RELEASE_BINARY").is_some()),
     ];
     for (name, is_met) in conditions {
         println!("cargo::rustc-check-cfg=cfg(has_{name})");
@@ -36,7 +35,7 @@ fn main() {
         }
     }
     // HOME changes with the user, and /usr/bin when a package is installed.
-    for variable in ["CI", "HOME", "PODHOLD_TEST_RELEASE_BINARY"] {
+    for variable in ["CI", "HOME"] {
         println!("cargo::rerun-if-env-changed={variable}");
     }
     if !is_root {

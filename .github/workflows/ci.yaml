@@ -20,8 +20,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The compatibility tests build the last release from the history.
-          fetch-depth: 0
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
         with:

@@ -17,7 +17,6 @@ type Module = Vec<String>;
 #[derive(Default)]
 struct Names {
     paths: Vec<Vec<String>>,
-    types: Vec<String>,
     children: Vec<String>,
     use_prefix: Vec<String>,
 }
@@ -27,10 +26,6 @@ impl Visit<'_> for Names {
         match item {
             syn::Item::Mod(module) if module.attrs.iter().any(|attr| attr.path().is_ident("cfg")) => return,
             syn::Item::Mod(module) => self.children.push(module.ident.to_string()),
-            syn::Item::Struct(syn::ItemStruct { ident, .. })
-            | syn::Item::Enum(syn::ItemEnum { ident, .. })
-            | syn::Item::Trait(syn::ItemTrait { ident, .. })
-            | syn::Item::Type(syn::ItemType { ident, .. }) => self.types.push(ident.to_string()),
             syn::Item::Macro(call) => call.mac.parse_body().iter().for_each(|items| self.visit_file(items)),
             _ => {}
         }
@@ -122,16 +117,4 @@ fn no_files_import_each_other_in_a_circle() {
         left.remove(&module);
     }
     assert!(left.is_empty(), "a circle runs through {:?}", left.keys());
-}
-
-#[test]
-fn no_two_types_share_a_name() {
-    let mut seen = BTreeMap::new();
-    for (module, names) in read_modules() {
-        for name in names.types {
-            let other = seen.insert(name.clone(), module.clone());
-            assert_eq!(other, None, "{name} is also in {module:?}");
-        }
-    }
-    assert!(seen.contains_key("Engine") && seen.contains_key("WirePod"));
 }

@@ -6,7 +6,6 @@ mod chart_values;
 mod checkpoints;
 mod clocks;
 mod commands;
-mod compatibility;
 mod configuration;
 mod container_image;
 mod detaching;
@@ -51,6 +50,7 @@ mod removals;
 mod samples;
 mod stalls;
 mod startup;
+mod stored;
 mod sweeper;
 
 /// A code block of docs/examples.md, so that each case is tested with the very example that the docs give.

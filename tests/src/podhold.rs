@@ -39,12 +39,8 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(cluster: &Arc<Cluster>, args: &[&str], config: &str) -> Self {
-        Self::of_binary(&binary(), cluster, args, config)
-    }
-
-    pub fn of_binary(binary: &Path, cluster: &Arc<Cluster>, args: &[&str], config: &str) -> Self {
         let config_name = cluster.workspace.unique("config");
-        let mut command = cluster.node.as_ref().map_or_else(|| Command::new(binary), |node| node.command(binary));
+        let mut command = cluster.node.as_ref().map_or_else(|| Command::new(binary()), |node| node.command(binary()));
         command.args(args).env("KUBECONFIG", cluster.kubeconfig("podhold"));
         command.env("PODHOLD_CONFIG", cluster.workspace.write(&config_name, config));
         command.envs([

@@ -1,0 +1,104 @@
+//! What a release stored is still read whole. Never change these fixtures: add to them.
+
+use std::{fs, os::unix::fs::symlink};
+
+use harness::{TestEnv, Value, json, pods, seconds_of, until};
+
+use crate::log_root::{LogRoot, texts};
+
+const CONFIG: &str = "consumers: {a: , b: }\nlimits: {maxHold: 36500d}";
+const STOPPED: &str = "2026-12-25T23:05:01Z";
+const TERMS: &str = r#""waitFor":["a","b"],"successOnly":["a"],"delay":"1.5s","ackTimeout":"876000h","keepLogs":true"#;
+
+/// Gives a new pod these facts in format 1. Each is the annotation's name and its own fields.
+fn restore(env: &TestEnv, name: &str, facts: &[(&str, &str)]) -> String {
+    let uid = env.create(name, json!({}));
+    let annotation = |(fact, fields): &(&str, &str)| {
+        let comma = if fields.is_empty() { "" } else { "," };
+        (format!("podhold.io/state.{fact}"), format!(r#"{{"v":1,"uid":"{uid}"{comma}{fields}}}"#))
+    };
+    let is_released = facts.iter().any(|(fact, _)| *fact == "released");
+    let finalizers = if is_released { json!([]) } else { json!([pods::FINALIZER]) };
+    env.edit(name, json!({"annotations": facts.iter().map(annotation).collect::<Value>(), "finalizers": finalizers}));
+    uid
+}
+
+#[test]
+fn the_state_on_pods_in_format_1_is_read_whole() {
+    let env = TestEnv::shared();
+    let undrained = r#""logs":[{"consumer":"b","container":"main","why":"logMissing"}]"#;
+    let problems = r#""consumers":[{"consumer":"b","why":"refused","detail":"no token"}]"#;
+    let half_acked = [("terms", TERMS), ("ack.a", ""), ("undrained", undrained), ("problems", problems)];
+    restore(&env, "half-acked", &half_acked);
+    restore(&env, "own-stop", &[("terms", TERMS), ("stopped", r#""at":"2026-12-25T23:05:01.657891076Z""#)]);
+    restore(
+        &env,
+        "expired",
+        &[("terms", TERMS), ("ack.a", ""), ("released", r#""outcome":"expired","missing":["b"]"#)],
+    );
+    restore(&env, "manual", &[("terms", TERMS), ("released", r#""outcome":"manual""#)]);
+    env.set_status("half-acked", pods::finished("Succeeded", seconds_of(&json!(STOPPED))));
+    env.date_writes("half-acked", STOPPED);
+    env.set_status("own-stop", json!({"phase": "Failed"}));
+
+    let terms: Value = serde_json::from_str(&format!("{{{TERMS}}}")).unwrap();
+    let shown = [
+        ("half-acked", "terms", terms),
+        ("half-acked", "waitingFor", json!(["b"])),
+        ("half-acked", "deadline", json!("2126-12-01T23:05:01Z")),
+        ("half-acked", "undrained", json!([{"consumer": "b", "container": "main", "why": "logMissing"}])),
+        ("half-acked", "problems", json!([{"consumer": "b", "why": "refused", "detail": "no token"}])),
+        ("own-stop", "waitingFor", json!(["b"])),
+        ("own-stop", "deadline", json!("2126-12-01T23:05:01.657891076Z")),
+        ("expired", "outcome", json!("expired")),
+        ("expired", "acked", json!(["a"])),
+        ("expired", "missing", json!(["b"])),
+        ("manual", "outcome", json!("manual")),
+    ];
+    for (name, field, expected) in shown {
+        let status = env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]).ok();
+        assert_eq!(serde_json::from_str::<Value>(&status).unwrap()[field], expected, "{name} {field}");
+    }
+
+    let agent = env.agent(&format!("{CONFIG}\nhold: [{{delay: 1h}}]"));
+    for name in ["half-acked", "own-stop"] {
+        agent.ack("b", pods::uid(&env.get(name))).ok();
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
+    }
+    env.wait_until_idle();
+    assert!(["expired", "manual"].iter().all(|name| !pods::is_held(&env.get(name))), "a released pod was held again");
+}
+
+#[test]
+fn kept_logs_in_format_1_are_offered_and_then_removed() {
+    let id = "d36a7c5d".repeat(8);
+    let lines =
+        ["2026-12-25T23:05:01.1Z stdout F before the rotation\n", "2026-12-25T23:05:01.2Z stdout F last words\n"];
+    for (was_offered, has_note) in [(false, false), (true, false), (false, true)] {
+        let root = LogRoot::new();
+        let uid = restore(&root.env, "kept", &[("terms", TERMS), ("ack.a", "")]);
+        let keep = |name: &str, text: &str| root.files.write(&format!("podhold/{uid}/main/{name}"), text);
+        keep("0.0.kept", lines[0]);
+        keep("0.1.kept", lines[1]);
+        let link = root.files.path(&format!("containers/kept_{}_main-{id}.log", root.env.namespace));
+        if was_offered {
+            keep("0.offer", &lines.concat());
+            symlink(format!("../podhold/{uid}/main/0.offer"), &link).unwrap();
+        }
+        let mut status = pods::finished("Succeeded", harness::now());
+        if has_note {
+            // Only the note still has the container's ID, which the offer's name needs.
+            keep("0.note", &format!(r#"{{"id":"{id}","offsets":[{{"consumer":"b","inode":1,"offset":2}}]}}"#));
+        } else {
+            status["containerStatuses"][0]["containerID"] = format!("containerd://{id}").into();
+        }
+        root.env.set_status("kept", status);
+
+        let agent = root.agent(CONFIG);
+        until("the kept files are counted", || agent.metric("kept_log_bytes") > 0.0);
+        assert_eq!(until("the log is offered", || texts(&link)), ["before the rotation", "last words"]);
+        agent.ack("b", &uid).ok();
+        let is_empty = |folder| fs::read_dir(root.files.path(folder)).unwrap().count() == 0;
+        until("nothing is left", || is_empty("podhold") && is_empty("containers"));
+    }
+}
