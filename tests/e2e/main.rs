@@ -1,57 +1,9 @@
-//! End-to-end tests: the real binary against a real cluster. Modules named `node_*` use the real kubelet.
+//! End-to-end tests of the real binary, grouped by what they need.
 
-mod analysis_runs;
+mod api;
 mod chart;
-mod chart_values;
-mod checkpoints;
-mod clocks;
-mod commands;
-mod configuration;
-mod container_image;
-mod detaching;
-mod explain;
-mod faults;
-mod hold_at_creation;
-mod holds;
-mod hook;
-mod installer;
-mod isolation;
-mod kept_logs;
-mod kubeconfigs;
-mod limits;
-mod log_root;
-mod loops;
-mod missing_acks;
-mod monitoring;
-mod node_argo;
-mod node_causes;
-mod node_check;
-mod node_config_check;
-mod node_getting_started;
-mod node_hold_at_creation;
-mod node_holds;
-mod node_kept_logs;
-mod node_pending;
-mod node_real_shippers;
-mod node_removals;
-mod node_rollout;
-mod node_shippers;
-mod node_tekton;
-mod node_uninstall;
-mod odd_pods;
-mod openapi;
-mod overload;
-mod owners;
-mod pending;
-mod plan;
-mod records;
-mod release_scripts;
-mod removals;
-mod samples;
-mod stalls;
-mod startup;
-mod stored;
-mod sweeper;
+mod node;
+mod repository;
 
 /// A code block of docs/examples.md, so that each case is tested with the very example that the docs give.
 pub fn example(heading: &str, index: usize) -> String {

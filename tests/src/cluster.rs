@@ -18,6 +18,8 @@ use crate::{
 
 /// `podhold` may do anything but is throttled like any client; `nobody` may do nothing.
 const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("podhold", "testers"), ("nobody", "testers")];
+/// A benchmark is built with optimisation. Its etcd syncs to disk as a real one does, and its audit log is shorter.
+const IS_BENCHMARK: bool = !cfg!(debug_assertions);
 const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
 
 pub struct Cluster {
@@ -42,9 +44,11 @@ fn kubernetes_version() -> &'static str {
     VERSION.get_or_init(|| run(Command::new(locate("kube-apiserver")).arg("--version")).ok())
 }
 
-fn audit_policy(rules: Value) -> String {
-    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules})
-        .to_string()
+/// The API server logs this stage before it acts on a request, and the others only after its answer.
+const RECEIVED: &str = "RequestReceived";
+
+fn audit_policy(rule: Value) -> String {
+    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule, {"level": "None"}]}).to_string()
 }
 
 /// As on GKE, a pod of a critical priority class needs a ResourceQuota for that class.
@@ -96,12 +100,14 @@ impl Cluster {
             ("ETCD_ADVERTISE_CLIENT_URLS", &etcd_url),
             ("ETCD_LISTEN_PEER_URLS", &peer_url),
         ]);
+        etcd.env("ETCD_UNSAFE_NO_FSYNC", (!IS_BENCHMARK).to_string());
         let mut etcd = workspace.spawn("etcd", &mut etcd);
 
         workspace
             .write("users.csv", USERS.map(|(user, group)| format!("{user}-{secret},{user},{user},{group}\n")).concat());
-        let rules = json!([{"level": "Metadata", "users": ["podhold"]}, {"level": "None"}]);
-        workspace.write("audit-policy.json", audit_policy(rules));
+        let omitted = if IS_BENCHMARK { vec![RECEIVED] } else { vec![] };
+        let rule = json!({"level": "Metadata", "users": ["podhold"], "omitStages": omitted});
+        workspace.write("audit-policy.json", audit_policy(rule));
         let (bind, advertise, port) =
             if node.is_some() { ("0.0.0.0", NODE_ADDRESS, 443) } else { ("127.0.0.1", "127.0.0.1", free_port()) };
         let mut command = Command::new(locate("kube-apiserver"));
@@ -199,9 +205,9 @@ impl Cluster {
         let (first, port) = (&self.api_server.lock().unwrap().0, free_port());
         let mut command = Command::new(first.get_program());
         command.current_dir(self.workspace.folder()).env_clear();
-        let rules =
-            json!([{"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"]}, {"level": "None"}]);
-        self.workspace.write("second-audit-policy.json", audit_policy(rules));
+        let rule =
+            json!({"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"], "omitStages": [RECEIVED]});
+        self.workspace.write("second-audit-policy.json", audit_policy(rule));
         // The last of each flag counts.
         command.args(first.get_args()).arg(format!("--secure-port={port}"));
         command.args(["--audit-policy-file=second-audit-policy.json", "--audit-log-path=second-audit.log"]);
@@ -269,7 +275,12 @@ impl Cluster {
 
     /// The API server's own record of the requests made as the user `podhold`.
     pub fn audit(&self) -> Vec<Value> {
-        self.read_audit("audit.log")
+        self.read_audit("audit.log").into_iter().filter(|entry| entry["stage"] != RECEIVED).collect()
+    }
+
+    /// The same requests as they arrived. Each is here before its effect can be seen.
+    pub fn received(&self) -> Vec<Value> {
+        self.read_audit("audit.log").into_iter().filter(|entry| entry["stage"] == RECEIVED).collect()
     }
 
     /// podhold's patches and deletes through [`Self::another_api_server`], with their bodies.

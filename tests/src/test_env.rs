@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, timestamp, until};
+use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, seconds_of, timestamp, until};
 
 pub struct TestEnv {
     pub cluster: Arc<Cluster>,
@@ -244,6 +244,20 @@ impl TestEnv {
         let is_read =
             |entry: &&Value| entry["requestURI"].as_str().is_some_and(|uri| uri.trim_end_matches('?') == path);
         self.cluster.audit().iter().filter(is_read).count()
+    }
+
+    /// When the API server received podhold's latest patch or delete of this pod. A test's own clock, read after it has
+    /// polled for the effect, would miss a write that came a little early.
+    #[track_caller]
+    pub fn last_write_time(&self, name: &str) -> f64 {
+        let is_write = |entry: &Value| {
+            let object = &entry["objectRef"];
+            (entry["verb"] == "patch" || entry["verb"] == "delete")
+                && object["namespace"] == *self.namespace
+                && object["name"] == name
+        };
+        let last = self.cluster.received().into_iter().rfind(is_write).expect("podhold has written to the pod");
+        seconds_of(&last["requestReceivedTimestamp"])
     }
 
     /// podhold's writes in this namespace, from the audit log, as `verb resource name`.

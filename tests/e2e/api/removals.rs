@@ -61,7 +61,7 @@ fn five_seconds_after_completion_by_annotation_or_by_rule() {
                     env.delete("job");
                 }
                 env.wait_until_gone("job");
-                assert!(now() >= stopped + 5.0);
+                assert!(env.last_write_time("job") >= stopped + 5.0);
             });
         }
     });
@@ -83,7 +83,7 @@ fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() 
     let stopped = env.finish("succeeded");
 
     env.wait_until_gone("succeeded");
-    assert!(now() >= stopped + 2.0);
+    assert!(env.last_write_time("succeeded") >= stopped + 2.0);
     assert!(env.wait_for_event("bad", "AnnotationIgnored").contains("\"nevr\" is not a duration"));
     forbidding.wait_until_idle();
     assert!(env.find("failed").is_some() && env.find("bad").is_some() && forbidding.find("succeeded").is_some());
@@ -166,7 +166,7 @@ fn the_sweeper_fails_pods_that_get_no_node() {
     sweeper.reconfigure(&format!("{optional_step}ttl: [{{match: {{labelSelector: '!optional'}}, afterFailure: 1s}}]"));
     env.wait_until_gone("no-claim");
     env.wait_for_phase("gated", "Failed");
-    assert!(now() >= ungated + 10.0);
+    assert!(env.last_write_time("gated") >= ungated + 10.0);
 }
 
 #[test]

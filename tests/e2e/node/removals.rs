@@ -2,7 +2,7 @@ use harness::{PlayedOwner, TestEnv, Value, json, pods, until, until_within, yaml
 
 use crate::{
     example,
-    node_pending::{broken_pods, take_network_away},
+    node::pending::{broken_pods, take_network_away},
 };
 
 #[test]

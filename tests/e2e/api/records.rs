@@ -2,7 +2,7 @@ use std::{fs, process::Command};
 
 use harness::{Daemon, Http, Value, in_parallel, json, pods, repository, run, shippers, until};
 
-use crate::log_root::LogRoot;
+use crate::api::log_root::LogRoot;
 
 pub const SHIPPER: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
@@ -196,7 +196,7 @@ fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
     root.env.set_status("job", log.pod_succeeded());
     let export = |resource: &Value| {
         let mut python = Command::new("python3");
-        python.env("PYTHONPATH", &sdk).env("NO_PROXY", "*").arg(repository().join("tests/e2e/send_otlp.py"));
+        python.env("PYTHONPATH", &sdk).env("NO_PROXY", "*").arg(repository().join("tests/e2e/api/send_otlp.py"));
         let output = run(python
             .arg(format!("{}/v1/records/shipper/v1/logs", agent.hook.base))
             .arg(resource.to_string())

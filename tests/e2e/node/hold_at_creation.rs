@@ -6,7 +6,7 @@ use std::{
 
 use harness::{TestEnv, json, pods, run};
 
-use crate::node_kept_logs::entries;
+use crate::node::kept_logs::entries;
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf
 use harness::{NODE_ADDRESS, Process, TestEnv, Value, json, pods, repository, shippers, until, until_within};
 use rustix::process::Signal;
 
-use crate::node_kept_logs::{entries, wait_for_offer};
+use crate::node::kept_logs::{entries, wait_for_offer};
 
 struct ShipperEnv {
     env: TestEnv,

@@ -2,7 +2,7 @@
 
 use harness::{json, pods};
 
-use crate::log_root::LogRoot;
+use crate::api::log_root::LogRoot;
 
 #[test]
 fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {

@@ -4,7 +4,7 @@ use harness::{
     RunOutput, TestEnv, Value, Workspace, json, locate, podhold, pods, repository, run, until, yaml_documents,
 };
 
-use crate::detaching::{airflow_task, argo_step, tekton_task};
+use crate::api::detaching::{airflow_task, argo_step, tekton_task};
 
 fn template(values: Value) -> RunOutput {
     template_with(values, &[])

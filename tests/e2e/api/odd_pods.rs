@@ -2,7 +2,7 @@
 
 use harness::{TestEnv, Value, json, now, pods, until};
 
-use crate::{WAIT_FOR_A, limits::with_memory_cap};
+use crate::{WAIT_FOR_A, api::limits::with_memory_cap};
 
 #[test]
 fn a_time_at_the_end_of_the_calendar_strands_nothing_and_ends_no_list() {

@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::symlink};
 use harness::{json, pods, until};
 
 use crate::{
-    log_root::{Log, LogRoot},
-    records::send,
+    api::log_root::{Log, LogRoot},
+    api::records::send,
 };
 
 const KEEP: &str =

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use harness::{TestEnv, Value, in_parallel, json, pods};
 
-use crate::chart::{find, template_with};
+use crate::chart::rendering::{find, template_with};
 
 const NAMESPACES: [&str; 4] = ["team-a", "team-b", "argo", "podhold"];
 
@@ -166,7 +166,7 @@ fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
     let stopped = env.finish("no-agent");
     env.delete("no-agent");
     env.wait_until_gone("no-agent");
-    assert!(harness::now() >= stopped + 2.0);
+    assert!(env.last_write_time("no-agent") >= stopped + 2.0);
 }
 
 #[test]

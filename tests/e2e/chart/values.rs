@@ -2,7 +2,7 @@
 
 use harness::{TestEnv, Value, json, now, pods, timestamp, until};
 
-use crate::chart::{find, render};
+use crate::chart::rendering::{find, render};
 
 fn pod_spec<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     &find(objects, kind, name)["spec"]["template"]["spec"]

@@ -2,7 +2,7 @@
 
 use harness::{TestEnv, in_parallel, json, pods, until, until_within};
 
-use crate::{WAIT_FOR_A, limits::with_memory_cap};
+use crate::{WAIT_FOR_A, api::limits::with_memory_cap};
 
 fn neighbour(env: &TestEnv) -> TestEnv {
     TestEnv { node: env.node.clone(), ..TestEnv::on(&env.cluster) }

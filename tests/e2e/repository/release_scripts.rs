@@ -4,7 +4,7 @@ use std::process::Command;
 
 use harness::{RunOutput, Workspace, binary, locate, repository, run, yaml_documents};
 
-use crate::chart::find;
+use crate::chart::rendering::find;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -30,7 +30,7 @@ fn a_delay_ends_the_hold_for_good_and_spares_other_finalizers() {
     env.create_held("job", json!({"metadata": {"finalizers": ["example.com/other"]}}));
     let stopped = env.finish("job");
     assert_eq!(env.wait_for_release("job")["outcome"], "delay");
-    assert!(now() >= stopped + 3.0);
+    assert!(env.last_write_time("job") >= stopped + 3.0);
 
     agent.write_config("hold: [{delay: 10m}]");
     agent.restart();
@@ -129,7 +129,7 @@ fn a_deleted_pod_that_never_reports_a_stop_is_released() {
     env.delete("job");
     let deletion = harness::seconds_of(&env.get("job")["metadata"]["deletionTimestamp"]);
     env.wait_for_release("job");
-    assert!(now() >= deletion + 3.0);
+    assert!(env.last_write_time("job") >= deletion + 3.0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::symlink};
 
 use harness::{TestEnv, Value, json, pods, seconds_of, until};
 
-use crate::log_root::{LogRoot, texts};
+use crate::api::log_root::{LogRoot, texts};
 
 const CONFIG: &str = "consumers: {a: , b: }\nlimits: {maxHold: 36500d}";
 const STOPPED: &str = "2026-12-25T23:05:01Z";

@@ -1,4 +1,4 @@
-use harness::{TestEnv, json, now, pods};
+use harness::{TestEnv, json, pods};
 
 #[test]
 fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
@@ -19,7 +19,7 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
     ["finished", "never-stops", "long-terms"].iter().for_each(|name| env.delete(name));
 
     let release = env.wait_for_release("finished");
-    assert!(now() >= stopped + 3.0 + 2.0);
+    assert!(env.last_write_time("finished") >= stopped + 3.0 + 2.0);
     assert_eq!((&release["outcome"], &release["missing"]), (&json!("swept"), &json!(["b"])));
     assert_eq!(env.wait_for_release("never-stops")["missing"], json!(["a", "b"]));
     assert_eq!(env.get("finished")["metadata"]["finalizers"], json!(["example.com/other"]));
@@ -54,7 +54,7 @@ fn finalizers_that_no_agent_has_seen_are_swept() {
     let names = ["never-bound", "unselected", "no-stop-time", "selected"];
     names.iter().for_each(|name| env.delete(name));
     names.iter().for_each(|name| env.wait_until_gone(name));
-    assert!(now() >= stopped + 4.0 + 1.0);
+    assert!(env.last_write_time("selected") >= stopped + 4.0 + 1.0);
     sweeper.wait_for_metric("releases_total{outcome=\"swept\"}", 4);
     sweeper.wait_for_metric("tracked_pods", 0);
 }
@@ -71,7 +71,7 @@ fn a_sweeper_with_a_bad_file_says_so_and_still_ends_holds_by_their_stored_terms(
     let stopped = env.finish("job");
     env.delete("job");
     env.wait_until_gone("job");
-    assert!(now() >= stopped + 3.0);
+    assert!(env.last_write_time("job") >= stopped + 3.0);
     sweeper.reconfigure("");
     sweeper.wait_for_metric("config_valid", 1);
 }

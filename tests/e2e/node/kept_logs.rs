@@ -2,7 +2,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use harness::{Node, TestEnv, json, pods, until, until_within};
 
-use crate::log_root::texts;
+use crate::api::log_root::texts;
 
 const KEEP: &str = "consumers: {a: }\nhold: [{waitFor: [a], ackTimeout: 9m, keepLogs: true}]";
 /// Prints enough for the kubelet to rotate the log, and a last line when it is told to stop.
@@ -84,7 +84,7 @@ fn kept_logs_outlast_rotation_a_crash_the_clean_up_a_full_disk_and_respect_the_c
 fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
     let env = TestEnv::with_node();
     let node = env.cluster.node.as_ref().unwrap();
-    let agent = env.agent(&crate::records::SHIPPER.replace("9m", "9m, keepLogs: true"));
+    let agent = env.agent(&crate::api::records::SHIPPER.replace("9m", "9m, keepLogs: true"));
     let mut container = pods::container("main", "echo x >>/v/n; echo try$(wc -l </v/n); sleep 1; exit 1");
     container["volumeMounts"] = json!([{"name": "v", "mountPath": "/v"}]);
     let spec =
@@ -106,7 +106,7 @@ fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
         let id = offer.file_stem().unwrap().to_str().unwrap().rsplit('-').next();
         let kubernetes = json!({"pod_id": pods::uid(&pod), "container_name": "main", "docker_id": id});
         let line = fs::read_to_string(offer).unwrap();
-        crate::records::send(&agent, &[&json!({"time": line.split(' ').next(), "kubernetes": kubernetes})]);
+        crate::api::records::send(&agent, &[&json!({"time": line.split(' ').next(), "kubernetes": kubernetes})]);
     }
     env.wait_until_gone(&job);
     agent.wait_for_metric("releases_total{outcome=\"acked\"}", 1);

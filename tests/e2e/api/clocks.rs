@@ -31,7 +31,7 @@ fn a_node_whose_clock_is_wrong_shortens_and_lengthens_no_hold() {
         let stopped = now().floor();
         env.set_status("short", pods::finished("Succeeded", stopped + offset));
         env.wait_for_release("short");
-        assert!(now() >= stopped + 2.0 && pods::is_held(&env.get("job")));
+        assert!(env.last_write_time("short") >= stopped + 2.0 && pods::is_held(&env.get("job")));
     }
 }
 
@@ -47,7 +47,7 @@ fn a_sweeper_whose_clock_is_ahead_waits_for_a_pod_whose_clock_was_behind() {
     env.set_status("job", pods::finished("Succeeded", stopped - 120.0));
     env.delete("job");
     env.wait_until_gone("job");
-    assert!(now() >= stopped + 4.0);
+    assert!(env.last_write_time("job") >= stopped + 4.0);
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn a_stuck_pod_is_flagged_once_and_unflagged_when_it_starts() {
     let created = harness::seconds_of(&env.get("job")["metadata"]["creationTimestamp"]);
     env.set_status("job", pods::waiting("ErrImagePull", &"é".repeat(2000)));
     let pod = env.wait_for("job", "is flagged", |pod| pods::stuck(pod) == Some("ImagePull"));
-    assert!(now() >= created + 2.0);
+    assert!(env.last_write_time("job") >= created + 2.0);
     assert!(pods::condition(&pod, "podhold.io/Stuck").unwrap()["message"].as_str().unwrap().starts_with("éé"));
     assert!(env.wait_for_event("job", "StuckPending").starts_with("ImagePull: éé"));
     agent.wait_for_metric(&format!("stuck_pods{{namespace=\"{}\",cause=\"ImagePull\"}}", env.namespace), 1);

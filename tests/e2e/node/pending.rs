@@ -1,6 +1,6 @@
 use harness::{TestEnv, Value, json, pods, until};
 
-use crate::node_holds::mounting;
+use crate::node::holds::mounting;
 
 /// Pods that a real kubelet cannot start: name, spec, cause, and a part of the kubelet's message.
 pub fn broken_pods() -> [(&'static str, Value, &'static str, &'static str); 5] {

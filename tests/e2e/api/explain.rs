@@ -1,4 +1,4 @@
-//! `podhold status POD` names the one true reason. The rate limit needs an agent's metrics, so node_check.rs has that.
+//! `podhold status POD` names the one true reason. The rate limit needs an agent's metrics, so node/check.rs has that.
 
 use harness::{PlayedOwner, TestEnv, Value, json, now, podhold, pods, run, until};
 

@@ -10,7 +10,7 @@ use std::{
 use harness::{Node, TestEnv, Workspace, json, repository, until_within};
 use rusqlite::Connection;
 
-use crate::node_kept_logs::entries;
+use crate::node::kept_logs::entries;
 
 /// Saves every log as read to its end.
 fn play_fluent_bit(node: &Node, files: &Workspace) {

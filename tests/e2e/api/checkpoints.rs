@@ -9,7 +9,7 @@ use std::{
 use harness::{Daemon, json, now, pods, shipper::TAIL_TABLE, until};
 use rusqlite::Connection;
 
-use crate::log_root::{Log, LogRoot, texts};
+use crate::api::log_root::{Log, LogRoot, texts};
 
 fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
     let config = format!("consumers: {{logs: {{checkpoint: {{{checkpoint}}}}}}}\nhold: [{{waitFor: [logs], {rule}}}]");
@@ -80,7 +80,7 @@ fn in_every_mode_of_the_database_a_pod_is_released_after_it_has_settled_and_no_u
         let completed = now();
         database.execute("UPDATE in_tail_files SET offset = ? WHERE id = 1", [file.len() as i64]).unwrap();
         assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
-        assert!(now() >= completed + 1.0, "it did not settle");
+        assert!(root.env.last_write_time("job") >= completed + 1.0, "it did not settle");
     }
 }
 

@@ -1,0 +1,31 @@
+//! Against a real API server, with no need for root. The tests play the kubelet.
+
+mod analysis_runs;
+mod checkpoints;
+mod clocks;
+mod commands;
+mod configuration;
+pub mod detaching;
+mod explain;
+mod faults;
+mod holds;
+mod hook;
+mod isolation;
+mod kept_logs;
+mod kubeconfigs;
+pub mod limits;
+pub mod log_root;
+mod loops;
+mod missing_acks;
+mod odd_pods;
+mod openapi;
+mod overload;
+mod owners;
+mod pending;
+mod plan;
+pub mod records;
+mod removals;
+mod stalls;
+mod startup;
+mod stored;
+mod sweeper;
