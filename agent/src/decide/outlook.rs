@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::{
     hold::{self, HoldInputs, HoldStatus},
-    pending::{self, PendingInputs, reprieve, state::PendingState},
+    pending::{self, PendingInputs, state::PendingState, withheld},
     stop::StopTime,
     ttl::{self, NotDue},
 };
@@ -132,7 +132,7 @@ fn pending_outlook(pod: &Pod, policy: &PendingPolicy, evidence: &Evidence, now: 
         }
     }
     let flag = pod.flag.and_then(|flag| flag.condition);
-    PendingOutlook { spared: flag.as_ref().and_then(reprieve::words_in).map(Into::into), ..outlook }
+    PendingOutlook { spared: flag.as_ref().and_then(withheld::words_in).map(Into::into), ..outlook }
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 pub mod diagnosis;
 mod flag;
 mod removal;
-pub mod reprieve;
 pub mod since;
 pub mod state;
+pub mod withheld;
 
 use std::time::Duration;
 
@@ -24,8 +24,8 @@ use crate::{
         time::{Time, earliest},
     },
 };
-use reprieve::Reprieve;
 use state::{LookupResult, PendingState};
+use withheld::Withheld;
 
 /// How long a failing init container's new try must run before it counts as healthy.
 const MIN_HEALTHY_RUN: Duration = Duration::from_secs(60);
@@ -134,30 +134,30 @@ fn flag_then_remove(
     now: Time,
 ) -> Decision {
     let (action, job) = (policy.action(diagnosis.cause), policy.depends_on_job(diagnosis.cause));
-    let reprieve = match (action, found) {
+    let reason = match (action, found) {
         (None, _) => {
             let withheld = policy.withheld(diagnosis.cause).zip(inputs.pod.owner.as_ref());
-            withheld.map(|(action, owner)| Reprieve::OwnerReplacesIt(action, owner))
+            withheld.map(|(action, owner)| Withheld::OwnerReplacesIt(action, owner))
         }
-        (Some(_), Some(found)) if found.events_unreadable => Some(Reprieve::EventsUnreadable),
+        (Some(_), Some(found)) if found.events_unreadable => Some(Withheld::EventsUnreadable),
         (Some(_), Some(found)) => match found.job.filter(|_| job) {
-            Some(JobVerdict::Ignores) => Some(Reprieve::JobIgnoresFailure),
-            Some(JobVerdict::Unreadable) => Some(Reprieve::JobUnreadable),
+            Some(JobVerdict::Ignores) => Some(Withheld::JobIgnoresFailure),
+            Some(JobVerdict::Unreadable) => Some(Withheld::JobUnreadable),
             Some(JobVerdict::Counts) | None => None,
         },
         // Until the next look-up, the flag knows best.
         (Some(_), None) => {
-            let shown = inputs.shown().and_then(reprieve::words_in);
-            Reprieve::FROM_LOOKUPS.into_iter().find(|reprieve| shown == Some(&reprieve.words()))
+            let shown = inputs.shown().and_then(withheld::words_in);
+            Withheld::FROM_LOOKUPS.into_iter().find(|reason| shown == Some(&reason.words()))
         }
     };
     // Without a look-up, the words for a slow pod may be poorer than those that it has.
     let may_reword = !inputs.is_agents_flag() && (found.is_some() || diagnosis.cause != Cause::Slow);
-    let wanted = reprieve.map_or_else(|| diagnosis.clone(), |reprieve| reprieve.add_to(diagnosis));
+    let wanted = reason.map_or_else(|| diagnosis.clone(), |reason| reason.add_to(diagnosis));
     if let Some(write) = flag::update(inputs.pod, &wanted, may_reword) {
         return Decision::write(write);
     }
-    let is_spared_for_job = matches!(reprieve, Some(Reprieve::JobIgnoresFailure | Reprieve::JobUnreadable));
+    let is_spared_for_job = matches!(reason, Some(Withheld::JobIgnoresFailure | Withheld::JobUnreadable));
     let Some(action) = action.filter(|_| !(is_spared_for_job && found.is_some())) else { return Decision::default() };
     let lookup = Lookup { events: true, claims: startup.has_claims, job, before_removal: true };
     removal::recheck(lookup, inputs.state, due, now).unwrap_or_else(|| removal::remove(action, startup, diagnosis))

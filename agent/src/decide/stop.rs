@@ -63,12 +63,12 @@ pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> Option<Time> {
 
 /// A later write to the status, as after a kubelet's restart, makes a prompt report look late.
 /// Returns the time that must then be stored, so that the deadline stays where it is.
-pub fn discredited_report(old: &Pod, new: &Pod, now: Time) -> Option<Time> {
+pub fn stale_status(old: &Pod, new: &Pod, now: Time) -> Option<Time> {
     old.reported_stop.filter(|_| credible_report(new, new.hold.finalizer, now).is_none())
 }
 
 impl StopTime {
-    /// `own` is from [`date_stop`] or [`discredited_report`].
+    /// `own` is from [`date_stop`] or [`stale_status`].
     pub fn of(pod: &Pod, own: Option<Time>, max_hold: Duration, now: Time) -> Self {
         if !pod.phase.is_terminal() {
             return pod.deletion.map_or(Self::NotYet, |deletion| Self::Assumed(deletion + pod.grace.min(max_hold)));

@@ -5,12 +5,11 @@
 mod callers;
 mod consumer_health;
 mod consumers;
-mod detaching;
 mod driver;
+mod finalizer_conflict;
 mod freshness;
 mod logs;
 mod messages;
-mod notes;
 mod observations;
 mod owners;
 mod plan;
@@ -20,7 +19,6 @@ mod replies;
 mod scheduler;
 mod shippers;
 mod state;
-mod stripping;
 #[cfg(test)]
 mod tests;
 mod tracked_pod;

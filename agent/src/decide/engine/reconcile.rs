@@ -60,14 +60,14 @@ impl Engine {
         report_ignored_annotations(tracked, &mut plan, &mut self.outbox, now);
         if self.options.role == Role::Agent {
             self.outbox.extend(tracked.note_hold_status(&plan.status));
-            self.outbox.extend(tracked.note_stripping(plan.backs_off_from_stripping));
+            self.outbox.extend(tracked.note_finalizer_conflict(plan.backs_off_from_conflict));
             poll_logs(tracked, &mut plan, &self.config, self.options.dry_run, &mut self.outbox, now);
             self.checkpoint_polls.set(uid, tracked.logs.as_ref().and_then(|logs| logs.poll_rate(&tracked.pod)));
         }
         self.waiting.set(uid, &mut tracked.acks.position, tracked.pod.hold.finalizer && plan.awaits_consumer());
         apply_backoff(tracked, &mut plan, now);
-        self.set_timer(uid, plan.wake);
-        plan.request
+        self.set_timer(uid, plan.next.wake);
+        plan.next.request
     }
 
     fn set_timer(&mut self, uid: &Uid, wake: Option<Time>) {
@@ -112,7 +112,7 @@ fn plan_unless_gone(tracked: &mut TrackedPod, context: PlanContext, now: Time) -
     }
     let plan = Plan::of(tracked, context, now);
     let freshness = &mut tracked.freshness;
-    freshness.gone = !freshness.is_watched() && freshness.stale_since.is_none() && plan.request.is_none();
+    freshness.gone = !freshness.is_watched() && freshness.stale_since.is_none() && plan.next.request.is_none();
     (!freshness.gone).then_some(plan)
 }
 
@@ -142,15 +142,17 @@ fn poll_logs(
         _ => return,
     };
     outbox.extend(job.map(Action::Logs));
-    plan.wake = earliest(plan.wake, wake);
+    plan.next.wake = earliest(plan.next.wake, wake);
 }
 
 /// Each pod has one request at a time, and a repeated one waits.
 fn apply_backoff(tracked: &TrackedPod, plan: &mut Plan, now: Time) {
     if tracked.requests.in_flight.is_some() {
-        plan.request = None;
-    } else if let Some(until) = plan.request.as_ref().and_then(|request| tracked.requests.backoff.blocks(request, now))
+        plan.next.request = None;
+    } else if let Some(until) =
+        plan.next.request.as_ref().and_then(|request| tracked.requests.backoff.blocks(request, now))
     {
-        (plan.request, plan.wake) = (None, earliest(plan.wake, Some(until)));
+        plan.next.request = None;
+        plan.next.wake = earliest(plan.next.wake, Some(until));
     }
 }

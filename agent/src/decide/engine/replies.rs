@@ -50,7 +50,7 @@ impl Engine {
                     }
                     // A retry that changed nothing still stands for the write whose reply was lost.
                     tracked.requests.unconfirmed = None;
-                    tracked.stripping.note_write(&write, now);
+                    tracked.finalizer_conflict.note_write(&write, now);
                     if matches!(&write, Write::Hold(change) if change.problems.is_some()) {
                         tracked.reported.problem_notes = tracked.reported.problem_notes.saturating_add(1);
                     }

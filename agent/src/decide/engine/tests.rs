@@ -1,6 +1,6 @@
+mod finalizer_conflict;
 mod isolation;
 mod owners;
-mod stripping;
 
 use std::{sync::Arc, time::Duration};
 

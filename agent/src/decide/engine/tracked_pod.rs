@@ -4,19 +4,19 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     callers::Callers,
+    finalizer_conflict::FinalizerConflict,
     freshness::{Freshness, SeenVia},
     logs::LogTracker,
     messages::{AckResult, Action, Report},
     refusals::Refusals,
     scheduler::{PodBackoff, QueueId},
-    stripping::Stripping,
 };
 use crate::{
     config::{annotations::IgnoredAnnotation, schema::Config},
     decide::{
         hold::{HoldStatus, may_await},
         pending::{since::pending_since, state::PendingState},
-        stop::{StopObservation, StopTime, date_stop, discredited_report},
+        stop::{StopObservation, StopTime, date_stop, stale_status},
     },
     model::{
         hash::fingerprint,
@@ -38,7 +38,7 @@ pub struct TrackedPod {
     own_stop_time: Option<Time>,
     /// The configuration whose selectors decided which labels to keep, if there were too many to keep all.
     pub labels_kept_for: Option<Arc<Config>>,
-    pub stripping: Stripping,
+    pub finalizer_conflict: FinalizerConflict,
     pub acks: AckState,
     pub callers: Callers,
     /// Present while the hold waits for a shipper or keeps logs.
@@ -96,7 +96,7 @@ pub struct ReportState {
     pub lacks_finalizer: bool,
     pub problem_notes: u8,
     missed_or_ended: bool,
-    stripping: bool,
+    finalizer_conflict: bool,
     ignored_annotations: Vec<u64>,
 }
 
@@ -130,7 +130,7 @@ impl TrackedPod {
             first_seen_stopped: pod.phase.is_terminal().then_some(now),
             own_stop_time: if pod.phase.is_terminal() { date_stop(&pod, seen, now) } else { None },
             labels_kept_for: None,
-            stripping: Stripping::default(),
+            finalizer_conflict: FinalizerConflict::default(),
             pending: PendingState::at_first_sight(&pod, now),
             owner: None,
             pod,
@@ -170,7 +170,7 @@ impl TrackedPod {
         let is_held = pod.hold.finalizer || self.reported.lacks_finalizer;
         self.update_stop(&pod, StopObservation { saw_it_stop: role == Role::Agent, is_held, node_clock_is_wrong }, now);
         if self.pod.hold.finalizer != pod.hold.finalizer {
-            self.stripping.note_change(pod.hold.finalizer, now);
+            self.finalizer_conflict.note_change(pod.hold.finalizer, now);
         }
         (pod.id.uid, pod.lingering) = (self.pod.id.uid.clone(), self.pod.lingering.take());
         self.pod = pod;
@@ -181,7 +181,7 @@ impl TrackedPod {
         (self.first_seen_stopped, self.own_stop_time) = match self.first_seen_stopped {
             _ if !pod.phase.is_terminal() => (None, None),
             None => (Some(now), date_stop(pod, seen, now)),
-            first_seen => (first_seen, self.own_stop_time.or_else(|| discredited_report(&self.pod, pod, now))),
+            first_seen => (first_seen, self.own_stop_time.or_else(|| stale_status(&self.pod, pod, now))),
         };
     }
 
@@ -215,9 +215,9 @@ impl TrackedPod {
     }
 
     /// Reports a contested finalizer, once.
-    pub fn note_stripping(&mut self, is_backing_off: bool) -> Option<Action> {
-        let is_first = is_backing_off && !self.reported.stripping;
-        self.reported.stripping |= is_backing_off;
+    pub fn note_finalizer_conflict(&mut self, is_backing_off: bool) -> Option<Action> {
+        let is_first = is_backing_off && !self.reported.finalizer_conflict;
+        self.reported.finalizer_conflict |= is_backing_off;
         is_first.then(|| Action::Report(self.pod.id.clone(), Report::FinalizerStripped))
     }
 

@@ -1,6 +1,6 @@
 //! When the flag on a stuck pod is written.
 
-use super::reprieve;
+use super::withheld;
 use crate::model::{
     pending::{Cause, Diagnosis},
     pod::Pod,
@@ -16,7 +16,7 @@ pub fn update(pod: &Pod, wanted: &Diagnosis, may_reword: bool) -> Option<Write> 
         Some(shown) if shown.cause != wanted.cause => FlagChange::NewCause,
         Some(shown) => {
             let has_label = flag.is_some_and(|flag| flag.label == Some(wanted.cause));
-            let has_news = reprieve::words_in(shown) != reprieve::words_in(wanted)
+            let has_news = withheld::words_in(shown) != withheld::words_in(wanted)
                 || wanted.cause == Cause::Slow && shown != wanted;
             if has_label && !(has_news && may_reword) {
                 return None;

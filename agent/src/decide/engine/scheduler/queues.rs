@@ -148,43 +148,74 @@ impl Scheduler {
         if id.priority.is_removal() { self.removals.used_by((namespace, id.priority == Priority::Ttl)) } else { 0 }
     }
 
+    fn pool(&self, id: QueueId) -> &Pool {
+        &self.pools[id.priority.pool()]
+    }
+
+    /// The pod that may go now from this queue, if every gate lets it.
     fn next_in(&self, id: QueueId, now: Time) -> Option<QueueKey> {
-        let (pool, size) = (&self.pools[id.priority.pool()], POOL_SIZES[id.priority.pool()]);
-        let breaker = &pool.breaker;
         let is_blocked = self.retry_after_until > Some(now)
-            || id.priority.is_removal() && !self.removals.has_room(pool.in_flight(), now)
-            || id.priority == Priority::Flag && self.event_backlog + pool.in_flight() >= MAX_EVENT_BACKLOG
-            || if id.is_retry {
-                // Retries go one at a time.
-                !pool.has_room(true, 1, now) || pool.next_retry > Some(now)
-            } else {
-                pool.of_kind(false).count() >= (MAX_WITH_SLOW + 1) * size || !pool.has_room(false, 2 * size, now)
-            };
+            || self.is_pool_full(id, now)
+            || self.waits_for_events(id)
+            || self.waits_for_removal_limit(id, 0, now);
         if is_blocked {
             return None;
         }
-        let has_other_probe = match id.is_retry {
-            true => !self.queue(QueueId { is_retry: false, ..id }).is_empty(),
-            false => pool.of_kind(false).any(|request| breaker.covers(request.namespace)),
-        };
-        let may_probe = !has_other_probe && breaker.paused_until(id.is_retry, now).is_none();
-        let has_room = pool.has_room(false, size, now) && !breaker.is_open();
-        // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
-        let may_go = |namespace| match breaker.covers(namespace) {
-            true => may_probe,
-            false => id.is_retry || has_room || pool.of_kind(false).all(|other| other.namespace != namespace),
-        };
-        let is_only_reserve_left =
-            id.priority.is_removal() && !self.removals.has_room(pool.in_flight() + self.removals.reserve(), now);
+        let is_only_reserve_left = self.waits_for_removal_limit(id, self.removals.reserve(), now);
         let few = if is_only_reserve_left { self.removals.few() } else { usize::MAX };
-        let rank = |namespace| Some(self.removals_made(id, namespace)).filter(|made| may_go(namespace) && *made < few);
-        let (key, joined) = self.queue(id).peek(rank, breaker.probes_newest())?;
-        // A late release is made up for, and a missed pod is not.
-        let yields = !matches!(id.priority, Priority::Hold | Priority::Detach)
+        let rank = |namespace| {
+            let made = self.removals_made(id, namespace);
+            (made < few && self.namespace_may_go(id, namespace, now)).then_some(made)
+        };
+        let (key, joined) = self.queue(id).peek(rank, self.pool(id).breaker.probes_newest())?;
+        if self.yields_to_new_pods(id, joined, now) { None } else { Some(key) }
+    }
+
+    fn is_pool_full(&self, id: QueueId, now: Time) -> bool {
+        let (pool, size) = (self.pool(id), POOL_SIZES[id.priority.pool()]);
+        if id.is_retry {
+            // Retries go one at a time.
+            !pool.has_room(true, 1, now) || pool.next_retry > Some(now)
+        } else {
+            pool.of_kind(false).count() >= (MAX_WITH_SLOW + 1) * size || !pool.has_room(false, 2 * size, now)
+        }
+    }
+
+    fn waits_for_events(&self, id: QueueId) -> bool {
+        id.priority == Priority::Flag && self.event_backlog + self.pool(id).in_flight() >= MAX_EVENT_BACKLOG
+    }
+
+    fn waits_for_removal_limit(&self, id: QueueId, reserved: usize, now: Time) -> bool {
+        id.priority.is_removal() && !self.removals.has_room(self.pool(id).in_flight() + reserved, now)
+    }
+
+    fn namespace_may_go(&self, id: QueueId, namespace: u64, now: Time) -> bool {
+        let pool = self.pool(id);
+        if pool.breaker.covers(namespace) {
+            return self.may_probe(id, now);
+        }
+        let has_room = pool.has_room(false, POOL_SIZES[id.priority.pool()], now) && !pool.breaker.is_open();
+        // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
+        id.is_retry || has_room || pool.of_kind(false).all(|other| other.namespace != namespace)
+    }
+
+    /// While the breaker is open, one request at a time finds out whether the trouble is over.
+    fn may_probe(&self, id: QueueId, now: Time) -> bool {
+        let pool = self.pool(id);
+        let has_other_probe = if id.is_retry {
+            !self.queue(QueueId { is_retry: false, ..id }).is_empty()
+        } else {
+            pool.of_kind(false).any(|request| pool.breaker.covers(request.namespace))
+        };
+        !has_other_probe && pool.breaker.paused_until(id.is_retry, now).is_none()
+    }
+
+    /// A late release is made up for, and a missed pod is not.
+    fn yields_to_new_pods(&self, id: QueueId, joined: Time, now: Time) -> bool {
+        !matches!(id.priority, Priority::Hold | Priority::Detach)
             && self.burst_until > Some(now)
             && now < joined + MAX_YIELD
-            && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight() >= MAX_IN_FLIGHT_IN_BURST;
-        (!yields).then_some(key)
+            && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight() >= MAX_IN_FLIGHT_IN_BURST
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{state::EngineOptions, tracked_pod::TrackedPod};
 use crate::{
-    decide::decision::Decision,
+    decide::{
+        decision::Decision,
+        engine::{state::EngineOptions, tracked_pod::TrackedPod},
+    },
     model::{
         request::{Request, Write},
         role::Responsibility,

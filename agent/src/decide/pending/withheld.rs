@@ -9,14 +9,14 @@ use crate::model::{
 const OPENINGS: [&str; 3] = ["(not failed: ", "(not deleted: ", "(not removed: "];
 
 #[derive(Clone, Copy)]
-pub enum Reprieve<'a> {
+pub enum Withheld<'a> {
     OwnerReplacesIt(PendingAction, &'a Owner),
     JobIgnoresFailure,
     JobUnreadable,
     EventsUnreadable,
 }
 
-impl Reprieve<'_> {
+impl Withheld<'_> {
     /// The reasons that only a look-up can give or take away.
     pub const FROM_LOOKUPS: [Self; 3] = [Self::JobIgnoresFailure, Self::JobUnreadable, Self::EventsUnreadable];
 
@@ -46,7 +46,7 @@ impl Reprieve<'_> {
     }
 }
 
-/// The words of the reprieve in a flag, if it has one.
+/// The words of the reason in a flag, if it has one.
 pub fn words_in(flag: &Diagnosis) -> Option<&str> {
     let start = OPENINGS.iter().filter_map(|opening| flag.message.rfind(opening)).max()?;
     Some(&flag.message[start..])

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::{consumer_health::ConsumerHealth, tracked_pod::TrackedPod};
 use crate::{
     config::schema::Config,
-    decide::hold::{HoldDecision, HoldStatus},
+    decide::{
+        engine::{consumer_health::ConsumerHealth, tracked_pod::TrackedPod},
+        hold::{HoldDecision, HoldStatus},
+    },
     model::{
         missing_ack::{ConsumerProblem, ConsumerState, Undrained},
         state::MAX_PROBLEMS,
@@ -35,8 +37,9 @@ pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decis
     problems.sort_by_key(|problem| problem.why == ConsumerState::Behind);
     // Without its cause, a symptom would mislead.
     let left_out = problems.split_off(problems.len().min(MAX_PROBLEMS));
-    let is_told = |log: &&Undrained| left_out.iter().all(|problem| problem.consumer != log.consumer);
-    let undrained: Vec<_> = tracked.logs.iter().flat_map(|logs| &logs.undrained).filter(is_told).cloned().collect();
+    let has_its_cause_noted = |log: &&Undrained| left_out.iter().all(|problem| problem.consumer != log.consumer);
+    let undrained: Vec<_> =
+        tracked.logs.iter().flat_map(|logs| &logs.undrained).filter(has_its_cause_noted).cloned().collect();
     // A release is written anyway.
     if let (Some(ack_timeout), Some(stopped)) = (ack_timeout, tracked.first_seen_stopped) {
         let stored = &tracked.pod.hold;
@@ -52,7 +55,8 @@ pub fn add(tracked: &TrackedPod, health: &ConsumerHealth, config: &Config, decis
         let cannot_drain = undrained.iter().any(|log| !log.why.is_lag());
         let due = if cannot_drain { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
         if now < due {
-            return *wake = earliest(*wake, Some(due));
+            *wake = earliest(*wake, Some(due));
+            return;
         }
     }
     change.undrained = (!undrained.is_empty()).then_some(undrained);

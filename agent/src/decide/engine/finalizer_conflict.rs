@@ -11,14 +11,14 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_secs(10), max: Duration
 const UNCONTESTED: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Stripping {
+pub struct FinalizerConflict {
     adds_in_a_row: u8,
     last_add: Time,
     /// Kept apart from `last_add`, since the watch can show an add and its strip before the add is answered.
     seen_on: Time,
 }
 
-impl Stripping {
+impl FinalizerConflict {
     pub fn note_write(&mut self, write: &Write, now: Time) {
         let Write::Hold(HoldChange { finalizer: Some(is_add), .. }) = write else { return };
         self.adds_in_a_row = if *is_add { self.adds_in_a_row.saturating_add(1) } else { 0 };
