@@ -7,8 +7,9 @@ use crate::model::{
 };
 
 /// Kinds that own their pods only through another: the kind, its group, and the kind to name instead.
-const INDIRECT: [(&str, &str, &str); 6] = [
+const INDIRECT: [(&str, &str, &str); 7] = [
     ("CronJob", "batch", "Job"),
+    ("JobSet", "jobset.x-k8s.io", "Job"),
     ("Deployment", "apps", "ReplicaSet"),
     ("Rollout", "argoproj.io", "ReplicaSet"),
     ("CronWorkflow", "argoproj.io", "Workflow"),

@@ -32,7 +32,7 @@ pub enum Exclusion {
 pub fn unknown_owner(owner: &Owner) -> String {
     format!(
         "podhold does not know the owner {owner}, which may run a deleted pod again. For a TTL to delete its pods, name \
-         {owner} under ownerKinds in the first ttl rule that matches them"
+         {owner} under ownerKinds in a ttl rule of their own, above any that matches them now"
     )
 }
 

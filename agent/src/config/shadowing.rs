@@ -23,7 +23,15 @@ pub fn is_contradictory(matcher: &Matcher) -> bool {
 /// `only_if_named` is a kind that a rule without `skip` takes only by naming it.
 pub fn shadowing_rules<T>(earlier: &[Rule<T>], later: &Matcher, only_if_named: Option<&str>) -> Takers {
     let takers = |takes: &dyn Fn(&Rule<T>) -> bool| (0..earlier.len()).filter(|at| takes(&earlier[*at])).collect();
-    let namespaces = namespace_patterns(later).map(|case| takers(&|rule| takes_namespaces(&rule.matcher, case, later)));
+    let exclusions: BTreeSet<_> = earlier.iter().flat_map(|rule| &rule.matcher.exclude_namespaces).collect();
+    let mut namespaces = BTreeSet::new();
+    for case in namespace_cases(later, &exclusions) {
+        let found: Takers = takers(&|rule| case.is_taken_by(&rule.matcher, later));
+        if found.is_empty() {
+            return found;
+        }
+        namespaces.insert(found);
+    }
     let takes_kind = |rule: &Rule<T>, kind: &OwnerKind| match &rule.matcher.owner_kinds[..] {
         [] => rule.skip || Some(&*kind.kind) != only_if_named,
         kinds => kinds.iter().any(|named| named.covers(kind)),
@@ -41,7 +49,7 @@ pub fn shadowing_rules<T>(earlier: &[Rule<T>], later: &Matcher, only_if_named: O
 
     // A pod is one case of each part of a match, and a rule takes it only if it takes each of those.
     let mut combinations = BTreeSet::from([takers(&|_| true)]);
-    for cases in [namespaces.collect(), kinds].into_iter().chain(labels) {
+    for cases in [Vec::from_iter(namespaces), kinds].into_iter().chain(labels) {
         let cases: BTreeSet<Takers> = cases.into_iter().collect();
         combinations = combinations.iter().flat_map(|so_far| cases.iter().map(move |case| so_far & case)).collect();
         if combinations.contains(&Takers::new()) || combinations.len() > MAX_COMBINATIONS {
@@ -74,10 +82,34 @@ fn is_excluded(matcher: &Matcher, pattern: &str) -> bool {
     matcher.exclude_namespaces.iter().any(|excluded| glob_matches(excluded, pattern))
 }
 
-fn takes_namespaces(matcher: &Matcher, pattern: &str, later: &Matcher) -> bool {
-    let leaves_some = |excluded: &String| globs_overlap(excluded, pattern) && !is_excluded(later, excluded);
-    namespace_patterns(matcher).any(|own| glob_matches(own, pattern))
-        && !matcher.exclude_namespaces.iter().any(leaves_some)
+/// Those of a pattern's namespaces that one exclusion of an earlier rule names, or that none does.
+struct NamespaceCase<'a> {
+    pattern: &'a str,
+    exclusion: Option<&'a str>,
+}
+
+fn namespace_cases<'a>(
+    later: &'a Matcher,
+    exclusions: &'a BTreeSet<&String>,
+) -> impl Iterator<Item = NamespaceCase<'a>> {
+    namespace_patterns(later).flat_map(move |pattern| {
+        let has_others = !exclusions.iter().any(|excluded| glob_matches(excluded, pattern));
+        let named =
+            exclusions.iter().filter(move |excluded| globs_overlap(excluded, pattern) && !is_excluded(later, excluded));
+        let parts = has_others.then_some(None).into_iter().chain(named.map(|excluded| Some(excluded.as_str())));
+        parts.map(move |exclusion| NamespaceCase { pattern, exclusion })
+    })
+}
+
+impl NamespaceCase<'_> {
+    fn is_taken_by(&self, matcher: &Matcher, later: &Matcher) -> bool {
+        let covers = |pattern| namespace_patterns(matcher).any(|own| glob_matches(own, pattern));
+        let Some(exclusion) = self.exclusion else { return covers(self.pattern) };
+        let leaves_some = |own: &String| {
+            globs_overlap(own, self.pattern) && globs_overlap(own, exclusion) && !is_excluded(later, own)
+        };
+        (covers(self.pattern) || covers(exclusion)) && !matcher.exclude_namespaces.iter().any(leaves_some)
+    }
 }
 
 #[cfg(test)]
@@ -103,6 +135,8 @@ mod tests {
             (&["namespaces: [prod-*]", "namespaces: [prod-eu-*, prod-us], ownerKinds: [Job]"], "ttl[0]"),
             (&["excludeNamespaces: [kube-*]", "namespaces: [prod, team-*]"], "ttl[0]"),
             (&["excludeNamespaces: [kube-system]", "excludeNamespaces: [kube-*]"], "ttl[0]"),
+            (&["excludeNamespaces: [a-*]", "namespaces: [a-*]", "labelSelector: keep"], "ttl[0] and ttl[1] come"),
+            (&["excludeNamespaces: [a]", "excludeNamespaces: [b]", "labelSelector: keep"], "ttl[0] and ttl[1] come"),
             (&["ownerKinds: [Job, Workflow]", "ownerKinds: [Job.batch]"], "ttl[0]"),
             (&["ownerKinds: [Widget]", "ownerKinds: [Widget.example.com]"], "ttl[0]"),
             (&["labelSelector: app", "labelSelector: 'tier,app=etl'"], "ttl[0]"),
@@ -151,6 +185,8 @@ mod tests {
     #[test]
     fn every_list_is_checked_and_a_broad_hold_leaves_stateful_sets_to_later_rules() {
         assert!(Config::parse("hold: [{}, {match: {ownerKinds: [StatefulSet]}}]").is_ok());
+        let leave_a_b = "hold: [{match: {excludeNamespaces: [a-*]}}, {match: {excludeNamespaces: ['*-b']}}, {}]";
+        assert!(Config::parse(leave_a_b).is_ok());
         for yaml in [
             "hold: [{name: all}, {name: prod, match: {namespaces: [prod]}, skip: true}]",
             "hold: [{name: all, skip: true}, {name: prod, match: {ownerKinds: [StatefulSet]}}]",

@@ -45,8 +45,13 @@ pub fn decide(inputs: &PendingInputs, now: Time) -> Decision {
     decision
 }
 
-/// The removal that a flagged pod is up for.
-pub fn attempt(inputs: &PendingInputs) -> Option<Attempt> {
+/// The change that podhold is after, where `next` may be only a step toward it.
+pub fn attempt(inputs: &PendingInputs, next: Option<&Request>) -> Option<Attempt> {
+    match next {
+        Some(Request::Write(Write::Flag { .. })) => return Some(Attempt::Flag),
+        Some(Request::ReadEvidence(_)) if inputs.pod.flag.is_none() => return Some(Attempt::Flag),
+        _ => {}
+    }
     let is_stuck = inputs.pod.phase == Phase::Pending && inputs.pod.deletion.is_none();
     let policy = inputs.policy.filter(|policy| is_stuck && !policy.is_dry_run())?;
     let (action, _) = policy.action(inputs.shown()?.cause)?;

@@ -8,6 +8,7 @@ const MAX_MESSAGE: usize = 400;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(const_into_str)]
 pub enum Attempt {
+    Flag,
     Delete,
     Fail,
     Detach,
@@ -33,6 +34,7 @@ impl Refusal {
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let what = match self.attempt {
+            Attempt::Flag => "flag the pod as stuck, which comes before any fail or delete",
             Attempt::Delete => "delete the pod",
             Attempt::Fail => "fail the pod",
             Attempt::Detach => "detach the deleted pod from its owner",

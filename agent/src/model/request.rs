@@ -130,6 +130,7 @@ impl Write {
         match self {
             Self::Remove(_) if self.is_preview() => None,
             Self::Remove(_) => Some(if self.is_delete() { Attempt::Delete } else { Attempt::Fail }),
+            Self::Flag { .. } => Some(Attempt::Flag),
             Self::Detach(_) => Some(Attempt::Detach),
             _ => None,
         }

@@ -55,7 +55,11 @@ impl Reporter {
             }
             Report::Refused(refusal) => {
                 warn!(%pod, "{refusal}");
-                let reason = if refusal.attempt == Attempt::Detach { "DetachRefused" } else { "RemovalRefused" };
+                let reason = match refusal.attempt {
+                    Attempt::Flag => "FlagRefused",
+                    Attempt::Delete | Attempt::Fail => "RemovalRefused",
+                    Attempt::Detach => "DetachRefused",
+                };
                 self.warn(pod, reason, refusal.attempt.into_str().into(), refusal.to_string());
             }
             Report::AnnotationIgnored(IgnoredAnnotation { key, why }) => {

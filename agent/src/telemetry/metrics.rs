@@ -140,7 +140,7 @@ impl Metrics {
                 .plain("waiting_for_owners", "Finished pods whose owner is unfinished or unreadable"),
             removal_limit_reached: new
                 .plain("removal_limit_reached", "1 while limits.removalsPerMinute allows no more"),
-            refused_pods: new.plain("refused_pods", "Pods whose removal or detaching keeps being refused"),
+            refused_pods: new.plain("refused_pods", "Pods whose flag, removal or detaching keeps being refused"),
             dry_run_removals: new.labeled("dry_run_removals", "Deletes and fails that a rule with dryRun held back"),
             consumer_refused: new.labeled("consumer_refused", "1 while the hook refuses the consumer's requests"),
             consumer_missed: new.labeled("consumer_missed", "1 if the latest hold for the consumer ended without it"),

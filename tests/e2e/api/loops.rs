@@ -29,7 +29,7 @@ fn a_pod_that_would_be_replaced_without_limit_is_removed_only_by_a_rule_that_nam
             stuck_pod(&env, &kind.to_lowercase(), api_version, kind, &json!("u"));
         }
         for (_, kind, named) in &spared {
-            let advice = format!("name {named} under the rule's ownerKinds");
+            let advice = format!("name {named} under ownerKinds");
             env.wait_for(&kind.to_lowercase(), "says why it stays", |pod| pods::stuck_message(pod).contains(&advice));
         }
         let removals = format!("pending_actions_total{{action=\"{action}\"}}");

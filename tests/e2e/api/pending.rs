@@ -103,3 +103,19 @@ fn a_mirror_pods_events_are_read_and_written_under_the_uid_that_its_kubelet_uses
     assert_eq!(env.wait_for_event("static", "StuckPending"), "Volume: no such folder");
     assert_eq!(env.events("static", "StuckPending")[0]["involvedObject"]["uid"], "5f0e");
 }
+
+#[test]
+fn a_flag_that_keeps_being_refused_is_shown_until_it_is_no_longer_needed() {
+    let env = TestEnv::shared();
+    env.refuse_writes_unless("object.metadata.?labels == oldObject.metadata.?labels");
+    let agent = env.agent("pending: [{timeout: 0s, action: fail}]");
+    env.create("job", json!({}));
+    env.set_status("job", pods::waiting("InvalidImageName", "bad"));
+    let refusal = || pods::condition(&env.get("job"), "podhold.io/Refused").cloned();
+    assert_eq!(until("the pod shows it", refusal)["reason"], "Flag");
+    assert!(env.wait_for_event("job", "FlagRefused").contains("refused by the test"));
+    assert!(env.podhold(&["status", "-n", &env.namespace]).ok().contains("FlagRefused"));
+    env.set_status("job", pods::started());
+    until("it no longer does", || refusal().is_none());
+    agent.wait_for_metric("refused_pods", 0);
+}

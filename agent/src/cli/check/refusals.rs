@@ -1,4 +1,4 @@
-//! Checks that no removal or detaching keeps being refused.
+//! Checks that no flag, removal or detaching keeps being refused.
 
 use super::{finding::Finding, holds::RefusedPods};
 use crate::cli::{
@@ -21,7 +21,7 @@ pub fn check(shown: &RefusedPods, scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding>
     let of_processes = (shown.is_empty() && !names.is_empty()).then(|| {
         Finding::failed(
             CHECK,
-            format!("a removal or a detaching keeps being refused; see the log of {}", examples(&names)),
+            format!("a change to a pod keeps being refused; see the log of {}", examples(&names)),
             FIX,
         )
     });

@@ -79,7 +79,10 @@ async fn add_with_lookups(api: &Api, config: &Config, pods: &[Pod], report: &mut
     let read = async |key @ (namespace, owner)| (key, lookups::has_finished(api, namespace, owner).await);
     let mut reads = stream::iter(owners.keys().copied().collect::<Vec<_>>()).map(read).buffer_unordered(CONCURRENCY);
     while let Some((key, result)) = reads.next().await {
-        owners.insert(key, result.map_err(|error| note(key.1.resource, error)).ok());
+        owners.insert(
+            key,
+            result.map_err(|error| note(&format!("{} in {}", key.1.resource, key.1.api_version), error)).ok(),
+        );
     }
     let read = async |pod: &Pod| match pod.awaited_owner {
         Some(_) => Ok(Evidence::default()),

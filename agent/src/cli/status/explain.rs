@@ -89,7 +89,9 @@ async fn by_config(api: &Api, pod: &Pod, status: &PodStatus, config: &Config, ac
         None => Ok(Evidence::default()),
     };
     let owner = match pod.awaited_owner.as_deref().filter(|_| matches!(first.ttl, Some(Ok(_)))) {
-        Some(owner) => lookups::has_finished(api, &pod.id.namespace, owner).await.map_err(|error| error.to_string()),
+        Some(owner) => lookups::has_finished(api, &pod.id.namespace, owner)
+            .await
+            .map_err(|error| format!("{}: {error}", owner.api_version)),
         None => Ok(true),
     };
     let now = api.clock.now();

@@ -153,7 +153,7 @@ impl Facts<'_> {
         let when = self.when(PendingAction::Delete, due.at, is_dry_run);
         match (&self.owner_has_finished, due.set_by) {
             (Ok(false), _) => format!("waits for its owner, {owner}, which has not finished"),
-            (Err(error), _) => format!("needs its owner, {owner}, to have finished, which you cannot read: {error}"),
+            (Err(error), _) => format!("needs its owner, {owner}, to have finished, which cannot be read in {error}"),
             (_, TtlBound::Hold) if self.now < due.at => {
                 format!("waits for the hold to end. If nothing more is acknowledged, it {when}")
             }
@@ -178,8 +178,8 @@ impl Facts<'_> {
             Actor::DryRun | Actor::OtherConfiguration => self.actor.why_idle(self.status),
             Actor::Absent if self.pod.phase.is_terminal() => self.actor.why_idle(self.status),
             _ if self.now < at => return format!("will be {done} {}", countdown(at, self.now)),
+            _ if self.pod.refusal.is_some() => "the API server keeps refusing podhold's change".into(),
             _ if action == PendingAction::Flag => self.actor.why_idle(self.status),
-            _ if self.pod.refusal.is_some() => "the API server keeps refusing that".into(),
             Actor::Ready { is_at_limit: Some(true), .. } => {
                 format!("waits for the rate limit: limits.removalsPerMinute is {limit}")
             }

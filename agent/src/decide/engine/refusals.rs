@@ -1,4 +1,4 @@
-//! Notices a removal or a detaching that keeps being refused, and keeps the pod's condition in step with that.
+//! Notices a flag, a removal or a detaching that keeps being refused, and keeps the pod's condition in step with that.
 
 use crate::model::{
     pod::Pod,
@@ -11,7 +11,11 @@ use crate::model::{
 const LASTING: u8 = 3;
 
 #[derive(Default)]
-pub struct Refusals(Option<Box<RefusalStreak>>);
+pub struct Refusals {
+    streak: Option<Box<RefusalStreak>>,
+    /// This process has set the condition, so it also clears it.
+    owns_condition: bool,
+}
 
 struct RefusalStreak {
     latest: Refusal,
@@ -25,36 +29,39 @@ impl Refusals {
     pub fn on_reply(&mut self, write: &Write, failure: Option<(Failure, &str)>) -> Option<Refusal> {
         match (write, failure) {
             (_, Some((Failure::Unavailable { .. }, _))) => {}
-            (Write::Refusal(_), _) => self.0.iter_mut().for_each(|streak| streak.is_noted = true),
+            (Write::Refusal(refusal), _) => {
+                self.owns_condition |= refusal.is_some();
+                self.streak.iter_mut().for_each(|streak| streak.is_noted = true);
+            }
             (_, Some((Failure::Refused | Failure::TooLarge, words))) => {
                 let latest = Refusal::new(write.attempt()?, words);
                 let streak = self
-                    .0
+                    .streak
                     .get_or_insert_with(|| RefusalStreak { latest: latest.clone(), count: 0, is_noted: false }.into());
                 (streak.latest, streak.count) = (latest, streak.count.saturating_add(1));
                 return (streak.count == LASTING).then(|| streak.latest.clone());
             }
-            (_, None) if write.attempt().is_some() => self.0 = None,
+            (_, None) if write.attempt().is_some() => self.streak = None,
             _ => {}
         }
         None
     }
 
     pub fn is_lasting(&self) -> bool {
-        self.0.as_ref().is_some_and(|streak| streak.count >= LASTING)
+        self.streak.as_ref().is_some_and(|streak| streak.count >= LASTING)
     }
 
     /// `attempt` is what podhold is trying to do to the pod now.
     pub fn keep_for(&mut self, attempt: Option<Attempt>) {
-        self.0.take_if(|streak| Some(streak.latest.attempt) != attempt);
+        self.streak.take_if(|streak| Some(streak.latest.attempt) != attempt);
     }
 
     pub fn write(&self, pod: &Pod, attempt: Option<Attempt>, responsibility: Responsibility) -> Option<Write> {
         let shown = pod.refusal.as_ref().map(|shown| shown.attempt);
-        match self.0.as_ref().filter(|streak| Some(streak.latest.attempt) == attempt && self.is_lasting()) {
+        match self.streak.as_ref().filter(|streak| Some(streak.latest.attempt) == attempt && self.is_lasting()) {
             Some(streak) => (shown != attempt && !streak.is_noted).then(|| Write::Refusal(Some(streak.latest.clone()))),
             // While a new configuration spreads, the sweeper's may not be the agent's.
-            None if responsibility != Responsibility::Primary && shown != Some(Attempt::Detach) => None,
+            None if responsibility != Responsibility::Primary && !self.owns_condition => None,
             None => (shown.is_some() && shown != attempt).then_some(Write::Refusal(None)),
         }
     }

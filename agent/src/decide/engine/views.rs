@@ -36,7 +36,7 @@ pub struct Stats {
     pub waiting_removals: usize,
     pub waiting_for_owners: usize,
     pub is_at_removal_limit: bool,
-    /// Pods whose removal or detaching keeps being refused.
+    /// Pods whose flag, removal or detaching keeps being refused.
     pub refused_pods: usize,
     /// For each consumer that calls the hook, whether it is being refused.
     pub refused: BTreeMap<Consumer, bool>,

@@ -250,14 +250,15 @@ fn a_pod_that_its_owner_would_replace_without_limit_is_removed_only_by_a_rule_th
 
 #[test]
 fn a_jobs_pod_is_failed_only_once_its_policy_is_known_to_count_that() {
-    for (job, why) in
-        [(JobVerdict::Ignores, "podFailurePolicy would ignore"), (JobVerdict::Unreadable, "cannot get its Job")]
+    // A read that failed is tried again sooner, at growing intervals.
+    for (job, why, rechecks) in
+        [(JobVerdict::Ignores, "podFailurePolicy would ignore", 2), (JobVerdict::Unreadable, "cannot get its Job", 8)]
     {
         let mut test = TestPod { job, ..TestPod::new(FAIL, shown(Cause::ImagePull)) };
         assert_eq!(test.run(300), "events, flag ImagePull");
         assert!(test.message().contains(why), "{}", test.message());
         let later: Vec<_> = (301..1000).map(|now| test.run(now)).filter(|steps| !steps.is_empty()).collect();
-        assert_eq!(later, ["recheck"; 2]);
+        assert_eq!(later, vec!["recheck"; rechecks]);
         test.yaml = "pending: [{match: {ownerKinds: [Job]}, action: fail}]";
         assert_eq!(test.run(1000), "reword, recheck, Deadline");
     }

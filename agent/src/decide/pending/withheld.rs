@@ -21,7 +21,9 @@ impl Withheld<'_> {
     pub const FROM_LOOKUPS: [Self; 3] = [Self::JobIgnoresFailure, Self::JobUnreadable, Self::EventsUnreadable];
 
     pub fn words(self) -> String {
-        let advice = |kind: &dyn std::fmt::Display| format!("to allow it, name {kind} under the rule's ownerKinds");
+        let advice = |kind: &dyn std::fmt::Display| {
+            format!("to allow it, name {kind} under ownerKinds in a rule above this one")
+        };
         match self {
             Self::OwnerReplacesIt(action, owner) => {
                 let done = if action == PendingAction::Delete { "deleted" } else { "failed" };

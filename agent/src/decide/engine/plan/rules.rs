@@ -122,7 +122,7 @@ impl<'a> PodRules<'a> {
         let attempt = match (&pod.lingering, &ttl.request) {
             (Some(lingering), _) if !lingering.detach.is_empty() => Some(Attempt::Detach),
             (_, Some(Request::Write(write))) => write.attempt(),
-            _ => pending::attempt(&pending_inputs),
+            _ => pending::attempt(&pending_inputs, pending.request.as_ref()),
         };
         let hold_is_stored = hold.change.is_empty();
         let hold_request = (!hold_is_stored).then_some(Request::Write(Write::Hold(hold.change)));
