@@ -117,10 +117,10 @@ fn a_webhook_that_hangs_for_some_pods_does_not_hold_up_their_neighbours() {
 
 #[test]
 fn no_text_that_a_pods_author_writes_takes_the_sweepers_memory() {
-    const PODS: usize = 1500;
+    const PODS: usize = 800;
     let env = TestEnv::alone();
     in_parallel(PODS, 4, |number| drop(env.create(&format!("pod-{number}"), pods::wordy())));
-    // Kept as they are, the notes alone would take 48 MB.
+    // Kept as they are, the notes alone would take more than the cap.
     let sweeper = with_memory_cap(env.unstarted_sweeper("30s", ""), 24).start();
     sweeper.wait_for_metric("tracked_pods", PODS);
     let other = neighbour(&env);

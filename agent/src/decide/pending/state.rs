@@ -105,9 +105,10 @@ impl PendingState {
             (None, ..) => Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"),
         };
         let (earlier, rechecks) = before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
-        let rechecks = rechecks + u32::from(lookup.before_removal);
-        let (events_unreadable, read_events) = (evidence.is_none(), evidence.is_some() && lookup.events);
         let job = evidence.filter(|_| lookup.job).map(|evidence| evidence.job);
+        // A pod that is spared for its Job's sake has no removal to repeat, so a new rule for it acts at once.
+        let rechecks = rechecks + u32::from(lookup.before_removal && job.is_none_or(|job| job == JobVerdict::Counts));
+        let (events_unreadable, read_events) = (evidence.is_none(), evidence.is_some() && lookup.events);
         self.lookup =
             Some(Box::new(LookupResult { diagnosis, at: now, events_unreadable, read_events, job, earlier, rechecks }));
     }
