@@ -98,25 +98,6 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 ---
-# Source: podhold/templates/uninstall.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: podhold-uninstall
-  labels:
-    app.kubernetes.io/component: uninstall
-    app.kubernetes.io/instance: podhold
-    app.kubernetes.io/name: podhold
-  annotations:
-    helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Delete=false
-rules:
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
-  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [podhold-uninstall], verbs: [get, delete]}
-  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [podhold-uninstall], verbs: [patch, delete]}
----
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -142,22 +123,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-sweeper}
 subjects:
   - {kind: ServiceAccount, name: podhold-sweeper, namespace: "podhold"}
----
-# Source: podhold/templates/uninstall.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: podhold-uninstall
-  labels:
-    app.kubernetes.io/component: uninstall
-    app.kubernetes.io/instance: podhold
-    app.kubernetes.io/name: podhold
-  annotations:
-    helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Delete=false
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-uninstall}
-subjects:
-  - {kind: ServiceAccount, name: podhold-uninstall, namespace: "podhold"}
 ---
 # Source: podhold/templates/agent.yaml
 apiVersion: apps/v1

@@ -47,6 +47,7 @@ fn the_manifest_and_the_kustomization_are_what_the_chart_renders() {
     locate("helm");
     let rendered = run(&mut Command::new(repository().join("daemonset/render"))).ok();
     assert!(manifest == rendered, "run: daemonset/render >daemonset/podhold.yaml");
+    assert!(!manifest.contains("podhold-uninstall"), "it grants rights to a Job that it does not have");
 
     let built =
         yaml_documents(&run(Command::new(locate("kubectl")).arg("kustomize").arg(repository().join("daemonset"))).ok());
