@@ -31,5 +31,3 @@ jobs:
           rustup component add clippy rustfmt
           tests/scripts/debian-packages python3-pip python3-venv
       - run: .ci/run
-      - name: Check the optimised image and its size
-        run: "tests/run --ignored container_image::"

@@ -2,19 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{
-    config::schema::Config,
-    model::{
-        evidence::{EventMeaning, Evidence, PodEvent},
-        labels::Labels,
-        owner::Owner,
-        pending::{Scheduling, Startup, StartupProblem, StartupProgress},
-        phase::Phase,
-        pod::{Container, Pod, PodRef},
-        state::{HoldState, Terms},
-        time::Time,
-    },
+use crate::engine::{Failed, Reply, Request, Snapshot};
+use crate::pending::{
+    EventMeaning, Evidence, PendingStatus, PodEvent, Scheduling, Startup, StartupProblem, StartupProgress,
 };
+use crate::pod::{Container, Labels, Owner, Phase, Pod, PodRef, Time};
+use crate::{config::Config, hold::Terms, kube::Failure};
 
 pub fn at(second: i64) -> Time {
     Time(second * 1_000_000_000)
@@ -56,22 +49,15 @@ pub fn running() -> Pod {
         owner: Some(Owner::new("batch/v1", "Job")),
         owner_id: 0,
         awaited_owner: None,
-        has_fail_deadline: false,
         status_written: None,
         exempt: false,
         labels: Labels::default(),
         overrides: Box::new([]),
-        annotations: None,
         phase: Phase::Running,
         deletion: None,
         grace: seconds(30),
         reported_stop: None,
         containers: Box::new([container()]),
-        startup: None,
-        hold: HoldState::default(),
-        flag: None,
-        lingering: None,
-        refusal: None,
     }
 }
 
@@ -79,31 +65,54 @@ pub fn finished(second: i64) -> Pod {
     Pod { phase: Phase::Succeeded, reported_stop: Some(at(second)), ..running() }
 }
 
-/// Pending since time zero.
-pub fn waiting(problem: StartupProblem) -> Pod {
-    Pod {
-        phase: Phase::Pending,
-        startup: Some(Box::new(Startup {
-            since: at(0),
-            progress: StartupProgress::default(),
-            problem,
-            scheduling: Scheduling::Bound { admitted: true },
-            container: None,
-            has_sandbox: false,
-            has_claims: false,
-            is_nominated: false,
-            needs_devices: false,
-        })),
-        ..running()
+impl From<Pod> for Snapshot {
+    fn from(pod: Pod) -> Self {
+        let (annotations, hold, lingering, pending, refusal) = Default::default();
+        Self { pod, annotations, hold, lingering, pending, refusal }
     }
 }
 
-pub fn annotated(pod: Pod, overrides: &[(&str, &str)]) -> Pod {
-    Pod { overrides: overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(), ..pod }
+/// Pending since time zero.
+pub fn waiting(problem: StartupProblem) -> Snapshot {
+    let startup = Startup {
+        since: at(0),
+        progress: StartupProgress::default(),
+        problem,
+        scheduling: Scheduling::Bound { admitted: true },
+        container: None,
+        has_sandbox: false,
+        has_claims: false,
+        is_nominated: false,
+        needs_devices: false,
+    };
+    let pending = PendingStatus { startup: Some(Box::new(startup)), ..PendingStatus::default() };
+    Snapshot { pending, ..Pod { phase: Phase::Pending, ..running() }.into() }
 }
 
-pub fn owned(api_version: &str, kind: &str, pod: Pod) -> Pod {
-    Pod { owner: Some(Owner::new(api_version, kind)), ..pod }
+pub fn edited(pod: impl Into<Snapshot>, edit: impl FnOnce(&mut Snapshot)) -> Snapshot {
+    let mut pod = pod.into();
+    edit(&mut pod);
+    pod
+}
+
+pub fn annotated(pod: impl Into<Snapshot>, overrides: &[(&str, &str)]) -> Snapshot {
+    edited(pod, |pod| pod.overrides = overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect())
+}
+
+pub fn owned(api_version: &str, kind: &str, pod: impl Into<Snapshot>) -> Snapshot {
+    edited(pod, |pod| pod.owner = Some(Owner::new(api_version, kind)))
+}
+
+/// The reply to a request that has failed.
+pub fn failed_reply(request: Request, failure: Failure) -> Reply {
+    let failed = Failed { failure, message: String::new() };
+    match request {
+        Request::Write(write) => Reply::Write(write, Err(failed)),
+        Request::ReadPod => Reply::Pod(Err(failed)),
+        Request::ReadEvidence(lookup) => Reply::Evidence(lookup, Err(failed)),
+        Request::ReadOwner(owner) => Reply::Owner(owner, Err(failed)),
+        Request::ReadNode(_) => Reply::Node(Err(failed)),
+    }
 }
 
 /// Each Event is a Warning that was stored at second 100, written `Reason` or `Reason@container`.

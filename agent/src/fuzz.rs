@@ -1,22 +1,9 @@
 //! Entry to podhold's own parsers for `tests/fuzz`. It is compiled only for fuzzing and for tests.
 
-use crate::{
-    config::{record_format::RecordFormat, schema::Config},
-    input::{
-        records::{Batch, Buffer, Encoding},
-        summary::summarize,
-    },
-    logs::{checkpoints::fluentd, tail},
-    model::{
-        duration,
-        labels::Labels,
-        selector::Selector,
-        state::HoldState,
-        state_format::{PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED},
-        text::sanitize,
-        time::Time,
-    },
-};
+use crate::hold::{HoldState, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
+use crate::pod::{LabelSelector, Labels, Time, duration, sanitize};
+use crate::shipping::{Batch, Buffer, Encoding, RecordFormat, last_lines, parse_line};
+use crate::{config::Config, engine::Snapshot};
 
 /// The first byte picks the parser. None may panic, and what one accepts must make sense.
 pub fn parse(input: &[u8]) {
@@ -30,7 +17,7 @@ pub fn parse(input: &[u8]) {
         }
         b's' => {
             let labels: Labels = [("app", "etl"), ("n", "3")].into_iter().collect();
-            if let Err(message) = Selector::parse(&text).map(|selector| selector.matches(&labels)) {
+            if let Err(message) = LabelSelector::parse(&text).map(|selector| selector.matches(&labels)) {
                 assert_eq!(message, sanitize(&message, usize::MAX));
             }
         }
@@ -40,7 +27,7 @@ pub fn parse(input: &[u8]) {
             assert!(text.contains("u1") || state.release.is_none() && state.acks.is_empty());
         }
         b't' => {
-            for line in [true, false].into_iter().filter_map(|is_whole| tail::last_lines(bytes, is_whole)).flatten() {
+            for line in [true, false].into_iter().filter_map(|is_whole| last_lines(bytes, is_whole)).flatten() {
                 assert!(line.first_length <= line.length && line.length as usize <= bytes.len());
             }
         }
@@ -49,8 +36,8 @@ pub fn parse(input: &[u8]) {
                 assert!(!error.to_string().contains(char::is_control));
             }
         }
-        b'P' => assert!(fluentd::parse_line(bytes).is_none() || bytes.ends_with(b"\n")),
-        b'p' => drop(summarize(bytes, None)),
+        b'P' => assert!(parse_line(bytes).is_none() || bytes.ends_with(b"\n")),
+        b'p' => drop(Snapshot::read(bytes, None)),
         b'f' => records("fluent-bit", true, Encoding::Identity, bytes),
         b'v' => records("vector", true, Encoding::Identity, bytes),
         b'o' | b'O' => records("otlp", *choice == b'o', Encoding::Identity, bytes),

@@ -1,22 +1,24 @@
 //! The `podhold` binary. The crate has no library interface beyond its entry point.
 //!
-//! Data flows one way: [`input`] to [`decide`] to [`output`], joined by the loop in [`run`].
+//! [`hold`], [`ttl`], [`pending`], [`shipping`] and [`rollouts`] are what podhold does, and [`engine`] joins them.
 //! docs/architecture.md says which module may use which.
 #![allow(rustdoc::private_intra_doc_links)]
 
-mod api;
 mod cli;
 mod config;
-mod decide;
+mod engine;
 #[cfg(test)]
 mod fixtures;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod input;
-mod logs;
-mod model;
-mod output;
-mod run;
+mod hold;
+mod hook;
+mod kube;
+mod pending;
+mod pod;
+mod rollouts;
+mod shipping;
 mod telemetry;
+mod ttl;
 
 pub use cli::main;

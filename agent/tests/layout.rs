@@ -8,8 +8,41 @@ use std::{
 
 use syn::visit::{self, Visit};
 
-/// Each may use only those before it, and `input` and `output` do not use each other.
-const LAYERS: [&str; 10] = ["model", "config", "decide", "telemetry", "api", "logs", "input", "output", "run", "cli"];
+const FEATURES: &[&str] = &["hold", "ttl", "pending", "shipping", "rollouts"];
+/// A folder may use only those of the layers before its own.
+const LAYERS: &[&[&str]] =
+    &[&["pod"], &["telemetry"], &["kube"], FEATURES, &["config"], &["engine"], &["hook"], &["cli"]];
+/// Outside the folders at the edges, only these do I/O or read a clock.
+const WITH_IO: &[&str] = &[
+    "config/file",
+    "config/reload",
+    "engine/runner",
+    "hold/report",
+    "hold/send",
+    "pending/lookup",
+    "pending/read_events",
+    "pending/send",
+    "rollouts/controller",
+    "shipping/disk",
+    "ttl/read_owner",
+    "ttl/report",
+];
+const EDGES: &[&str] = &["telemetry", "kube", "hook", "cli"];
+/// No file can do I/O or read a clock without one of these names.
+const IO_NAMES: &[&str] = &[
+    "tokio",
+    "tracing",
+    "fs",
+    "net",
+    "Instant",
+    "SystemTime",
+    "now",
+    "Api",
+    "Clock",
+    "PodWriter",
+    "Recorder",
+    "system_time",
+];
 
 type Module = Vec<String>;
 
@@ -94,15 +127,25 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
 
 #[test]
 fn a_folder_uses_only_those_above_it() {
-    let layer = |module: &Module| LAYERS.iter().position(|name| *name == module[0]).expect("a folder in the table");
+    let layer =
+        |module: &Module| LAYERS.iter().position(|names| names.contains(&&*module[0])).expect("a folder in the table");
     let mut crossings = 0;
     for (from, targets) in imports().iter().filter(|(from, _)| !from.is_empty()) {
         for to in targets {
-            assert!(layer(to) <= layer(from) && (&*from[0], &*to[0]) != ("output", "input"), "{from:?} uses {to:?}");
+            assert!(layer(to) < layer(from) || to[0] == from[0], "{from:?} uses {to:?}");
             crossings += usize::from(from[0] != to[0]);
         }
     }
     assert!(crossings > 0);
+}
+
+#[test]
+fn decisions_do_no_io_and_read_no_clock() {
+    for (module, names) in read_modules() {
+        let found = names.paths.iter().flatten().find(|name| IO_NAMES.contains(&name.as_str()));
+        let is_allowed = WITH_IO.iter().chain(EDGES).any(|start| module.join("/").starts_with(start));
+        assert!(is_allowed || found.is_none(), "{module:?} uses {found:?}");
+    }
 }
 
 #[test]

@@ -1,31 +1,21 @@
 //! Commands and flags.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::net::{IpAddr, SocketAddr};
+use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::{
-    api::kubeconfig::ClusterChoice,
-    model::{duration, labels, selector::Selector},
-    run::start::Settings,
-    telemetry::logging::{LogFormat, LogLevel},
-};
+use crate::pod::{LabelSelector, duration, labels};
+use crate::{kube::ClusterChoice, telemetry::LogFormat};
 
 #[derive(Parser)]
 #[command(name = "podhold", version, about)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// Kubeconfig file [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// Context of the kubeconfig [default: its current one]
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClusterChoice,
 }
 
 #[derive(Subcommand)]
@@ -88,25 +78,19 @@ pub struct CheckArgs {
 pub struct DaemonArgs {
     /// Configuration file, reloaded when it changes
     #[arg(long, env = "PODHOLD_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Address of /metrics, /healthz and /readyz
     #[arg(long, env = "PODHOLD_METRICS_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9741", value_parser = address)]
-    metrics_listen: SocketAddr,
+    pub metrics_listen: SocketAddr,
     /// Log and count what would be done; write only to end holds that already exist
     #[arg(long, env = "PODHOLD_DRY_RUN", value_parser = BoolishValueParser::new())]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Form of the log lines on standard error
     #[arg(long, env = "PODHOLD_LOG_FORMAT", default_value = "text")]
     pub log_format: LogFormat,
     /// Least important level to log
-    #[arg(long, env = "PODHOLD_LOG_LEVEL", default_value = "info")]
-    pub log_level: LogLevel,
-}
-
-impl DaemonArgs {
-    pub fn settings(self, cluster: ClusterChoice) -> Settings {
-        Settings { cluster, config: self.config, metrics_listen: self.metrics_listen, dry_run: self.dry_run }
-    }
+    #[arg(long, env = "PODHOLD_LOG_LEVEL", default_value = "info", value_parser = log_level())]
+    pub log_level: tracing::Level,
 }
 
 #[derive(Args)]
@@ -219,8 +203,12 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     parsed.ok_or("expected an IP address and a port, such as 127.0.0.1:9740")
 }
 
+fn log_level() -> impl TypedValueParser<Value = tracing::Level> {
+    PossibleValuesParser::new(["error", "warn", "info", "debug"]).try_map(|word| word.parse())
+}
+
 fn selector(text: &str) -> Result<String, String> {
-    Selector::parse(text).map(|_| text.into())
+    LabelSelector::parse(text).map(|_| text.into())
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {

@@ -2,26 +2,19 @@
 
 use std::path::Path;
 
-use super::{
-    args::ConfigArgs,
-    console::{CommandResult, print},
-};
-use crate::{
-    config::{
-        policy::hold_terms,
-        schema::{Config, HoldSettings},
-    },
-    input::config_file,
-    model::{duration, phase::Phase, state::Consumer, text::sanitize_path},
-};
+use super::args::ConfigArgs;
+use super::console::{CommandResult, Problems, print};
+use crate::config::{Config, read_config_argument};
+use crate::hold::HoldSettings;
+use crate::pod::{Consumer, Phase, Settings, duration, sanitize_path};
 
 /// Prints the warnings.
-pub fn load(path: &Path, is_values: bool) -> Result<Config, Vec<String>> {
-    let (config, warnings) = config_file::read_argument(path, is_values).map_err(|mut errors| {
+pub fn load(path: &Path, is_values: bool) -> CommandResult<Config> {
+    let (config, warnings) = read_config_argument(path, is_values).map_err(|mut errors| {
         if !is_values && errors.iter().any(|error| error.contains(" config: unknown key")) {
             errors.push("if the file has Helm values, give it to check-config or plan with --values".into());
         }
-        errors
+        Problems(errors)
     })?;
     warnings.iter().for_each(|warning| eprintln!("podhold: warning: {warning}"));
     Ok(config)
@@ -34,10 +27,12 @@ pub fn run(args: &ConfigArgs) -> CommandResult {
     for rule in config.hold.iter().filter(|rule| rule.settings.delay.max(rule.settings.ack_timeout) > Some(max_hold)) {
         print(&format!("note: limits.maxHold cuts the holds of {} to {}", rule.name, duration::format(max_hold)));
     }
+    let shipping = config.shipping();
     for rule in &config.hold {
-        let terms = hold_terms(Some(rule), &config, &HoldSettings::default());
+        let annotated = HoldSettings::default();
+        let terms = config.terms(&Settings { rule: Some((&rule.name, &rule.settings)), annotated, names_owner: false });
         let wait = terms.longest_wait(Phase::Succeeded);
-        let settles_too_late = |name: &&Consumer| config.checkpoint_of(name).is_some_and(|spec| spec.settle >= wait);
+        let settles_too_late = |name: &&Consumer| shipping.checkpoint_of(name).is_some_and(|spec| spec.settle >= wait);
         for name in terms.wait_for.iter().filter(settles_too_late) {
             print(&format!("note: every hold of {} will expire before consumer {name} has settled", rule.name));
         }

@@ -2,60 +2,42 @@
 //!
 //! A tool that knows nothing of Helm's hooks runs that Job at install too, so it must do no harm then.
 
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, GetParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{
-    args::{CleanupArgs, ReleaseArgs},
-    console::{CommandResult, print},
-    find_pods::RETRY,
-    install::AGENT_LABELS,
-    release,
-};
-use crate::{
-    api::{
-        client::{Api, BuiltRequest},
-        error::ApiError,
-    },
-    decide::hold::withdrawal,
-    telemetry::labels::Verb,
-};
+use super::args::{CleanupArgs, ReleaseArgs};
+use super::console::{CommandResult, print};
+use super::{find_pods::RETRY, install::agent_daemon_sets, release};
+use crate::hold::HoldChange;
+use crate::kube::{Api, ApiError, BuiltRequest, ObjectMetadata, Verb, collection};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub async fn run(api: &Api, args: &CleanupArgs) -> CommandResult {
-    match RETRY.run(async || installed_agents(api, args.namespace.as_deref()).await).await {
-        Ok(None) => {}
-        Ok(Some(name)) => {
-            print(&format!("podhold is still installed, as DaemonSet {name}, so no hold was ended"));
-            return Ok(());
+    match agent_daemon_sets(api, args.namespace.as_deref()).await {
+        Ok(all) => {
+            if let Some(live) = all.iter().find(|found| found.metadata.deletion_timestamp.is_none()) {
+                let ObjectMetadata { namespace, name, .. } = &live.metadata;
+                print(&format!("podhold is still installed, as DaemonSet {namespace}/{name}, so no hold was ended"));
+                return Ok(());
+            }
         }
-        // Or a Job that is run a second time would fail for ever.
+        // Without this, a Job that is run a second time would fail for ever.
         Err(error) if error.code() == 403 && args.delete_role.is_some() => {
             eprintln!(
                 "podhold: warning: nothing was done, since an earlier run seems to have deleted the role: {error}"
             );
             return Ok(());
         }
-        Err(error) => return Err(vec![format!("cannot tell whether podhold is still installed: {error}")]),
+        Err(error) => return Err(format!("cannot tell whether podhold is still installed: {error}").into()),
     }
     let every_pod = ReleaseArgs { all: true, wait_for_policy: args.wait_for_policy, ..ReleaseArgs::default() };
-    release::run(api, &every_pod, withdrawal).await?;
+    // This leaves no mark, so a later install holds the pods again.
+    release::run(api, &every_pod, |_| HoldChange::Cancel).await?;
     match &args.delete_role {
-        Some(name) => delete_role(api, name).await.map_err(|error| vec![format!("cannot delete {name}: {error}")]),
+        Some(name) => delete_role(api, name).await.map_err(|error| format!("cannot delete {name}: {error}").into()),
         None => Ok(()),
     }
-}
-
-/// The agents' DaemonSet, unless it is gone or going.
-async fn installed_agents(api: &Api, namespace: Option<&str>) -> Result<Option<String>, ApiError> {
-    let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
-    let daemon_sets = kube::core::Request::new(format!("/apis/apps/v1/{scope}daemonsets"));
-    let list = api.call(Verb::List, daemon_sets.list_metadata(&ListParams::default().labels(AGENT_LABELS))).await?;
-    let list: Value = serde_json::from_slice(&list)?;
-    let mut all = list["items"].as_array().into_iter().flatten().map(|item| &item["metadata"]);
-    let live = all.find(|metadata| metadata["deletionTimestamp"].is_null());
-    Ok(live.and_then(|live| Some(format!("{}/{}", live["namespace"].as_str()?, live["name"].as_str()?))))
 }
 
 /// Deleting either the role or its binding takes away the right to delete the other. So the role is made the binding's
@@ -64,7 +46,7 @@ async fn delete_role(api: &Api, name: &str) -> Result<(), ApiError> {
     let call =
         async |verb, request: &dyn Fn() -> BuiltRequest| RETRY.run(async || api.call(verb, request()).await).await;
     let [roles, bindings] =
-        ["clusterroles", "clusterrolebindings"].map(|kind| kube::core::Request::new(format!("/apis/{RBAC}/{kind}")));
+        ["clusterroles", "clusterrolebindings"].map(|kind| collection(&format!("apis/{RBAC}"), None, kind));
     let role: Value = serde_json::from_slice(&call(Verb::Get, &|| roles.get(name, &GetParams::default())).await?)?;
     let owner = json!({"apiVersion": RBAC, "kind": "ClusterRole", "name": name, "uid": role["metadata"]["uid"]});
     let patch = Patch::Merge(json!({"metadata": {"ownerReferences": [owner]}}));

@@ -1,25 +1,28 @@
 //! What commands print and return.
 
-use std::{
-    io::{BufWriter, Write},
-    time::Duration,
-};
+use std::io::{BufWriter, Write};
 
 use serde::Serialize;
 
-use crate::model::{duration, time::Time};
-
 const MAX_EXAMPLES: usize = 5;
 
-/// One line for each problem.
-pub type CommandResult = Result<(), Vec<String>>;
+pub type CommandResult<T = ()> = Result<T, Problems>;
+
+/// One line for each.
+pub struct Problems(pub Vec<String>);
+
+impl<E: std::fmt::Display> From<E> for Problems {
+    fn from(problem: E) -> Self {
+        Self(vec![problem.to_string()])
+    }
+}
 
 /// Unlike `println!`, does not panic when the reader has gone, as under `| head`.
 pub fn print(text: &str) {
     try_print(text);
 }
 
-/// Returns whether anybody still reads.
+/// Returns false once nobody reads the output.
 pub fn try_print(text: &str) -> bool {
     writeln!(std::io::stdout(), "{text}").is_ok()
 }
@@ -27,18 +30,6 @@ pub fn try_print(text: &str) -> bool {
 pub fn print_json(value: &impl Serialize) {
     let mut out = BufWriter::new(std::io::stdout().lock());
     let _ = serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out));
-}
-
-pub fn whole_seconds(span: Duration) -> String {
-    duration::format(Duration::from_secs(span.as_secs()))
-}
-
-pub fn countdown(deadline: Time, now: Time) -> String {
-    if deadline < now {
-        format!("{} ago", whole_seconds(now.since(deadline)))
-    } else {
-        format!("in {}", whole_seconds(deadline.since(now)))
-    }
 }
 
 /// "1 pod", "2 pods".

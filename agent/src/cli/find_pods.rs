@@ -4,16 +4,10 @@ use std::time::Duration;
 
 use kube::api::{GetParams, ListParams};
 
-use crate::{
-    api::{
-        client::{Api, pod_collection},
-        error::ApiError,
-        retry::RetryPolicy,
-    },
-    input::{pods, summary::summarize},
-    model::{backoff::Backoff, pod::Pod},
-    telemetry::labels::Verb,
-};
+use super::console::CommandResult;
+use crate::engine::Snapshot;
+use crate::kube::{Api, ApiError, RetryPolicy, Verb, pod_collection};
+use crate::pod::{Backoff, WirePod};
 
 const PAGE: u32 = 500;
 pub const RETRY: RetryPolicy = RetryPolicy {
@@ -33,24 +27,22 @@ pub struct PodScope<'a> {
 }
 
 /// The scope's namespace is the kubeconfig's unless it names one.
-pub async fn if_present(api: &Api, scope: &PodScope<'_>, name: &str) -> Result<Option<Pod>, String> {
-    let namespace = scope.namespace.unwrap_or(api.default_namespace());
-    RETRY
-        .run(async || pods::get(api, namespace, name, scope.own_namespace).await)
-        .await
-        .map_err(|error| error.to_string())
+pub async fn if_present(api: &Api, scope: &PodScope<'_>, name: &str) -> Result<Option<Snapshot>, ApiError> {
+    let pods = pod_collection(Some(scope.namespace.unwrap_or(api.default_namespace())));
+    let found: Option<WirePod> = RETRY.run(async || api.get(&pods, name).await).await?;
+    Ok(found.map(|pod| Snapshot::new(&pod, scope.own_namespace)))
 }
 
-pub async fn one(api: &Api, scope: &PodScope<'_>, name: &str) -> Result<Pod, String> {
+pub async fn one(api: &Api, scope: &PodScope<'_>, name: &str) -> CommandResult<Snapshot> {
     let namespace = scope.namespace.unwrap_or(api.default_namespace());
-    if_present(api, scope, name).await?.ok_or_else(|| format!("there is no pod {name} in namespace {namespace}"))
+    Ok(if_present(api, scope, name).await?.ok_or(format!("there is no pod {name} in namespace {namespace}"))?)
 }
 
 /// Keeps only what `pick` makes of each pod, so memory does not follow the cluster's size.
 pub async fn all<T>(
     api: &Api,
     scope: &PodScope<'_>,
-    mut pick: impl FnMut(Pod) -> Option<T>,
+    mut pick: impl FnMut(Snapshot) -> Option<T>,
 ) -> Result<Vec<T>, ApiError> {
     let collection = pod_collection(scope.namespace);
     let field_selector = scope.node.map(|node| format!("spec.nodeName={node}"));
@@ -60,7 +52,7 @@ pub async fn all<T>(
     let mut picked = Vec::new();
     loop {
         let request = if scope.metadata_only { collection.list_metadata(&params) } else { collection.list(&params) };
-        let keep = async |json: &[u8]| match summarize(json, scope.own_namespace) {
+        let keep = async |json: &[u8]| match Snapshot::read(json, scope.own_namespace) {
             Ok(pod) => picked.extend(pick(pod)),
             Err(error) => eprintln!("podhold: warning: cannot read a pod: {error}"),
         };
@@ -72,7 +64,7 @@ pub async fn all<T>(
     }
 }
 
-/// For a name that no pod has matched: a typo must not pass for an empty result.
+/// Checks a name that no pod has matched: a typo must not pass for an empty result.
 pub async fn require(api: &Api, kind: &str, name: Option<&str>) -> Result<(), String> {
     let Some(name) = name else { return Ok(()) };
     let collection = kube::core::Request::new(format!("/api/v1/{kind}s"));

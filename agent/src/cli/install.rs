@@ -2,21 +2,16 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{GetParams, ListParams};
-use serde::Deserialize;
+use serde_json::Value;
 
 use super::find_pods::RETRY;
-use crate::{
-    api::{
-        client::{Api, pod_collection},
-        error::ApiError,
-    },
-    input::summary::summarize,
-    model::{duration, pod::Pod, text::sanitize},
-    telemetry::labels::Verb,
-};
+use crate::engine::Snapshot;
+use crate::kube::{Api, ApiError, Object, Verb, collection, pod_collection};
+use crate::pod::{duration, labels, sanitize};
 
-pub const AGENT_LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component=agent";
+const AGENT_LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component=agent";
 const LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component in (agent,sweeper)";
 const USUAL_NAMESPACE: &str = "podhold";
 const MAX_LAST_WORDS: usize = 400;
@@ -27,14 +22,14 @@ pub struct Install {
 }
 
 pub struct OwnPod {
-    pub pod: Pod,
+    pub pod: Snapshot,
     pub is_agent: bool,
     pub is_ready: bool,
     pub dry_run: bool,
     pub slack: Option<Duration>,
-    pub metrics_port: Option<u16>,
+    pub metrics_port: Option<u64>,
     config_map: Option<String>,
-    /// Of its latest run, if that ended.
+    /// The exit code and last log line of the pod's latest run, if that ended.
     pub last_words: Option<String>,
 }
 
@@ -57,7 +52,7 @@ impl Install {
         }))
     }
 
-    /// The ready process that acts on a pod of this node. For a pod with none, that is the sweeper.
+    /// Returns the ready process that acts on a pod of this node. For a pod with none, that is the sweeper.
     pub fn in_charge_of(&self, node: Option<&str>) -> Option<&OwnPod> {
         let is_meant = |own: &&OwnPod| {
             if node.is_some() { own.is_agent && own.pod.node.as_deref() == node } else { !own.is_agent }
@@ -65,69 +60,72 @@ impl Install {
         self.pods.iter().filter(is_meant).find(|own| own.is_ready)
     }
 
-    /// The name of the ConfigMap, and the file in it.
+    /// Returns the name of the ConfigMap, and the file in it.
     pub async fn config_text(&self, api: &Api) -> Result<(String, String), ApiError> {
-        #[derive(Deserialize)]
-        struct ConfigMapData {
-            #[serde(default)]
-            data: BTreeMap<String, String>,
-        }
         let name = self.pods.iter().find_map(|own| own.config_map.as_deref());
         let name = name.ok_or_else(|| ApiError::Malformed("podhold's pods mount no ConfigMap named config".into()))?;
-        let collection = kube::core::Request::new(format!("/api/v1/namespaces/{}/configmaps", self.namespace));
-        let json = RETRY.run(async || api.call(Verb::Get, collection.get(name, &GetParams::default())).await).await?;
-        let text = serde_json::from_slice::<ConfigMapData>(&json)?.data.remove("config.yaml");
-        Ok((
-            format!("ConfigMap {}/{name}", self.namespace),
-            text.ok_or(ApiError::Malformed("it has no config.yaml".into()))?,
-        ))
+        let maps = collection("api/v1", Some(&self.namespace), "configmaps");
+        let json = RETRY.run(async || api.call(Verb::Get, maps.get(name, &GetParams::default())).await).await?;
+        let text = serde_json::from_slice::<ConfigMap>(&json)?.data.and_then(|mut data| data.remove("config.yaml"));
+        let text = text.ok_or(ApiError::Malformed("it has no config.yaml".into()))?;
+        Ok((format!("ConfigMap {}/{name}", self.namespace), text))
     }
 }
 
-async fn own_pods(api: &Api, namespace: Option<&str>) -> Result<Vec<OwnPod>, ApiError> {
-    // From the API server's cache. From etcd it would read every pod of the cluster.
-    let params = ListParams::default().labels(LABELS).match_any();
+pub async fn agent_daemon_sets(api: &Api, namespace: Option<&str>) -> Result<Vec<Object>, ApiError> {
+    let daemon_sets = collection("apis/apps/v1", namespace, "daemonsets");
+    list(api, &daemon_sets, &ListParams::default().labels(AGENT_LABELS), |json| serde_json::from_slice(json).ok()).await
+}
+
+async fn list<T>(
+    api: &Api,
+    collection: &kube::core::Request,
+    params: &ListParams,
+    read: fn(&[u8]) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
     let list = async || {
-        let mut pods = Vec::new();
-        api.list(pod_collection(namespace).list(&params), async |json| pods.extend(OwnPod::read(json))).await?;
-        Ok(pods)
+        let mut items = Vec::new();
+        api.list(collection.list(params), async |json| items.extend(read(json))).await?;
+        Ok(items)
     };
     RETRY.run(list).await
 }
 
+async fn own_pods(api: &Api, namespace: Option<&str>) -> Result<Vec<OwnPod>, ApiError> {
+    // This reads the API server's cache. From etcd it would read every pod of the cluster.
+    list(api, &pod_collection(namespace), &ListParams::default().labels(LABELS).match_any(), OwnPod::read).await
+}
+
+/// Returns the item of a list whose `key` has this value, or null.
+fn item<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+    list.as_array().into_iter().flatten().rfind(|item| item[key] == value).unwrap_or(&Value::Null)
+}
+
 impl OwnPod {
     fn read(json: &[u8]) -> Option<Self> {
-        let pod = summarize(json, None).ok().filter(|pod| !pod.phase.is_terminal())?;
-        let whole: serde_json::Value = serde_json::from_slice(json).ok()?;
-        let named = |list, key: &str, name: &str| {
-            let items: Option<&Vec<serde_json::Value>> = list;
-            items?.iter().rfind(|item| item[key] == name).cloned()
-        };
-        let container = named(whole["spec"]["containers"].as_array(), "name", "podhold")?;
-        let status = named(whole["status"]["containerStatuses"].as_array(), "name", "podhold").unwrap_or_default();
+        let pod = Snapshot::read(json, None).ok().filter(|pod| !pod.phase.is_terminal())?;
+        let whole: Value = serde_json::from_slice(json).ok()?;
+        let container = Some(item(&whole["spec"]["containers"], "name", "podhold")).filter(|found| !found.is_null())?;
+        let status = item(&whole["status"]["containerStatuses"], "name", "podhold");
         let args = || container["args"].as_array().into_iter().flatten().filter_map(|arg| arg.as_str());
-        let dry_run = named(container["env"].as_array(), "name", "PODHOLD_DRY_RUN").unwrap_or_default();
+        let dry_run = item(&container["env"], "name", "PODHOLD_DRY_RUN")["value"].as_str();
         let is_on = |text: &str| ["true", "t", "yes", "y", "on", "1"].contains(&text.to_lowercase().as_str());
         let ended = [&status["state"], &status["lastState"]].map(|state| &state["terminated"]);
         let last_words = ended.into_iter().find(|ended| ended.is_object()).map(|ended| {
             let words = ended["message"].as_str().and_then(|log| log.lines().next_back()).or(ended["reason"].as_str());
             format!("exit code {}: {}", ended["exitCode"], sanitize(words.unwrap_or_default(), MAX_LAST_WORDS))
         });
-        let port = named(container["ports"].as_array(), "name", "metrics");
-        let volume = named(whole["spec"]["volumes"].as_array(), "name", "config").unwrap_or_default();
+        let ready = item(&whole["status"]["conditions"], "type", "Ready");
+        let config_map = item(&whole["spec"]["volumes"], "name", "config")["configMap"]["name"].as_str();
         Some(Self {
             is_agent: pod.labels.get("app.kubernetes.io/component") == Some("agent"),
             is_ready: status["ready"] == true
                 && pod.deletion.is_none()
-                && named(whole["status"]["conditions"].as_array(), "type", "Ready")
-                    .is_none_or(|ready| ready["status"] == "True"),
-            dry_run: args().any(|arg| arg == "--dry-run") || dry_run["value"].as_str().is_some_and(is_on),
+                && (ready.is_null() || ready["status"] == "True"),
+            dry_run: args().any(|arg| arg == "--dry-run") || dry_run.is_some_and(is_on),
             slack: args().find_map(|arg| duration::parse(arg.strip_prefix("--slack=")?).ok()),
-            metrics_port: port.and_then(|port| port["containerPort"].as_u64()?.try_into().ok()),
-            config_map: volume["configMap"]["name"]
-                .as_str()
-                .filter(|name| crate::model::labels::is_dns_name(name))
-                .map(Into::into),
+            metrics_port: item(&container["ports"], "name", "metrics")["containerPort"].as_u64(),
+            config_map: config_map.filter(|name| labels::is_dns_name(name)).map(Into::into),
             last_words,
             pod,
         })

@@ -1,10 +1,11 @@
-//! The commands. They get their answers from `config` and `decide`.
+//! The commands. They get their answers from the features, through `engine`.
 
 mod args;
 mod check;
 mod check_config;
 mod cleanup;
 mod console;
+mod daemon;
 mod dispatch;
 mod find_pods;
 mod install;

@@ -9,11 +9,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, api::PostParams};
 
 use super::find_pods::RETRY;
-use crate::{
-    api::{client::Api, error::ApiError},
-    model::state::FINALIZER,
-    telemetry::labels::Verb,
-};
+use crate::hold::FINALIZER;
+use crate::kube::{Api, ApiError, Verb};
 
 const PROBE: &str = r#"{"metadata": {"name": "podhold-probe"}}"#;
 const BETWEEN_PROBES: Duration = Duration::from_millis(250);

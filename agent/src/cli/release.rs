@@ -4,21 +4,13 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 
-use super::{
-    args::ReleaseArgs,
-    console::{CommandResult, print},
-    find_pods::{self, PodScope, RETRY},
-    policy_probe,
-};
-use crate::{
-    api::{client::Api, error::ApiError},
-    model::{
-        pod::{Pod, PodRef, Uid},
-        request::{Failure, Write},
-        state::{HoldChange, TermsChange},
-    },
-    output::write,
-};
+use super::console::{CommandResult, Problems, print};
+use super::find_pods::{self, PodScope, RETRY};
+use super::{args::ReleaseArgs, policy_probe};
+use crate::engine::Snapshot;
+use crate::hold::{HoldChange, HoldWrite};
+use crate::kube::{Api, ApiError, Failure, PodWriter};
+use crate::pod::{PodRef, Uid};
 
 const CONCURRENCY: usize = 8;
 /// An agent that is still stopping may put a finalizer on behind a pass.
@@ -27,20 +19,20 @@ const PASSES: usize = 5;
 const REHOLD_TIME: Duration = Duration::from_secs(1);
 const MAX_NAMED_FAILURES: usize = 20;
 
-/// Gives the write that ends a pod's hold.
-type EndHold = fn(&Pod) -> HoldChange;
+/// Gives the change that ends a pod's hold.
+type EndHold = fn(&Snapshot) -> HoldChange;
 
 pub async fn run(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
     print(&format!("In {}:", api.describe()));
     let policy = if args.wait_for_policy { policy_probe::wait_until_inactive(api).await } else { Ok(()) };
     // Even then, since those that are held so far should not stay.
     let released = release_all(api, args, end).await;
-    let problems: Vec<_> = released.err().into_iter().flatten().chain(policy.err()).collect();
-    if problems.is_empty() { Ok(()) } else { Err(problems) }
+    let problems: Vec<_> = released.err().into_iter().flat_map(|problems| problems.0).chain(policy.err()).collect();
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }
 
 async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
-    let mut held = find_held(api, args, end, true).await.map_err(|problem| vec![problem])?;
+    let mut held = find_held(api, args, end, true).await?;
     if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
         print(&format!("{}/{name} is not held", args.namespace.as_deref().unwrap_or(api.default_namespace())));
         return Ok(());
@@ -59,7 +51,7 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
         if due.is_empty() {
             break;
         }
-        let tries = stream::iter(due).map(async |(id, change)| (id.uid.clone(), release(api, id, change).await));
+        let tries = stream::iter(due).map(async |(id, write)| (id.uid.clone(), release(api, id, write).await));
         let pass: Vec<_> = tries.buffer_unordered(CONCURRENCY).collect().await;
         if pass.iter().any(|(_, result)| matches!(result, Ok(false))) {
             tokio::time::sleep(REHOLD_TIME).await;
@@ -67,12 +59,12 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
         results.extend(pass);
         held = find_held(api, args, end, false)
             .await
-            .map_err(|problem| vec![format!("cannot tell whether holds remain: {problem}")])?;
+            .map_err(|problems| format!("cannot tell whether holds remain: {}", problems.0.concat()))?;
         // A successor of the one pod that was named is not that pod.
         held.retain(|(id, _)| args.pod.is_none() || results.contains_key(&id.uid));
     }
 
-    let describe = |(id, _): &(PodRef, HoldChange)| match results.get(&id.uid)? {
+    let describe = |(id, _): &(PodRef, HoldWrite)| match results.get(&id.uid)? {
         Err(error) => Some(format!("cannot release {id}: {error}")),
         Ok(_) => Some(format!("cannot release {id}: its finalizer came back; stop its agent, or delete the pod first")),
     };
@@ -81,7 +73,7 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
     if remaining > 0 {
         failures.truncate(MAX_NAMED_FAILURES);
         failures.extend(args.pod.is_none().then(|| format!("{released} released; {remaining} still held")));
-        return Err(failures);
+        return Err(Problems(failures));
     }
     match (&args.pod, held.is_empty()) {
         (Some(_), _) => {}
@@ -91,14 +83,17 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
     Ok(())
 }
 
-/// Each with the write that ends its hold. With `must_exist`, a pod, node or namespace that is unknown is an error.
+/// Returns each held pod with the write that ends its hold. With `must_exist`, a pod, node or namespace that is unknown is an error.
 async fn find_held(
     api: &Api,
     args: &ReleaseArgs,
     end: EndHold,
     must_exist: bool,
-) -> Result<Vec<(PodRef, HoldChange)>, String> {
-    let plan = |pod: Pod| pod.hold.finalizer.then(|| (pod.id.clone(), end(&pod)));
+) -> CommandResult<Vec<(PodRef, HoldWrite)>> {
+    let plan = |pod: Snapshot| {
+        let wakes_argo = pod.lingering.as_ref().is_some_and(|lingering| lingering.needs_wake);
+        pod.hold.finalizer.then(|| (pod.id.clone(), HoldWrite { wakes_argo, ..end(&pod).into() }))
+    };
     let namespace = args.namespace.as_deref();
     let scope = PodScope { namespace, node: args.node.as_deref(), metadata_only: true, ..PodScope::default() };
     if let Some(name) = &args.pod {
@@ -116,7 +111,7 @@ async fn find_held(
         };
         find_pods::all(api, &scope, pick).await
     };
-    let held = RETRY.run(list).await.map_err(|error| error.to_string())?;
+    let held = RETRY.run(list).await?;
     // The pods of a Node that has been deleted still name it.
     if must_exist && !has_pods {
         find_pods::require(api, "namespace", namespace).await?;
@@ -125,28 +120,27 @@ async fn find_held(
     Ok(held)
 }
 
-/// Returns whether the pod has the mark that keeps an agent from holding it again.
-async fn release(api: &Api, pod: &PodRef, change: &HoldChange) -> Result<bool, ApiError> {
-    let send = async |change: HoldChange| {
-        let write = Write::Hold(change);
-        match RETRY.run(async || write::send(api, "podhold-release", pod, &write).await).await {
-            Err(error) if error.failure() != Failure::Gone => Err(error),
-            _ => Ok(()),
-        }
+/// Returns true if the pod has the mark that keeps an agent from holding it again.
+async fn release(api: &Api, pod: &PodRef, write: &HoldWrite) -> Result<bool, ApiError> {
+    let writer = PodWriter { api, manager: "podhold-release", pod };
+    let send = async |write: HoldWrite| match RETRY.run(async || write.send(&writer).await).await {
+        Err(error) if error.failure() != Failure::Gone => Err(error),
+        _ => Ok(()),
     };
-    let mut result = send(change.clone()).await;
-    if result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge) {
-        // The terms are of no more use, and take more room than the mark.
-        result = send(HoldChange { terms: TermsChange::Clear, ..change.clone() }).await;
+    let mut result = send(write.clone()).await;
+    if let Some(release) = write.change.release()
+        && result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge)
+    {
+        result = send(HoldWrite { change: HoldChange::ReleaseWithoutTerms(release.clone()), ..write.clone() }).await;
     }
     match result {
         Ok(()) => {
             print(&format!("released {pod}"));
             Ok(true)
         }
-        // It may be only the mark that the pod has no room for, or that a policy forbids.
+        // The mark alone may be what the pod has no room for, or what a policy forbids.
         Err(error) if matches!(error.failure(), Failure::TooLarge | Failure::Refused) => {
-            send(HoldChange { finalizer_only: true, ..change.clone() }).await?;
+            send(HoldWrite { finalizer_only: true, ..write.clone() }).await?;
             print(&format!(
                 "removed the finalizer of {pod}, which takes no mark of its release; an agent may hold it again"
             ));

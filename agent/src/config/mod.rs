@@ -1,15 +1,22 @@
-//! The configuration file, a pod's annotations, and which rule applies to a pod. Nothing here reads a file.
+//! The configuration file as a whole, a pod's annotations, which rule applies to a pod, and reloading.
 
-pub mod annotations;
-pub mod matcher;
-pub mod owner_kind;
+mod annotations;
+mod document;
+mod file;
+#[cfg(test)]
+mod json_schema;
 mod parse;
-mod parse_checkpoint;
-mod parse_match;
-mod parse_values;
-pub mod policy;
-pub mod record_format;
-pub mod schema;
-pub mod selection;
+mod policy;
+mod reload;
+mod rule;
+mod schema;
 mod shadowing;
-pub mod yaml;
+mod validate;
+mod yaml;
+
+pub use annotations::{IgnoredAnnotation, condense};
+pub use file::{FileReader, POLL};
+pub use policy::Policy;
+pub use reload::{ConfigFile, parse_config, read_config_argument};
+pub use rule::{Exclusion, Feature, MatchedRule};
+pub use schema::Config;

@@ -1,186 +1,170 @@
-//! The operator's configuration.
+//! The keys of the configuration file. Each feature has the settings of its own rules.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use super::{matcher::Matcher, record_format::RecordFormat};
-use crate::model::{
-    checkpoint::CheckpointSpec,
-    duration::Timeout,
-    labels::Labels,
-    pending::{Cause, PendingAction},
-    state::Consumer,
-    text::{alternatives, quoted},
-};
+use serde::{Deserialize, Deserializer, de::Error};
 
-#[derive(Clone, Debug, PartialEq)]
+use super::rule::{Feature, Rule, RuleMatch};
+use crate::pod::{Consumer, Labels, alternatives, from_text, labels, quoted};
+use crate::shipping::{CheckpointSpec, RecordFormat, ShippingSettings};
+use crate::{hold::HoldSettings, pending::PendingSettings, ttl::TtlSettings};
+
+const MAX_REMOVALS: usize = 100_000;
+const SIZE_UNITS: [(&str, u64); 7] =
+    [("Ki", 1 << 10), ("Mi", 1 << 20), ("Gi", 1 << 30), ("k", 1_000), ("M", 1_000_000), ("G", 1_000_000_000), ("", 1)];
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
+    pub version: String,
     pub consumers: BTreeMap<Consumer, ConsumerSpec>,
     pub hold: Vec<Rule<HoldSettings>>,
     pub ttl: Vec<Rule<TtlSettings>>,
     pub pending: Vec<Rule<PendingSettings>>,
     pub annotations: AnnotationSettings,
+    #[serde(deserialize_with = "from_text")]
     pub analysis_runs: bool,
     pub limits: Limits,
+    #[serde(skip)]
     pub is_fallback: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let flag_all = Rule {
-            name: "default".into(),
-            matcher: Matcher::default(),
-            skip: false,
-            settings: PendingSettings::default(),
-        };
         Self {
+            version: "1".into(),
             consumers: BTreeMap::new(),
             hold: vec![],
             ttl: vec![],
+            pending: vec![Rule { name: "default".into(), ..Rule::default() }],
+            annotations: AnnotationSettings::default(),
             analysis_runs: false,
+            limits: Limits::default(),
             is_fallback: false,
-            pending: vec![flag_all],
-            annotations: AnnotationSettings { allow: vec![Feature::Hold], matcher: Matcher::default() },
-            limits: Limits { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, removals_per_minute: 120 },
         }
     }
 }
 
 impl Config {
-    /// For a sweeper whose file is bad: it ends holds by their stored terms, and does nothing else.
+    /// A sweeper whose file is bad runs on this. It ends holds by their stored terms, and does nothing else.
     pub fn fallback() -> Self {
-        let default = Self::default();
         // Any rule might have selected a pod that has no terms yet.
-        let settings = HoldSettings { delay: Some(default.limits.max_hold), ..HoldSettings::default() };
-        let hold_all = Rule { name: "fallback".into(), matcher: Matcher::default(), skip: false, settings };
-        Self { hold: vec![hold_all], is_fallback: true, ..default }
+        let settings = HoldSettings { delay: Some(Limits::default().max_hold), ..HoldSettings::default() };
+        let hold_all = Rule { name: "fallback".into(), settings, ..Rule::default() };
+        Self { hold: vec![hold_all], is_fallback: true, ..Self::default() }
     }
 
-    /// The label keys that any `match` reads.
+    /// Returns the rules of all three lists, without their settings.
+    pub fn rules(&self) -> impl Iterator<Item = (Feature, &str, &RuleMatch, bool)> {
+        (self.hold.iter().map(|rule| (Feature::Hold, &*rule.name, &rule.matcher, rule.skip)))
+            .chain(self.ttl.iter().map(|rule| (Feature::Ttl, &*rule.name, &rule.matcher, rule.skip)))
+            .chain(self.pending.iter().map(|rule| (Feature::Pending, &*rule.name, &rule.matcher, rule.skip)))
+    }
+
+    /// Returns the label keys that any `match` reads.
     pub fn selector_keys(&self) -> impl Iterator<Item = &str> {
-        let matchers = (self.hold.iter().map(|rule| &rule.matcher))
-            .chain(self.ttl.iter().map(|rule| &rule.matcher))
-            .chain(self.pending.iter().map(|rule| &rule.matcher))
-            .chain([&self.annotations.matcher]);
+        let matchers = self.rules().map(|(_, _, matcher, _)| matcher).chain([&self.annotations.matcher]);
         matchers.flat_map(|matcher| matcher.selector.keys())
     }
 
     pub fn consumers_that_labelled(&self, labels: &Labels) -> impl Iterator<Item = &Consumer> {
-        self.consumers.iter().filter(|(_, spec)| spec.has_labelled(labels)).map(|(consumer, _)| consumer)
+        let has_labelled = |spec: &ConsumerSpec| spec.label.as_ref().is_some_and(|label| label.is_among(labels));
+        self.consumers.iter().filter(move |(_, spec)| has_labelled(spec)).map(|(consumer, _)| consumer)
     }
 
-    pub fn checkpoint_of(&self, consumer: &str) -> Option<&CheckpointSpec> {
-        self.consumers.get(consumer)?.checkpoint.as_ref()
-    }
-
-    pub fn sends_records(&self, consumer: &str) -> bool {
-        self.consumers.get(consumer).is_some_and(|spec| spec.record_format.is_some())
-    }
-
-    pub fn is_shipper(&self, consumer: &str) -> bool {
-        self.sends_records(consumer) || self.checkpoint_of(consumer).is_some()
+    pub fn shipping(&self) -> ShippingSettings {
+        let shippers =
+            self.consumers.iter().filter(|(_, spec)| spec.checkpoint.is_some() || spec.record_format.is_some());
+        let shippers = shippers.map(|(name, spec)| (name.clone(), spec.checkpoint.clone())).collect();
+        ShippingSettings { shippers, max_kept_bytes: self.limits.max_kept_bytes }
     }
 
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
-        self.consumers.get_key_value(name).ok_or_else(|| match self.consumers.len() {
-            0 => format!("unknown consumer {}: the configuration declares none", quoted(name)),
-            _ => format!(
-                "unknown consumer {}: expected {}",
-                quoted(name),
-                alternatives(self.consumers.keys().map(|c| &**c))
-            ),
+        self.consumers.get_key_value(name).ok_or_else(|| {
+            let (name, known) = (quoted(name), alternatives(self.consumers.keys().map(|known| &**known)));
+            match self.consumers.len() {
+                0 => format!("unknown consumer {name}: the configuration declares none"),
+                _ => format!("unknown consumer {name}: expected {known}"),
+            }
         })
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ConsumerSpec {
     pub token_file: Option<PathBuf>,
     pub record_format: Option<RecordFormat>,
     pub checkpoint: Option<CheckpointSpec>,
-    /// The key, and the value if it must be a certain one.
-    pub label: Option<(String, Option<String>)>,
+    pub label: Option<AckLabel>,
+    #[serde(deserialize_with = "from_text")]
     pub success_only: bool,
 }
 
-impl ConsumerSpec {
-    fn has_labelled(&self, labels: &Labels) -> bool {
-        self.label.as_ref().is_some_and(|(key, wanted)| {
-            labels.get(key).is_some_and(|value| wanted.as_ref().map_or(!value.is_empty(), |wanted| wanted == value))
-        })
+/// The label's key, and its value if that must be a certain one.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AckLabel(String, Option<String>);
+
+impl TryFrom<String> for AckLabel {
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        let (key, value) = text.split_once('=').map_or((&*text, None), |(key, value)| (key, Some(value)));
+        Ok(Self(labels::key(key)?, value.map(labels::value).transpose()?))
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rule<T> {
-    /// As given, or its place in the file, such as `hold[0]`.
-    pub name: String,
-    pub matcher: Matcher,
-    pub skip: bool,
-    pub settings: T,
-}
-
-/// Unset fields fall through from annotation to rule to default.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct HoldSettings {
-    pub wait_for: Option<Vec<Consumer>>,
-    pub delay: Option<Duration>,
-    pub ack_timeout: Option<Duration>,
-    pub keep_logs: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct TtlSettings {
-    pub after_completion: Option<Timeout>,
-    pub after_success: Option<Timeout>,
-    pub after_failure: Option<Timeout>,
-    pub after_missed_ack: Option<Timeout>,
-    pub dry_run: bool,
-}
-
-impl TtlSettings {
-    pub fn can_remove(&self) -> bool {
-        [self.after_completion, self.after_success, self.after_failure].iter().any(|ttl| ttl.flatten().is_some())
+impl AckLabel {
+    fn is_among(&self, labels: &Labels) -> bool {
+        labels.get(&self.0).is_some_and(|value| self.1.as_ref().map_or(!value.is_empty(), |wanted| wanted == value))
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PendingSettings {
-    pub general: CauseSettings,
-    pub causes: BTreeMap<Cause, CauseSettings>,
-    pub dry_run: bool,
-}
-
-impl PendingSettings {
-    pub fn can_remove(&self) -> bool {
-        let mut actions = self.causes.values().chain([&self.general]).filter_map(|settings| settings.action);
-        actions.any(|action| action != PendingAction::Flag)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CauseSettings {
-    pub timeout: Option<Timeout>,
-    pub action: Option<PendingAction>,
-}
-
-/// What a pod's annotations may be allowed to set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
-#[strum(const_into_str, serialize_all = "camelCase")]
-pub enum Feature {
-    Hold,
-    Ttl,
-    Pending,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
 pub struct AnnotationSettings {
     pub allow: Vec<Feature>,
-    pub matcher: Matcher,
+    #[serde(rename = "match")]
+    pub matcher: RuleMatch,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl Default for AnnotationSettings {
+    fn default() -> Self {
+        Self { allow: vec![Feature::Hold], matcher: RuleMatch::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Limits {
+    #[serde(deserialize_with = "from_text")]
     pub max_hold: Duration,
+    #[serde(deserialize_with = "size")]
     pub max_kept_bytes: u64,
+    #[serde(deserialize_with = "removals")]
     pub removals_per_minute: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, removals_per_minute: 120 }
+    }
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let in_unit = |(suffix, unit)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit);
+    let problem = || D::Error::custom(format!("{} is not a size; write it like 512Mi or 2Gi", quoted(&text)));
+    SIZE_UNITS.into_iter().find_map(in_unit).ok_or_else(problem)
+}
+
+fn removals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let problem =
+        || D::Error::custom(format!("expected a whole number from 0 to {MAX_REMOVALS}, found {}", quoted(&text)));
+    text.parse().ok().filter(|count| *count <= MAX_REMOVALS).ok_or_else(problem)
 }

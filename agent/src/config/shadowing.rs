@@ -1,11 +1,11 @@
 //! Finds rules that cannot do what they say, because the first rule that matches a pod decides.
 //!
-//! It errs on the side of silence: what it reports is certain.
+//! The search errs on the side of silence: what it reports is certain.
 
 use std::collections::BTreeSet;
 
-use super::{matcher::Matcher, owner_kind::OwnerKind, schema::Rule};
-use crate::model::glob::{glob_matches, globs_overlap};
+use super::rule::{Feature, Rule, RuleMatch};
+use crate::pod::{KnownOwner, OwnerKind, glob_matches, globs_overlap};
 
 /// Past so many combinations of earlier rules, a rule is taken to apply.
 const MAX_COMBINATIONS: usize = 256;
@@ -13,15 +13,15 @@ const MAX_COMBINATIONS: usize = 256;
 /// The places of the rules that take all pods of one case, such as one namespace.
 type Takers = BTreeSet<usize>;
 
-/// Whether no pod can match.
-pub fn is_contradictory(matcher: &Matcher) -> bool {
+/// Returns true if no pod can match.
+pub fn is_contradictory(matcher: &RuleMatch) -> bool {
     let has_no_value = |key| matcher.selector.sample_values(key, &[]).is_empty();
     namespace_patterns(matcher).next().is_none() || matcher.selector.keys().any(has_no_value)
 }
 
-/// The earlier rules that between them take every pod of `later`. Empty if some pod may be left for it.
-/// `only_if_named` is a kind that a rule without `skip` takes only by naming it.
-pub fn shadowing_rules<T>(earlier: &[Rule<T>], later: &Matcher, only_if_named: Option<&str>) -> Takers {
+/// Returns the earlier rules that between them take every pod of `later`. Empty if some pod may be left for it.
+/// A `hold` rule without `skip` takes a StatefulSet's pods only by naming the kind.
+pub fn shadowing_rules<T: Default>(earlier: &[Rule<T>], later: &RuleMatch, list: Feature) -> Takers {
     let takers = |takes: &dyn Fn(&Rule<T>) -> bool| (0..earlier.len()).filter(|at| takes(&earlier[*at])).collect();
     let exclusions: BTreeSet<_> = earlier.iter().flat_map(|rule| &rule.matcher.exclude_namespaces).collect();
     let mut namespaces = BTreeSet::new();
@@ -33,7 +33,7 @@ pub fn shadowing_rules<T>(earlier: &[Rule<T>], later: &Matcher, only_if_named: O
         namespaces.insert(found);
     }
     let takes_kind = |rule: &Rule<T>, kind: &OwnerKind| match &rule.matcher.owner_kinds[..] {
-        [] => rule.skip || Some(&*kind.kind) != only_if_named,
+        [] => rule.skip || list != Feature::Hold || !KnownOwner::waits_for_name(&kind.kind),
         kinds => kinds.iter().any(|named| named.covers(kind)),
     };
     let kinds: Vec<Takers> = match &later.owner_kinds[..] {
@@ -59,8 +59,8 @@ pub fn shadowing_rules<T>(earlier: &[Rule<T>], later: &Matcher, only_if_named: O
     combinations.iter().filter_map(|takers| takers.first().copied()).collect()
 }
 
-/// Whether some pod may match both.
-pub fn overlap(a: &Matcher, b: &Matcher) -> bool {
+/// Returns true if some pod may match both.
+pub fn overlap(a: &RuleMatch, b: &RuleMatch) -> bool {
     let share_namespace = namespace_patterns(a)
         .any(|x| namespace_patterns(b).any(|y| globs_overlap(x, y) && !is_excluded(a, y) && !is_excluded(b, x)));
     let share_kind = a.owner_kinds.is_empty()
@@ -72,24 +72,24 @@ pub fn overlap(a: &Matcher, b: &Matcher) -> bool {
     share_namespace && share_kind && a.selector.keys().all(share_value)
 }
 
-fn namespace_patterns(matcher: &Matcher) -> impl Iterator<Item = &str> {
+fn namespace_patterns(matcher: &RuleMatch) -> impl Iterator<Item = &str> {
     let patterns = matcher.namespaces.iter().map(String::as_str).chain(matcher.namespaces.is_empty().then_some("*"));
     patterns.filter(|pattern| !is_excluded(matcher, pattern))
 }
 
 /// Read as a name, a pattern matches only those patterns that cover it: no namespace has a `*`.
-fn is_excluded(matcher: &Matcher, pattern: &str) -> bool {
+fn is_excluded(matcher: &RuleMatch, pattern: &str) -> bool {
     matcher.exclude_namespaces.iter().any(|excluded| glob_matches(excluded, pattern))
 }
 
-/// Those of a pattern's namespaces that one exclusion of an earlier rule names, or that none does.
+/// The namespaces of a pattern that one exclusion of an earlier rule names, or that none does.
 struct NamespaceCase<'a> {
     pattern: &'a str,
     exclusion: Option<&'a str>,
 }
 
 fn namespace_cases<'a>(
-    later: &'a Matcher,
+    later: &'a RuleMatch,
     exclusions: &'a BTreeSet<&String>,
 ) -> impl Iterator<Item = NamespaceCase<'a>> {
     namespace_patterns(later).flat_map(move |pattern| {
@@ -102,7 +102,7 @@ fn namespace_cases<'a>(
 }
 
 impl NamespaceCase<'_> {
-    fn is_taken_by(&self, matcher: &Matcher, later: &Matcher) -> bool {
+    fn is_taken_by(&self, matcher: &RuleMatch, later: &RuleMatch) -> bool {
         let covers = |pattern| namespace_patterns(matcher).any(|own| glob_matches(own, pattern));
         let Some(exclusion) = self.exclusion else { return covers(self.pattern) };
         let leaves_some = |own: &String| {

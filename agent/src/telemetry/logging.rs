@@ -1,9 +1,7 @@
 //! Sets up the log of a long-running command.
 
-use std::{
-    sync::{OnceLock, mpsc},
-    time::Duration,
-};
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use tracing::Level;
@@ -40,21 +38,7 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
-
-pub fn start(format: LogFormat, level: LogLevel) -> LogWriter {
-    let level = match level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-    };
+pub fn start(format: LogFormat, level: Level) -> LogWriter {
     // Libraries stay silent: podhold reports their errors itself, and their debug lines can carry credentials.
     let registry = tracing_subscriber::registry().with(Targets::new().with_target("podhold", level));
     let (writer, guard) =

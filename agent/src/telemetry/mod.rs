@@ -1,6 +1,9 @@
 //! Metrics, logging and log throttling.
 
-pub mod labels;
 pub mod logging;
-pub mod metrics;
-pub mod throttle;
+mod metrics;
+mod throttle;
+
+pub use logging::LogFormat;
+pub use metrics::{Metrics, classic_format};
+pub use throttle::LogThrottle;

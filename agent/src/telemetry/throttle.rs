@@ -1,10 +1,7 @@
 //! Keeps one outage, or one missing right, from logging a line for every pod and every try.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{collections::HashMap, hash::Hash};
 
 /// `K` tells one kind of trouble from another, and must have few values.
 pub struct LogThrottle<K> {

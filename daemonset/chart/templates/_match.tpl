@@ -1,4 +1,4 @@
-{{/* Turns a rule's `match` into CEL. It must select what agent/src/config/matcher.rs does.
+{{/* Turns a rule's `match` into CEL. It must select what agent/src/config/rule.rs does.
      toStrings also takes a single value, so that the error for that comes from check-config. */}}
 
 {{- define "podhold.celStrings" -}}

@@ -187,10 +187,9 @@ fn it_uses_the_newest_api_and_is_left_out_where_nothing_may_be_held() {
         }
     }
     assert!(render(json!({}), &[]).failed().contains("--feature-gates=MutatingAdmissionPolicy=true"));
-    // The error for these is left to check-config, which says more than a template can.
     let single_values =
         json!({"hold": [{"match": {"namespaces": "a", "ownerKinds": "Job"}}], "annotations": {"allow": "hold"}});
-    render(json!({"config": single_values}), &["v1"]).ok();
+    assert!(render(json!({"config": single_values}), &["v1"]).failed().contains("ownerKinds"));
     let max_hold = |value: Value| json!({"config": {"limits": {"maxHold": value}}});
     for values in [json!({"dryRun": true}), max_hold(json!("0s")), max_hold(json!(0)), max_hold(json!("0h0m"))] {
         assert!(!render(values, &[]).ok().contains("MutatingAdmissionPolicy"));

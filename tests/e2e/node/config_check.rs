@@ -8,7 +8,8 @@ fn helm_refuses_a_bad_configuration_and_a_second_release_and_changes_nothing() {
     let cluster = &env.cluster;
     cluster.load_podhold_image();
     let slips = [
-        (json!({"hold": [{"ackTimout": "1m"}]}), "hold[0].ackTimout: unknown key"),
+        (json!({"hold": [{"ackTimeout": "1 m"}]}), "is not a duration"),
+        (json!({"hold": [{"ackTimout": "1m"}]}), "ackTimout"),
         (json!({"hold": [{"waitFor": ["nobody"]}]}), "unknown consumer"),
         (
             json!({"ttl": [{"match": {"namespaces": null}, "afterSuccess": "0s"}]}),

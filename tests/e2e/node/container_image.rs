@@ -2,30 +2,9 @@ use std::{fs::File, path::PathBuf, process::Command};
 
 use harness::{TestEnv, Value, Workspace, debian_packages, json, pods, repository, run, say};
 
-const UNOPTIMISED: &str = r#"
-[profile.release]
-codegen-units = 16
-lto = "off"
-opt-level = 0
-package."*".opt-level = 0
-"#;
-
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
-fn the_dockerfile_builds_an_image_that_runs_with_the_default_chart() {
-    build_and_run(UNOPTIMISED);
-}
-
-#[test]
-#[ignore = "needs root and about ten minutes; pass --ignored"]
-fn the_optimised_image_runs_and_is_small() {
-    let compressed = build_and_run("");
-    say(&format!("The image is {compressed} bytes compressed."));
-    assert!((1_000_000..=6_000_000).contains(&compressed));
-}
-
-/// Builds with this cargo configuration, and returns the image's gzipped size.
-fn build_and_run(cargo_config: &str) -> usize {
+fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
     debian_packages(&["buildah"]);
     let files = Workspace::default();
     let buildah = |args: &[&str]| {
@@ -53,7 +32,6 @@ fn build_and_run(cargo_config: &str) -> usize {
 
     say("Building the image, which takes some minutes ...");
     run(Command::new(repository().join("tests/scripts/builder-image")).arg(path("rootfs"))).ok();
-    files.write("rootfs/.cargo/config.toml", cargo_config);
     let base = buildah(&["from", "scratch"]);
     buildah(&["add", base.trim(), &path("rootfs"), "/"]);
     buildah(&[
@@ -93,5 +71,7 @@ fn build_and_run(cargo_config: &str) -> usize {
     env.cluster.helm_install(json!({})).ok();
     let job = env.create_job("hello", json!({}), json!({}));
     assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "terms")["delay"], "1m30s");
-    Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len()
+    let compressed = Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len();
+    say(&format!("The image is {compressed} bytes compressed."));
+    assert!((1_000_000..=6_000_000).contains(&compressed));
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::api::error::ApiError;
+use crate::kube::ApiError;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,23 +21,29 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
+/// The name of a check, from which its findings are made.
+#[derive(Clone, Copy)]
+pub struct Check(pub &'static str);
+
+impl Check {
+    pub fn ok(self, message: impl Into<String>) -> Finding {
+        Finding { check: self.0, result: CheckResult::Ok, message: message.into(), fix: None }
+    }
+
+    pub fn warning(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Finding { result: CheckResult::Warning, fix: Some(fix.into()), ..self.ok(message) }
+    }
+
+    pub fn failed(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Finding { result: CheckResult::Failed, ..self.warning(message, fix) }
+    }
+
+    pub fn unchecked(self, what: &str, error: &ApiError) -> Finding {
+        Finding { result: CheckResult::Unchecked, ..self.ok(format!("could not check {what}: {error}")) }
+    }
+}
+
 impl Finding {
-    pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { check, result: CheckResult::Ok, message: message.into(), fix: None }
-    }
-
-    pub fn warning(check: &'static str, message: String, fix: impl Into<String>) -> Self {
-        Self { check, result: CheckResult::Warning, message, fix: Some(fix.into()) }
-    }
-
-    pub fn failed(check: &'static str, message: String, fix: impl Into<String>) -> Self {
-        Self { result: CheckResult::Failed, ..Self::warning(check, message, fix) }
-    }
-
-    pub fn unchecked(check: &'static str, what: &str, error: &ApiError) -> Self {
-        Self { result: CheckResult::Unchecked, ..Self::ok(check, format!("could not check {what}: {error}")) }
-    }
-
     pub fn rows(&self) -> Vec<Vec<String>> {
         let result = match self.result {
             CheckResult::Ok => "ok",

@@ -2,38 +2,27 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::finding::Finding;
-use crate::{
-    api::client::Api,
-    cli::{
-        console::{counted, examples},
-        find_pods::{self, PodScope},
-        install::Install,
-    },
-    config::schema::Config,
-    decide::{hold::Hold, stop::StopTime},
-    model::{
-        missing_ack::{ConsumerProblem, ConsumerState},
-        pod::Pod,
-        refusal::{Attempt, Refusal},
-        state::MAX_CONSUMERS,
-    },
-};
+use super::finding::{Check, Finding};
+use crate::cli::console::{counted, examples};
+use crate::cli::find_pods::{self, PodScope};
+use crate::engine::{Attempt, Refusal, Snapshot};
+use crate::pod::{ConsumerProblem, ConsumerState, MAX_CONSUMERS};
+use crate::{cli::install::Install, config::Config, hold::HoldInputs, kube::Api};
 
-const CHECK: &str = "holds";
+const CHECK: Check = Check("holds");
 const DEFAULT_SLACK: Duration = Duration::from_secs(30);
-/// For a release that is on its way.
+/// A release that is on its way gets this long to arrive.
 const MARGIN: Duration = Duration::from_secs(10);
 
 /// For each consumer that some held pod has a note about: one such note, and that pod.
-pub type Notes = BTreeMap<Box<str>, (ConsumerProblem, String)>;
+pub type ConsumerNotes = BTreeMap<Box<str>, (ConsumerProblem, String)>;
 
 /// For each kind of change that is being refused: one refusal, and all its pods.
 pub type RefusedPods = BTreeMap<Attempt, (Refusal, Vec<String>)>;
 
 #[derive(Default)]
 pub struct ShownOnPods {
-    pub notes: Notes,
+    pub notes: ConsumerNotes,
     pub refusals: RefusedPods,
 }
 
@@ -42,7 +31,7 @@ pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>
     let slack = install.and_then(|install| install.pods.iter().find_map(|own| own.slack)).unwrap_or(DEFAULT_SLACK);
     let (mut held, mut shown) = (0, ShownOnPods::default());
     let ShownOnPods { notes, refusals } = &mut shown;
-    let pick = |pod: Pod| {
+    let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {
             refusals.entry(refusal.attempt).or_insert_with(|| (refusal.clone(), vec![])).1.push(pod.id.to_string());
         }
@@ -56,9 +45,8 @@ pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>
             notes.entry(note.consumer.clone()).or_insert_with(|| (note.clone(), pod.id.to_string()));
         }
         let now = api.clock.now();
-        let stop = StopTime::at_first_sight(&pod, max_hold, now);
-        let end =
-            Hold::stored_on(&pod, stop, max_hold).map_or(stop.time().map(|stop| stop + max_hold), |hold| hold.end)?;
+        let inputs = HoldInputs::at_first_sight(&pod, &pod.hold, max_hold, now);
+        let end = inputs.stored_hold().map_or(inputs.stop.time().map(|stop| stop + max_hold), |hold| hold.end)?;
         let has_agent =
             install.is_some_and(|install| pod.node.is_some() && install.in_charge_of(pod.node.as_deref()).is_some());
         // With no agent, the finalizer of a pod that nobody has deleted stays on, and blocks nothing.
@@ -66,11 +54,11 @@ pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>
         (due + MARGIN < now).then(|| pod.id.to_string())
     };
     let finding = match find_pods::all(api, &PodScope::default(), pick).await {
-        Err(error) => Finding::unchecked(CHECK, "for overdue holds", &error),
-        Ok(overdue) if overdue.is_empty() => Finding::ok(CHECK, format!("{} held, none overdue", counted(held, "pod"))),
+        Err(error) => CHECK.unchecked("for overdue holds", &error),
+        Ok(overdue) if overdue.is_empty() => CHECK.ok(format!("{} held, none overdue", counted(held, "pod"))),
         Ok(overdue) => {
             let fix = "podhold status -n NAMESPACE POD says why, and podhold release ends a hold.";
-            Finding::failed(CHECK, format!("{} overdue: {}", counted(overdue.len(), "hold"), examples(&overdue)), fix)
+            CHECK.failed(format!("{} overdue: {}", counted(overdue.len(), "hold"), examples(&overdue)), fix)
         }
     };
     (finding, shown)

@@ -9,19 +9,17 @@ mod refusals;
 
 use futures_util::{StreamExt, stream};
 
-use super::{
-    args::{CheckArgs, OutputFormat},
-    console::{CommandResult, align, counted, print, print_json},
-    install::{Install, OwnPod},
-    scrape::Scrape,
-};
-use crate::api::{client::Api, error::ApiError};
-use finding::{CheckResult, Finding};
+use super::args::{CheckArgs, OutputFormat};
+use super::console::{CommandResult, align, counted, print, print_json};
+use super::install::{Install, OwnPod};
+use super::scrape::Scrape;
+use crate::kube::{Api, ApiError};
+use finding::{Check, CheckResult, Finding};
 
 const CONCURRENCY: usize = 16;
 
 pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
-    let findings = check_all(api, args).await.map_err(|error| vec![error.to_string()])?;
+    let findings = check_all(api, args).await?;
     let count = |result| findings.iter().filter(|finding| finding.result == result).count();
     let (failed, unchecked) = (count(CheckResult::Failed), count(CheckResult::Unchecked));
     if args.output == OutputFormat::Json {
@@ -35,15 +33,14 @@ pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
             _ => {}
         }
     }
-    if failed == 0 { Ok(()) } else { Err(vec![format!("{} failed", counted(failed, "check"))]) }
+    if failed == 0 { Ok(()) } else { Err(format!("{} failed", counted(failed, "check")).into()) }
 }
 
 async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError> {
     let Some(install) = Install::find(api, args.namespace.as_deref()).await? else {
         let place = args.namespace.as_ref().map_or("this cluster".into(), |name| format!("namespace {name}"));
         let fix = "Install the chart. If it is installed, kubectl describe its DaemonSet to see why that has no pods.";
-        let mut findings =
-            vec![Finding::failed("install", format!("there is no agent and no sweeper in {place}"), fix)];
+        let mut findings = vec![Check("install").failed(format!("there is no agent and no sweeper in {place}"), fix)];
         findings.push(holds::check(api, None, None).await.0);
         return Ok(findings);
     };
@@ -72,13 +69,11 @@ async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Sc
         }
     }
     let finding = match errors.first() {
-        None => Finding::ok("metrics", format!("read those of {}", counted(scrapes.len(), "ready pod"))),
+        None => Check("metrics").ok(format!("read those of {}", counted(scrapes.len(), "ready pod"))),
         Some((own, error)) => {
-            let what = format!(
-                "reloads and consumers by the metrics of {}, through the API server's pod proxy",
-                own.pod.id.name
-            );
-            Finding::unchecked("metrics", &what, error)
+            let name = &own.pod.id.name;
+            let what = format!("reloads and consumers by the metrics of {name}, through the API server's pod proxy");
+            Check("metrics").unchecked(&what, error)
         }
     };
     (scrapes, finding)

@@ -3,65 +3,56 @@
 use std::collections::HashSet;
 
 use kube::api::ListParams;
-use serde::Deserialize;
 
-use super::finding::Finding;
-use crate::{
-    api::{client::Api, error::ApiError},
-    cli::{
-        console::{counted, examples},
-        install::{AGENT_LABELS, Install, OwnPod},
-        lookups,
-    },
-    decide::pending::diagnosis::diagnose,
-    model::{evidence::Evidence, pending::Cause},
-};
+use super::finding::{Check, Finding};
+use crate::cli::console::{counted, examples};
+use crate::cli::install::{Install, OwnPod, agent_daemon_sets};
+use crate::cli::lookups;
+use crate::kube::{Api, ApiError, Object, collection};
+use crate::pending::{Cause, Evidence, diagnose};
+
+const AGENTS: Check = Check("agents");
+const NODES: Check = Check("nodes");
+const SWEEPER: Check = Check("sweeper");
 
 pub async fn agents(api: &Api, install: &Install) -> Vec<Finding> {
     let agents: Vec<_> = install.pods.iter().filter(|own| own.is_agent).collect();
     let unready: Vec<_> = agents.iter().filter(|own| !own.is_ready).collect();
     let readiness = match unready.first() {
         None if agents.is_empty() => {
-            let fix = format!(
-                "Wait for any rollout. Then check agent.nodeSelector, and kubectl -n {} describe daemonset.",
-                install.namespace
-            );
-            Finding::failed("agents", "there is no agent".into(), fix)
+            let describe = format!("kubectl -n {} describe daemonset", install.namespace);
+            AGENTS.failed(
+                "there is no agent",
+                format!("Wait for any rollout. Then check agent.nodeSelector, and {describe}."),
+            )
         }
-        None => Finding::ok("agents", format!("{0} of {0} ready", agents.len())),
+        None => AGENTS.ok(format!("{0} of {0} ready", agents.len())),
         Some(first) => {
             let nodes: Vec<_> = unready.iter().map(|own| own.pod.node.as_deref().unwrap_or("no node")).collect();
             let (why, fix) = why_unready(api, first).await;
-            Finding::failed(
-                "agents",
-                format!("{} of {} not ready, on {}. {why}", unready.len(), agents.len(), examples(&nodes)),
-                fix,
-            )
+            AGENTS.failed(format!("{} of {} not ready, on {}. {why}", nodes.len(), agents.len(), examples(&nodes)), fix)
         }
     };
     let nodes = nodes(api, install, &agents).await;
-    vec![readiness, nodes.unwrap_or_else(|error| Finding::unchecked("nodes", "for nodes with no agent", &error))]
+    vec![readiness, nodes.unwrap_or_else(|error| NODES.unchecked("for nodes with no agent", &error))]
 }
 
 pub async fn sweeper(api: &Api, install: &Install) -> Finding {
     match (install.in_charge_of(None), install.pods.iter().find(|own| !own.is_agent)) {
-        (Some(_), _) => Finding::ok("sweeper", "ready"),
+        (Some(_), _) => SWEEPER.ok("ready"),
         (None, Some(unready)) => {
             let (why, fix) = why_unready(api, unready).await;
-            Finding::failed("sweeper", format!("not ready. {why}"), fix)
+            SWEEPER.failed(format!("not ready. {why}"), fix)
         }
-        (None, None) => Finding::failed(
-            "sweeper",
-            "there is no sweeper, so held pods on a lost node stay Terminating".into(),
-            format!(
-                "Give its Deployment a replica; kubectl -n {} describe deployment says why it has none.",
-                install.namespace
-            ),
-        ),
+        (None, None) => {
+            let describe = format!("kubectl -n {} describe deployment", install.namespace);
+            let fix = format!("Give its Deployment a replica; {describe} says why it has none.");
+            SWEEPER.failed("there is no sweeper, so held pods on a lost node stay Terminating", fix)
+        }
     }
 }
 
-/// With the fix.
+/// Returns the reason and the fix.
 async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
     let (name, namespace) = (&own.pod.id.name, &own.pod.id.namespace);
     let read_log = format!("Read its log: kubectl -n {namespace} logs {name}");
@@ -71,12 +62,12 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
     if let Some(words) = &own.last_words {
         return (format!("{name} has crashed, with {words}"), format!("{read_log} --previous"));
     }
-    let Some(startup) = &own.pod.startup else {
+    let Some(startup) = &own.pod.pending.startup else {
         return (format!("{name} runs, but has not listed its pods, or its node is down"), read_log);
     };
     let evidence = lookups::evidence(api, &own.pod, false).await;
     let diagnosis = diagnose(startup, evidence.as_ref().unwrap_or(&Evidence::default()), None);
-    let flag = own.pod.flag.as_ref().and_then(|flag| flag.condition.as_ref());
+    let flag = own.pod.pending.shown();
     let describe = format!("kubectl -n {namespace} describe pod {name} has more.");
     match (evidence, flag) {
         (Err(error), None) if diagnosis.cause == Cause::Slow => {
@@ -98,48 +89,23 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ListedObject {
-    metadata: ListedMetadata,
-    status: DaemonSetCounts,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ListedMetadata {
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DaemonSetCounts {
-    desired_number_scheduled: usize,
-}
-
 /// A node may be left out on purpose, as a Windows node is.
 async fn nodes(api: &Api, install: &Install, agents: &[&OwnPod]) -> Result<Finding, ApiError> {
-    let read = |json: &[u8]| serde_json::from_slice::<ListedObject>(json).unwrap_or_default();
+    let name_of = |json: &[u8]| serde_json::from_slice::<Object>(json).ok().map(|node| node.metadata.name);
     let covered: HashSet<_> = agents.iter().filter_map(|own| own.pod.node.as_deref()).collect();
-    let (mut bare, mut wanted) = (vec![], 0);
-    let list = kube::core::Request::new("/api/v1/nodes").list_metadata(&ListParams::default().match_any());
-    api.list(list, async |json| bare.extend(Some(read(json).metadata.name).filter(|name| !covered.contains(&**name))))
-        .await?;
+    let mut bare = vec![];
+    let list = collection("api/v1", None, "nodes").list_metadata(&ListParams::default().match_any());
+    api.list(list, async |json| bare.extend(name_of(json).filter(|name| !covered.contains(&**name)))).await?;
     if bare.is_empty() {
-        return Ok(Finding::ok("nodes", "each has an agent"));
+        return Ok(NODES.ok("each has an agent"));
     }
-    let daemon_sets = kube::core::Request::new(format!("/apis/apps/v1/namespaces/{}/daemonsets", install.namespace));
-    let list = daemon_sets.list(&ListParams::default().labels(AGENT_LABELS));
-    api.list(list, async |json| wanted += read(json).status.desired_number_scheduled).await?;
+    let daemon_sets = agent_daemon_sets(api, Some(&install.namespace)).await?;
+    let wanted: u64 = daemon_sets.iter().filter_map(|found| found.status["desiredNumberScheduled"].as_u64()).sum();
     let message = format!("no agent on {}: {}", counted(bare.len(), "node"), examples(&bare));
-    Ok(match wanted > covered.len() {
-        true => {
-            Finding::failed("nodes", message, format!("kubectl -n {} describe daemonset says why.", install.namespace))
+    Ok(match wanted > covered.len() as u64 {
+        true => NODES.failed(message, format!("kubectl -n {} describe daemonset says why.", install.namespace)),
+        false => {
+            NODES.warning(message, "If their pods are to be held, widen agent.nodeSelector, affinity or tolerations.")
         }
-        false => Finding::warning(
-            "nodes",
-            message,
-            "If their pods are to be held, widen agent.nodeSelector, affinity or tolerations.",
-        ),
     })
 }

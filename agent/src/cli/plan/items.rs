@@ -2,25 +2,19 @@
 
 use serde::Serialize;
 
-use crate::{
-    cli::console::countdown,
-    config::selection::Selection,
-    decide::{
-        hold::{Hold, HoldStatus},
-        outlook::{Outlook, TtlBound},
-        ttl::NotDue,
-    },
-    model::{duration, pending::PendingAction, pod::Pod, request::RemovalReason, text::sanitize, time::Time},
-};
+use crate::config::{Feature, MatchedRule};
+use crate::engine::{Outlook, Snapshot};
+use crate::pod::{ANNOTATION, Time};
+use crate::{hold::HoldStatus, pending::PendingAction};
 
 /// The gravest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
 pub enum PlannedAction {
     Delete,
     Fail,
-    /// Of a hold that the pod has, and that this configuration would end.
+    /// The pod has a hold that this configuration would end.
     Release,
     Flag,
     Hold,
@@ -32,15 +26,14 @@ pub struct PlanItem {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub action: PlannedAction,
-    /// `None` if it waits for something that has no time, which `detail` names.
+    /// `None` if the action waits for something that has no time, which `detail` names.
     pub at: Option<Time>,
     pub rule: Box<str>,
     pub dry_run: bool,
     pub detail: Box<str>,
 }
 
-/// `owner_has_finished` is `None` if the owner was not read.
-pub fn of(pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>, now: Time) -> Vec<PlanItem> {
+pub fn of(pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time) -> Vec<PlanItem> {
     let item = |action, at: Option<Time>, rule: &str, detail: String| PlanItem {
         namespace: pod.id.namespace.clone(),
         name: pod.id.name.clone(),
@@ -50,79 +43,34 @@ pub fn of(pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>, now: T
         dry_run: false,
         detail: detail.into(),
     };
-    let (selections, mut items) = (outlook.policy.selections, vec![]);
-    match &outlook.hold {
+    let rule_of = |feature| match outlook.policy.matched(feature) {
+        MatchedRule { rule: Some((_, name)), excluded: None, .. } => name,
+        MatchedRule { is_annotated: true, .. } => ANNOTATION,
+        // An earlier configuration stored the terms.
+        _ => "-",
+    };
+    let release = |why: &str| item(PlannedAction::Release, Some(now), "-", why.into());
+    let mut items = Vec::from_iter(match &outlook.hold {
         HoldStatus::Held(hold) => {
-            items.push(item(PlannedAction::Hold, Some(now), rule_of(selections.hold), terms(hold, now)))
+            Some(item(PlannedAction::Hold, Some(now), rule_of(Feature::Hold), hold.describe(now)))
         }
-        status if pod.hold.finalizer => {
-            let why =
-                if *status == HoldStatus::Free { "this configuration does not hold it" } else { "its hold is over" };
-            items.push(item(PlannedAction::Release, Some(now), "-", why.into()));
-        }
-        _ => {}
-    }
-    if let Some((at, detail)) = deletion(pod, outlook, owner_has_finished) {
-        let rule = if let Some(Ok(due)) = outlook.ttl { due.rule } else { rule_of(selections.ttl) };
-        let dry_run = outlook.policy.ttl.as_ref().is_some_and(|ttl| ttl.is_dry_run());
-        items.push(PlanItem { dry_run, ..item(PlannedAction::Delete, at, rule, detail) });
+        _ if !pod.hold.finalizer => None,
+        HoldStatus::Free => Some(release("this configuration does not hold it")),
+        HoldStatus::Missed | HoldStatus::Ended { .. } => Some(release("its hold is over")),
+    });
+    if let Some(ttl) = &outlook.ttl
+        && let Some((at, detail)) = ttl.describe(pod, owner_has_finished)
+    {
+        let rule = ttl.due.map_or(rule_of(Feature::Ttl), |(_, rule)| rule);
+        items.push(PlanItem { dry_run: ttl.is_dry_run, ..item(PlannedAction::Delete, at, rule, detail) });
     }
     if let Some((at, diagnosis)) = &outlook.pending.flag {
-        let detail = format!("{}: {}", diagnosis.cause.into_str(), diagnosis.message);
-        items.push(item(PlannedAction::Flag, Some(*at), rule_of(selections.pending), detail));
+        items.push(item(PlannedAction::Flag, Some(*at), rule_of(Feature::Pending), diagnosis.to_string()));
     }
-    if let Some((at, removal)) = &outlook.pending.removal
-        && let RemovalReason::Stuck(diagnosis) = &removal.reason
-    {
+    if let Some((at, removal)) = &outlook.pending.removal {
         let action = if removal.action() == PendingAction::Fail { PlannedAction::Fail } else { PlannedAction::Delete };
-        let detail = format!("stuck: {}", diagnosis.cause.into_str());
+        let detail = format!("stuck: {}", removal.diagnosis.cause.into_str());
         items.push(PlanItem { dry_run: removal.dry_run, ..item(action, Some(*at), &removal.rule, detail) });
     }
     items
-}
-
-fn rule_of(selection: Selection<'_>) -> &str {
-    match selection.rule {
-        Some((_, name)) if selection.excluded.is_none() => name,
-        _ if selection.is_annotated => "annotation",
-        // Terms that an earlier configuration stored.
-        _ => "-",
-    }
-}
-
-fn terms(hold: &Hold, now: Time) -> String {
-    let missing = sanitize(&hold.missing.join(","), 200);
-    let wait = if missing.is_empty() { hold.terms.delay } else { hold.terms.delay.max(hold.terms.ack_timeout) };
-    let end = match hold.end {
-        Some(end) => format!("ends {}", countdown(end, now)),
-        None => format!("ends {} after it stops", duration::format(wait)),
-    };
-    if missing.is_empty() { end } else { format!("waits for {missing}; {end} at the latest") }
-}
-
-fn deletion(pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>) -> Option<(Option<Time>, String)> {
-    Some(match (outlook.ttl?, &pod.awaited_owner) {
-        (Ok(_), Some(owner)) if owner_has_finished != Some(true) => {
-            (None, format!("after its TTL, once {} {} has finished", owner.kind, owner.name))
-        }
-        (Ok(due), _) => {
-            let detail = match due.set_by {
-                TtlBound::Ttl => "its TTL",
-                TtlBound::Hold if matches!(&outlook.hold, HoldStatus::Held(hold) if !hold.missing.is_empty()) => {
-                    "after its hold and afterMissedAck; sooner if it is acknowledged"
-                }
-                TtlBound::Hold => "after its hold",
-                TtlBound::MissedAck => "afterMissedAck",
-            };
-            (Some(due.at), detail.into())
-        }
-        (Err(NotDue::UnreadByArgo), _) => (None, "after its TTL, once Argo has read it".into()),
-        (Err(NotDue::Unfinished), _) => {
-            let ttls = outlook.ttls().into_iter().zip(["succeeds", "fails"]);
-            let cases: Vec<_> =
-                ttls.filter_map(|(ttl, end)| Some(format!("{} after it {end}", duration::format(ttl?)))).collect();
-            (None, Some(cases.join(", ")).filter(|cases| !cases.is_empty())?)
-        }
-        (Err(NotDue::Deleting | NotDue::Never), _) => return None,
-    })
 }

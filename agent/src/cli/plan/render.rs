@@ -1,10 +1,9 @@
 //! A plan for people to read: the sums first, and then each pod.
 
-use super::{items::PlanItem, report::PlanReport};
-use crate::{
-    cli::console::{Columns, align, countdown, counted, print},
-    model::time::Time,
-};
+use super::items::PlanItem;
+use super::report::{ActionCounts, PlanReport, RuleMatches};
+use crate::cli::console::{Columns, align, counted, print};
+use crate::pod::{Time, countdown};
 
 fn cells<const N: usize>(row: [&str; N]) -> Vec<String> {
     row.map(String::from).into()
@@ -13,23 +12,14 @@ fn cells<const N: usize>(row: [&str; N]) -> Vec<String> {
 pub fn print_plan(report: &PlanReport, now: Time) {
     print(&format!("Plan for {} in {}. Nothing was changed.\n", counted(report.summary.pods, "pod"), report.cluster));
     let mut sums = vec![cells(["ACTION", "NOW", "LATER", "DRY RUN"])];
-    for (action, counts) in &report.summary.actions {
-        sums.push(cells([
-            action.into(),
-            &counts.now.to_string(),
-            &counts.later.to_string(),
-            &counts.dry_run.to_string(),
-        ]));
+    for (action, ActionCounts { now, later, dry_run }) in &report.summary.actions {
+        sums.push(cells([action.into(), &now.to_string(), &later.to_string(), &dry_run.to_string()]));
     }
     print(&if report.items.is_empty() { "podhold would do nothing.".into() } else { align(&sums) });
 
     let mut rules = vec![cells(["LIST", "RULE", "PODS"])];
-    for rule in &report.rules {
-        rules.push(cells([
-            rule.list,
-            &rule.name,
-            &format!("{}{}", rule.pods, if rule.skip { " (skipped)" } else { "" }),
-        ]));
+    for RuleMatches { list, name, skip, pods } in &report.rules {
+        rules.push(cells([list, name, &format!("{pods}{}", if *skip { " (skipped)" } else { "" })]));
     }
     print(&format!("\n{}", align(&rules)));
     if !report.warnings.is_empty() {

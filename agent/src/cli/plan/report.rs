@@ -3,21 +3,17 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::items::{self, PlanItem, PlannedAction};
-use crate::{
-    cli::console::counted,
-    config::{
-        schema::{Config, Feature},
-        selection::{Exclusion, unknown_owner},
-    },
-    decide::outlook::Outlook,
-    model::{pod::Pod, time::Time},
-};
+use crate::config::{Config, Exclusion, Feature};
+use crate::engine::{Outlook, Snapshot};
+use crate::pod::{Pod, Time};
+use crate::{cli::console::counted, ttl::explain_unknown_owner};
 
 const MAX_WARNED_KINDS: usize = 20;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct PlanReport {
     pub cluster: String,
     pub summary: PlanSummary,
@@ -52,59 +48,43 @@ pub struct RuleMatches {
     pub list: &'static str,
     pub name: String,
     pub skip: bool,
-    /// The pods for which it is the first rule that matches.
+    /// The pods for which this is the first rule that matches.
     pub pods: usize,
 }
 
 impl PlanReport {
     pub fn new(cluster: String, config: &Config) -> Self {
-        let rule = |feature: Feature, name: &String, skip| RuleMatches {
-            list: feature.into_str(),
-            name: name.clone(),
+        let rule = |(list, name, _, skip): (Feature, &str, _, _)| RuleMatches {
+            list: list.into(),
+            name: name.into(),
             skip,
             pods: 0,
         };
-        let rules = (config.hold.iter().map(|hold| rule(Feature::Hold, &hold.name, hold.skip)))
-            .chain(config.ttl.iter().map(|ttl| rule(Feature::Ttl, &ttl.name, ttl.skip)))
-            .chain(config.pending.iter().map(|pending| rule(Feature::Pending, &pending.name, pending.skip)));
-        let (concerns, backlog) = Default::default();
-        Self {
-            cluster,
-            summary: PlanSummary::default(),
-            rules: rules.collect(),
-            warnings: vec![],
-            items: vec![],
-            concerns,
-            backlog,
-        }
+        Self { cluster, rules: config.rules().map(rule).collect(), ..Self::default() }
     }
 
-    pub fn add(&mut self, pod: &Pod, outlook: &Outlook, owner_has_finished: Option<bool>, now: Time) {
+    pub fn add(&mut self, pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time) {
         self.summary.pods += 1;
-        let selections = outlook.policy.selections;
-        for (feature, selection) in
-            [(Feature::Hold, selections.hold), (Feature::Ttl, selections.ttl), (Feature::Pending, selections.pending)]
-        {
+        for feature in Feature::VARIANTS {
             let mut rules = self.rules.iter_mut().filter(|rule| rule.list == feature.into_str());
-            selection.rule.and_then(|(index, _)| rules.nth(index)).into_iter().for_each(|rule| rule.pods += 1);
+            if let Some(rule) = outlook.policy.matched(*feature).rule.and_then(|(index, _)| rules.nth(index)) {
+                rule.pods += 1;
+            }
         }
         let items = items::of(pod, outlook, owner_has_finished, now);
         let removals = items.iter().filter(|item| item.action <= PlannedAction::Fail && !item.dry_run);
         *self.backlog.entry(pod.node.clone()).or_default() += removals.filter(|item| item.at == Some(now)).count();
-        self.note_concerns(pod, outlook);
+        self.count_concerns(pod, outlook);
         self.items.extend(items);
     }
 
-    fn note_concerns(&mut self, pod: &Pod, outlook: &Outlook) {
-        let keeps_ttl_off = outlook.policy.selections.ttl.excluded == Some(Exclusion::UnknownOwner);
+    fn count_concerns(&mut self, pod: &Pod, outlook: &Outlook) {
+        let keeps_ttl_off = outlook.policy.matched(Feature::Ttl).excluded == Some(Exclusion::UnknownOwner);
+        let ignored = outlook.policy.ignored.first();
         let concerns = [
-            pod.owner.as_ref().filter(|_| keeps_ttl_off).map(unknown_owner),
+            pod.owner.as_ref().filter(|_| keeps_ttl_off).map(explain_unknown_owner),
             outlook.pending.spared.as_ref().map(|why| format!("Some stuck pods are only flagged {why}")),
-            outlook
-                .policy
-                .ignored
-                .first()
-                .map(|ignored| format!("The annotation {} is ignored; podhold status POD says why", ignored.key)),
+            ignored.map(|ignored| format!("The annotation {} is ignored; podhold status POD says why", ignored.key)),
         ];
         for concern in concerns.into_iter().flatten() {
             if self.concerns.len() < MAX_WARNED_KINDS || self.concerns.contains_key(&concern) {

@@ -1,38 +1,28 @@
-//! `podhold status POD`: reads all that the reasons need.
+//! `podhold status POD`: reads all that the features need to explain one pod.
 
 use std::time::Duration;
 
-use super::{
-    reasons::{self, Actor, Facts},
-    report::{Explanation, PodStatus},
-};
-use crate::{
-    api::client::Api,
-    cli::{
-        args::StatusArgs,
-        check_config,
-        find_pods::{self, PodScope},
-        install::Install,
-        lookups,
-        scrape::Scrape,
-    },
-    config::schema::Config,
-    decide::outlook::Outlook,
-    input::config_file,
-    model::{evidence::Evidence, pod::Pod, text::sanitize_path},
-};
+use super::actor::Actor;
+use super::report::{Explanation, PodStatus, Reason};
+use crate::cli::find_pods::{self, PodScope};
+use crate::cli::{check_config, lookups};
+use crate::config::{Config, Feature, parse_config};
+use crate::engine::{Outlook, Snapshot};
+use crate::hold::{HoldInputs, HoldSummary};
+use crate::pending::{Evidence, PendingAction};
+use crate::pod::{Explainer, sanitize_path};
+use crate::{cli::args::StatusArgs, cli::console::CommandResult, cli::install::Install, kube::Api};
 
-pub async fn pod(api: &Api, args: &StatusArgs, name: &str) -> Result<PodStatus, Vec<String>> {
-    let given =
-        args.config.as_deref().map(|path| Ok::<_, Vec<_>>((check_config::load(path, false)?, sanitize_path(path))));
-    let given = given.transpose()?;
+pub async fn pod(api: &Api, args: &StatusArgs, name: &str) -> CommandResult<PodStatus> {
+    let load = |path| check_config::load(path, false).map(|config| (config, sanitize_path(path)));
+    let given = args.config.as_deref().map(load).transpose()?;
     let install = match Install::find(api, None).await {
         Ok(found) => found.ok_or_else(|| "podhold has no pods in this cluster".to_owned()),
         Err(error) => Err(format!("cannot look for podhold's pods: {error}")),
     };
     let own_namespace = install.as_ref().ok().map(|install| &*install.namespace);
     let scope = PodScope { namespace: args.namespace.as_deref(), own_namespace, ..PodScope::default() };
-    let pod = find_pods::one(api, &scope, name).await.map_err(|problem| vec![problem])?;
+    let pod = find_pods::one(api, &scope, name).await?;
     let installed = match &install {
         Ok(install) => installed_config(api, install).await,
         Err(why) => Err(why.clone()),
@@ -41,17 +31,20 @@ pub async fn pod(api: &Api, args: &StatusArgs, name: &str) -> Result<PodStatus, 
     let config = given.map_or(installed, Ok);
 
     let max_hold = config.as_ref().map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
-    let mut status = PodStatus::of(pod.clone(), max_hold, api.clock.now());
-    let actor = if is_hypothetical { Actor::OtherConfiguration } else { actor(api, &install, &pod).await };
+    let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
+    let actor = if is_hypothetical { Actor::OtherConfiguration } else { Actor::find(api, &install, &pod).await };
     status.why = Some(Box::new(match config {
         Ok((config, source)) => {
-            Explanation { configuration: source, ..by_config(api, &pod, &status, &config, &actor).await }
+            Explanation { configuration: source, ..by_config(api, &pod, &status.hold, &config, &actor).await }
         }
-        Err(why) => Explanation {
-            configuration: format!("not known, so neither are the pod's rules. Give --config FILE. ({why})"),
-            hold: Some(reasons::stored_hold(&status, &actor, api.clock.now())),
-            ..Explanation::default()
-        },
+        Err(why) => {
+            let message = status.hold.explain_stored(&actor.why_idle(&pod), api.clock.now());
+            Explanation {
+                configuration: format!("not known, so neither are the pod's rules. Give --config FILE. ({why})"),
+                hold: Some(Reason { source: None, message, at: status.hold.deadline }),
+                ..Explanation::default()
+            }
+        }
     }));
     Ok(status)
 }
@@ -60,62 +53,56 @@ async fn installed_config(api: &Api, install: &Install) -> Result<(Config, Strin
     let (source, text) =
         install.config_text(api).await.map_err(|error| format!("cannot read the installed one: {error}"))?;
     let (config, _) =
-        config_file::parse(&source, &text, false).map_err(|_| format!("{source} is not valid; run podhold check"))?;
+        parse_config(&source, &text, false).map_err(|_| format!("{source} is not valid; run podhold check"))?;
     Ok((config, source))
 }
 
-async fn actor(api: &Api, install: &Result<Install, String>, pod: &Pod) -> Actor {
-    let own = match install {
-        Ok(install) => install.in_charge_of(pod.node.as_deref()),
-        Err(why) => return Actor::Unknown(why.clone()),
-    };
-    match own {
-        None => Actor::Absent,
-        Some(own) if own.dry_run => Actor::DryRun,
-        Some(own) => {
-            let is_at_limit = match pod.phase.is_terminal() || pod.flag.is_some() {
-                true => Scrape::of(api, own).await.ok().and_then(|scrape| scrape.is_on("removal_limit_reached")),
-                false => None,
-            };
-            Actor::Ready { name: own.pod.id.to_string(), is_at_limit }
-        }
-    }
-}
-
-async fn by_config(api: &Api, pod: &Pod, status: &PodStatus, config: &Config, actor: &Actor) -> Explanation {
+async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Config, actor: &Actor) -> Explanation {
     let first = Outlook::of(pod, config, &Evidence::default(), api.clock.now());
     let evidence = match first.pending.lookup_at {
         Some(_) => lookups::evidence(api, pod, first.pending.reads_job).await,
         None => Ok(Evidence::default()),
     };
-    let owner = match pod.awaited_owner.as_deref().filter(|_| matches!(first.ttl, Some(Ok(_)))) {
-        Some(owner) => lookups::has_finished(api, &pod.id.namespace, owner)
-            .await
-            .map_err(|error| format!("{}: {error}", owner.api_version)),
+    let owner_has_finished = match pod.awaited_owner.as_deref().filter(|_| first.ttl.is_some_and(|ttl| ttl.due.is_ok()))
+    {
+        Some(owner) => {
+            let found = lookups::has_finished(api, &pod.id.namespace, owner).await;
+            found.map_err(|error| format!("{}: {error}", owner.api_version))
+        }
         None => Ok(true),
     };
-    let now = api.clock.now();
-    let outlook = Outlook::of(pod, config, evidence.as_ref().unwrap_or(&Evidence::default()), now);
-    let facts = Facts {
-        pod,
-        status,
-        config,
-        outlook: &outlook,
-        actor,
-        owner_has_finished: owner,
-        has_evidence: evidence.is_ok(),
-        now,
+    let (now, why_idle) = (api.clock.now(), &actor.why_idle(pod));
+    let Outlook { policy, hold, ttl, pending } =
+        Outlook::of(pod, config, evidence.as_ref().unwrap_or(&Evidence::default()), now);
+    let when = &|done: &str, at, is_dry_run| {
+        let limit = (done != PendingAction::Flag.past_tense()).then_some(config.limits.removals_per_minute);
+        actor.when(pod, (done, at), is_dry_run, limit, now)
     };
+    let [for_hold, for_ttl, for_pending] = [Feature::Hold, Feature::Ttl, Feature::Pending].map(|feature| {
+        let matched = policy.matched(feature);
+        Explainer { now, excluded: matched.excluded.map(|why| matched.explain(why, feature, pod)), why_idle, when }
+    });
+
+    let inputs = HoldInputs::at_first_sight(pod, &pod.hold, config.limits.max_hold, now);
+    let hold_words = summary.explain(&inputs, &hold, |name| config.consumers.contains_key(name), &for_hold);
+    let ttl_words = match &ttl {
+        Some(ttl) => ttl.explain(pod, owner_has_finished, &for_ttl),
+        None => format!("none: {}", for_ttl.excluded.unwrap_or_default()),
+    };
+    let mut pending_words = pending.explain(&pod.pending, &for_pending);
+    if let Some(why) = policy.only_flagged.filter(|_| policy.pending.is_some()) {
+        let why = policy.matched(Feature::Pending).explain(why, Feature::Pending, pod);
+        pending_words += &format!(". No fail or delete: {why}");
+    }
+    if evidence.is_err() {
+        pending_words += ". You cannot read its Events, claims or Job, so that goes by its status alone";
+    }
+    let reason = |feature, message, at| Some(Reason { source: policy.matched(feature).source(), message, at });
     Explanation {
         configuration: String::new(),
-        hold: Some(facts.hold()),
-        ttl: Some(facts.ttl()),
-        pending: facts.pending(),
-        ignored_annotations: outlook
-            .policy
-            .ignored
-            .iter()
-            .map(|ignored| format!("{}: {}", ignored.key, ignored.why))
-            .collect(),
+        hold: reason(Feature::Hold, hold_words, summary.deadline),
+        ttl: reason(Feature::Ttl, ttl_words, ttl.and_then(|ttl| ttl.at())),
+        pending: reason(Feature::Pending, pending_words, pending.at()).filter(|_| pod.is_pending()),
+        ignored_annotations: policy.ignored.iter().map(|ignored| format!("{}: {}", ignored.key, ignored.why)).collect(),
     }
 }

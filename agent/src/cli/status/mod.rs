@@ -1,19 +1,17 @@
 //! `podhold status`. The list reads only the pods, so it works with no agent running.
 
+mod actor;
 mod explain;
-mod reasons;
 mod render;
 mod report;
 mod watch;
 
 use std::time::Duration;
 
-use super::{
-    args::{OutputFormat, StatusArgs},
-    console::{CommandResult, print, print_json},
-    find_pods::{self, PodScope},
-};
-use crate::{api::client::Api, model::pod::Pod};
+use super::args::{OutputFormat, StatusArgs};
+use super::console::{CommandResult, print, print_json};
+use super::find_pods::{self, PodScope};
+use crate::{engine::Snapshot, kube::Api};
 use report::PodStatus;
 
 pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
@@ -30,11 +28,11 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     let scope =
         PodScope { namespace, node: args.node.as_deref(), selector: args.selector.as_deref(), ..PodScope::default() };
     let mut has_pods = false;
-    let pick = |pod: Pod| {
+    let pick = |pod: Snapshot| {
         has_pods = true;
-        report::is_listed(&pod).then(|| PodStatus::of(pod, Duration::MAX, api.clock.now()))
+        report::is_listed(&pod).then(|| PodStatus::of(&pod, Duration::MAX, api.clock.now()))
     };
-    let items = find_pods::all(api, &scope, pick).await.map_err(|error| vec![error.to_string()])?;
+    let items = find_pods::all(api, &scope, pick).await?;
     for (kind, name) in
         [("namespace", args.namespace.as_deref()), ("node", scope.node)].into_iter().filter(|_| !has_pods)
     {

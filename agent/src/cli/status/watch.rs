@@ -4,25 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::sync::Notify;
 
-use super::{
-    render,
-    report::{self, PodStatus},
-};
-use crate::{
-    api::client::{Api, pod_collection},
-    cli::{
-        args::OutputFormat,
-        console::{Columns, try_print},
-        find_pods::PodScope,
-    },
-    decide::engine::WatchKind,
-    input::{
-        summary::summarize,
-        watch::{RawEvent, WatchSpec, list_and_watch},
-    },
-    model::{selector::Selector, time::Time},
-    telemetry::labels::WatchName,
-};
+use super::render;
+use super::report::{self, PodStatus};
+use crate::cli::console::{Columns, try_print};
+use crate::kube::{Api, RawEvent, WatchSpec, list_and_watch, pod_collection};
+use crate::pod::{LabelSelector, Time};
+use crate::{cli::args::OutputFormat, cli::find_pods::PodScope, engine::Snapshot};
 
 /// Returns once nobody reads the output. `first` only gives the columns their widths.
 pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first: &[PodStatus]) {
@@ -41,25 +28,19 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
             is_unread.notify_one();
         }
     };
-    let selector = Selector::parse(scope.selector.unwrap_or_default()).unwrap_or_default();
-    let spec = WatchSpec {
-        name: WatchName::Pods(WatchKind::Node),
-        collection: pod_collection(scope.namespace),
-        fields: scope.node.map(|node| format!("spec.nodeName={node}")),
-        metadata_only: false,
-        written: None,
-        if_missing: None,
-    };
+    let selector = LabelSelector::parse(scope.selector.unwrap_or_default()).unwrap_or_default();
+    let fields = scope.node.map(|node| format!("spec.nodeName={node}"));
+    let spec = WatchSpec::new("status", pod_collection(scope.namespace), fields);
     // What was last shown of each pod, and the pods that a new list has not shown yet.
     let (mut shown, mut unlisted, mut has_warned) = (HashMap::<String, PodStatus>::new(), HashMap::new(), false);
     let watch = list_and_watch(api, spec, async |event| {
         let now = api.clock.now();
         match event {
             RawEvent::Present(json) | RawEvent::Absent(json) => {
-                let Ok(pod) = summarize(json, None) else { return };
+                let Ok(pod) = Snapshot::read(json, None) else { return };
                 let is_gone = matches!(event, RawEvent::Absent(_));
                 let is_listed = !is_gone && report::is_listed(&pod) && selector.matches(&pod.labels);
-                let mut status = PodStatus::of(pod, Duration::MAX, now);
+                let mut status = PodStatus::of(&pod, Duration::MAX, now);
                 if is_gone {
                     status = status.gone();
                 }

@@ -141,9 +141,9 @@ fn an_empty_match_key_gets_a_warning_where_annotations_can_remove_pods() {
 fn a_checkpoint_needs_a_format_and_a_path_that_can_be_mounted() {
     let consumer = |fields: &str| format!("consumers: {{logs: {{{fields}}}}}");
     let good = config(&consumer("checkpoint: {format: fluent-bit, path: /var/log/flb*.db}"));
-    assert_eq!(good.checkpoint_of("logs").unwrap().settle, seconds(5));
+    assert_eq!(good.shipping().checkpoint_of("logs").unwrap().settle, seconds(5));
     let cases = [
-        ("checkpoint: {path: /a/b}", "both format and path"),
+        ("checkpoint: {path: /a/b}", "needs the key format"),
         ("checkpoint: {format: vector, path: /a/b}", "fluent-bit or fluentd"),
         ("checkpoint: {format: fluentd, path: a/b}", "whole path"),
         ("checkpoint: {format: fluentd, path: /a/../b}", "without .."),
@@ -174,4 +174,30 @@ fn helm_values_are_laid_over_the_charts_own() {
     assert_eq!(Config::parse_values("USER-SUPPLIED VALUES:\ndryRun: true").unwrap().1.len(), 1);
     let errors = of("image: {}\nconfig:\n  hold: [{dryRun: true}]").unwrap_err();
     assert_eq!((errors.len(), errors[0].line, &*errors[0].path), (1, 3, "config.hold[0].dryRun"));
+}
+
+#[test]
+fn what_serde_would_let_through_or_misplace_is_an_error_at_its_key() {
+    let cases = [
+        (
+            "ttl: [{match: {labelSelector:app=x}, afterSuccess: 0}]",
+            "1:16: ttl[0].match.labelSelector:app=x: unknown key",
+        ),
+        ("ttl: [{match: [], afterSuccess: 0}]", "ttl[0].match: expected keys with values"),
+        ("limits: [1h]", "limits: expected keys with values"),
+        ("hold: [{settings: {delay: 1}}]", "hold[0].settings: unknown key"),
+        (
+            "pending:\n- causes:\n    Slow: {timeout: x}",
+            "3:12: pending[0].causes.Slow.timeout: \"x\" is not a duration",
+        ),
+        ("pending:\n- causes:\n    Slo: {}", "3:5: pending[0].causes.Slo: \"Slo\" is not one of"),
+        ("consumers: {a: {recordFormat: {file: f, time: t, tim: }}}", "\"tim\" is not one of uid"),
+        ("hold: [{Match: {}}]", "hold[0].Match: unknown key; did you mean match?"),
+        ("hold: [{match: {namespaces: [a, null]}}]", "namespaces[1]: expected a single value, found nothing"),
+        ("pending: [{action: {delete: }}]", "pending[0].action: expected a single value"),
+    ];
+    for (yaml, cause) in cases {
+        let found = errors(yaml);
+        assert!(found.len() == 1 && found[0].contains(cause), "{yaml}: {found:?}");
+    }
 }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::fixtures::{annotated, config, owned, running, seconds, terms};
+use crate::pending::Cause;
 
 fn hold(yaml: &str, pod: &Pod) -> Option<Terms> {
     Policy::of(pod, &config(&format!("consumers: {{a: , b: }}\n{yaml}"))).hold
@@ -67,7 +68,7 @@ fn a_cause_overrides_the_timeout_and_gated_counts_only_by_name() {
 #[test]
 fn a_ttl_takes_an_unknown_owners_pod_only_by_a_rule_that_names_its_kind() {
     let widget = owned("example.com/v1", "Widget", running());
-    let excluded = |yaml: &str, pod: &Pod| Policy::of(pod, &config(yaml)).selections.ttl.excluded;
+    let excluded = |yaml: &str, pod: &Pod| Policy::of(pod, &config(yaml)).matched(Feature::Ttl).excluded;
     assert_eq!(excluded("ttl: [{afterSuccess: 0}]", &widget), Some(Exclusion::UnknownOwner));
     assert_eq!(excluded("ttl: [{afterSuccess: 0}]", &Pod { owner: None, ..running() }), None);
     assert_eq!(excluded("ttl: [{afterSuccess: never}]", &widget), None, "naming the kind would change nothing");

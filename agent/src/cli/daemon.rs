@@ -1,0 +1,100 @@
+//! `podhold agent` and `podhold sweeper`: starts the parts and joins them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::{sync::watch, task::spawn_local};
+use tracing::{error, info};
+
+use super::args::{AgentArgs, DaemonArgs};
+use super::console::{CommandResult, Problems};
+use crate::config::{Config, ConfigFile};
+use crate::engine::{
+    Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker, watch_pods,
+};
+use crate::hook::{Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, Tokens, listen, serve};
+use crate::kube::{Api, ClusterChoice, Recorder};
+use crate::{pod::Role, rollouts::AnalysisRunController, shipping::LogStore};
+
+/// Runs until SIGTERM or SIGINT. An error means that nothing was touched.
+pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: Option<&AgentArgs>) -> CommandResult {
+    let stop = stop_signal().map_err(|error| format!("cannot handle signals: {error}"))?;
+    let (dry_run, node) = (args.dry_run, agent.map(|agent| agent.node.clone()));
+    let file = OptionFuture::from(args.config.as_deref().map(ConfigFile::read)).await;
+    let config = Arc::new(match file.as_ref().map_or_else(|| Ok(Config::default()), ConfigFile::load) {
+        // The sweeper is all that ends holds when the agents fail on the same file.
+        Err(errors) if role != Role::Agent => {
+            let errors = errors.join("; ");
+            error!("ending holds by their stored terms, and doing nothing else, until this is fixed: {errors}");
+            Config::fallback()
+        }
+        loaded => loaded.map_err(Problems)?,
+    });
+    let api = Api::connect(role.name(), cluster).await?;
+    let metrics = api.metrics.clone();
+    let (engine, messages) = EngineHandle::new();
+    let (reloads, configs) = watch::channel(config.clone());
+    let (written, own_writes) = watch::channel(0);
+    let (positions, new_holds) = watch::channel(0);
+
+    let (listener, metrics_address) = listen(args.metrics_listen, "--metrics-listen")?;
+    spawn_local(serve(listener, MAX_PROBE_CONNECTIONS, Probes { engine: engine.clone(), metrics: metrics.clone() }));
+    let (mut hook, mut log_jobs) = (None, None);
+    if let Some(agent) = agent {
+        let tokens = Tokens::load(&config).await.map_err(Problems)?;
+        let (listener, address) = listen(agent.listen, "--listen")?;
+        hook = Some(address.to_string());
+        let store = LogStore::new(agent.log_root.clone(), agent.host_root.clone(), metrics.clone());
+        log_jobs = Some(start_log_worker(store, engine.clone()));
+        spawn_local(tokens.clone().follow(configs.clone()));
+        let routes = Hook::new(&api, agent.node.clone(), engine.clone(), configs.clone(), tokens, new_holds);
+        spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, routes));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    info!(role = role.name(), version, node, hook, metrics = %metrics_address, dry_run = dry_run.then_some(true), "started");
+
+    metrics.config_valid.set((!config.is_fallback).into());
+    metrics.dry_run.set(dry_run.into());
+    metrics.config_reloads.init([["ok"], ["error"]]);
+    if let Some(file) = file {
+        spawn_local(file.follow(reloads, metrics));
+    }
+    for kind in WatchKind::all_for(role) {
+        spawn_local(watch_pods(api.clone(), *kind, node.clone(), own_writes.clone(), engine.clone()));
+    }
+    let recorder = Recorder::start(api.clone(), node, dry_run);
+    if role != Role::Agent {
+        let (api, recorder, reported) = (api.clone(), recorder.clone(), HashSet::new());
+        spawn_local(follow_analysis_runs(AnalysisRunController { api, recorder, dry_run, reported }, configs.clone()));
+    }
+    let event_loop = EventLoop {
+        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now()),
+        clock: api.clock.clone(),
+        requests: RequestRunner::new(api, role.field_manager(), engine, written).into(),
+        recorder,
+        log_jobs,
+        positions,
+        callers: BTreeMap::new(),
+    };
+    event_loop.run(messages, configs, stop).await;
+    info!("stopped");
+    Ok(())
+}
+
+async fn follow_analysis_runs(mut controller: AnalysisRunController, mut configs: watch::Receiver<Arc<Config>>) {
+    while configs.wait_for(|config| config.analysis_runs).await.is_ok() {
+        controller.run_until(configs.wait_for(|config| !config.analysis_runs)).await;
+    }
+}
+
+fn stop_signal() -> std::io::Result<impl Future> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

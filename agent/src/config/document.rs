@@ -1,0 +1,176 @@
+//! Deserializes a YAML document, and collects every error with its line and key.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use serde_path_to_error::Segment;
+
+use super::yaml::{Outline, Shape, key_path, read_yaml};
+use crate::pod::{alternatives, fingerprint, quoted, sanitize};
+
+const MAX_ERRORS: usize = 50;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConfigError {
+    pub line: u64,
+    pub column: u64,
+    /// The key, such as `hold[0].delay`. It is empty for the whole document.
+    pub path: String,
+    pub message: String,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.path.is_empty() { "" } else { ": " };
+        write!(f, "{}:{}: {}{separator}{}", self.line, self.column, self.path, self.message)
+    }
+}
+
+/// The result with its warnings, or every error.
+pub type Parsed<T> = Result<(T, Vec<ConfigError>), Vec<ConfigError>>;
+
+pub struct Document {
+    outline: Outline,
+    /// The key under which the part that is being read stands. Paths are given without it.
+    pub base: &'static str,
+    errors: Vec<ConfigError>,
+    warnings: Vec<ConfigError>,
+}
+
+impl Document {
+    pub fn read<T>(yaml: &str, interpret: impl FnOnce(&mut Self, Value) -> T) -> Parsed<T> {
+        let (root, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
+            let message = format!("not valid YAML: {}", sanitize(&cause, 300));
+            vec![ConfigError { line, column, path: String::new(), message }]
+        })?;
+        let mut document = Self { outline, base: "", errors: vec![], warnings: vec![] };
+        let result = interpret(&mut document, if root.is_null() { json!({}) } else { root });
+        document.errors.sort();
+        if document.errors.is_empty() { Ok((result, document.warnings)) } else { Err(document.errors) }
+    }
+
+    fn locate(&self, path: &str) -> (String, Option<(u64, u64, Shape)>) {
+        let path = [self.base, path].join(if self.base.is_empty() || path.is_empty() { "" } else { "." });
+        let found = self.outline.get(&fingerprint(&path)).copied();
+        (path, found)
+    }
+
+    /// `None` if the file has no such key.
+    pub fn shape(&self, path: &str) -> Option<Shape> {
+        self.locate(path).1.map(|(_, _, shape)| shape)
+    }
+
+    fn finding(&self, path: &str, message: &str) -> ConfigError {
+        let (path, found) = self.locate(path);
+        let (line, column) = found.map_or((1, 1), |(line, column, _)| (line, column));
+        ConfigError { line, column, path, message: sanitize(message, 2048) }
+    }
+
+    /// A key has one error, the latest. It has none if a key below it has one, which is then the cause.
+    pub fn reject(&mut self, path: &str, message: &str) {
+        let new = self.finding(path, message);
+        self.errors.retain(|old| old.path != new.path);
+        let is_below =
+            |old: &ConfigError| old.path.strip_prefix(&new.path).is_some_and(|rest| rest.starts_with(['.', '[']));
+        if self.errors.len() < MAX_ERRORS && !self.errors.iter().any(is_below) {
+            self.errors.push(new);
+        }
+    }
+
+    pub fn warn(&mut self, path: &str, message: &str) {
+        if self.warnings.len() < MAX_ERRORS {
+            self.warnings.push(self.finding(path, message));
+        }
+    }
+
+    pub fn has_errors_under(&self, path: &str) -> bool {
+        let (path, _) = self.locate(path);
+        self.errors.iter().any(|error| error.path.starts_with(&path))
+    }
+
+    /// serde stops at the first error. So each key that has one is taken out, and the rest is read again.
+    pub fn deserialize<T: DeserializeOwned + Default>(&mut self, mut root: Value) -> T {
+        while self.errors.len() < MAX_ERRORS {
+            let error = match serde_path_to_error::deserialize(&root) {
+                Ok(result) => return result,
+                Err(error) => error,
+            };
+            let (mut path, mut pointer, mut last_key) = (String::new(), String::new(), None);
+            for segment in error.path() {
+                match segment {
+                    Segment::Seq { index } => {
+                        path += &format!("[{index}]");
+                        pointer += &format!("/{index}");
+                    }
+                    Segment::Map { key } => {
+                        if !(key == SETTINGS && path.ends_with(']') && !pointer.ends_with(SETTINGS)) {
+                            path = key_path(&path, key);
+                        }
+                        last_key = Some((pointer.clone(), key));
+                        pointer += &format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+                    }
+                    Segment::Enum { .. } | Segment::Unknown => {}
+                }
+            }
+            let message = error.inner().to_string();
+            match &last_key {
+                // A key with nothing after it counts as absent.
+                Some((_, key)) if message.starts_with("invalid type: null") && !path.ends_with(']') => {
+                    remove_nulls(&mut root, key);
+                    continue;
+                }
+                Some((parent, key)) => self.reject(&path, &reword(&message, key, parent.ends_with(SETTINGS))),
+                None => self.reject(&path, &reword(&message, "", false)),
+            }
+            let removed = last_key.and_then(|(parent, key)| root.pointer_mut(&parent)?.as_object_mut()?.remove(key));
+            if removed.is_none() {
+                break;
+            }
+        }
+        T::default()
+    }
+}
+
+/// The keys that every rule has. serde cannot name the key of an error in a flattened struct, so a rule's other keys
+/// are moved under [`SETTINGS`] before it is read.
+pub const RULE_KEYS: [&str; 3] = ["name", "match", "skip"];
+pub const SETTINGS: &str = "settings";
+
+/// Removes the key wherever it is empty, so that the number of tries does not grow with the file.
+fn remove_nulls(value: &mut Value, key: &str) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| remove_nulls(item, key)),
+        Value::Object(entries) => {
+            entries.retain(|name, value| name != key || !value.is_null());
+            entries.values_mut().for_each(|value| remove_nulls(value, key));
+        }
+        _ => {}
+    }
+}
+
+/// Turns serde's words, which are Rust's, into those of someone who writes YAML.
+fn reword(message: &str, key: &str, is_in_rule: bool) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or_default();
+    let mut choices: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+    let shape = |words: &str| match words.trim_start_matches("a ").split(' ').next() {
+        Some("sequence") => "a list",
+        Some("map" | "struct") => "keys with values",
+        Some("null") => "nothing",
+        _ => "a single value",
+    };
+    if found.starts_with("unknown field") {
+        choices.extend(RULE_KEYS.iter().filter(|_| is_in_rule));
+        let letters = |word: &str| word.to_lowercase().replace(['-', '_'], "").trim_end_matches('s').to_owned();
+        match choices.iter().find(|known| letters(known) == letters(key)) {
+            Some(known) => format!("unknown key; did you mean {known}?"),
+            None => format!("unknown key; expected {}", alternatives(choices)),
+        }
+    } else if let Some(word) = found.strip_prefix("unknown variant ") {
+        format!("{} is not one of {}", quoted(word.trim_matches('`')), alternatives(choices))
+    } else if let Some(found) = found.strip_prefix("invalid type: ") {
+        format!("expected {}, found {}", shape(expected), shape(found))
+    } else {
+        message.replace("missing field", "it needs the key").replace('`', "")
+    }
+}

@@ -1,0 +1,55 @@
+//! How each consumer has fared with this agent, to say why an acknowledgement is missing.
+
+use std::collections::BTreeMap;
+
+use super::messages::Contact;
+use crate::pod::{Consumer, ConsumerProblem, ConsumerState};
+use crate::{config::Config, shipping::Shipping};
+
+#[derive(Default)]
+pub struct ConsumerHealth {
+    /// Each consumer, with why its latest request was refused, if it was.
+    callers: BTreeMap<Consumer, Option<Box<str>>>,
+    /// The latest refusal of a caller that named no known consumer.
+    unknown_caller: Option<Box<str>>,
+}
+
+impl ConsumerHealth {
+    /// Returns true if the contact is news.
+    pub fn on_contact(&mut self, Contact { consumer, refusal }: Contact) -> bool {
+        match consumer {
+            Some(consumer) => self.callers.insert(consumer, refusal.clone()) != Some(refusal),
+            None => std::mem::replace(&mut self.unknown_caller, refusal.clone()) != refusal,
+        }
+    }
+
+    pub fn forget_removed(&mut self, config: &Config) {
+        self.callers.retain(|name, _| config.consumers.contains_key(name));
+    }
+
+    /// A wrong token can keep a caller from being named, so a consumer that has never been heard from may be that one.
+    pub fn refused(&self, config: &Config) -> BTreeMap<Consumer, bool> {
+        let callers = config.consumers.iter().filter(|(_, spec)| spec.label.is_none() && spec.checkpoint.is_none());
+        let is_refused = |name| self.callers.get(name).map_or(self.unknown_caller.is_some(), Option::is_some);
+        callers.map(|(name, _)| (name.clone(), is_refused(name))).collect()
+    }
+
+    /// `None` for a consumer that acknowledges by a label, and so never calls.
+    pub fn problem_of(&self, consumer: &Consumer, config: &Config, shipping: &Shipping) -> Option<ConsumerProblem> {
+        let (why, detail) = match (config.consumers.get(consumer), self.callers.get(consumer)) {
+            (None, _) => (ConsumerState::NeverHeard, Some("the configuration has no such consumer".into())),
+            (Some(spec), _) if spec.label.is_some() => return None,
+            (Some(spec), _) if spec.checkpoint.is_some() => match &shipping.checkpoint_health(consumer)?.error {
+                Some(error) => (ConsumerState::CheckpointUnreadable, Some(error.clone())),
+                None => (ConsumerState::Behind, None),
+            },
+            (_, Some(None)) => (ConsumerState::Behind, None),
+            (_, Some(refusal)) => (ConsumerState::Refused, refusal.clone()),
+            (_, None) => {
+                let hint = |refusal| format!("it has refused a caller that may be meant: {refusal}").into();
+                (ConsumerState::NeverHeard, self.unknown_caller.as_ref().map(hint))
+            }
+        };
+        Some(ConsumerProblem { consumer: consumer.clone(), why, detail })
+    }
+}

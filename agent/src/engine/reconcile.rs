@@ -1,0 +1,148 @@
+//! The steps that a pod goes through after anything has happened to it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::messages::{Action, Report};
+use super::tracked_pod::{RequestState, TrackedPod};
+use super::{dry_run, request::Request, scheduler::QueueId, state::Engine};
+use crate::hold::{Hold, HoldStatus, Terms};
+use crate::pod::{Decision, Role, Time, Uid, earliest, fingerprint};
+use crate::{config::IgnoredAnnotation, shipping::LogTerms};
+
+/// A pod that stopped longer ago gets no Event about its annotations: a restart would repeat them all.
+const MAX_REPORTED_AGE: Duration = Duration::from_secs(600);
+const MAX_REPORTED_ANNOTATIONS: usize = 16;
+
+impl Engine {
+    pub(super) fn reconcile_all(&mut self, wanted: impl Fn(&TrackedPod) -> bool, now: Time) {
+        self.uids(wanted).iter().for_each(|uid| self.reconcile_and_enqueue(uid, now));
+    }
+
+    pub(super) fn reconcile_and_enqueue(&mut self, uid: &Uid, now: Time) {
+        let request = self.reconcile(uid, now);
+        let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| !tracked.freshness.gone) else { return };
+        let requests = &mut tracked.requests;
+        // With removals turned off nothing would ever empty their queue.
+        let is_served = |queue: &QueueId| !queue.priority.is_removal() || self.config.limits.removals_per_minute > 0;
+        let queue =
+            request.as_ref().map(|request| QueueId::of(request, &tracked.pod, &requests.backoff)).filter(is_served);
+        if let Some(request) = request
+            && queue.is_some_and(|queue| requests.queued != Some(queue))
+        {
+            self.scheduler.push(&request, &tracked.pod, &requests.backoff, now);
+        }
+        requests.queued = queue;
+    }
+
+    /// Decides once more at the head of the queue, so that what is sent is never out of date.
+    pub(super) fn dispatch(&mut self, uid: &Uid, queue: QueueId, now: Time) {
+        match self.pods.get_mut(uid) {
+            Some(tracked) if tracked.requests.queued == Some(queue) => tracked.requests.queued = None,
+            // The pod left this queue after it had joined it.
+            _ => return,
+        }
+        let Some(request) = self.reconcile(uid, now) else { return };
+        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        // The request changed while it was queued, so it goes through its new queue's limit.
+        if QueueId::of(&request, &tracked.pod, &tracked.requests.backoff) != queue {
+            return self.reconcile_and_enqueue(uid, now);
+        }
+        match request {
+            Request::Write(write) if dry_run::holds_back(tracked, &write, self.options) => {
+                let since_stop = tracked.since_stop(&self.config, now);
+                self.outbox.push_back(tracked.report(Report::Wrote { write, since_stop, dry_run: true }));
+                self.reconcile_and_enqueue(uid, now);
+            }
+            request => {
+                if let Request::ReadOwner(owner) = &request {
+                    self.owners.read_started(&tracked.pod.id, owner);
+                }
+                self.scheduler.started(queue, &request, &tracked.pod.id, now);
+                tracked.requests.is_in_flight = true;
+                self.outbox.push_back(Action::Send(tracked.pod.id.clone(), request));
+            }
+        }
+    }
+
+    /// Decides anew for one pod, and returns the request that it needs now.
+    fn reconcile(&mut self, uid: &Uid, now: Time) -> Option<Request> {
+        if let Some(wake) = self.pods.get_mut(uid)?.wake.take() {
+            self.timers.remove(&(wake, uid.clone()));
+        }
+        let plan = self.pods.get(uid).filter(|tracked| !tracked.freshness.gone).map(|tracked| self.plan(tracked, now));
+        let tracked = self.pods.get_mut(uid)?;
+        // A pod that no watch shows counts as gone once it needs nothing more.
+        let is_in_sight = tracked.freshness.is_watched() || tracked.freshness.stale_since.is_some();
+        let Some(plan) = plan.filter(|plan| is_in_sight || plan.next.request.is_some()) else {
+            tracked.freshness.gone = true;
+            self.forget(uid, now);
+            return None;
+        };
+        tracked.answer_acks(plan.hold_is_stored, &mut self.outbox);
+        tracked.requests.refusals.keep_for(plan.attempt);
+        report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
+        if !(tracked.is_held() && plan.awaits_consumer) {
+            tracked.position.take().inspect(|position| _ = self.waiting.remove(position));
+        } else if tracked.position.is_none() {
+            self.last_position += 1;
+            self.waiting.insert(self.last_position, uid.clone());
+            tracked.position = Some(self.last_position);
+        }
+        let mut next = one_at_a_time(&tracked.requests, plan.next, now);
+        if self.options.role == Role::Agent {
+            next.wake = earliest(next.wake, self.follow_hold(uid, plan.status, plan.hold_is_stored, now));
+        }
+        self.timers.extend(next.wake.map(|due| (due, uid.clone())));
+        self.pods.get_mut(uid)?.wake = next.wake;
+        next.request
+    }
+
+    /// Does what only the agent does about a hold: reports its trouble, and follows its logs. Returns when to do so again.
+    fn follow_hold(&mut self, uid: &Uid, status: HoldStatus, is_stored: bool, now: Time) -> Option<Time> {
+        let tracked = self.pods.get_mut(uid)?;
+        if tracked.hold.on_status(&status, tracked.is_held()) {
+            self.outbox.push_back(tracked.report(Report::Missed));
+        }
+        if tracked.hold.is_new_conflict(now) {
+            self.outbox.push_back(tracked.report(Report::FinalizerStripped));
+        }
+        let logs = match status {
+            HoldStatus::Held(Hold { terms: Terms { wait_for, keep_logs, ack_timeout, .. }, missing, .. }) => {
+                let assume_sent_before = self.node_clock.process_started - ack_timeout;
+                self.shipping.follow(&tracked.pod, LogTerms { wait_for, missing, keep_logs, assume_sent_before }, now)
+            }
+            _ if is_stored => Decision { request: self.shipping.forget(uid), wake: None },
+            // Until its release is stored, the hold has not ended.
+            _ => Decision::IDLE,
+        };
+        self.outbox.extend(logs.request.map(Action::Logs));
+        logs.wake
+    }
+}
+
+fn report_ignored_annotations(
+    tracked: &mut TrackedPod,
+    ignored: Vec<IgnoredAnnotation>,
+    outbox: &mut VecDeque<Action>,
+    now: Time,
+) {
+    if tracked.pod.reported_stop.is_some_and(|stop| stop + MAX_REPORTED_AGE <= now) {
+        return;
+    }
+    for ignored in ignored {
+        let (reported, hash) = (&mut tracked.reported_annotations, fingerprint(&ignored));
+        if reported.len() < MAX_REPORTED_ANNOTATIONS && !reported.contains(&hash) {
+            reported.push(hash);
+            outbox.push_back(tracked.report(Report::AnnotationIgnored(ignored)));
+        }
+    }
+}
+
+/// Each pod has one request at a time, and a repeated one waits.
+fn one_at_a_time(requests: &RequestState, next: Decision<Request>, now: Time) -> Decision<Request> {
+    match next.request.as_ref().and_then(|request| requests.backoff.blocks(request, now)) {
+        _ if requests.is_in_flight => Decision { request: None, ..next },
+        Some(until) => Decision { request: None, wake: earliest(next.wake, Some(until)) },
+        None => next,
+    }
+}

@@ -1,0 +1,78 @@
+//! Read-only views of the engine, for the hook and for metrics.
+
+use super::{snapshot::Snapshot, state::Engine, tracked_pod::RequestState};
+use crate::pod::{Phase, Role, Time, Uid};
+use crate::{hold::HoldStatus, telemetry::Metrics};
+
+pub struct HoldItem {
+    pub position: u64,
+    pub pod: Snapshot,
+    pub deadline: Time,
+}
+
+pub struct HoldsPage {
+    pub items: Vec<HoldItem>,
+    /// Every position up to this one has been considered.
+    pub next: u64,
+}
+
+impl Engine {
+    pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
+        let item = |(position, uid): (&u64, &Uid)| {
+            let tracked = self.pods.get(uid)?;
+            let HoldStatus::Held(hold) = self.plan(tracked, now).status else { return None };
+            let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
+            Some(HoldItem { position: *position, pod: tracked.pod.clone(), deadline })
+        };
+        let items: Vec<_> = self.waiting.range(after.saturating_add(1)..).filter_map(item).take(limit).collect();
+        let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position, |item| item.position);
+        HoldsPage { items, next }
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.pods.values().filter(|tracked| !tracked.freshness.gone).count()
+    }
+
+    /// The gauges are set at each scrape, so they cannot drift.
+    pub fn set_gauges(&self, metrics: &Metrics, now: Time) {
+        let pods = || self.pods.values().filter(|tracked| !tracked.freshness.gone);
+        let count =
+            |wanted: fn(&RequestState) -> bool| pods().filter(|tracked| wanted(&tracked.requests)).count() as i64;
+        metrics.tracked_pods.set(self.pod_count() as i64);
+        metrics.refused_pods.set(count(|requests| requests.refusals.is_lasting()));
+        metrics
+            .waiting_removals
+            .set(count(|requests| requests.queued.is_some_and(|queue| queue.priority.is_removal())));
+        metrics.waiting_for_owners.set(self.owners.waiting_pods() as i64);
+        metrics.removal_limit_reached.set(self.scheduler.is_at_removal_limit(now).into());
+        metrics.consumer_refused.clear();
+        for (consumer, is_refused) in self.health.refused(&self.config) {
+            metrics.consumer_refused.with([metrics.consumer(&consumer)]).set(is_refused.into());
+        }
+
+        // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.
+        let is_agent = self.options.role == Role::Agent;
+        metrics.stuck_pods.clear();
+        for tracked in pods().filter(|tracked| tracked.pod.phase == Phase::Pending && tracked.freshness.is_watched()) {
+            let Snapshot { pod, pending, .. } = &tracked.pod;
+            let flag = pending.flag.as_ref().filter(|flag| is_agent || flag.by_sweeper || pod.node.is_none());
+            let previewed = tracked.pending.previewed_flag.filter(|_| is_agent || pod.node.is_none());
+            if let Some(cause) = previewed.or(flag.and_then(|flag| flag.cause())) {
+                metrics.stuck_pods.with([&pod.id.namespace, cause.into_str()]).inc();
+            }
+        }
+        metrics.waiting_pods.clear();
+        metrics.held_pods.set(0);
+        metrics.overdue_holds.set(0);
+        for tracked in pods().filter(|tracked| is_agent && tracked.is_held()) {
+            metrics.held_pods.inc();
+            let HoldStatus::Held(hold) = self.plan(tracked, now).status else {
+                metrics.overdue_holds.inc();
+                continue;
+            };
+            for consumer in hold.missing.iter().filter(|_| tracked.position.is_some()) {
+                metrics.waiting_pods.with([metrics.consumer(consumer)]).inc();
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Holds a pod's deletion: the terms, the stop, the state on the pod, and when a hold ends.
+
+mod decide;
+mod detach;
+mod explain;
+mod finalizer_conflict;
+mod notes;
+mod report;
+mod send;
+mod settings;
+mod state;
+mod state_format;
+mod stop;
+mod tracker;
+
+pub use decide::{Hold, HoldDecision, HoldInputs, HoldStatus, decide, sweep};
+pub use detach::{Detach, Lingering};
+pub use explain::{HoldSummary, consumer_names};
+pub use notes::Notes;
+pub use report::{init_metrics, report_conflict, report_missed};
+pub use settings::{HoldSettings, Terms};
+pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms};
+#[cfg(test)]
+pub use state::{Outcome, Release};
+#[cfg(test)]
+pub use state_format::{PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
+pub use stop::{StopObservation, StopTime};
+pub use tracker::HoldTracker;

@@ -1,0 +1,155 @@
+//! What a hold stores on its pod, and the writes that change that.
+
+use std::hash::Hash;
+
+use super::settings::Terms;
+use crate::pod::{Consumer, ConsumerProblem, Time, Undrained};
+
+pub const FINALIZER: &str = "podhold.io/hold";
+/// With their details, so many problems fit in one annotation.
+pub const MAX_PROBLEMS: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum StoredTerms {
+    #[default]
+    Absent,
+    /// Written by another version, or damaged.
+    Unreadable,
+    Known(Terms),
+}
+
+impl StoredTerms {
+    pub fn known(&self) -> Option<&Terms> {
+        if let Self::Known(terms) = self { Some(terms) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(const_into_str, serialize_all = "camelCase")]
+pub enum Outcome {
+    Acked,
+    Delay,
+    Expired,
+    Swept,
+    Manual,
+    /// The configuration stopped selecting the pod. Never stored: the pod may be held again.
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct Release {
+    /// `None` if another version stored one that this one does not know.
+    pub outcome: Option<Outcome>,
+    pub missing: Vec<Consumer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HoldState {
+    pub finalizer: bool,
+    pub terms: StoredTerms,
+    pub acks: Vec<Consumer>,
+    /// When podhold first saw the stop, where the status gives no time to trust.
+    pub stopped: Option<Time>,
+    pub release: Option<Release>,
+    /// These two are notes for `podhold status`; no decision reads them.
+    pub undrained: Vec<Undrained>,
+    pub problems: Vec<ConsumerProblem>,
+}
+
+/// What a write does to the finalizer and the terms.
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub enum HoldChange {
+    #[default]
+    Keep,
+    /// Puts the finalizer on, with the terms if the pod has none.
+    Begin(Option<Terms>),
+    SetTerms(Terms),
+    ClearTerms,
+    /// Takes the finalizer off, and marks the hold as ended for good.
+    Release(Release),
+    /// The same, for a pod that has room for the mark only in place of its terms.
+    ReleaseWithoutTerms(Release),
+    /// Takes the finalizer and the terms off. With no mark, a later configuration can hold the pod again.
+    Cancel,
+    RemoveFinalizer,
+}
+
+impl HoldChange {
+    /// Returns whether the finalizer goes on or off, if it changes.
+    pub fn finalizer(&self) -> Option<bool> {
+        match self {
+            Self::Keep | Self::SetTerms(_) | Self::ClearTerms => None,
+            Self::Begin(_) => Some(true),
+            Self::Release(_) | Self::ReleaseWithoutTerms(_) | Self::Cancel | Self::RemoveFinalizer => Some(false),
+        }
+    }
+
+    /// `Some(None)` removes the terms.
+    pub fn terms(&self) -> Option<Option<&Terms>> {
+        match self {
+            Self::Keep | Self::Begin(None) | Self::Release(_) | Self::RemoveFinalizer => None,
+            Self::Begin(Some(terms)) | Self::SetTerms(terms) => Some(Some(terms)),
+            Self::ClearTerms | Self::ReleaseWithoutTerms(_) | Self::Cancel => Some(None),
+        }
+    }
+
+    pub fn release(&self) -> Option<&Release> {
+        if let Self::Release(release) | Self::ReleaseWithoutTerms(release) = self { Some(release) } else { None }
+    }
+}
+
+/// One write to a pod's hold: a change, and the facts that go in with it.
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct HoldWrite {
+    pub change: HoldChange,
+    pub acks: Vec<Consumer>,
+    pub stopped: Option<Time>,
+    pub undrained: Option<Vec<Undrained>>,
+    pub problems: Option<Vec<ConsumerProblem>>,
+    /// Write the finalizer alone: the pod takes no more annotations.
+    pub finalizer_only: bool,
+    /// First show the pod to Argo again, so that Argo sees it go.
+    pub wakes_argo: bool,
+    /// The write is valid only while the pod is exactly as it was seen.
+    pub conditional: bool,
+}
+
+impl From<HoldChange> for HoldWrite {
+    fn from(change: HoldChange) -> Self {
+        Self { change, ..Self::default() }
+    }
+}
+
+impl HoldWrite {
+    pub fn is_empty(&self) -> bool {
+        *self == Self { conditional: self.conditional, ..Self::default() }
+    }
+
+    pub fn begins(&self) -> bool {
+        self.change.finalizer() == Some(true)
+    }
+
+    pub fn ends(&self) -> bool {
+        self.change.finalizer() == Some(false)
+    }
+
+    /// Does what the API server does with this write.
+    pub fn apply(&self, state: &mut HoldState) {
+        state.finalizer = self.change.finalizer().unwrap_or(state.finalizer);
+        if self.finalizer_only {
+            return;
+        }
+        if let Some(terms) = self.change.terms() {
+            state.terms = terms.cloned().map_or(StoredTerms::Absent, StoredTerms::Known);
+        }
+        for consumer in &self.acks {
+            if !state.acks.contains(consumer) {
+                state.acks.push(consumer.clone());
+            }
+        }
+        self.undrained.iter().for_each(|undrained| state.undrained.clone_from(undrained));
+        self.problems.iter().for_each(|problems| state.problems.clone_from(problems));
+        state.stopped = self.stopped.or(state.stopped);
+        state.release = self.change.release().cloned().or(state.release.take());
+    }
+}

@@ -1,0 +1,138 @@
+//! What one process knows of one pod's hold beyond what the pod shows, and how that bears on the next write.
+
+use std::time::Duration;
+
+use super::decide::{HoldDecision, HoldInputs, HoldStatus};
+use super::finalizer_conflict::FinalizerConflict;
+use super::state::{HoldChange, HoldState, HoldWrite};
+use super::stop::{StopObservation, StopSource, StopTime, date_stop, redate_stop};
+use crate::kube::Failure;
+use crate::pod::{Consumer, Pod, Time, earliest};
+
+const MAX_REFUSED_RELEASES: u8 = 5;
+
+#[derive(Default)]
+pub struct HoldTracker {
+    /// Acknowledgements, stored on the pod or not.
+    pub received: Vec<Consumer>,
+    /// When this process first saw the pod stopped, and who dated the stop.
+    stop: Option<(Time, StopSource)>,
+    progress: Progress,
+    conflict: FinalizerConflict,
+    has_reported_conflict: bool,
+    /// A write that adds the finalizer got no clear reply, so the pod may be held whatever the copy shows.
+    may_be_held: bool,
+    /// The pod has no room for another annotation.
+    is_full: bool,
+    refused_releases: u8,
+    problem_notes: u8,
+}
+
+/// Tells a missed pod from one whose hold has run its course.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Progress {
+    #[default]
+    InOrder,
+    /// The pod should carry the finalizer and does not yet, so it is missed if it goes now.
+    LacksFinalizer,
+    MissedOrEnded,
+}
+
+impl HoldTracker {
+    pub fn receive(&mut self, consumer: &Consumer) {
+        if !self.received.contains(consumer) {
+            self.received.push(consumer.clone());
+        }
+    }
+
+    /// `old` is the copy that the pod replaces. `seen.is_held` says whether the pod has the finalizer.
+    pub fn observe(&mut self, old: Option<(&Pod, &HoldState)>, pod: &Pod, seen: StopObservation, now: Time) {
+        self.stop = match (self.stop, old) {
+            _ if !pod.phase.is_terminal() => None,
+            (None, _) => {
+                let is_held = seen.is_held || self.progress == Progress::LacksFinalizer;
+                Some((now, date_stop(pod, StopObservation { is_held, ..seen }, now)))
+            }
+            (Some((first_seen, StopSource::Reported)), Some((old, _))) => {
+                Some((first_seen, redate_stop(old, pod, seen.is_held, now)))
+            }
+            (stop, _) => stop,
+        };
+        if old.is_some_and(|(_, stored)| stored.finalizer != seen.is_held) {
+            self.conflict.on_change(seen.is_held, now);
+        }
+    }
+
+    pub fn stop_time(&self, pod: &Pod, stored: &HoldState, max_hold: Duration, now: Time) -> StopTime {
+        StopTime::of(pod, stored, self.stop.map_or(StopSource::Reported, |(_, source)| source), max_hold, now)
+    }
+
+    pub fn on_stored(&mut self, write: &HoldWrite, now: Time) {
+        self.conflict.on_write(write, now);
+        self.problem_notes = self.problem_notes.saturating_add(write.problems.is_some().into());
+    }
+
+    pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
+        match failure {
+            Failure::Refused if write.ends() => self.refused_releases = self.refused_releases.saturating_add(1),
+            Failure::TooLarge => self.is_full = true,
+            Failure::Unavailable { .. } => self.may_be_held |= write.begins(),
+            _ => {}
+        }
+    }
+
+    pub fn has_had_release_refused(&self) -> bool {
+        self.refused_releases > 0
+    }
+
+    /// Returns true once, when the pod turns out to be missed.
+    pub fn on_status(&mut self, status: &HoldStatus, is_held: bool) -> bool {
+        let is_newly_missed = *status == HoldStatus::Missed && self.progress != Progress::MissedOrEnded;
+        self.progress = match status {
+            HoldStatus::Held(_) if !is_held => Progress::LacksFinalizer,
+            HoldStatus::Held(_) | HoldStatus::Free => Progress::InOrder,
+            HoldStatus::Missed | HoldStatus::Ended { .. } => Progress::MissedOrEnded,
+        };
+        is_newly_missed
+    }
+
+    /// Call when the pod has gone. Returns true once if it was missed.
+    pub fn on_gone(&mut self) -> bool {
+        self.progress == Progress::LacksFinalizer && self.on_status(&HoldStatus::Missed, false)
+    }
+
+    /// Returns true once, when podhold first backs off from a writer that strips the finalizer.
+    pub fn is_new_conflict(&mut self, now: Time) -> bool {
+        let is_backing_off = self.progress == Progress::LacksFinalizer && self.conflict.blocks_until(now).is_some();
+        is_backing_off && !std::mem::replace(&mut self.has_reported_conflict, true)
+    }
+
+    /// Returns what a note on the pod needs to know: when the pod was seen to stop, and how many it has had.
+    pub fn note_history(&self) -> Option<(Time, u8)> {
+        self.stop.filter(|_| !self.is_full).map(|(first_seen, _)| (first_seen, self.problem_notes))
+    }
+
+    /// Fits the write to what has come of earlier ones.
+    pub fn adjust(&self, inputs: &HoldInputs, decision: &mut HoldDecision, now: Time) {
+        let (HoldInputs { pod, stored, .. }, HoldDecision { status, write, wake }) = (inputs, decision);
+        // It is too late to hold the pod, but a write whose reply was lost may have done so. An acknowledgement must
+        // then be on the pod before its 200.
+        let is_too_late = matches!(status, HoldStatus::Ended { .. } | HoldStatus::Missed);
+        if self.may_be_held && is_too_late && stored.release.is_none() && write.is_empty() {
+            write.acks = self.received.iter().filter(|name| !stored.acks.contains(name)).cloned().collect();
+        }
+        // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
+        let refuses_mark = self.is_full || pod.deletion.is_some() && self.refused_releases >= MAX_REFUSED_RELEASES;
+        if refuses_mark && write.change.release().is_some() {
+            write.finalizer_only = true;
+            if !stored.finalizer {
+                *write = HoldWrite::default();
+            }
+        }
+        // Another writer keeps removing the finalizer. Acknowledgements are still stored.
+        if let Some(until) = self.conflict.blocks_until(now).filter(|_| write.begins()) {
+            write.change = HoldChange::Keep;
+            *wake = earliest(*wake, Some(until));
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The HTTP servers: the hook that consumers call, which `agent/openapi.yaml` describes, and the probes.
+
+mod absence;
+mod acks;
+mod auth;
+mod body;
+mod connections;
+mod contacts;
+mod error;
+mod holds;
+mod probes;
+mod records;
+mod router;
+mod server;
+mod tokens;
+
+pub use probes::{MAX_PROBE_CONNECTIONS, Probes};
+pub use router::{Hook, MAX_HOOK_CONNECTIONS};
+pub use server::{listen, serve};
+pub use tokens::Tokens;

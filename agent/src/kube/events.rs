@@ -1,0 +1,133 @@
+//! Sends Warning Events, one at a time, from a bounded queue.
+
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+
+use kube::api::PostParams;
+use serde::Serialize;
+use serde_json::json;
+use tokio::{sync::Notify, task::spawn_local};
+use tracing::warn;
+
+use super::client::{Api, Verb, collection};
+use super::error::{ApiError, Failure, RetryPolicy};
+use super::event_queue::EventQueue;
+use crate::pod::{Backoff, PodRef, fingerprint, sanitize};
+use crate::telemetry::{LogThrottle, Metrics};
+
+pub const STUCK_PENDING: &str = "StuckPending";
+pub const ANNOTATION_IGNORED: &str = "AnnotationIgnored";
+/// For each namespace. A template's typo is on thousands of pods, and a few Events say it all.
+const MAX_ABOUT_ANNOTATIONS: usize = 256;
+const RETRY: RetryPolicy = RetryPolicy {
+    backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10) },
+    max_tries: 30,
+    is_retryable: |error| matches!(error.failure(), Failure::Unavailable { .. }),
+};
+const MAX_MESSAGE: usize = 1024;
+
+/// The object that an Event is about.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InvolvedObject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+}
+
+impl From<&PodRef> for InvolvedObject {
+    fn from(pod: &PodRef) -> Self {
+        let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
+        Self { api_version: "v1", kind: "Pod", namespace, name, uid: pod.event_uid().into() }
+    }
+}
+
+struct Warning {
+    about: InvolvedObject,
+    reason: &'static str,
+    /// The end of the Event's name.
+    hash: u64,
+    message: String,
+}
+
+/// Through it the features count what they have done, and warn.
+pub struct Recorder {
+    pub metrics: Arc<Metrics>,
+    /// Notified whenever an Event has left the queue.
+    pub progress: Notify,
+    /// A dry run has none, and sends no Events.
+    queue: Option<RefCell<EventQueue<Warning>>>,
+    arrival: Notify,
+}
+
+impl Recorder {
+    pub fn start(api: Api, node: Option<String>, dry_run: bool) -> Rc<Self> {
+        let (metrics, queue) = (api.metrics.clone(), (!dry_run).then(|| EventQueue::new().into()));
+        let recorder = Rc::new(Self { metrics, progress: Notify::new(), queue, arrival: Notify::new() });
+        spawn_local(recorder.clone().deliver_all(api, node));
+        recorder
+    }
+
+    /// Warnings with the same object, reason and `topic` are one Event, whichever process sends them.
+    pub fn warn(&self, about: impl Into<InvolvedObject>, reason: &'static str, topic: &str, message: &str) {
+        let Some(queue) = &self.queue else { return };
+        let about: InvolvedObject = about.into();
+        let (lane, hash) = ((about.namespace.to_string(), reason), fingerprint(&(Some(&about.uid), reason, topic)));
+        let room = if reason == ANNOTATION_IGNORED { MAX_ABOUT_ANNOTATIONS } else { usize::MAX };
+        if queue.borrow_mut().push(lane, room, Warning { about, reason, hash, message: sanitize(message, MAX_MESSAGE) })
+        {
+            self.arrival.notify_one();
+        } else {
+            self.metrics.dropped_events.inc();
+        }
+    }
+
+    /// How many Events about flags wait to be sent.
+    pub fn backlog(&self) -> usize {
+        self.queue.as_ref().map_or(0, |queue| queue.borrow().count(STUCK_PENDING))
+    }
+
+    async fn deliver_all(self: Rc<Self>, api: Api, node: Option<String>) {
+        let mut throttle = LogThrottle::every_minute();
+        while let Some(queue) = &self.queue {
+            let next = queue.borrow_mut().pop();
+            let Some(warning) = next else {
+                self.arrival.notified().await;
+                continue;
+            };
+            self.progress.notify_one();
+            // An Event that is refused is not tried again, so that it holds up no other namespace's.
+            if let Err(error) = deliver(&api, warning, node.as_deref()).await {
+                self.metrics.dropped_events.inc();
+                if throttle.allows(error.code()) {
+                    warn!("cannot send an Event: {error}");
+                }
+            }
+        }
+    }
+}
+
+async fn deliver(api: &Api, warning: Warning, node: Option<&str>) -> Result<(), ApiError> {
+    let (Warning { about, reason, hash, message }, now) = (warning, api.clock.now());
+    let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    let event = json!({
+        "metadata": {"name": format!("{stem}.{hash:016x}")},
+        "involvedObject": about,
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "podhold", "host": node},
+        "reportingComponent": "podhold",
+        "count": 1,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    });
+    let events = collection("api/v1", Some(&about.namespace), "events");
+    let create = async || api.call(Verb::Create, events.create(&PostParams::default(), event.to_string().into())).await;
+    match RETRY.run(create).await {
+        // The Event was sent before, or its namespace is going and takes none.
+        Err(error) if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") => Ok(()),
+        result => result.map(drop),
+    }
+}

@@ -1,0 +1,39 @@
+//! What the features share: the pod summary, owners, selectors, time and text. Nothing here does I/O.
+
+mod backoff;
+mod consumer;
+mod decision;
+pub mod duration;
+mod explainer;
+mod glob;
+pub mod labels;
+mod owner;
+mod owner_kind;
+mod selector;
+mod settings;
+mod summary;
+mod text;
+mod time;
+mod wire;
+
+pub use backoff::Backoff;
+pub use consumer::{
+    Consumer, ConsumerProblem, ConsumerState, MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_UNDRAINED, Undrained,
+    UndrainedReason, explain_missing_acks, is_consumer_name,
+};
+pub use decision::{AGENT_FIELD_MANAGER, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER};
+pub use duration::Timeout;
+pub use explainer::{Explainer, countdown, whole_seconds};
+pub use glob::{glob_matches, globs_overlap};
+pub use labels::Labels;
+pub use owner::{
+    AIRFLOW, ARGO, ARGO_COMPLETED, AwaitedOwner, FinishSign, KNOWN_OWNERS, KnownOwner, MAX_UID, OnFailure, Owner,
+    Relabel,
+};
+pub use owner_kind::OwnerKind;
+pub use selector::LabelSelector;
+pub use settings::{ANNOTATION, Annotation, FromText, Settings, from_text, list_items, set_from_text};
+pub use summary::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Overrides, Phase, Pod, PodRef, STATE_PREFIX, Uid};
+pub use text::{alternatives, fingerprint, parse_variant, quoted, sanitize, sanitize_path};
+pub use time::{MAX_REPORT_DELAY, NodeClock, Time, earliest};
+pub use wire::{WireContainerStatus, WireMetadata, WirePod};

@@ -1,0 +1,13 @@
+//! Reads shippers' checkpoints. It takes no lock and writes nothing, so it cannot block or fail a shipper.
+
+mod entries;
+mod fluent_bit;
+mod fluentd;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod wal;
+
+#[cfg(test)]
+pub use fluentd::parse_line;
+pub use reader::CheckpointReader;

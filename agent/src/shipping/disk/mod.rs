@@ -1,0 +1,15 @@
+//! All that touches the node's disk: log files and shippers' checkpoints. Nothing here calls the API server.
+
+mod checkpoints;
+mod dir;
+mod files;
+mod keeper;
+mod kept;
+mod store;
+mod tail;
+
+#[cfg(test)]
+pub use checkpoints::parse_line;
+pub use store::LogStore;
+#[cfg(test)]
+pub use tail::last_lines;
