@@ -128,10 +128,10 @@ async fn release(api: &Api, pod: &PodRef, write: &HoldWrite) -> Result<bool, Api
         _ => Ok(()),
     };
     let mut result = send(write.clone()).await;
-    if let Some(release) = write.change.release()
-        && result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge)
-    {
-        result = send(HoldWrite { change: HoldChange::ReleaseWithoutTerms(release.clone()), ..write.clone() }).await;
+    if result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge) {
+        // The terms are of no more use, and take more room than the mark.
+        let change = write.change.release().cloned().map_or(HoldChange::Cancel, HoldChange::ReleaseWithoutTerms);
+        result = send(HoldWrite { change, ..write.clone() }).await;
     }
     match result {
         Ok(()) => {

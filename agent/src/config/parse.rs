@@ -48,7 +48,8 @@ impl Config {
                 document.reject("config", "it is empty; leave it out to keep the chart's rules");
                 return chart;
             }
-            match values.remove("dryRun").as_ref().and_then(Value::as_str).map(bool::from_text) {
+            let dry_run = values.remove("dryRun").filter(|value| !value.is_null());
+            match dry_run.map(|value| bool::from_text(value.as_str().unwrap_or_default())) {
                 Some(Ok(true)) => document
                     .warn("dryRun", "with it podhold only logs what it would do; a plan shows what it does without"),
                 Some(Err(why)) => document.reject("dryRun", &why),

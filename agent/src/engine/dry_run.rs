@@ -12,7 +12,8 @@ pub fn concerns(tracked: &TrackedPod, write: &Write) -> bool {
         Write::Hold(write) if write.begins() => preview.is_none(),
         Write::Hold(write) => write.ends() && preview != Some(HoldPreview::Ended),
         Write::Ttl(_) | Write::Pending(PendingWrite::Flag(..) | PendingWrite::Remove(_)) => true,
-        Write::Pending(PendingWrite::Unflag) | Write::Detach(_) | Write::Refusal(_) => false,
+        Write::Pending(PendingWrite::Unflag) => tracked.pending.previewed_flag.is_some(),
+        Write::Detach(_) | Write::Refusal(_) => false,
     }
 }
 
@@ -24,10 +25,12 @@ pub fn holds_back(tracked: &mut TrackedPod, write: &Write, options: EngineOption
         _ if !options.dry_run => return false,
         Write::Hold(_) if tracked.pod.hold.finalizer => return false,
         Write::Hold(write) if write.begins() => requests.hold_preview = Some(HoldPreview::Began),
-        Write::Hold(_) => requests.hold_preview = Some(HoldPreview::Ended),
+        // A hold that is cancelled can begin again.
+        Write::Hold(write) => requests.hold_preview = write.change.release().map(|_| HoldPreview::Ended),
         Write::Pending(PendingWrite::Flag(diagnosis, _)) => tracked.pending.previewed_flag = Some(diagnosis.cause),
         Write::Ttl(_) | Write::Pending(PendingWrite::Remove(_)) => requests.removal = Some(RemovalState::Done),
-        Write::Pending(PendingWrite::Unflag) | Write::Detach(_) | Write::Refusal(_) => {}
+        Write::Pending(PendingWrite::Unflag) => tracked.pending.previewed_flag = None,
+        Write::Detach(_) | Write::Refusal(_) => {}
     }
     true
 }

@@ -82,7 +82,9 @@ impl Engine {
         tracked.requests.refusals.keep_for(plan.attempt);
         report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
         if !(tracked.is_held() && plan.awaits_consumer) {
-            tracked.position.take().inspect(|position| _ = self.waiting.remove(position));
+            if let Some(position) = tracked.position.take() {
+                self.waiting.remove(&position);
+            }
         } else if tracked.position.is_none() {
             self.last_position += 1;
             self.waiting.insert(self.last_position, uid.clone());

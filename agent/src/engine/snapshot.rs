@@ -41,6 +41,11 @@ impl Snapshot {
             pod,
         }
     }
+
+    /// Returns what is left to do until the deleted pod looks gone to its owner.
+    pub fn to_detach(&self) -> Option<&Lingering> {
+        self.lingering.as_deref().filter(|lingering| !lingering.detach.is_empty())
+    }
 }
 
 impl Deref for Snapshot {

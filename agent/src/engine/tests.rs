@@ -382,6 +382,21 @@ fn a_dry_run_logs_each_step_once_and_says_of_no_acknowledgement_that_it_is_store
 }
 
 #[test]
+fn a_dry_run_takes_back_the_hold_and_the_flag_of_a_rule_that_is_removed() {
+    let rules = "hold: [{}]\npending: [{timeout: 0}]";
+    let mut test = TestEngine::with_options(EngineOptions { dry_run: true, role: Role::Agent }, rules);
+    test.see(&waiting(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, "why"))));
+    test.find_no_evidence("u1");
+    for (yaml, count) in [("pending: []", 0), (rules, 1)] {
+        let actions = test.input(Input::Config(Arc::new(config(yaml))));
+        assert_eq!((reports(&actions).len(), writes(&actions).len()), (2, 0), "{actions:?}");
+        let gauges = test.gauges();
+        let stuck = gauges.stuck_pods.with(["team-a", "InvalidImage"]).get();
+        assert_eq!((gauges.held_pods.get(), stuck, gauges.overdue_holds.get()), (count, count, 0));
+    }
+}
+
+#[test]
 fn annotations_past_the_budget_are_dropped() {
     let mut test = TestEngine::new(WAIT_FOR_A);
     for number in 0..3 {

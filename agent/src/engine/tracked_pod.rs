@@ -111,7 +111,8 @@ impl TrackedPod {
 
     /// Returns true if the finalizer is on, or would be but for a dry run.
     pub fn is_held(&self) -> bool {
-        self.pod.hold.finalizer || self.requests.hold_preview == Some(HoldPreview::Began)
+        let stored = &self.pod.hold;
+        stored.finalizer || self.requests.hold_preview == Some(HoldPreview::Began) && stored.release.is_none()
     }
 
     pub fn report(&self, report: Report) -> Action {

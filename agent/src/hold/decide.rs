@@ -52,9 +52,9 @@ impl<'a> HoldInputs<'a> {
     /// Lets go without a mark, so that a later configuration can hold the pod again.
     fn cancel(&self) -> HoldWrite {
         let has_terms = self.stored.terms != StoredTerms::Absent;
-        let change = match (self.stored.finalizer, has_terms) {
-            (true, true) => HoldChange::Cancel,
-            (true, false) => HoldChange::RemoveFinalizer,
+        let change = match (self.is_held, has_terms) {
+            (true, false) if self.stored.finalizer => HoldChange::RemoveFinalizer,
+            (true, _) => HoldChange::Cancel,
             (false, true) => HoldChange::ClearTerms,
             (false, false) => HoldChange::Keep,
         };

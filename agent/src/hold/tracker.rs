@@ -17,7 +17,10 @@ pub struct HoldTracker {
     pub received: Vec<Consumer>,
     /// When this process first saw the pod stopped, and who dated the stop.
     stop: Option<(Time, StopSource)>,
-    progress: Progress,
+    /// The pod should carry the finalizer and does not yet, so it is missed if it goes now.
+    lacks_finalizer: bool,
+    /// From then on the pod is never reported as missed.
+    was_missed_or_ended: bool,
     conflict: FinalizerConflict,
     has_reported_conflict: bool,
     /// A write that adds the finalizer got no clear reply, so the pod may be held whatever the copy shows.
@@ -26,16 +29,6 @@ pub struct HoldTracker {
     is_full: bool,
     refused_releases: u8,
     problem_notes: u8,
-}
-
-/// Tells a missed pod from one whose hold has run its course.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Progress {
-    #[default]
-    InOrder,
-    /// The pod should carry the finalizer and does not yet, so it is missed if it goes now.
-    LacksFinalizer,
-    MissedOrEnded,
 }
 
 impl HoldTracker {
@@ -50,7 +43,7 @@ impl HoldTracker {
         self.stop = match (self.stop, old) {
             _ if !pod.phase.is_terminal() => None,
             (None, _) => {
-                let is_held = seen.is_held || self.progress == Progress::LacksFinalizer;
+                let is_held = seen.is_held || self.lacks_finalizer;
                 Some((now, date_stop(pod, StopObservation { is_held, ..seen }, now)))
             }
             (Some((first_seen, StopSource::Reported)), Some((old, _))) => {
@@ -87,23 +80,20 @@ impl HoldTracker {
 
     /// Returns true once, when the pod turns out to be missed.
     pub fn on_status(&mut self, status: &HoldStatus, is_held: bool) -> bool {
-        let is_newly_missed = *status == HoldStatus::Missed && self.progress != Progress::MissedOrEnded;
-        self.progress = match status {
-            HoldStatus::Held(_) if !is_held => Progress::LacksFinalizer,
-            HoldStatus::Held(_) | HoldStatus::Free => Progress::InOrder,
-            HoldStatus::Missed | HoldStatus::Ended { .. } => Progress::MissedOrEnded,
-        };
+        let is_newly_missed = *status == HoldStatus::Missed && !self.was_missed_or_ended;
+        self.was_missed_or_ended |= matches!(status, HoldStatus::Missed | HoldStatus::Ended { .. });
+        self.lacks_finalizer = matches!(status, HoldStatus::Held(_)) && !is_held;
         is_newly_missed
     }
 
     /// Call when the pod has gone. Returns true once if it was missed.
     pub fn on_gone(&mut self) -> bool {
-        self.progress == Progress::LacksFinalizer && self.on_status(&HoldStatus::Missed, false)
+        self.lacks_finalizer && self.on_status(&HoldStatus::Missed, false)
     }
 
     /// Returns true once, when podhold first backs off from a writer that strips the finalizer.
     pub fn is_new_conflict(&mut self, now: Time) -> bool {
-        let is_backing_off = self.progress == Progress::LacksFinalizer && self.conflict.blocks_until(now).is_some();
+        let is_backing_off = self.lacks_finalizer && self.conflict.blocks_until(now).is_some();
         is_backing_off && !std::mem::replace(&mut self.has_reported_conflict, true)
     }
 

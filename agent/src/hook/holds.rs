@@ -22,8 +22,6 @@ const MAX_ITEMS: usize = 100;
 const FULL_PAGE: usize = 256 * 1024;
 const FETCH_TIME: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
-/// After a read that failed.
-const FETCH_PAUSE: Duration = Duration::from_millis(250);
 
 struct HoldsQuery {
     consumer: String,
@@ -42,7 +40,7 @@ pub struct HoldsRoute {
     auth: Auth,
     engine: EngineHandle,
     api: Api,
-    /// One pod is read at a time, and none before this time.
+    /// One pod is read at a time, and none before the time that a `Retry-After` has named.
     fetching: Mutex<Instant>,
     positions: watch::Receiver<u64>,
     /// Tells this process's cursors from an earlier one's.
@@ -146,7 +144,7 @@ impl HoldsRoute {
                 return None;
             }
             let result = read_pod(&self.api, pod).await;
-            result.map_err(|error| *paused_until = Instant::now() + error.retry_after().unwrap_or(FETCH_PAUSE)).ok()
+            result.map_err(|error| *paused_until = Instant::now() + error.retry_after().unwrap_or_default()).ok()
         };
         timeout(FETCH_TIMEOUT, read)
             .await

@@ -5,12 +5,13 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::cause::{Cause, Diagnosis};
+use super::flag::{FlagChange, flag_change};
 use super::request::{PendingRequest, PendingWrite, Removal, RemovalMethod};
 use super::settings::{PendingAction, PendingPolicy};
 use super::state::{LookupResult, PendingState};
 use super::status::{PendingStatus, Startup, StartupProblem};
 use super::withheld::{self, Withheld};
-use super::{evidence::Lookup, flag::flag_change, job_policy::JobVerdict};
+use super::{evidence::Lookup, job_policy::JobVerdict};
 use crate::pod::{Decision, Pod, Responsibility, Time, earliest};
 
 /// How long a failing init container's new try must run before it counts as healthy.
@@ -127,9 +128,11 @@ impl PendingInputs<'_> {
         // Without a look-up, the words for a slow pod may be poorer than those that it has.
         let may_reword = !self.is_agents_flag() && (found.is_some() || diagnosis.cause != Cause::Slow);
         let wanted = reason.map_or_else(|| diagnosis.clone(), |reason| reason.add_to(diagnosis));
-        if self.state.previewed_flag != Some(wanted.cause)
-            && let Some(change) = flag_change(self.status.flag.as_deref(), &wanted, may_reword)
-        {
+        let change = match self.state.previewed_flag {
+            Some(previewed) => (previewed != wanted.cause).then_some(FlagChange::NewCause),
+            None => flag_change(self.status.flag.as_deref(), &wanted, may_reword),
+        };
+        if let Some(change) = change {
             return Step::request(PendingRequest::Write(PendingWrite::Flag(wanted, change)));
         }
         let is_spared =
@@ -181,7 +184,7 @@ impl PendingInputs<'_> {
     }
 
     fn unflag(&self, wake: Option<Time>) -> Step {
-        let is_due = self.status.flag.is_some() && !self.is_agents_flag();
+        let is_due = self.status.flag.is_some() && !self.is_agents_flag() || self.state.previewed_flag.is_some();
         Step { request: is_due.then_some(PendingRequest::Write(PendingWrite::Unflag)), wake }
     }
 }

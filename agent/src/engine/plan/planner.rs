@@ -32,7 +32,7 @@ pub struct ReconcilePlan {
 impl ReconcilePlan {
     /// Plans nothing for a pod that has never been read whole: its metadata is enough only to detach it.
     pub fn for_metadata(pod: &Snapshot) -> Self {
-        let attempt = pod.lingering.as_ref().filter(|left| !left.detach.is_empty()).map(|_| Attempt::Detach);
+        let attempt = pod.to_detach().map(|_| Attempt::Detach);
         let status = HoldStatus::Free;
         Self { next: Decision::IDLE, status, hold_is_stored: true, awaits_consumer: false, ignored: vec![], attempt }
     }
@@ -102,8 +102,8 @@ impl<'a> Planner<'a> {
         } else {
             (inputs.decide(now), self.ttl(&status))
         };
-        let attempt = match (&pod.lingering, &ttl.request) {
-            (Some(lingering), _) if !lingering.detach.is_empty() => Some(Attempt::Detach),
+        let attempt = match (pod.to_detach(), &ttl.request) {
+            (Some(_), _) => Some(Attempt::Detach),
             (_, Some(Request::Write(write))) => write.attempt(),
             _ => inputs.goal(pending.request.as_ref()).map(Attempt::from),
         };
@@ -179,7 +179,7 @@ impl<'a> Planner<'a> {
     /// `other` is the request that the pod needs besides.
     fn detach(&self, other: Option<&Request>) -> Decision<Request> {
         let TrackedPod { pod, freshness, hold, requests, .. } = self.tracked;
-        let Some(lingering) = pod.lingering.as_ref().filter(|lingering| !lingering.detach.is_empty()) else {
+        let Some(lingering) = pod.to_detach() else {
             return Decision::IDLE;
         };
         let due = match self.engine.options.role {

@@ -24,7 +24,7 @@ impl Engine {
         let mut plan = match read_at {
             None => ReconcilePlan::for_metadata(&tracked.pod),
             Some(_) => {
-                let needs_relabel = tracked.pod.lingering.as_ref().is_some_and(|left| !left.detach.relabels.is_empty());
+                let needs_relabel = tracked.pod.to_detach().is_some_and(|left| !left.detach.relabels.is_empty());
                 let needs_terms = needs_relabel && !planner.may_only_end_hold() && !self.config.is_fallback;
                 planner.join(hold::sweep(&planner.hold_inputs(), slack, needs_terms, now))
             }

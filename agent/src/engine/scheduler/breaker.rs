@@ -13,8 +13,14 @@ pub struct Breaker {
     pods: u32,
     namespaces: Vec<u64>,
     is_open_for_all: bool,
-    failed_probes: u32,
-    next_probe: Option<Time>,
+    /// First tries and retries have probes of their own, so that retries never lengthen a first try's wait.
+    probes: [Probe; 2],
+}
+
+#[derive(Default)]
+struct Probe {
+    failures: u32,
+    next: Option<Time>,
 }
 
 impl Breaker {
@@ -28,8 +34,8 @@ impl Breaker {
     }
 
     /// Returns when the next probe may go, if that is after `now`.
-    pub fn paused_until(&self, now: Time) -> Option<Time> {
-        self.next_probe.filter(|next| now < *next)
+    pub fn paused_until(&self, is_retry: bool, now: Time) -> Option<Time> {
+        self.probes[usize::from(is_retry)].next.filter(|next| now < *next)
     }
 
     /// The API server has said itself that it is overloaded, so no more pods need to fail to show it.
@@ -37,15 +43,16 @@ impl Breaker {
         self.is_open_for_all = true;
     }
 
-    pub fn on_trouble(&mut self, namespace: u64, is_new_pod: bool, jitter: f64, now: Time) {
+    pub fn on_trouble(&mut self, namespace: u64, is_new_pod: bool, is_retry: bool, jitter: f64, now: Time) {
         self.pods = self.pods.saturating_add(is_new_pod.into());
         if self.namespaces.len() < MIN_NAMESPACES && !self.namespaces.contains(&namespace) {
             self.namespaces.push(namespace);
         }
         // Requests that were under way together fail together, and count as one.
-        if self.is_open() && self.paused_until(now).is_none() {
-            self.next_probe = Some(now + RETRY.delay(self.failed_probes).mul_f64(jitter));
-            self.failed_probes = self.failed_probes.saturating_add(1);
+        if self.is_open() && self.paused_until(is_retry, now).is_none() {
+            let probe = &mut self.probes[usize::from(is_retry)];
+            probe.next = Some(now + RETRY.delay(probe.failures).mul_f64(jitter));
+            probe.failures = probe.failures.saturating_add(1);
         }
     }
 }

@@ -119,7 +119,7 @@ impl Scheduler {
     pub fn is_release_paused(&self, pod: &PodRef, now: Time) -> bool {
         let breaker = &self.pools[Priority::Release.pool()].breaker;
         self.retry_after_until > Some(now)
-            || breaker.covers(fingerprint(&pod.namespace)) && breaker.paused_until(now).is_some()
+            || breaker.covers(fingerprint(&pod.namespace)) && breaker.paused_until(false, now).is_some()
     }
 
     pub fn pop(&mut self, now: Time) -> Option<(QueueId, Uid)> {
@@ -201,7 +201,7 @@ impl Scheduler {
         } else {
             pool.of_kind(false).any(|request| pool.breaker.covers(request.namespace))
         };
-        !has_other_probe && pool.breaker.paused_until(now).is_none()
+        !has_other_probe && pool.breaker.paused_until(id.is_retry, now).is_none()
     }
 
     /// A late release is made up for, and a missed pod is not.
@@ -222,7 +222,7 @@ impl Scheduler {
                 self.burst_until,
                 pool.next_retry.filter(|_| id.is_retry),
                 pool.of_kind(id.is_retry).map(|request| request.started + SLOW).find(|at| *at > self.polled_at),
-                pool.breaker.paused_until(self.polled_at),
+                pool.breaker.paused_until(id.is_retry, self.polled_at),
                 removal(0),
                 removal(self.removals.reserve()),
             ]
@@ -257,7 +257,7 @@ impl Scheduler {
             return;
         };
         if now < started + HUNG || retry_after.is_some() {
-            pool.breaker.on_trouble(namespace, is_new_to_trouble, jitter, now);
+            pool.breaker.on_trouble(namespace, is_new_to_trouble, is_retry, jitter, now);
         }
         // Without the breakers, all that has queued up during the pause would go at once when it ends.
         if retry_after.is_some() {

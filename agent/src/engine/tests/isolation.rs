@@ -223,3 +223,11 @@ fn a_flood_of_look_ups_does_not_delay_a_deletion() {
     }
     assert!(writes(&test.see(&numbered(100, finished(0))))[0].is_delete());
 }
+
+#[test]
+fn a_first_try_never_waits_for_the_retries_of_its_own_namespace() {
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let actions = (0..3).flat_map(|n| test.see(&numbered(n, running()))).collect();
+    assert_eq!(serve(&mut test, actions, at(60), |_| Some(UNAVAILABLE)), []);
+    assert_eq!(writes(&test.see(&numbered(9, running()))).len(), 1);
+}

@@ -1,7 +1,11 @@
 use super::*;
+use crate::config::Policy;
+use crate::engine::Snapshot;
 use crate::fixtures::{annotated, at, config, edited, evidence, owned, running, seconds, waiting};
-use crate::pending::flag::{Flag, FlagChange};
-use crate::{config::Policy, engine::Snapshot, pending::evidence::Evidence, pending::status::Scheduling, pod::Phase};
+use crate::pending::evidence::Evidence;
+use crate::pending::flag::Flag;
+use crate::pending::status::Scheduling;
+use crate::pod::Phase;
 
 /// One pod under one configuration. Its writes succeed, and its look-ups find `events`.
 struct TestPod {
