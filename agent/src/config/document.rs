@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::yaml::{Outline, Shape, key_path, read_yaml};
@@ -45,7 +45,7 @@ impl Document {
             vec![ConfigError { line, column, path: String::new(), message }]
         })?;
         let mut document = Self { outline, base: "", errors: vec![], warnings: vec![] };
-        let result = interpret(&mut document, if root.is_null() { json!({}) } else { root });
+        let result = interpret(&mut document, root);
         document.errors.sort();
         if document.errors.is_empty() { Ok((result, document.warnings)) } else { Err(document.errors) }
     }
@@ -169,7 +169,8 @@ fn reword(message: &str, key: &str, is_in_rule: bool) -> String {
     } else if let Some(word) = found.strip_prefix("unknown variant ") {
         format!("{} is not one of {}", quoted(word.trim_matches('`')), alternatives(choices))
     } else if let Some(found) = found.strip_prefix("invalid type: ") {
-        format!("expected {}, found {}", shape(expected), shape(found))
+        let found = found.strip_prefix("string ").map_or(shape(found).into(), |text| sanitize(text, 80));
+        format!("expected {}, found {found}", shape(expected))
     } else {
         message.replace("missing field", "it needs the key").replace('`', "")
     }

@@ -6,7 +6,7 @@ use std::{collections::HashMap, fmt};
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_saphyr::{Location, Spanned};
 
 use crate::pod::{fingerprint, sanitize};
@@ -34,19 +34,26 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
     let yaml = yaml.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         with_snippet: false,
+        // Without quotes, the selector `!canary` is a tag on an empty value, which would match every pod.
+        reject_unsupported_tags: true,
         budget: serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
             max_nodes: MAX_VALUES,
             max_recorded_anchor_events: MAX_VALUES,
             max_total_scalar_bytes: MAX_TEXT,
             max_recorded_anchor_bytes: MAX_TEXT,
         },
     };
-    let root = serde_saphyr::from_str_with_options(yaml, options).map_err(|error| {
+    let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(yaml, options).map_err(|error| {
         let (line, column) = error.location().map_or((1, 1), |location| (location.line(), location.column()));
         (line, column, error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
     })?;
-    let mut outline = Outline::new();
-    Ok((to_value(root, Location::UNKNOWN, "", yaml, &mut outline), outline))
+    let (mut documents, mut outline) = (documents.into_iter(), Outline::new());
+    let root = documents.next().map_or(json!({}), |root| to_value(root, Location::UNKNOWN, "", yaml, &mut outline));
+    match documents.next() {
+        Some(second) => Err((second.referenced.line(), 1, "a second document begins here; give only one".into())),
+        None => Ok((root, outline)),
+    }
 }
 
 pub fn key_path(parent: &str, key: &str) -> String {

@@ -387,8 +387,12 @@ fn a_dry_run_takes_back_the_hold_and_the_flag_of_a_rule_that_is_removed() {
     let mut test = TestEngine::with_options(EngineOptions { dry_run: true, role: Role::Agent }, rules);
     test.see(&waiting(StartupProblem::Reported(Diagnosis::new(Cause::InvalidImage, "why"))));
     test.find_no_evidence("u1");
+    assert_eq!(test.sleep(), [], "a flag that the status bears out costs no more look-ups");
     for (yaml, count) in [("pending: []", 0), (rules, 1)] {
-        let actions = test.input(Input::Config(Arc::new(config(yaml))));
+        let mut actions = test.input(Input::Config(Arc::new(config(yaml))));
+        if count > 0 {
+            actions.extend(test.find_no_evidence("u1"));
+        }
         assert_eq!((reports(&actions).len(), writes(&actions).len()), (2, 0), "{actions:?}");
         let gauges = test.gauges();
         let stuck = gauges.stuck_pods.with(["team-a", "InvalidImage"]).get();

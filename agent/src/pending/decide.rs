@@ -66,8 +66,8 @@ impl PendingInputs<'_> {
         let found = self.state.lookup.as_deref().filter(|found| now < found.expiry());
         let job = hidden_causes.iter().chain([&shown_cause]).any(|cause| policy.depends_on_job(*cause));
         // A kubelet's error may be out of date, so the Events are read before it goes into the flag.
-        let is_confirmed =
-            !(startup.is_bound() || job) || self.status.shown().is_some_and(|shown| shown.cause == shown_cause);
+        let flagged_as = self.state.previewed_flag.or(self.status.shown().map(|shown| shown.cause));
+        let is_confirmed = !(startup.is_bound() || job) || flagged_as == Some(shown_cause);
         let diagnosis = match (found, reported) {
             (Some(found), _) => &found.diagnosis,
             (None, Some(reported)) if hidden_causes.is_empty() && is_confirmed => reported,

@@ -23,6 +23,7 @@ fn files_as_people_save_them_mean_the_same() {
     let variants = [
         CLEAN.replace('\n', "\r\n"),
         format!("\u{feff}{CLEAN}"),
+        format!("{CLEAN}---\n"),
         format!("---\n# note\n{CLEAN}...\n"),
         CLEAN.replace(": 5", ": \"5\"").replace(": 1", ": '1'").replace("true", "\"true\""),
         format!("{CLEAN}pending:\nlimits:\nannotations: {{}}\n"),
@@ -81,6 +82,8 @@ fn each_kind_of_error_names_its_cause() {
     let cases = [
         ("version: 2", "reads version 1"),
         ("hold: {delay: 5s}", "expected a list"),
+        ("hold: 5s", "expected a list, found \"5s\""),
+        ("hold:\n- match:\n    labelSelector: !canary", "tag"),
         ("hold:\n  -\n", "empty rule"),
         ("hold: [{skip: true, delay: 1s}]", "only name and match"),
         ("hold: [{match: {namespaces: []}}]", "empty list"),
@@ -200,4 +203,10 @@ fn what_serde_would_let_through_or_misplace_is_an_error_at_its_key() {
         let found = errors(yaml);
         assert!(found.len() == 1 && found[0].contains(cause), "{yaml}: {found:?}");
     }
+}
+
+#[test]
+fn one_anchor_may_serve_every_rule() {
+    let rules: String = (0..200).map(|n| format!("- {{match: {{namespaces: [n{n}]}}, delay: *d}}\n")).collect();
+    assert_eq!(config(&format!("limits: {{maxHold: &d 5m}}\nhold:\n{rules}")).hold.len(), 200);
 }
