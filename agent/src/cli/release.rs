@@ -45,8 +45,8 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
     // The result of the latest try, for each pod that has had one.
     let mut results: HashMap<Uid, Result<bool, ApiError>> = HashMap::new();
     for _ in 0..PASSES {
-        // A write that has failed was retried already. An agent that has put an unmarked pod's finalizer back would only
-        // back off from further tries, and put it back later.
+        // A write that has failed was retried already. An agent that has put an unmarked pod's finalizer back would
+        // only back off from further tries, and put it back later.
         let due: Vec<_> = held.iter().filter(|(id, _)| matches!(results.get(&id.uid), None | Some(Ok(true)))).collect();
         if due.is_empty() {
             break;
@@ -83,7 +83,8 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
     Ok(())
 }
 
-/// Returns each held pod with the write that ends its hold. With `must_exist`, a pod, node or namespace that is unknown is an error.
+/// Returns each held pod with the write that ends its hold.
+/// With `must_exist`, a pod, node or namespace that is unknown is an error.
 async fn find_held(
     api: &Api,
     args: &ReleaseArgs,

@@ -114,9 +114,10 @@ impl Document {
                 }
             }
             let message = error.inner().to_string();
+            let is_empty = !path.ends_with(']') && root.pointer(&pointer).is_some_and(Value::is_null);
             match &last_key {
                 // A key with nothing after it counts as absent.
-                Some((_, key)) if message.starts_with("invalid type: null") && !path.ends_with(']') => {
+                Some((_, key)) if is_empty && message.starts_with("invalid type: null") => {
                     remove_nulls(&mut root, key);
                     continue;
                 }

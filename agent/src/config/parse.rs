@@ -55,7 +55,9 @@ impl Config {
                 Some(Err(why)) => document.reject("dryRun", &why),
                 Some(Ok(false)) | None => {}
             }
-            for key in values.keys().filter(|key| !OTHER_VALUES.contains(&&***key) && !HEADINGS.contains(&&***key)) {
+            for key in
+                values.keys().map(String::as_str).filter(|key| !OTHER_VALUES.contains(key) && !HEADINGS.contains(key))
+            {
                 document.reject(&key_path("", key), "podhold's chart has no such value; the rules go under config");
             }
             document.base = "config";
@@ -78,7 +80,8 @@ fn read_config(document: &mut Document, mut root: Value) -> Config {
     config
 }
 
-/// Brings the sections into the form that serde reads. The keys are the value's own and its parent's; `-` is a list's item.
+/// Brings the sections into the form that serde reads.
+/// The keys are the value's own and its parent's; `-` is a list's item.
 fn prepare(document: &mut Document, path: &str, [parent, key]: [&str; 2], value: &mut Value) {
     let is_rule = key == "-" && parse_variant::<Feature>(parent).is_ok();
     let is_named = key != "-" && matches!(parent, "consumers" | "causes");

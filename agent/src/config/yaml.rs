@@ -1,6 +1,7 @@
 //! Reads YAML into plain values, and remembers the line of each key.
 //!
-//! Every single value is kept as text: YAML reads `no`, `007` and `1e3` as other types, but each may be a namespace's name.
+//! Every single value is kept as text: YAML reads `no`, `007` and `1e3` as other types, but each may be a namespace's
+//! name.
 
 use std::{collections::HashMap, fmt};
 

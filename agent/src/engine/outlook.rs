@@ -1,4 +1,4 @@
-//! What podhold would do to a pod if nothing about it changed. The commands ask this, and it asks the agent's decisions.
+//! What podhold would do to a pod if nothing about it changed. It runs the agent's own decisions.
 
 use super::snapshot::Snapshot;
 use crate::config::{Config, Policy};

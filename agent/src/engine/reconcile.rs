@@ -99,7 +99,8 @@ impl Engine {
         next.request
     }
 
-    /// Does what only the agent does about a hold: reports its trouble, and follows its logs. Returns when to do so again.
+    /// Does what only the agent does about a hold: reports its trouble, and follows its logs.
+    /// Returns when to do so again.
     fn follow_hold(&mut self, uid: &Uid, status: HoldStatus, is_stored: bool, now: Time) -> Option<Time> {
         let tracked = self.pods.get_mut(uid)?;
         if tracked.hold.on_status(&status, tracked.is_held()) {

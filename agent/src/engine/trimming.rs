@@ -1,4 +1,4 @@
-//! Drops from a pod what this process has no use or no room for. There can be very many, and their authors set their size.
+//! Drops from a pod what this process has no use or no room for. Pods' authors set their number and size.
 
 use std::collections::HashSet;
 

@@ -20,7 +20,8 @@ pub struct HoldInputs<'a> {
 }
 
 impl<'a> HoldInputs<'a> {
-    /// Returns the inputs of a process that knows only what the pod shows. One that has no configuration knows no `max_hold`.
+    /// Returns the inputs of a process that knows only what the pod shows.
+    /// One that has no configuration knows no `max_hold`.
     pub fn at_first_sight(pod: &'a Pod, stored: &'a HoldState, max_hold: Duration, now: Time) -> Self {
         let stop = StopTime::at_first_sight(pod, stored, max_hold, now);
         Self { pod, stored, is_held: stored.finalizer, wanted: None, received: &[], stop, max_hold }
@@ -58,8 +59,8 @@ impl<'a> HoldInputs<'a> {
             (false, true) => HoldChange::ClearTerms,
             (false, false) => HoldChange::Keep,
         };
-        // An unconditional write could arrive late, and end a hold that a later configuration began. A pod that stopped with no
-        // terms has none to lose, and constant edits must not keep its finalizer on.
+        // An unconditional write could arrive late, and end a hold that a later configuration began. A pod that stopped
+        // with no terms has none to lose, and constant edits must not keep its finalizer on.
         HoldWrite { conditional: (has_terms || !self.pod.is_ending()) && !self.max_hold.is_zero(), ..change.into() }
     }
 }

@@ -42,7 +42,8 @@ pub enum StopSource {
     Observed(Time),
 }
 
-/// Returns the stop time in the status, unless the API server took that status before it, or, if `strict`, well after it.
+/// Returns the stop time in the status, unless the API server took that status before it, or, if `strict`, well after
+/// it.
 fn credible_report(pod: &Pod, strict: bool, now: Time) -> Option<Time> {
     let reported = pod.reported_stop?;
     let written = pod.status_written.map(|written| written.min(now));

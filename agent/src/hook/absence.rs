@@ -14,7 +14,8 @@ use crate::pod::{Backoff, fingerprint};
 /// All callers that wait share one list, and a caller that keeps naming unknown pods gets ever fewer.
 const BETWEEN_LISTS: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(4) };
 const QUIET: Duration = Duration::from_secs(30);
-/// A caller waits this long. The list goes on without it, so that a late 429 is seen, and no second list adds to the load.
+/// A caller waits this long.
+/// The list goes on without it, so that a late 429 is seen, and no second list adds to the load.
 const MAX_WAIT: Duration = Duration::from_secs(6);
 
 /// Hashes of the UIDs; `None` if the list failed.

@@ -11,10 +11,11 @@ use crate::pod::{PodRef, Time, sanitize};
 const MAX_EVENTS: u32 = 500;
 const MAX_NAME: usize = 128;
 
-/// When the Event last happened, in whole seconds; then its stage of a pod's start; then the order in which it was stored.
+/// When the Event last happened, in whole seconds; then its stage of a start; then the order of storing.
 type EventOrder = (Option<i64>, u8, u64);
 
-/// Returns the Events that bear on the pod's start, oldest first. It is an error if there are too many to be sure of the newest.
+/// Returns the Events that bear on the pod's start, oldest first.
+/// It is an error if there are too many to be sure of the newest.
 pub async fn read_events(api: &Api, pod: &PodRef) -> Result<Vec<PodEvent>, ApiError> {
     let params = ListParams::default().fields(&format!("involvedObject.uid={}", pod.event_uid())).limit(MAX_EVENTS);
     let request = collection("api/v1", Some(&pod.namespace), "events").list(&params);

@@ -71,5 +71,6 @@ pub struct CheckpointRead {
     pub result: Result<Checkpoint, Box<str>>,
 }
 
-/// The logs to look for, by inode. Each has its size if the shipper may have finished and forgotten it since the last read.
+/// The logs to look for, by inode.
+/// Each has its size if the shipper may have finished and forgotten it since the last read.
 pub type WantedFiles = HashMap<u64, Option<u64>>;

@@ -88,7 +88,7 @@ impl Shipping {
                 self.polls.finished(took, now);
                 for CheckpointRead { consumer, result } in reads {
                     let (is_news, is_busy) = self.checkpoints.entry(consumer.clone()).or_default().add(&result);
-                    // An unreadable checkpoint shows no file as open, so kept logs are offered: better twice than never.
+                    // An unreadable checkpoint shows no file as open, so kept logs are offered.
                     let checkpoint = result.unwrap_or_default();
                     for uid in self.polls.pods() {
                         if let Some((pod, tracker)) = pods(uid).zip(self.pods.get_mut(uid))

@@ -144,7 +144,8 @@ impl Metrics {
         }
     }
 
-    /// The terms on a pod can name any consumer. Past [`MAX_CONSUMERS`] names that no configuration has had, all are one.
+    /// The terms on a pod can name any consumer.
+    /// Past [`MAX_CONSUMERS`] names that no configuration has had, all are one.
     pub fn consumer<'a>(&self, name: &'a Consumer) -> &'a str {
         let mut known = self.consumers.lock().expect("nothing panics with it");
         if !known.contains_key(name) {

@@ -82,7 +82,8 @@ impl<'a> TtlOutlook<'a> {
         }
     }
 
-    /// Returns a line of `podhold plan`: the time, if there is one, and the words. `None` if the pod would never be deleted.
+    /// Returns a line of `podhold plan`: the time, if there is one, and the words.
+    /// `None` if the pod would never be deleted.
     pub fn describe(&self, pod: &Pod, owner_has_finished: bool) -> Option<(Option<Time>, String)> {
         Some(match (self.due, &pod.awaited_owner) {
             (Ok(_), Some(owner)) if !owner_has_finished => {

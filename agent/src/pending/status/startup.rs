@@ -4,7 +4,8 @@ use crate::{pending::cause::Diagnosis, pod::Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Startup {
-    /// When the pod was bound, or an init container last succeeded or first failed; with no node, when it was created or ungated.
+    /// When the pod was bound, or an init container last succeeded or first failed; with no node, when it was created
+    /// or ungated.
     pub since: Time,
     pub progress: StartupProgress,
     pub problem: StartupProblem,

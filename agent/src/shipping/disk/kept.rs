@@ -151,7 +151,8 @@ impl KeptLogs {
         Ok(RunFiles { files: files.collect::<io::Result<_>>()?, has_compressed: false })
     }
 
-    /// Returns whether the offer is new. Under `pods/` it would fight the kubelet's clean-up; in `containers/` it is left alone.
+    /// Returns whether the offer is new.
+    /// Under `pods/` it would fight the kubelet's clean-up; in `containers/` it is left alone.
     pub fn offer(
         &self,
         root: &Dir,

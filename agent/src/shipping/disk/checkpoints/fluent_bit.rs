@@ -1,8 +1,8 @@
 //! Fluent Bit's `DB`: an SQLite database with one row for each file.
 //!
 //! An ordinary reader takes locks. It would make Fluent Bit's updates fail outside WAL mode, and could not open the
-//! database under `DB.locking` or after a clean stop. This one takes none. The price is a rare torn read, which fails or
-//! shows older rows, and is repeated a moment later.
+//! database under `DB.locking` or after a clean stop. This one takes none. The price is a rare torn read, which fails
+//! or shows older rows, and is repeated a moment later.
 
 use std::io::{self, Read};
 use std::{os::unix::ffi::OsStrExt, path::Path};

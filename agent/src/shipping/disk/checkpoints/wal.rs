@@ -1,8 +1,8 @@
 //! Finds the last state of a row that Fluent Bit has deleted.
 //!
 //! When Fluent Bit resumes after a pause, it reads a log that was removed meanwhile and deletes its row a millisecond
-//! later. No query sees the final offset, and the log would be offered and sent twice. But the database's write-ahead log
-//! still has each version of the row. SQLite cannot query those, so this searches for the row's bytes.
+//! later. No query sees the final offset, and the log would be offered and sent twice. But the database's write-ahead
+//! log still has each version of the row. SQLite cannot query those, so this searches for the row's bytes.
 
 use std::io::{self, ErrorKind, Read};
 
