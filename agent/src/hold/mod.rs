@@ -22,7 +22,7 @@ pub use settings::{HoldSettings, Terms};
 pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms};
 #[cfg(test)]
 pub use state::{Outcome, Release};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use state_format::{PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
 pub use stop::{StopObservation, StopTime};
 pub use tracker::HoldTracker;

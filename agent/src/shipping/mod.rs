@@ -18,7 +18,7 @@ mod tracker;
 
 pub use checkpoint::CheckpointSpec;
 pub use disk::LogStore;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use disk::{last_lines, parse_line};
 pub use inputs::{LogInput, LogTerms, ShippingSettings};
 pub use log::LogJob;

@@ -1,7 +1,7 @@
-//! An overloaded API server queues a request for 15 s, and only then answers 429.
+//! An overloaded API server answers 429, and may first queue the request for 15 s.
 
 use harness::{
-    Http, TestEnv, json, pods,
+    Http, TestEnv, json, now, pods,
     proxy::{Proxy, ProxyMode},
     until,
 };
@@ -25,4 +25,24 @@ fn podhold_waits_for_a_late_429_and_then_backs_off() {
     (0..6).for_each(|number| _ = env.wait_for(&format!("pod-{number}"), "is held", pods::is_held));
     assert_eq!(agent.metric("api_requests_total{verb=\"watch\"}"), 1.0, "it reconnected");
     assert_eq!(agent.metric("api_errors_total{verb=\"patch\",code=\"0\"}"), 0.0);
+}
+
+#[test]
+fn the_hook_honours_retry_after_when_it_reads_a_pod_for_a_consumer() {
+    let env = TestEnv::shared();
+    let proxy = Proxy::start(Http::new(env.api.base.clone()));
+    let agent = env.unstarted_agent(WAIT_FOR_A).env("KUBECONFIG", proxy.kubeconfig(&env.cluster)).start();
+    // The agent has no room for the last pod's annotations.
+    for number in 0..11 {
+        env.create_held(&format!("pod-{number}"), pods::annotated(json!({"large": "x".repeat(200_000)})));
+    }
+    env.finish("pod-10");
+    env.wait_until_idle();
+
+    proxy.set_mode(ProxyMode::Refuse(429));
+    let started = now();
+    (0..30).for_each(|_| assert_eq!(agent.hook.get("/v1/holds?consumer=a").status, 503));
+    let (reads, seconds) = (proxy.set_mode(ProxyMode::Forward).len(), now() - started);
+    assert!(reads >= 1 && reads as f64 <= 1.0 + seconds, "{reads} reads in {seconds} s");
+    until("the pod is listed", || agent.hook.get("/v1/holds?consumer=a").text.contains("pod-10"));
 }

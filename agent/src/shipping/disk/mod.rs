@@ -8,8 +8,8 @@ mod kept;
 mod store;
 mod tail;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use checkpoints::parse_line;
 pub use store::LogStore;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use tail::last_lines;

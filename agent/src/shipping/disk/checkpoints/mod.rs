@@ -8,6 +8,6 @@ mod reader;
 mod tests;
 mod wal;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use fluentd::parse_line;
 pub use reader::CheckpointReader;
