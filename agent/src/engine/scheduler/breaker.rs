@@ -28,9 +28,12 @@ impl Breaker {
         self.is_open_for_all || self.pods >= MIN_PODS
     }
 
+    pub fn covers_all(&self) -> bool {
+        self.is_open_for_all || self.is_open() && self.namespaces.len() >= MIN_NAMESPACES
+    }
+
     pub fn covers(&self, namespace: u64) -> bool {
-        self.is_open_for_all
-            || self.is_open() && (self.namespaces.len() >= MIN_NAMESPACES || self.namespaces.contains(&namespace))
+        self.covers_all() || self.is_open() && self.namespaces.contains(&namespace)
     }
 
     /// Returns when the next probe may go, if that is after `now`.

@@ -22,6 +22,10 @@ impl FairQueue {
         self.pods.is_empty()
     }
 
+    pub fn has(&self, namespace: u64) -> bool {
+        self.pods.range((namespace, 0, 0)..=(namespace, u64::MAX, u64::MAX)).next().is_some()
+    }
+
     pub fn push(&mut self, namespace: u64, group: u64, uid: Uid, now: Time) {
         self.arrivals += 1;
         self.pods.insert((namespace, group, self.arrivals), (uid, now));
@@ -54,7 +58,7 @@ impl FairQueue {
     pub fn take(&mut self, key: QueueKey) -> Option<Uid> {
         let ((uid, _), (namespace, group, _)) = (self.pods.remove(&key)?, key);
         self.last_namespace = namespace;
-        if self.pods.range((namespace, 0, 0)..=(namespace, u64::MAX, u64::MAX)).next().is_some() {
+        if self.has(namespace) {
             self.last_group.insert(namespace, group);
         } else {
             self.last_group.remove(&namespace);

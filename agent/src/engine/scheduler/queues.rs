@@ -186,7 +186,7 @@ impl Scheduler {
     fn namespace_may_go(&self, id: QueueId, namespace: u64, now: Time) -> bool {
         let pool = self.pool(id);
         if pool.breaker.covers(namespace) {
-            return self.may_probe(id, now);
+            return self.may_probe(id, namespace, now);
         }
         let has_room = pool.has_room(false, POOL_SIZES[id.priority.pool()], now) && !pool.breaker.is_open();
         // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
@@ -194,10 +194,12 @@ impl Scheduler {
     }
 
     /// While the breaker is open, one request at a time finds out whether the trouble is over.
-    fn may_probe(&self, id: QueueId, now: Time) -> bool {
+    fn may_probe(&self, id: QueueId, namespace: u64, now: Time) -> bool {
         let pool = self.pool(id);
         let has_other_probe = if id.is_retry {
-            !self.queue(QueueId { is_retry: false, ..id }).is_empty()
+            // Another namespace's first try shows nothing about this one, unless the trouble is with all of them.
+            let first_tries = self.queue(QueueId { is_retry: false, ..id });
+            if pool.breaker.covers_all() { !first_tries.is_empty() } else { first_tries.has(namespace) }
         } else {
             pool.of_kind(false).any(|request| pool.breaker.covers(request.namespace))
         };

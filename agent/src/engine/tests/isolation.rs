@@ -231,3 +231,15 @@ fn a_first_try_never_waits_for_the_retries_of_its_own_namespace() {
     assert_eq!(serve(&mut test, actions, at(60), |_| Some(UNAVAILABLE)), []);
     assert_eq!(writes(&test.see(&numbered(9, running()))).len(), 1);
 }
+
+#[test]
+fn a_retry_never_waits_behind_the_first_tries_of_a_namespace_that_fails() {
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let fails = |pod: &PodRef| (&*pod.namespace == "bad").then_some(UNAVAILABLE);
+    let actions = (0..50).flat_map(|n| test.see(&numbered(n, in_namespace("bad", running())))).collect();
+    serve(&mut test, actions, at(30), fails);
+    test.see(&numbered(99, running()));
+    let (failed_at, actions) = (test.now, test.fail("u99", UNAVAILABLE));
+    let done = serve(&mut test, actions, failed_at + seconds(10), fails);
+    assert_eq!(done.len(), 1);
+}
