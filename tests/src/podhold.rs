@@ -166,6 +166,11 @@ impl Daemon {
     pub fn holds(&self, query: &str) -> Value {
         self.hook.get(&format!("/v1/holds?{query}")).ok()
     }
+
+    /// Returns once the agent has seen the pod stop. An earlier acknowledgement costs a write of its own.
+    pub fn wait_until_offered(&self, consumer: &str, uid: &str) {
+        until("the hook offers the pod", || self.holds(&format!("consumer={consumer}")).to_string().contains(uid));
+    }
 }
 
 impl Drop for Daemon {

@@ -265,7 +265,7 @@ impl TestEnv {
         let is_write = |entry: &Value| !matches!(entry["verb"].as_str(), Some("get" | "list" | "watch"));
         let entries = self
             .cluster
-            .audit()
+            .received()
             .into_iter()
             .filter(|entry| is_write(entry) && entry["objectRef"]["namespace"] == *self.namespace);
         let describe = |entry: Value| {

@@ -156,6 +156,7 @@ fn a_pod_that_nobody_deletes_during_its_hold_costs_two_writes_and_a_dry_run_deta
     for (name, pod) in [("argo", argo_step()), ("tekton", tekton_task()), ("airflow", airflow_task())] {
         let uid = env.create_held(name, pod);
         env.finish(name);
+        agent.wait_until_offered("a", &uid);
         agent.ack("a", &uid).ok();
         env.delete(name);
         env.wait_until_gone(name);

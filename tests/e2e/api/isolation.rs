@@ -40,6 +40,7 @@ fn a_namespace_that_refuses_every_write_has_no_effect_on_another() {
         let uid = env.create_held(&name, json!({}));
         env.finish(&name);
         env.delete(&name);
+        agent.wait_until_offered("a", &uid);
         assert_eq!(agent.ack("a", &uid).ok()["code"], "stored");
     }
     assert!(agent.metric("api_errors_total") - refused_before < 10.0 * 25.0);
