@@ -57,13 +57,14 @@ metadata:
 data:
   config.yaml: |
     hold:
-    - delay: 90s
-      match:
+    - match:
         ownerKinds:
         - Job
         - Workflow
         - TaskRun
       name: batch
+      waitFor:
+      - log-shippers
     pending:
     - timeout: 5m
 ---
@@ -81,6 +82,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podhold-agent], verbs: [get]}
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -185,15 +187,17 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
-            runAsGroup: 65532
-            runAsNonRoot: true
-            runAsUser: 65532
+            runAsGroup: 0
+            runAsNonRoot: false
+            runAsUser: 0
             seccompProfile:
               type: RuntimeDefault
           args:
             - agent
             - --listen=[$(POD_IP)]:9740
             - --metrics-listen=[$(POD_IP)]:9741
+            - --daemon-set=podhold-agent
+            - "--log-root=/var/log"
           env:
             - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -219,7 +223,9 @@ spec:
               memory: 16Mi
           volumeMounts:
             - {name: config, mountPath: /etc/podhold/config, readOnly: true}
+            - {name: logs, mountPath: "/var/log"}
       volumes:
+        - {name: logs, hostPath: {path: "/var/log"}}
         - {name: config, configMap: {name: podhold-config}}
 ---
 # Source: podhold/templates/sweeper.yaml

@@ -168,3 +168,47 @@ tests:
             exp_annotations:
               summary: podhold has been a dry run for a day, so it holds no pod.
               runbook_url: docs/runbooks.md#podholddryrunlefton
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_logs_total{namespace="old", result="lost"}', values: '0x20 1x40'}
+      - {series: 'podhold_logs_total{namespace="new", result="lost"}', values: '_x20 1x40'}
+      - {series: 'podhold_logs_total{namespace="fine", result="lost"}', values: '0x60'}
+      - {series: 'podhold_logs_total{namespace="fine", result="shipped"}', values: '0+5x60'}
+    alert_rule_test:
+      - {alertname: PodholdLogsLost, eval_time: 19m, exp_alerts: []}
+      - alertname: PodholdLogsLost
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: old}
+            exp_annotations:
+              summary: Logs of pods in old were lost.
+              runbook_url: docs/runbooks.md#podholdlogslost
+          - exp_labels: {severity: warning, namespace: new}
+            exp_annotations:
+              summary: Logs of pods in new were lost.
+              runbook_url: docs/runbooks.md#podholdlogslost
+      - {alertname: PodholdLogsLost, eval_time: 45m, exp_alerts: []}
+  - interval: 1m
+    input_series:
+      - {series: 'podhold_oldest_unread_log_seconds{node="stopped"}', values: '0+60x30'}
+      - {series: 'podhold_oldest_unread_log_seconds{node="slow"}', values: '70x30'}
+      - {series: 'podhold_log_root_usable{node="stopped"}', values: '0x30'}
+      - {series: 'podhold_log_shipper_present{node="stopped"}', values: '1x30'}
+      - {series: 'podhold_log_root_usable{node="no-shipper"}', values: '0x30'}
+      - {series: 'podhold_log_shipper_present{node="no-shipper"}', values: '0x30'}
+    alert_rule_test:
+      - {alertname: PodholdShipperStopped, eval_time: 9m, exp_alerts: []}
+      - alertname: PodholdShipperStopped
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: stopped}
+            exp_annotations:
+              summary: The log shipper on stopped leaves finished logs unread.
+              runbook_url: docs/runbooks.md#podholdshipperstopped
+      - alertname: PodholdLogRootUnusable
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: stopped}
+            exp_annotations:
+              summary: podhold on stopped cannot keep logs.
+              runbook_url: docs/runbooks.md#podholdlogrootunusable

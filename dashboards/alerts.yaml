@@ -98,3 +98,28 @@ groups:
         annotations:
           summary: podhold has been a dry run for a day, so it holds no pod.
           runbook_url: docs/runbooks.md#podholddryrunlefton
+      # A namespace's series can begin with a loss, which increase() would not see.
+      - alert: PodholdLogsLost
+        expr: |
+          sum by (namespace) (
+            increase(podhold_logs_total{result="lost"}[15m]) > 0
+              or (podhold_logs_total{result="lost"} > 0 unless podhold_logs_total{result="lost"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Logs of pods in {{ $labels.namespace }} were lost.
+          runbook_url: docs/runbooks.md#podholdlogslost
+      - alert: PodholdShipperStopped
+        expr: podhold_oldest_unread_log_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The log shipper on {{ or $labels.node $labels.instance }} leaves finished logs unread.
+          runbook_url: docs/runbooks.md#podholdshipperstopped
+      - alert: PodholdLogRootUnusable
+        expr: podhold_log_root_usable == 0 and podhold_log_shipper_present == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podhold on {{ or $labels.node $labels.instance }} cannot keep logs.
+          runbook_url: docs/runbooks.md#podholdlogrootunusable

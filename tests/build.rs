@@ -26,7 +26,7 @@ fn main() {
     }
     // These programs are built by hand, so CI has none.
     let is_given = |name: &str| env::var_os(format!("PODHOLD_TEST_{name}")).is_some();
-    for name in ["argo", "fluent_bit", "fluentd", "tekton", "vector"] {
+    for name in ["argo", "collector", "fluent_bit", "fluentd", "tekton", "vector"] {
         let program = name.to_uppercase();
         println!("cargo::rustc-check-cfg=cfg(has_{name})");
         println!("cargo::rerun-if-env-changed=PODHOLD_TEST_{program}");

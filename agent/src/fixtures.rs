@@ -23,7 +23,7 @@ pub fn config(yaml: &str) -> Config {
 
 pub fn terms(wait_for: &[&str], delay: u64, ack_timeout: u64) -> Terms {
     let wait_for = wait_for.iter().map(|name| (*name).into()).collect();
-    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout), ..Terms::default() }
+    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout), keep_logs: true, ..Terms::default() }
 }
 
 pub fn container() -> Container {
@@ -47,7 +47,9 @@ pub fn running() -> Pod {
         },
         node: Some("n1".into()),
         owner: Some(Owner::new("batch/v1", "Job")),
+        owner_name: Some("Job/job".into()),
         owner_id: 0,
+        host_access: None,
         awaited_owner: None,
         status_written: None,
         exempt: false,

@@ -2,7 +2,7 @@
 
 use crate::hold::{HoldState, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
 use crate::pod::{LabelSelector, Labels, Time, duration, sanitize};
-use crate::shipping::{Batch, Buffer, Encoding, RecordFormat, last_lines, parse_line};
+use crate::shipping::{Batch, Buffer, Encoding, RecordFormat, last_lines, parse_line, search_wal};
 use crate::{config::Config, engine::Snapshot};
 
 /// The first byte picks the parser. None may panic, and what one accepts must make sense.
@@ -37,6 +37,7 @@ pub fn parse(input: &[u8]) {
             }
         }
         b'P' => assert!(parse_line(bytes).is_none() || bytes.ends_with(b"\n")),
+        b'W' => assert!(search_wal(bytes, 7, 88).iter().all(|offset| *offset == 88)),
         b'p' => drop(Snapshot::read(bytes, None)),
         b'f' => records("fluent-bit", true, Encoding::Identity, bytes),
         b'v' => records("vector", true, Encoding::Identity, bytes),

@@ -24,6 +24,7 @@ const WITH_IO: &[&str] = &[
     "pending/send",
     "rollouts/controller",
     "shipping/disk",
+    "shipping/report",
     "ttl/read_owner",
     "ttl/report",
 ];

@@ -16,7 +16,8 @@ config:
     - name: batch
       match:
         ownerKinds: [Job, Workflow, TaskRun]
-      delay: 90s
+      # Built in: whatever tails logs on the node.
+      waitFor: [log-shippers]
   pending:
     - timeout: 5m
 
@@ -44,10 +45,8 @@ agent:
   hostNetwork: true
   hookPort: 9740
   metricsPort: 9741
-  # Where the kubelet keeps pods/ and containers/. Mounted only if the configuration needs it.
+  # Where the kubelet keeps pods/ and containers/. With "", nothing is mounted, no log is kept, and the agent is not root.
   logRoot: /var/log
-  # Keeps it mounted as for keepLogs, so that the agents can clean up after you have turned that off.
-  mountKeptLogs: false
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}

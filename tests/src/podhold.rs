@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Http, HttpResponse, Process, tools::debian_packages, until, until_within};
+use crate::{Cluster, Http, HttpResponse, NODE, Process, tools::debian_packages, until, until_within};
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
 pub fn binary() -> PathBuf {
@@ -48,6 +48,12 @@ impl Daemon {
             ("PODHOLD_METRICS_LISTEN", "127.0.0.1:0"),
             ("PODHOLD_LOG_FORMAT", "json"),
         ]);
+        // Only one agent may use a log root, and none the machine's own.
+        if !args.contains(&NODE) {
+            let root = cluster.workspace.path(&format!("{config_name}-logs"));
+            std::fs::create_dir_all(root.join("pods")).unwrap();
+            command.env("PODHOLD_LOG_ROOT", root);
+        }
         let nowhere = Http::new(String::new());
         Self { command, hook: nowhere.clone(), probes: nowhere, process: None, config_name, cluster: cluster.clone() }
     }

@@ -23,8 +23,6 @@ pub struct Workload<'a> {
 #[derive(Clone, Copy)]
 pub enum DeleteRunning<'a> {
     AtOnce,
-    /// Once podhold has linked its log, which it cannot while its agent is being replaced.
-    OnceLinked,
     /// Once the shipper has found its log, for one that reads no offer.
     OnceFound(&'a Backend),
 }
@@ -43,7 +41,7 @@ impl<'a> Workload<'a> {
     }
 
     /// An even pod is deleted as soon as it has finished. An odd one is deleted while it runs, and prints its last line
-    /// then. Every fifth is over 32 KB.
+    /// then.
     pub fn run_pod(&self, number: usize) {
         let (env, name, finishes) = (self.env, format!("pod-{number}"), number.is_multiple_of(2));
         let last = format!("echo line:{name}:{LINES_EACH}");
@@ -52,9 +50,7 @@ impl<'a> Workload<'a> {
             "trap '{last}; exit' TERM; for n in $(seq {}); do echo line:{name}:$n; done; {ending}",
             LINES_EACH - 1
         );
-        let mut container = pods::container("main", &script);
-        container["env"] =
-            json!([{"name": "PAD", "value": "x".repeat(if number.is_multiple_of(5) { 40_000 } else { 1 })}]);
+        let container = pods::container("main", &script);
         let owner = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "name": "w", "uid": "w"});
         let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 30});
         let uid = env.create(&name, json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}));
@@ -63,10 +59,8 @@ impl<'a> Workload<'a> {
             let node = env.cluster.node.as_ref().unwrap();
             let log = node.path(&format!("/var/log/pods/{}_{name}_{uid}/main/0.log", env.namespace));
             until("it has set its trap", || fs::read_to_string(&log).is_ok_and(|text| !text.is_empty()));
-            let link = node.path(&format!("/var/log/podhold/{uid}/main/0.0.kept"));
             until("it may be deleted", || match self.delete_running {
                 DeleteRunning::AtOnce => true,
-                DeleteRunning::OnceLinked => link.exists(),
                 DeleteRunning::OnceFound(backend) => backend.has_text(&format!("line:{name}:")),
             });
         }
@@ -87,7 +81,7 @@ impl<'a> Workload<'a> {
     pub fn tally(&self, backend: &Backend) -> Tally {
         let uids = self.uids.lock().unwrap();
         let mut seen = HashMap::<String, Vec<Value>>::new();
-        for mut record in backend.records() {
+        for mut record in backend.records("line:") {
             if let Some(line) = record["log"].as_str().and_then(|text| text.strip_prefix("line:")) {
                 seen.entry(line.into()).or_default().push(record["kubernetes"].take());
             }

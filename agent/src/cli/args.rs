@@ -107,6 +107,9 @@ pub struct AgentArgs {
     /// Folder under which the host's paths of checkpoints are mounted
     #[arg(long, env = "PODHOLD_HOST_ROOT", value_name = "FOLDER", default_value = "/")]
     pub host_root: PathBuf,
+    /// Name of this agent's DaemonSet. If that is gone when the agent is stopped, it removes its files from the node
+    #[arg(long, env = "PODHOLD_DAEMON_SET", value_name = "NAME", value_parser = object_name)]
+    pub daemon_set: Option<String>,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }

@@ -10,6 +10,7 @@ use tracing::{error, info};
 
 use super::args::{AgentArgs, DaemonArgs};
 use super::console::{CommandResult, Problems};
+use super::uninstall;
 use crate::config::{Config, ConfigFile};
 use crate::engine::{
     Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker, watch_pods,
@@ -41,13 +42,13 @@ pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: 
 
     let (listener, metrics_address) = listen(args.metrics_listen, "--metrics-listen")?;
     spawn_local(serve(listener, MAX_PROBE_CONNECTIONS, Probes { engine: engine.clone(), metrics: metrics.clone() }));
-    let (mut hook, mut log_jobs) = (None, None);
+    let (mut hook, mut log_worker) = (None, None);
     if let Some(agent) = agent {
         let tokens = Tokens::load(&config).await.map_err(Problems)?;
         let (listener, address) = listen(agent.listen, "--listen")?;
         hook = Some(address.to_string());
         let store = LogStore::new(agent.log_root.clone(), agent.host_root.clone(), metrics.clone());
-        log_jobs = Some(start_log_worker(store, engine.clone()));
+        log_worker = Some(start_log_worker(store, engine.clone()));
         spawn_local(tokens.clone().follow(configs.clone()));
         let routes = Hook::new(&api, agent.node.clone(), engine.clone(), configs.clone(), tokens, new_holds);
         spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, routes));
@@ -69,16 +70,31 @@ pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: 
         let (api, recorder, reported) = (api.clone(), recorder.clone(), HashSet::new());
         spawn_local(follow_analysis_runs(AnalysisRunController { api, recorder, dry_run, reported }, configs.clone()));
     }
+    let (log_jobs, log_worker) = log_worker.unzip();
+    let log_root = agent.map(|agent| agent.log_root.to_string_lossy()).unwrap_or_default();
+    let mut is_uninstalled = false;
+    // The loop goes on meanwhile, so that its watch is up to date.
+    let stop = async {
+        stop.await;
+        if let Some(name) = agent.and_then(|agent| agent.daemon_set.as_deref()) {
+            is_uninstalled = uninstall::is_under_way(&api, name, &engine).await;
+        }
+    };
     let event_loop = EventLoop {
-        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now()),
+        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now()).with_log_root(&log_root),
         clock: api.clock.clone(),
-        requests: RequestRunner::new(api, role.field_manager(), engine, written).into(),
+        requests: RequestRunner::new(api.clone(), role.field_manager(), engine.clone(), written).into(),
         recorder,
         log_jobs,
         positions,
         callers: BTreeMap::new(),
     };
     event_loop.run(messages, configs, stop).await;
+    if let Some((agent, worker)) = agent.zip(log_worker).filter(|_| is_uninstalled) {
+        // A job that is under way could put something back.
+        _ = worker.await;
+        uninstall::clean_node(&agent.log_root);
+    }
     info!("stopped");
     Ok(())
 }

@@ -15,5 +15,6 @@ mod policy_probe;
 mod release;
 mod scrape;
 mod status;
+mod uninstall;
 
 pub use dispatch::main;

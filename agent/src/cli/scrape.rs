@@ -23,7 +23,14 @@ impl Scrape {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).map(|value| value != "0")
     }
 
-    /// The same, for one consumer.
+    /// Adds up the series of a metric whose labels contain `labels`.
+    pub fn sum(&self, name: &str, labels: &str) -> u64 {
+        let series = self.0.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        let wanted = series.filter(|(own, _)| (own.is_empty() || own.starts_with('{')) && own.contains(labels));
+        wanted.filter_map(|(_, value)| value.parse::<u64>().ok()).sum()
+    }
+
+    /// Reads a gauge for one consumer.
     pub fn is_on_for(&self, name: &str, consumer: &str) -> Option<bool> {
         self.is_on(&format!("{name}{{consumer=\"{consumer}\"}}"))
     }

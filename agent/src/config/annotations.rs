@@ -105,7 +105,7 @@ impl AnnotationOverrides {
         };
         let result = match allowed(feature)? {
             _ if key == "wait-for"
-                && let Some(why) = list_items(text).find_map(|name| config.consumer(name).err()) =>
+                && let Some(why) = list_items(text).find_map(|name| config.can_await(name).err()) =>
             {
                 Err(why)
             }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::rule::{Feature, Rule, RuleMatch};
-use crate::pod::{Consumer, Labels, alternatives, from_text, labels, quoted};
+use crate::pod::{Consumer, LOG_SHIPPERS, Labels, alternatives, from_text, labels, quoted};
 use crate::shipping::{CheckpointSpec, RecordFormat, ShippingSettings};
 use crate::{hold::HoldSettings, pending::PendingSettings, ttl::TtlSettings};
 
@@ -74,10 +74,17 @@ impl Config {
     }
 
     pub fn shipping(&self) -> ShippingSettings {
-        let shippers =
-            self.consumers.iter().filter(|(_, spec)| spec.checkpoint.is_some() || spec.record_format.is_some());
-        let shippers = shippers.map(|(name, spec)| (name.clone(), spec.checkpoint.clone())).collect();
-        ShippingSettings { shippers, max_kept_bytes: self.limits.max_kept_bytes }
+        let consumers = self.consumers.iter().map(|(name, spec)| (name, spec.checkpoint.as_ref(), spec.record_format.is_some()));
+        ShippingSettings::new(consumers, self.limits.max_kept_bytes, self.limits.keep_logs_for)
+    }
+
+    /// Checks a name in `waitFor`.
+    pub fn can_await(&self, name: &str) -> Result<(), String> {
+        if name == LOG_SHIPPERS || self.consumers.contains_key(name) {
+            return Ok(());
+        }
+        let known = alternatives(self.consumers.keys().map(|known| &**known).chain([LOG_SHIPPERS]));
+        Err(format!("unknown consumer {}: expected {known}", quoted(name)))
     }
 
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
@@ -145,13 +152,15 @@ pub struct Limits {
     pub max_hold: Duration,
     #[serde(deserialize_with = "size")]
     pub max_kept_bytes: u64,
+    #[serde(deserialize_with = "from_text")]
+    pub keep_logs_for: Duration,
     #[serde(deserialize_with = "removals")]
     pub removals_per_minute: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, removals_per_minute: 120 }
+        Self { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, keep_logs_for: Duration::from_secs(3600), removals_per_minute: 120 }
     }
 }
 

@@ -17,7 +17,7 @@ pub fn validate(document: &mut Document, config: &Config) {
     check_consumers(document, config);
     for (index, rule) in config.hold.iter().enumerate() {
         for (at, name) in rule.settings.wait_for.iter().flatten().enumerate() {
-            if let Err(why) = config.consumer(name) {
+            if let Err(why) = config.can_await(name) {
                 document.reject(&format!("hold[{index}].waitFor[{at}]"), &why);
             }
         }

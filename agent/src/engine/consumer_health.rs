@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::messages::Contact;
-use crate::pod::{Consumer, ConsumerProblem, ConsumerState};
+use crate::pod::{Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS};
 use crate::{config::Config, shipping::Shipping};
 
 #[derive(Default)]
@@ -37,10 +37,11 @@ impl ConsumerHealth {
     /// `None` for a consumer that acknowledges by a label, and so never calls.
     pub fn problem_of(&self, consumer: &Consumer, config: &Config, shipping: &Shipping) -> Option<ConsumerProblem> {
         let (why, detail) = match (config.consumers.get(consumer), self.callers.get(consumer)) {
+            (None, _) if **consumer == *LOG_SHIPPERS => (ConsumerState::Behind, None),
             (None, _) => (ConsumerState::NeverHeard, Some("the configuration has no such consumer".into())),
             (Some(spec), _) if spec.label.is_some() => return None,
-            (Some(spec), _) if spec.checkpoint.is_some() => match &shipping.checkpoint_health(consumer)?.error {
-                Some(error) => (ConsumerState::CheckpointUnreadable, Some(error.clone())),
+            (Some(spec), _) if spec.checkpoint.is_some() => match shipping.checkpoint_error(consumer)? {
+                Some(error) => (ConsumerState::CheckpointUnreadable, Some(error.into())),
                 None => (ConsumerState::Behind, None),
             },
             (_, Some(None)) => (ConsumerState::Behind, None),

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::request::{Reply, Request, Write};
 use super::{refusal::Refusal, snapshot::Snapshot};
 use crate::config::{Config, IgnoredAnnotation};
-use crate::pod::{Consumer, NodeClock, PodRef, Role, Uid};
-use crate::shipping::{LogInput, LogJob};
+use crate::pod::{Consumer, PodRef, Role, Uid};
+use crate::shipping::{LogInput, LogJob, LogReport};
 
 /// Pairs a call to the hook with its answer.
 pub type CallId = u64;
@@ -15,7 +15,7 @@ pub type CallId = u64;
 pub enum Input {
     Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),
-    NodeClock(NodeClock),
+    NodeClockIsWrong(bool),
     /// How many Events about flags wait to be sent.
     EventBacklog(usize),
     Ack(CallId, Consumer, Uid),
@@ -74,8 +74,8 @@ pub enum Action {
     Send(PodRef, Request),
     Answer(CallId, AckResult),
     Report(PodRef, Report),
-    /// These jobs must be done in order.
-    Logs(LogJob),
+    /// Must be followed by exactly one [`Input::Logs`] with its result.
+    Logs(Box<LogJob>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,4 +105,5 @@ pub enum Report {
     AnnotationIgnored(IgnoredAnnotation),
     /// The API server has refused a change again and again.
     Refused(Refusal),
+    Logs(LogReport),
 }

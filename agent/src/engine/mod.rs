@@ -5,6 +5,7 @@ mod acks;
 mod consumer_health;
 mod dry_run;
 mod freshness;
+mod logs;
 mod messages;
 mod outlook;
 mod plan;

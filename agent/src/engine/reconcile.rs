@@ -5,9 +5,8 @@ use std::{collections::VecDeque, time::Duration};
 use super::messages::{Action, Report};
 use super::tracked_pod::{RequestState, TrackedPod};
 use super::{dry_run, request::Request, scheduler::QueueId, state::Engine};
-use crate::hold::{Hold, HoldStatus, Terms};
 use crate::pod::{Decision, Role, Time, Uid, earliest, fingerprint};
-use crate::{config::IgnoredAnnotation, shipping::LogTerms};
+use crate::{config::IgnoredAnnotation, hold::HoldStatus};
 
 /// A pod that stopped longer ago gets no Event about its annotations: a restart would repeat them all.
 const MAX_REPORTED_AGE: Duration = Duration::from_secs(600);
@@ -90,36 +89,25 @@ impl Engine {
             self.waiting.insert(self.last_position, uid.clone());
             tracked.position = Some(self.last_position);
         }
-        let mut next = one_at_a_time(&tracked.requests, plan.next, now);
+        let next = one_at_a_time(&tracked.requests, plan.next, now);
         if self.options.role == Role::Agent {
-            next.wake = earliest(next.wake, self.follow_hold(uid, plan.status, plan.hold_is_stored, now));
+            tracked.report_hold_trouble(&plan.status, &mut self.outbox, now);
+            self.follow_logs(uid, plan.status, plan.hold_is_stored, now);
         }
         self.timers.extend(next.wake.map(|due| (due, uid.clone())));
         self.pods.get_mut(uid)?.wake = next.wake;
         next.request
     }
+}
 
-    /// Does what only the agent does about a hold: reports its trouble, and follows its logs.
-    /// Returns when to do so again.
-    fn follow_hold(&mut self, uid: &Uid, status: HoldStatus, is_stored: bool, now: Time) -> Option<Time> {
-        let tracked = self.pods.get_mut(uid)?;
-        if tracked.hold.on_status(&status, tracked.is_held()) {
-            self.outbox.push_back(tracked.report(Report::Missed));
+impl TrackedPod {
+    fn report_hold_trouble(&mut self, status: &HoldStatus, outbox: &mut VecDeque<Action>, now: Time) {
+        if self.hold.on_status(status, self.is_held()) {
+            outbox.push_back(self.report(Report::Missed));
         }
-        if tracked.hold.is_new_conflict(now) {
-            self.outbox.push_back(tracked.report(Report::FinalizerStripped));
+        if self.hold.is_new_conflict(now) {
+            outbox.push_back(self.report(Report::FinalizerStripped));
         }
-        let logs = match status {
-            HoldStatus::Held(Hold { terms: Terms { wait_for, keep_logs, ack_timeout, .. }, missing, .. }) => {
-                let assume_sent_before = self.node_clock.process_started - ack_timeout;
-                self.shipping.follow(&tracked.pod, LogTerms { wait_for, missing, keep_logs, assume_sent_before }, now)
-            }
-            _ if is_stored => Decision { request: self.shipping.forget(uid), wake: None },
-            // Until its release is stored, the hold has not ended.
-            _ => Decision::IDLE,
-        };
-        self.outbox.extend(logs.request.map(Action::Logs));
-        logs.wake
     }
 }
 

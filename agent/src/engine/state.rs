@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::messages::{Action, Input, Report, WatchKind};
 use super::tracked_pod::{RemovalState, TrackedPod};
 use super::{consumer_health::ConsumerHealth, freshness::WATCH_KINDS, scheduler::Scheduler};
-use crate::pod::{NodeClock, Role, Time, Uid, earliest};
+use crate::pod::{Role, Time, Uid, earliest};
 use crate::{config::Config, shipping::Shipping, ttl::Owners};
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub struct WatchState {
 pub struct Engine {
     pub(super) options: EngineOptions,
     pub(super) config: Arc<Config>,
-    pub(super) node_clock: NodeClock,
+    pub(super) node_clock_is_wrong: bool,
     pub(super) pods: HashMap<Uid, Box<TrackedPod>>,
     pub(super) watches: [WatchState; WATCH_KINDS],
     pub(super) timers: BTreeSet<(Time, Uid)>,
@@ -50,7 +50,7 @@ impl Engine {
         let mut engine = Self {
             options,
             config: config.clone(),
-            node_clock: NodeClock { is_wrong: false, process_started: started },
+            node_clock_is_wrong: false,
             pods: HashMap::new(),
             watches: Default::default(),
             timers: BTreeSet::new(),
@@ -68,23 +68,21 @@ impl Engine {
         engine
     }
 
+    /// Takes the log root as pods mount it from the host.
+    pub fn with_log_root(mut self, log_root: &str) -> Self {
+        self.shipping.set_log_root(log_root);
+        self
+    }
+
     pub fn handle(&mut self, input: Input, now: Time) {
         match input {
             Input::Watch(kind, event) => self.on_watch_event(kind, event, now),
             Input::Config(config) => self.configure(config, now),
-            Input::NodeClock(clock) => self.node_clock = clock,
+            Input::NodeClockIsWrong(is_wrong) => self.node_clock_is_wrong = is_wrong,
             Input::EventBacklog(events) => self.scheduler.event_backlog = events,
             Input::Ack(call, consumer, uid) => self.on_ack(call, consumer, &uid, now),
             Input::Reply(uid, reply) => self.on_reply(&uid, reply, now),
-            Input::Logs(input) => {
-                let pods = |uid: &Uid| self.pods.get(uid).map(|tracked| &tracked.pod.pod);
-                for (uid, shippers) in self.shipping.handle(input, pods, now) {
-                    if let Some(tracked) = self.pods.get_mut(&uid) {
-                        shippers.iter().for_each(|shipper| tracked.hold.receive(shipper));
-                    }
-                    self.reconcile_and_enqueue(&uid, now);
-                }
-            }
+            Input::Logs(input) => self.on_log_input(input, now),
             Input::Contact(contact) => {
                 if self.health.on_contact(contact) {
                     self.reconcile_all(|tracked| tracked.position.is_some(), now);
@@ -115,11 +113,12 @@ impl Engine {
                 }
                 return Some(action);
             }
-            if self.timers.first().is_some_and(|(due, _)| *due <= now) {
+            // First, so that a hold's end is decided with all that is known of its logs.
+            if let Some(output) = self.shipping.poll(now) {
+                self.on_log_output(output, now);
+            } else if self.timers.first().is_some_and(|(due, _)| *due <= now) {
                 let (_, uid) = self.timers.pop_first()?;
                 self.reconcile_and_enqueue(&uid, now);
-            } else if let Some(job) = self.shipping.poll_job(now) {
-                return Some(Action::Logs(job));
             } else {
                 let (queue, uid) = self.scheduler.pop(now)?;
                 self.dispatch(&uid, queue, now);

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map;
 
-use super::messages::{Action, Report, WatchEvent, WatchKind};
+use super::messages::{Report, WatchEvent, WatchKind};
 use super::{freshness::SeenVia, snapshot::Snapshot, state::Engine, tracked_pod::TrackedPod, trimming};
 use crate::pod::{Role, Time, Uid, fingerprint};
 
@@ -40,7 +40,7 @@ impl Engine {
                     self.on_absent(kind, &uid, now);
                 }
                 if kind == WatchKind::Node {
-                    self.outbox.extend(self.shipping.prune().map(Action::Logs));
+                    self.shipping.on_listed(now);
                 }
             }
             WatchEvent::Healthy(healthy) => {
@@ -60,7 +60,7 @@ impl Engine {
         let labelled_by: Vec<_> = self.config.consumers_that_labelled(&pod.labels).cloned().collect();
         let role = self.options.role;
         let has_cut_labels = trimming::trim(&mut pod, role, &self.config, self.annotation_bytes);
-        let node_clock_is_wrong = role == Role::Agent && self.node_clock.is_wrong;
+        let node_clock_is_wrong = role == Role::Agent && self.node_clock_is_wrong;
         let (tracked, is_replaced) = match self.pods.entry(pod.id.uid.clone()) {
             hash_map::Entry::Vacant(slot) => {
                 (slot.insert(TrackedPod::new(pod, via, node_clock_is_wrong, now).into()), true)
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     pub(super) fn forget(&mut self, uid: &Uid, now: Time) {
-        self.outbox.extend(self.shipping.forget(uid).map(Action::Logs));
+        self.shipping.on_pod_gone(uid, now);
         let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| !tracked.requests.is_in_flight) else { return };
         if let Some(write) = tracked.requests.unconfirmed.take().filter(|write| write.can_remove()) {
             self.outbox.push_back(tracked.report_write(*write, &self.config, now));

@@ -35,6 +35,8 @@ pub fn trim(pod: &mut Snapshot, role: Role, config: &Config, used: usize) -> boo
 fn trim_for_sweeper(pod: &mut Snapshot) {
     pod.annotations = None;
     pod.containers = Box::default();
+    pod.owner_name = None;
+    pod.host_access = None;
     pod.hold.undrained = vec![];
     pod.hold.problems = vec![];
     if pod.is_pending() {

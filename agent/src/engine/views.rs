@@ -29,6 +29,12 @@ impl Engine {
         HoldsPage { items, next }
     }
 
+    /// Returns true if the watch shows an agent's pod that is being deleted, and is still there.
+    pub fn is_own_pod_terminating(&self) -> bool {
+        let is_agent = |pod: &Snapshot| pod.exempt && pod.owner.as_ref().is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet");
+        self.pods.values().any(|tracked| !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod))
+    }
+
     pub fn pod_count(&self) -> usize {
         self.pods.values().filter(|tracked| !tracked.freshness.gone).count()
     }
@@ -45,6 +51,10 @@ impl Engine {
             .set(count(|requests| requests.queued.is_some_and(|queue| queue.priority.is_removal())));
         metrics.waiting_for_owners.set(self.owners.waiting_pods() as i64);
         metrics.removal_limit_reached.set(self.scheduler.is_at_removal_limit(now).into());
+        metrics.log_shipper_present.set(self.shipping.has_shipper().into());
+        metrics.kept_log_bytes.set(self.shipping.kept_bytes() as i64);
+        metrics.oldest_unread_log_seconds.set(self.shipping.longest_wait(now).as_secs() as i64);
+        metrics.forget_idle_namespaces();
         metrics.consumer_refused.clear();
         for (consumer, is_refused) in self.health.refused(&self.config) {
             metrics.consumer_refused.with([metrics.consumer(&consumer)]).set(is_refused.into());

@@ -26,6 +26,7 @@ pub struct HoldSummary {
     pub deadline: Option<Time>,
     pub outcome: Option<&'static str>,
     pub missing: Vec<Consumer>,
+    pub lost_logs: bool,
 }
 
 impl HoldSummary {
@@ -45,6 +46,7 @@ impl HoldSummary {
             waiting_for: hold.map(|hold| hold.missing).unwrap_or_default(),
             outcome: stored.release.as_ref().map(|release| release.outcome.map_or("unknown", Into::into)),
             missing: stored.release.iter().flat_map(|release| release.missing.clone()).collect(),
+            lost_logs: stored.has_lost_logs,
         }
     }
 
@@ -63,6 +65,7 @@ impl HoldSummary {
         for (title, consumers) in lists.into_iter().filter(|(_, consumers)| !consumers.is_empty()) {
             rows.push((title, consumer_names(consumers)));
         }
+        rows.extend(self.lost_logs.then(|| ("Logs:", "some are lost; the pod's LogsLost Events say which and why".into())));
         let causes = explain_missing_acks(&self.problems, &self.undrained);
         rows.extend(causes.iter().map(|cause| ("Because:", sanitize(cause, 600))));
         for (title, time) in [("Stopped:", self.stopped_at), ("Ends by:", self.deadline)] {

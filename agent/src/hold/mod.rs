@@ -13,7 +13,7 @@ mod state_format;
 mod stop;
 mod tracker;
 
-pub use decide::{Hold, HoldDecision, HoldInputs, HoldStatus, decide, sweep};
+pub use decide::{HoldDecision, HoldInputs, HoldStatus, decide, sweep};
 pub use detach::{Detach, Lingering};
 pub use explain::{HoldSummary, consumer_names};
 pub use notes::Notes;

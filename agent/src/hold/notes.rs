@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::decide::{HoldDecision, HoldStatus};
 use super::state::{HoldState, MAX_PROBLEMS};
 use super::tracker::HoldTracker;
-use crate::pod::{Consumer, ConsumerProblem, ConsumerState, Time, Undrained, earliest};
+use crate::pod::{Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, Time, Undrained, earliest};
 
 /// A healthy consumer is done by then, so the usual pod costs no write for a note.
 const NOTE_AFTER: Duration = Duration::from_secs(10);
@@ -49,7 +49,12 @@ impl Notes<'_> {
                 return;
             }
             let cannot_drain = undrained.iter().any(|log| !log.why.is_lag());
-            let due = if cannot_drain { stopped } else { stopped + NOTE_AFTER.min(ack_timeout / 2) };
+            let due = match cannot_drain {
+                true => stopped,
+                // Common shippers take a minute to find a log.
+                false if missing.iter().all(|name| **name == *LOG_SHIPPERS) => stopped + ack_timeout / 4 * 3,
+                false => stopped + NOTE_AFTER.min(ack_timeout / 2),
+            };
             if now < due {
                 *wake = earliest(*wake, Some(due));
                 return;

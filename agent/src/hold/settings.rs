@@ -20,7 +20,7 @@ pub struct HoldSettings {
     #[serde(deserialize_with = "from_text")]
     pub ack_timeout: Option<Duration>,
     #[serde(deserialize_with = "from_text")]
-    pub keep_logs: bool,
+    pub keep_logs: Option<bool>,
 }
 
 impl HoldSettings {
@@ -59,7 +59,7 @@ impl Terms {
         Self {
             delay: settings.get_or(|hold| hold.delay, default_delay).min(max_hold),
             ack_timeout: settings.get_or(|hold| hold.ack_timeout, DEFAULT_ACK_TIMEOUT).min(max_hold),
-            keep_logs: settings.rule.is_some_and(|(_, hold)| hold.keep_logs),
+            keep_logs: settings.get_or(|hold| hold.keep_logs, true),
             success_only: wait_for.iter().filter(|name| is_success_only(name)).cloned().collect(),
             wait_for,
         }

@@ -51,6 +51,7 @@ pub struct HoldState {
     /// When podhold first saw the stop, where the status gives no time to trust.
     pub stopped: Option<Time>,
     pub release: Option<Release>,
+    pub has_lost_logs: bool,
     /// These two are notes for `podhold status`; no decision reads them.
     pub undrained: Vec<Undrained>,
     pub problems: Vec<ConsumerProblem>,
@@ -104,6 +105,7 @@ pub struct HoldWrite {
     pub change: HoldChange,
     pub acks: Vec<Consumer>,
     pub stopped: Option<Time>,
+    pub lost_logs: bool,
     pub undrained: Option<Vec<Undrained>>,
     pub problems: Option<Vec<ConsumerProblem>>,
     /// Write the finalizer alone: the pod takes no more annotations.
@@ -149,6 +151,7 @@ impl HoldWrite {
         }
         self.undrained.iter().for_each(|undrained| state.undrained.clone_from(undrained));
         self.problems.iter().for_each(|problems| state.problems.clone_from(problems));
+        state.has_lost_logs |= self.lost_logs;
         state.stopped = self.stopped.or(state.stopped);
         state.release = self.change.release().cloned().or(state.release.take());
     }

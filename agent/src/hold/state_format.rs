@@ -19,6 +19,7 @@ pub const STOPPED: &str = "podhold.io/state.stopped";
 pub const RELEASED: &str = "podhold.io/state.released";
 pub const UNDRAINED: &str = "podhold.io/state.undrained";
 pub const PROBLEMS: &str = "podhold.io/state.problems";
+const LOST_LOGS: &str = "podhold.io/state.lost-logs";
 const ACK_PREFIX: &str = "podhold.io/state.ack.";
 const VERSION: u64 = 1;
 /// Room for those of two whole configurations.
@@ -103,6 +104,7 @@ impl HoldState {
                 self.release = Some(Release { outcome: None, missing: vec![] });
             }
             (STOPPED, Decoded::Known(fields)) => self.stopped = fields.at,
+            (LOST_LOGS, Decoded::Known(_)) => self.has_lost_logs = true,
             (UNDRAINED, Decoded::Known(Fields { logs, .. })) => {
                 let is_real =
                     |log: &&Undrained| is_consumer_name(&log.consumer) && labels::is_dns_label(&log.container);
@@ -146,6 +148,7 @@ impl HoldWrite {
         };
         let facts = [
             (STOPPED, self.stopped.map(|at| encode(BTreeMap::from([("at", at)]), uid))),
+            (LOST_LOGS, self.lost_logs.then(|| encode((), uid))),
             (RELEASED, self.change.release().map(released)),
             (PROBLEMS, self.problems.as_ref().map(|all| encode(BTreeMap::from([("consumers", all)]), uid))),
             (UNDRAINED, self.undrained.as_ref().map(|all| encode(BTreeMap::from([("logs", all)]), uid))),

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::pod::{NodeClock, Time};
+use crate::pod::Time;
 
 /// A `Date` header is cut to whole seconds.
 const SECOND: Duration = Duration::from_secs(1);
@@ -36,9 +36,6 @@ impl ServerTime {
 pub struct Clock {
     server: Cell<Option<ServerTime>>,
     last_reading: Cell<(Time, Instant)>,
-    started: Instant,
-    /// The earliest that any reading of either clock has put `started`.
-    started_at: Cell<Time>,
 }
 
 pub fn system_time() -> Time {
@@ -58,8 +55,6 @@ impl Clock {
         Self {
             server: Cell::new(None),
             last_reading: Cell::new((system, at)),
-            started: at,
-            started_at: Cell::new(system),
         }
     }
 
@@ -67,8 +62,13 @@ impl Clock {
         self.read(system_time(), Instant::now())
     }
 
-    pub fn node_clock(&self) -> NodeClock {
-        self.compare(system_time(), Instant::now())
+    /// Returns true if the node's clock, by which the kubelet dates things, differs from the API server's.
+    pub fn is_node_clock_wrong(&self) -> bool {
+        self.differs(system_time(), Instant::now())
+    }
+
+    fn differs(&self, system: Time, instant: Instant) -> bool {
+        distance(system, self.read(system, instant)) > SECOND
     }
 
     /// `date` is from the response to a request that was under way from `sent` to `received`.
@@ -97,18 +97,12 @@ impl Clock {
         self.last_reading.set((now, instant));
         now
     }
-
-    fn compare(&self, system: Time, instant: Instant) -> NodeClock {
-        let now = self.read(system, instant);
-        self.started_at.update(|at| at.min(now.min(system) - instant.duration_since(self.started)));
-        NodeClock { is_wrong: distance(system, now) > SECOND, process_started: self.started_at.get() }
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, seconds};
+    use crate::fixtures::at;
 
     const SERVER_START: i64 = 100_000;
 
@@ -121,7 +115,7 @@ mod tests {
             let (server, instant) = (time(server_offset(millis), millis), start + Duration::from_millis(millis));
             clock.observe_date(at(server.0 / at(1).0), instant - Duration::from_millis(5), instant);
             let system = time(node_offset(millis), millis);
-            assert_eq!(clock.compare(system, instant).is_wrong, system != server);
+            assert_eq!(clock.differs(system, instant), system != server);
             (server.0 - clock.read(system, instant).0) / 1_000_000
         };
         (330..60_000).step_by(330).map(after_request).collect()
@@ -141,13 +135,5 @@ mod tests {
         for late in wrong_node.iter().chain(&stepped_server) {
             assert!(late.iter().all(|late| (0..1000).contains(late)) && late[late.len() - 1] < 50, "{late:?}");
         }
-    }
-
-    #[test]
-    fn the_start_is_dated_by_the_clock_that_puts_it_earliest() {
-        let start = Instant::now();
-        let clock = Clock::starting(at(1000), start);
-        clock.compare(at(410), start + seconds(10));
-        assert_eq!(clock.compare(at(1020), start + seconds(20)).process_started, at(400));
     }
 }

@@ -13,6 +13,8 @@ pub const MAX_CONSUMER_NAME: usize = 50;
 pub const MAX_UNDRAINED: usize = 16;
 
 pub type Consumer = Box<str>;
+/// The built-in consumer, which stands for whatever tails logs on the node.
+pub const LOG_SHIPPERS: &str = "log-shippers";
 
 pub fn is_consumer_name(name: &str) -> bool {
     name.len() <= MAX_CONSUMER_NAME && labels::is_label_word(name)
@@ -25,7 +27,9 @@ const MAX_DETAIL: usize = 400;
 pub enum UndrainedReason {
     LastLineNotSent,
     NotInCheckpoint,
+    NotOpened,
     NotReadToEnd,
+    /// Only an earlier release stores it. Such a log is now lost, and not awaited.
     LogMissing,
     LogUnreadable,
     StillRunning,
@@ -34,7 +38,7 @@ pub enum UndrainedReason {
 impl UndrainedReason {
     /// The log is in order, and the shipper may yet catch up.
     pub fn is_lag(self) -> bool {
-        matches!(self, Self::LastLineNotSent | Self::NotInCheckpoint | Self::NotReadToEnd)
+        matches!(self, Self::LastLineNotSent | Self::NotInCheckpoint | Self::NotOpened | Self::NotReadToEnd)
     }
 }
 
@@ -53,6 +57,7 @@ impl fmt::Display for Undrained {
         match why {
             UndrainedReason::LastLineNotSent => write!(f, "{consumer} has not sent its last line with pod metadata"),
             UndrainedReason::NotInCheckpoint => write!(f, "the checkpoint of {consumer} has no entry for its log"),
+            UndrainedReason::NotOpened => write!(f, "no shipper has its log open"),
             UndrainedReason::NotReadToEnd => write!(f, "{consumer} has not read its log to the end"),
             UndrainedReason::LogMissing => write!(f, "its log is missing"),
             UndrainedReason::LogUnreadable => write!(f, "its log cannot be read"),

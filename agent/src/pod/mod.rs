@@ -18,7 +18,7 @@ mod wire;
 
 pub use backoff::Backoff;
 pub use consumer::{
-    Consumer, ConsumerProblem, ConsumerState, MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_UNDRAINED, Undrained,
+    Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_UNDRAINED, Undrained,
     UndrainedReason, explain_missing_acks, is_consumer_name,
 };
 pub use decision::{AGENT_FIELD_MANAGER, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER};
@@ -33,7 +33,9 @@ pub use owner::{
 pub use owner_kind::OwnerKind;
 pub use selector::LabelSelector;
 pub use settings::{ANNOTATION, Annotation, FromText, Settings, from_text, list_items, set_from_text};
+#[cfg(test)]
+pub use summary::HostAccess;
 pub use summary::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Overrides, Phase, Pod, PodRef, STATE_PREFIX, Uid};
 pub use text::{alternatives, fingerprint, parse_variant, quoted, sanitize, sanitize_path};
-pub use time::{MAX_REPORT_DELAY, NodeClock, Time, earliest};
+pub use time::{MAX_REPORT_DELAY, Time, earliest};
 pub use wire::{WireContainerStatus, WireMetadata, WirePod};

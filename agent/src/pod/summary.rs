@@ -4,7 +4,7 @@ use std::{hash::Hash, sync::Arc, time::Duration};
 
 use super::labels::{self, Labels};
 use super::owner::{AwaitedOwner, Owner};
-use super::text::{fingerprint, parse_variant};
+use super::text::{fingerprint, parse_variant, sanitize};
 use super::time::Time;
 use super::wire::{WireContainer, WireContainerState, WirePod};
 
@@ -17,6 +17,7 @@ pub const MAX_POD_CONTAINERS: usize = 256;
 const MAX_UNREPORTED_CONTAINERS: usize = 16;
 /// Longer than any real container ID.
 const MAX_NAME: usize = 128;
+const MAX_HOST_PATHS: usize = 8;
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
 
@@ -68,6 +69,8 @@ pub struct Pod {
     pub id: PodRef,
     pub node: Option<Box<str>>,
     pub owner: Option<Owner>,
+    /// As `Kind/name`, for people.
+    pub owner_name: Option<Box<str>>,
     /// A hash of the owner's UID; 0 with no owner.
     pub owner_id: u64,
     /// Present once the pod has finished.
@@ -87,6 +90,17 @@ pub struct Pod {
     pub status_written: Option<Time>,
     /// At most [`MAX_POD_CONTAINERS`].
     pub containers: Box<[Container]>,
+    /// Present while a pod that mounts folders of the host has not finished.
+    pub host_access: Option<Box<HostAccess>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostAccess {
+    /// The host's folders that are named for logs, with no slash at the end.
+    pub paths: Box<[Box<str>]>,
+    /// These two are of the container that mounts one. The time is by the node's clock.
+    pub image: Box<str>,
+    pub started: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,10 +114,6 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn has_run(&self) -> bool {
-        self.id.is_some() || self.previous_id.is_some() || self.restarts > 0
-    }
-
     pub fn id_of(&self, restart: u32) -> Option<&str> {
         match self.restarts.checked_sub(restart)? {
             0 => self.id.as_deref(),
@@ -133,6 +143,7 @@ impl Pod {
             },
             node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
             owner: owner.map(|owner| Owner::new(&owner.api_version, &owner.kind)),
+            owner_name: owner.map(|owner| sanitize(&format!("{}/{}", owner.kind, owner.name), MAX_NAME).into()),
             owner_id: owner.map_or(0, |owner| fingerprint(&owner.uid)),
             awaited_owner: if phase.is_terminal() { awaited_owner(wire).map(Box::new) } else { None },
             exempt: is_own || mirror.is_some(),
@@ -145,6 +156,7 @@ impl Pod {
             reported_stop: if phase.is_terminal() { reported_stop(wire) } else { None },
             status_written: phase_writes.filter_map(|entry| entry.time).max(),
             containers: containers(wire),
+            host_access: if phase.is_terminal() { None } else { host_access(wire).map(Box::new) },
         }
     }
 
@@ -182,6 +194,17 @@ fn reported_stop(pod: &WirePod) -> Option<Time> {
     // While a container still shows as running, another's end says nothing about the pod.
     let still_running = status.all_containers().any(|container| container.state.running.is_some());
     if still_running && latest_condition.is_none() { None } else { finished.max(latest_condition) }
+}
+
+fn host_access(pod: &WirePod) -> Option<HostAccess> {
+    let volumes = pod.spec.volumes.iter().filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
+    let of_logs: Vec<_> = volumes.filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME).take(MAX_HOST_PATHS).collect();
+    let paths = of_logs.iter().map(|(_, path)| path.trim_end_matches('/').into()).collect();
+    let mounts_one = |spec: &&WireContainer| spec.volume_mounts.iter().any(|mount| of_logs.iter().any(|(name, _)| **name == mount.name));
+    let container = pod.spec.containers.iter().find(mounts_one).or(pod.spec.containers.first()).filter(|_| !of_logs.is_empty())?;
+    let status = pod.status.container_statuses.iter().find(|status| status.name == container.name);
+    let started = status.and_then(|status| status.state.running.as_ref()?.started_at);
+    Some(HostAccess { paths, image: sanitize(&container.image, MAX_NAME).into(), started })
 }
 
 fn containers(pod: &WirePod) -> Box<[Container]> {

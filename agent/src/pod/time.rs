@@ -27,14 +27,6 @@ impl Time {
     }
 }
 
-/// How this node's clock, by which the kubelet and the runtime date things, compares with the API server's.
-#[derive(Clone, Copy, Debug)]
-pub struct NodeClock {
-    pub is_wrong: bool,
-    /// No log line that was written since this process started is dated earlier.
-    pub process_started: Time,
-}
-
 pub fn earliest(a: Option<Time>, b: Option<Time>) -> Option<Time> {
     a.into_iter().chain(b).min()
 }

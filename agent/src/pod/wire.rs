@@ -76,6 +76,15 @@ wire_types! {
         pub name: String,
         pub persistent_volume_claim: Option<WireClaimSource>,
         pub ephemeral: Option<IgnoredAny>,
+        pub host_path: Option<WireHostPath>,
+    }
+
+    pub struct WireHostPath {
+        pub path: String,
+    }
+
+    pub struct WireVolumeMount {
+        pub name: String,
     }
 
     pub struct WireClaimSource {
@@ -88,7 +97,9 @@ wire_types! {
 
     pub struct WireContainer {
         pub name: String,
+        pub image: String,
         pub restart_policy: String,
+        pub volume_mounts: Vec<WireVolumeMount>,
     }
 
     pub struct WireStatus {

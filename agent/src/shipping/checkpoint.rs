@@ -7,6 +7,9 @@ use serde::{Deserialize, Deserializer};
 
 use crate::pod::{Consumer, from_text, quoted};
 
+/// For lines that have been read and are still on their way through the shipper's filters.
+pub const SETTLE: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(variant_identifier, rename_all = "kebab-case")]
@@ -23,14 +26,12 @@ pub struct CheckpointSpec {
     /// On the host. `*` may stand in the file's name.
     #[serde(deserialize_with = "host_path")]
     pub path: PathBuf,
-    /// For lines that have been read and are still on their way through the shipper's filters.
     #[serde(default = "default_settle", deserialize_with = "from_text")]
     pub settle: Duration,
 }
 
-/// Fluent Bit's CRI parser keeps a last line with no newline for about 4 s.
 fn default_settle() -> Duration {
-    Duration::from_secs(5)
+    SETTLE
 }
 
 /// The chart mounts the file's folder, so that must be one certain folder, and not the whole host.
@@ -61,8 +62,13 @@ pub struct CheckpointEntry {
 pub struct Checkpoint {
     /// By inode, for the files that were asked for.
     pub entries: HashMap<u64, Vec<CheckpointEntry>>,
-    /// Of all entries. It grows while the shipper reads.
-    pub offset_sum: u64,
+}
+
+impl Checkpoint {
+    /// `is_own` says whether an entry's path can be the file's. If several entries are, the lowest offset counts.
+    pub fn offset_of(&self, inode: u64, is_own: impl Fn(&str) -> bool) -> Option<u64> {
+        self.entries.get(&inode)?.iter().filter(|entry| is_own(&entry.name)).map(|entry| entry.offset).min()
+    }
 }
 
 #[derive(Debug)]

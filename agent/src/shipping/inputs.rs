@@ -2,20 +2,59 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::checkpoint::{CheckpointRead, CheckpointSpec};
-use super::{drain::ShipperProgress, log::RunLog};
-use crate::pod::{Consumer, Time, Uid};
+use super::{checkpoint::CheckpointSpec, checkpoint::SETTLE, job::Observation, records::ShipperProgress};
+use crate::pod::{Consumer, LOG_SHIPPERS, Uid};
+
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ShipperKind {
+    BuiltIn,
+    Checkpoint(CheckpointSpec),
+    Records,
+}
 
 #[derive(Default)]
 pub struct ShippingSettings {
-    /// Each consumer that is a log shipper, with its checkpoint. One that has none sends records.
-    pub shippers: BTreeMap<Consumer, Option<CheckpointSpec>>,
+    /// Each consumer that is a log shipper.
+    pub shippers: BTreeMap<Consumer, ShipperKind>,
     pub max_kept_bytes: u64,
+    pub keep_logs_for: Duration,
 }
 
 impl ShippingSettings {
+    /// Takes each declared consumer with its checkpoint, and whether it sends records.
+    /// A declared consumer with the built-in one's name takes its place.
+    pub fn new<'a>(
+        consumers: impl Iterator<Item = (&'a Consumer, Option<&'a CheckpointSpec>, bool)>,
+        max_kept_bytes: u64,
+        keep_logs_for: Duration,
+    ) -> Self {
+        let mut shippers = BTreeMap::from([(LOG_SHIPPERS.into(), ShipperKind::BuiltIn)]);
+        for (name, checkpoint, sends_records) in consumers {
+            match checkpoint {
+                Some(spec) => shippers.insert(name.clone(), ShipperKind::Checkpoint(spec.clone())),
+                None if sends_records => shippers.insert(name.clone(), ShipperKind::Records),
+                None => shippers.remove(name),
+            };
+        }
+        Self { shippers, max_kept_bytes, keep_logs_for }
+    }
+
+    pub fn kind_of(&self, shipper: &str) -> &ShipperKind {
+        self.shippers.get(shipper).unwrap_or(&ShipperKind::BuiltIn)
+    }
+
     pub fn checkpoint_of(&self, shipper: &str) -> Option<&CheckpointSpec> {
-        self.shippers.get(shipper)?.as_ref()
+        if let ShipperKind::Checkpoint(spec) = self.kind_of(shipper) { Some(spec) } else { None }
+    }
+
+    pub fn settle_of(&self, shipper: &str) -> Duration {
+        match self.kind_of(shipper) {
+            ShipperKind::BuiltIn => SETTLE,
+            ShipperKind::Checkpoint(spec) => spec.settle,
+            // A record has passed the filters.
+            ShipperKind::Records => Duration::ZERO,
+        }
     }
 }
 
@@ -25,8 +64,8 @@ pub struct LogTerms {
     pub wait_for: Vec<Consumer>,
     pub missing: Vec<Consumer>,
     pub keep_logs: bool,
-    /// A line that is older counts as sent: its record went to an earlier process.
-    pub assume_sent_before: Time,
+    /// The hold is being released, so there will be no later chance to follow the pod.
+    pub is_ending: bool,
 }
 
 /// What shipping hears from the disk and from the hook.
@@ -34,10 +73,5 @@ pub struct LogTerms {
 pub enum LogInput {
     /// What a shipper's batch showed of each container of each pod.
     Records(Consumer, Vec<(Uid, Box<str>, ShipperProgress)>),
-    Scanned(Uid, Vec<RunLog>),
-    /// A checkpoint that has failed only once or twice, as one does while it is rewritten, is left out.
-    CheckpointsRead {
-        reads: Vec<CheckpointRead>,
-        took: Duration,
-    },
+    Observed(Box<Observation>),
 }

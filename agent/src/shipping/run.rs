@@ -1,188 +1,237 @@
-//! One run of one container: how far each shipper is with it, and what to keep and to offer of it.
+//! One run of one container: its files, their offers, and its one result in the account.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
 
-use super::checkpoint::Checkpoint;
-use super::drain::{self, PodRecords};
-use super::inputs::{LogTerms, ShippingSettings};
-use super::log::{Offer, RunLog, RunNote, RunRetention, SavedOffset};
-use super::read_progress::{ReadProgress, RunNames};
-use super::retention::{self, OFFER_AFTER, OFFER_AFTER_SILENCE, ReadState};
-use crate::pod::{Consumer, Container, Pod, Time, UndrainedReason};
+use super::account::{LogEvent, LogResult, Loss, LossReason};
+use super::context::{Effects, Look, PodTerms};
+use super::file::{FileRole, FileState, Location, LogFile};
+use super::checkpoint::SETTLE;
+use super::keeping::{Kept, place_of};
+use super::names::{Place, PodName, RunName};
+use super::records::PodRecords;
+use crate::pod::{Consumer, Time};
 
-/// What a run is judged by.
-pub struct RunContext<'a> {
-    pub pod: &'a Pod,
-    pub terms: &'a LogTerms,
-    pub settings: &'a ShippingSettings,
-    pub records: &'a PodRecords,
-    pub now: Time,
+/// A file's name has room for so many zeros.
+const MAX_ZEROS: u32 = 200;
+
+/// It is stored beside the kept files, so a new field needs a default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Run {
+    pub container: Box<str>,
+    pub restart: u32,
+    /// Remembered, since the pod's status names only the last two runs.
+    pub id: Option<Box<str>>,
+    pub has_ended: bool,
+    /// The kubelet's files come in the order of their lines. Copies follow where they were made.
+    pub files: Vec<LogFile>,
+    pub next_generation: u32,
+    /// The latest time that was in a rotated file's name.
+    pub last_rotated: Option<Box<str>>,
+    /// The worst result of the files that are no longer kept.
+    pub worst: Option<LogResult>,
+    pub was_tailed: bool,
+    /// An offer has had the name, or the path, that the kubelet's file had.
+    pub has_used_own_name: bool,
+    pub is_counted: bool,
+    /// The paths of the compressed files that are being opened.
+    #[serde(skip)]
+    pub opening: Vec<String>,
 }
 
-pub struct TrackedRun {
-    pub log: RunLog,
-    /// The run was scanned after the pod had stopped, so `log` stays true after its files have gone.
-    pub is_final: bool,
-    /// Remembered, since the status names only the last two runs.
-    id: Option<Box<str>>,
-    offered_as: Option<Box<str>>,
-    only_kept_since: Option<Time>,
-    read: BTreeMap<Consumer, ReadProgress>,
-}
-
-impl AsRef<RunLog> for TrackedRun {
-    fn as_ref(&self) -> &RunLog {
-        &self.log
+impl Run {
+    pub fn new(container: &str, restart: u32) -> Self {
+        Self { container: container.into(), restart, ..Self::default() }
     }
-}
 
-/// Where one shipper stands with a run.
-struct ShipperNeed {
-    state: ReadState,
-    /// The shipper will not get the rest by itself.
-    wants_offer: bool,
-    /// By inode, the offset at which its unread lines begin. `None` is the whole run.
-    unread: Option<BTreeMap<u64, u64>>,
-}
-
-impl TrackedRun {
-    pub fn new(log: &RunLog) -> Self {
-        let mut offsets = BTreeMap::<_, Vec<_>>::new();
-        for saved in &log.note.offsets {
-            offsets.entry(saved.consumer.clone()).or_default().push((saved.inode, saved.offset));
-        }
-        Self {
-            log: log.clone(),
-            is_final: false,
-            id: None,
-            offered_as: log.note.id.clone(),
-            only_kept_since: None,
-            read: offsets.into_iter().map(|(consumer, offsets)| (consumer, ReadProgress::restored(offsets))).collect(),
+    pub fn role(&self, index: usize) -> FileRole {
+        let has_later_lines = self.files[index + 1..].iter().any(|later| later.size > 0 && later.copy_depth == 0);
+        FileRole {
+            has_ended: self.has_ended,
+            is_linked: self.id.is_some() || self.has_ended,
+            has_last_line: self.files[index].rotated_as.is_none() || !has_later_lines,
+            follows_a_tailed_file: self.was_tailed,
         }
     }
 
-    pub fn update(&mut self, log: RunLog, pod: &Pod, is_final: bool, now: Time) {
-        let container = pod.containers.iter().find(|container| container.name == log.container);
-        self.id = container.and_then(|container| container.id_of(log.restart)).map(Into::into).or(self.id.take());
-        self.only_kept_since = log.only_kept.then(|| self.only_kept_since.unwrap_or(now));
-        (self.log, self.is_final) = (log, is_final);
-    }
-
-    /// Returns true if the run's entries have changed.
-    pub fn on_checkpoint(
-        &mut self,
-        pod: &Pod,
-        shipper: &Consumer,
-        checkpoint: &Checkpoint,
-        is_busy: bool,
-        now: Time,
-    ) -> bool {
-        let names =
-            RunNames { pod: &pod.id, log: &self.log, id: self.id.as_deref(), offered_as: self.offered_as.as_deref() };
-        self.read.entry(shipper.clone()).or_default().add(&names, checkpoint, is_busy, now)
-    }
-
-    pub fn wanted_files(&self) -> impl Iterator<Item = (u64, Option<u64>)> {
-        // A shipper that opens a log just before its removal can finish and forget it between two reads.
-        let awaits_offer = self.log.only_kept && self.log.offer.is_none();
-        let may_vanish = move |file| {
-            self.read.values().any(|progress| progress.is_reading(file) || awaits_offer && !progress.has_finished(file))
-        };
-        let files = self.log.files.iter().chain(&self.log.offer);
-        files.map(move |file| (file.inode, may_vanish(file).then_some(file.size)))
-    }
-
-    pub fn has_outgrown_its_scan(&self) -> bool {
-        self.read.values().any(|progress| progress.is_past_the_end(&self.log))
-    }
-
-    pub fn undrained_reason(
-        &self,
-        container: &Container,
-        shipper: &Consumer,
-        context: &RunContext,
-        assume_sent_before: Time,
-    ) -> Option<UndrainedReason> {
-        if context.settings.checkpoint_of(shipper).is_some() {
-            return self.read.get(shipper).unwrap_or(&ReadProgress::default()).undrained_reason(&self.log);
+    pub fn observe(&mut self, pod: &PodName, terms: PodTerms, records: &PodRecords, look: &Look, out: &mut Effects) {
+        let container = self.container.clone();
+        let name = RunName { pod, container: &container, restart: self.restart };
+        let mut index = 0;
+        // A copy that has been made joins the list, and gets its turn.
+        while let Some(file) = self.files.get_mut(index) {
+            let made = file.on_made(name, look, out);
+            self.take_up(made, index, name, look, out);
+            let (role, file) = (self.role(index), &mut self.files[index]);
+            if let Some(facts) = look.seen.files.get(&file.inode) {
+                file.observe(facts, role, look);
+                read_progress(file, name, self.id.as_deref(), terms, records, look);
+                file.advance(role, terms, look);
+                self.was_tailed |= file.offers.is_empty() && file.size > 0 && file.read_at().is_some();
+                let rescued = file.rescue(terms, look);
+                self.take_up(rescued, index, name, look, out);
+            }
+            if !self.files[index].offers.is_empty() {
+                self.offer(index, name, look);
+            }
+            if terms.keep_logs {
+                self.files[index].make(name, &mut self.next_generation, look.now, out);
+            }
+            index += 1;
         }
-        let progress = context.records.get(shipper, &container.name).map(|records| &records.progress);
-        drain::unsent_reason(container, &self.log, progress, assume_sent_before)
+        self.retire_files(terms, look, out);
     }
 
-    pub fn retention(&mut self, context: &RunContext) -> Option<RunRetention> {
-        let RunContext { pod, terms, .. } = *context;
-        let container = pod.containers.iter().find(|container| container.name == self.log.container)?;
-        let needs: Vec<_> = if !terms.wait_for.is_empty() {
-            terms.missing.iter().map(|shipper| self.need_of(container, shipper, context)).collect()
+    fn take_up(&mut self, kept: Option<Kept>, index: usize, name: RunName, look: &Look, out: &mut Effects) {
+        let file = &mut self.files[index];
+        match kept {
+            None => {}
+            Some(Kept::Lost(reason)) => {
+                let bytes = file.lose(reason);
+                self.report_loss(Some(bytes), reason, out);
+            }
+            Some(Kept::NeedsOffer) => {
+                file.state = FileState::Waiting;
+                file.tailing.start_over(look.now);
+                out.events.push(LogEvent::Offered { container: self.container.clone() });
+                self.offer(index, name, look);
+            }
+            Some(Kept::Copy { inode, path }) => {
+                let Some(facts) = look.seen.files.get(&inode) else { return };
+                let generation = path.rsplit('.').nth(1).and_then(|digits| digits.parse().ok()).unwrap_or(0);
+                let copy = LogFile {
+                    location: Location::Removed,
+                    rotated_as: file.rotated_as.clone().or((file.state != FileState::Copied).then(Box::default)),
+                    copy_depth: file.copy_depth + 1,
+                    checked_until: look.now,
+                    kept_as: Some(path),
+                    ..LogFile::new(inode, generation, facts, look)
+                };
+                self.files.push(copy);
+            }
+        }
+    }
+
+    /// Names the file in each place where it has no offer yet.
+    fn offer(&mut self, index: usize, name: RunName, look: &Look) {
+        let is_vacant = self.has_ended && self.files.iter().all(|file| file.location != Location::Current);
+        let file = &mut self.files[index];
+        // Filebeat finds a pod by the container's ID, and Datadog a log by its path, so the last file gets the real ones.
+        let takes_own_name = is_vacant && file.rotated_as.is_none() && !self.has_used_own_name;
+        for place in look.places {
+            if file.offers.iter().any(|path| place_of(path) == *place) {
+                continue;
+            }
+            file.offer_at(match (place, self.id.as_deref().filter(|_| takes_own_name)) {
+                (Place::Containers, Some(id)) => name.offer_in_containers(id),
+                (Place::Containers, None) => name.offer_in_containers(&name.made_up_id(file.generation)),
+                (Place::Pods, _) if takes_own_name => name.offer_in_pods(0),
+                (Place::Pods, _) => name.offer_in_pods((1 + file.generation % MAX_ZEROS) as usize),
+            });
+            self.has_used_own_name |= takes_own_name;
+        }
+    }
+
+    /// Lets go of the files that have their results, and counts the run once they all have.
+    fn retire_files(&mut self, terms: PodTerms, look: &Look, out: &mut Effects) {
+        let mut is_complete = self.has_ended && self.opening.is_empty();
+        let mut worst = self.worst;
+        for index in (0..self.files.len()).rev() {
+            self.expire(index, terms, look, out);
+            let (role, file) = (self.role(index), &mut self.files[index]);
+            let Some(result) = file.result(role, terms, look) else {
+                is_complete = false;
+                if file.state == FileState::Copied {
+                    file.withdraw(out);
+                }
+                continue;
+            };
+            if result == LogResult::Skipped && self.was_tailed {
+                // The shipper wants this log, so it is no exclusion that made it pass a part over.
+                file.state = FileState::Lost;
+                let bytes = file.size;
+                self.report_loss(Some(bytes), LossReason::PassedOver, out);
+                continue;
+            }
+            worst = worst.max(Some(result));
+            file.withdraw(out);
+            // One that the kubelet still has costs nothing, and would otherwise be found again.
+            if file.location == Location::Removed {
+                self.files.remove(index).discard(out);
+                self.worst = self.worst.max(Some(result));
+            }
+        }
+        if is_complete {
+            self.count(worst.unwrap_or(LogResult::Unverified), out);
+        }
+    }
+
+    fn expire(&mut self, index: usize, terms: PodTerms, look: &Look, out: &mut Effects) {
+        let file = &self.files[index];
+        let is_awaited = terms.is_held && (terms.has_stopped || file.location != Location::Removed);
+        let is_due = file.sealed_at.is_some_and(|time| time + look.settings.keep_logs_for <= look.now);
+        let is_unfinished = file.state == FileState::Waiting && file.is_unread(terms, look) || !file.gaps.is_empty();
+        if is_due && !is_awaited && is_unfinished && file.tailing.quiet_for(look.now) >= SETTLE {
+            self.give_up(index, LossReason::KeepLogsFor, out);
+        }
+    }
+
+    /// Stops waiting for a file, and reports what that loses.
+    pub fn give_up(&mut self, index: usize, reason: LossReason, out: &mut Effects) {
+        let file = &mut self.files[index];
+        let is_read = file.read_at().is_some() || file.covered >= file.size || file.state != FileState::Waiting;
+        // A tailer finishes a file that it has open, and a limit on time is no reason to think that it won't.
+        let is_with_a_tailer = reason == LossReason::KeepLogsFor && file.is_open();
+        if (is_read || is_with_a_tailer) && file.gaps.is_empty() {
+            file.state = if file.state == FileState::Waiting { FileState::Assumed } else { file.state };
         } else {
-            // Nothing shows what was read, so all is offered.
-            vec![ShipperNeed { state: ReadState::Unread, wants_offer: self.is_long_removed(context.now), unread: None }]
-        };
-        let offer = needs.iter().any(|need| need.wants_offer).then(|| self.offer(pod, &needs));
-        let state = needs.iter().map(|need| need.state).min().unwrap_or(ReadState::Done);
-        let later_runs = container.restarts.saturating_sub(self.log.restart);
-        Some(RunRetention {
-            container: container.name.clone(),
-            restart: self.log.restart,
-            generations: retention::generations_to_keep(later_runs, self.log.only_kept, state),
-            offer,
-            note: self.note(container),
+            let bytes = file.lose(reason);
+            self.report_loss(Some(bytes), reason, out);
+        }
+    }
+
+    /// Frees a file's space at once.
+    pub fn evict(&mut self, index: usize, reason: LossReason, out: &mut Effects) {
+        self.give_up(index, reason, out);
+        let mut file = self.files.remove(index);
+        let result = if file.state == FileState::Skipped { LogResult::Skipped } else { LogResult::Unverified };
+        self.worst = self.worst.max(Some(result));
+        file.discard(out);
+    }
+
+    pub fn report_loss(&mut self, bytes: Option<u64>, reason: LossReason, out: &mut Effects) {
+        out.events.push(LogEvent::Lost(Loss { container: self.container.clone(), restart: self.restart, bytes, reason }));
+        self.worst = Some(LogResult::Lost);
+        self.count(LogResult::Lost, out);
+    }
+
+    pub fn count(&mut self, result: LogResult, out: &mut Effects) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            out.events.push(LogEvent::Counted { container: self.container.clone(), restart: self.restart, result });
+        }
+    }
+
+    /// Returns from when on the shipper need not be awaited for this run, or else the file that it has not finished.
+    pub fn done_at(&self, shipper: &Consumer, look: &Look) -> Result<Time, &LogFile> {
+        let mut files = self.files.iter().enumerate();
+        files.try_fold(Time::default(), |latest, (index, file)| {
+            Ok(latest.max(file.done_at(shipper, self.role(index), look).ok_or(file)?))
         })
     }
+}
 
-    fn is_long_removed(&self, now: Time) -> bool {
-        self.only_kept_since.is_some_and(|since| since + OFFER_AFTER <= now)
+/// Gives the file what the shippers' checkpoints and records show of it.
+fn read_progress(file: &mut LogFile, name: RunName, id: Option<&str>, terms: PodTerms, records: &PodRecords, look: &Look) {
+    for view in look.checkpoints.iter().filter(|view| terms.shippers.contains(view.shipper)) {
+        let is_own = |path: &str| name.is_named_by(path, id) || file.offers.iter().any(|offer| path.ends_with(offer));
+        let offset = view.checkpoint.offset_of(file.inode, is_own);
+        file.on_offset(view.shipper, offset, view.has_skipped, look.now);
     }
-
-    fn need_of(&self, container: &Container, shipper: &Consumer, context: &RunContext) -> ShipperNeed {
-        if self.undrained_reason(container, shipper, context, Time::default()).is_none() {
-            return ShipperNeed { state: ReadState::Done, wants_offer: false, unread: Some(BTreeMap::new()) };
+    for (shipper, progress) in records.of(name.container) {
+        // An offer may have a made-up ID.
+        let id = id.filter(|_| file.offers.is_empty());
+        if file.tail.as_ref().is_some_and(|tail| progress.shows_end_of(tail, name.restart, id)) {
+            file.progress.entry(shipper.clone()).or_default().proved_at.get_or_insert(look.now);
         }
-        let is_long_removed = self.is_long_removed(context.now);
-        if context.settings.checkpoint_of(shipper).is_none() {
-            let records = context.records.get(shipper, &container.name);
-            let records = records.filter(|records| records.progress.shows_any_of(container, self.log.restart));
-            let quiet_since =
-                records.map(|records| self.only_kept_since.unwrap_or_default().max(records.last_received));
-            return ShipperNeed {
-                state: if records.is_some() { ReadState::Reading } else { ReadState::Unread },
-                wants_offer: is_long_removed && quiet_since.is_none_or(|at| at + OFFER_AFTER_SILENCE <= context.now),
-                unread: None,
-            };
-        }
-        let progress = self.read.get(shipper).cloned().unwrap_or_default();
-        let unread: BTreeMap<_, _> = progress.unread(&self.log).map(|(file, offset)| (file.inode, offset)).collect();
-        let is_newest_unread = self.log.files.last().is_some_and(|newest| unread.contains_key(&newest.inode));
-        // No shipper's pattern matches a file that was rotated before it came.
-        let is_out_of_reach = is_long_removed || self.is_final && !self.log.only_kept && !is_newest_unread;
-        ShipperNeed {
-            state: if unread.len() > usize::from(is_newest_unread) { ReadState::Unread } else { ReadState::Reading },
-            wants_offer: is_out_of_reach && progress.closed_for() >= OFFER_AFTER,
-            unread: Some(unread),
-        }
-    }
-
-    fn offer(&mut self, pod: &Pod, needs: &[ShipperNeed]) -> Offer {
-        // While the kubelet has the log, its link has the real name. Shippers look a pod up by name, not by this ID.
-        let made_up = || format!("{}{:032x}", pod.id.uid.replace('-', ""), self.log.restart).into();
-        let real = self.id.clone().filter(|_| self.log.only_kept);
-        let id = self.offered_as.get_or_insert_with(|| real.unwrap_or_else(made_up)).clone();
-        let already_read = self.log.files.iter().map(|file| {
-            let start = |need: &ShipperNeed| {
-                need.unread.as_ref().map_or(0, |unread| unread.get(&file.inode).copied().unwrap_or(file.size))
-            };
-            (file.inode, needs.iter().map(start).min().unwrap_or(0))
-        });
-        Offer { id, already_read: already_read.collect() }
-    }
-
-    fn note(&self, container: &Container) -> RunNote {
-        let mut offsets = Vec::new();
-        for (consumer, progress) in &self.read {
-            let saved = |&(inode, offset)| SavedOffset { consumer: consumer.clone(), inode, offset };
-            offsets.extend(progress.offsets().iter().map(saved));
-        }
-        RunNote { id: self.offered_as.clone().filter(|id| Some(&**id) != container.id_of(self.log.restart)), offsets }
     }
 }

@@ -1,5 +1,6 @@
 //! The Prometheus metrics.
 
+use std::time::{Duration, Instant};
 use std::{collections::HashMap, sync::Mutex};
 
 use prometheus_client::metrics::counter::Counter;
@@ -13,6 +14,16 @@ use crate::pod::{Consumer, MAX_CONSUMERS};
 
 const HOLD_BUCKETS: [f64; 12] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 95.0, 125.0, 300.0, 605.0, 1800.0];
 const API_BUCKETS: [f64; 8] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
+
+const MAX_NAMESPACES: usize = 256;
+/// Longer than any range in the dashboard's and the alerts' queries needs a counter to stay.
+const NAMESPACE_IDLE: Duration = Duration::from_secs(2 * 3600);
+
+struct NamespaceUse {
+    last_used: Instant,
+    /// The values of `result` and of `reason`.
+    labels: [Vec<&'static str>; 2],
+}
 
 /// A metric with `N` labels. Their values must come from a small set: never from a pod's own text.
 pub struct Labeled<M, const N: usize> {
@@ -48,6 +59,8 @@ macro_rules! metrics {
             registry: Registry,
             /// Each consumer that has been a label, with whether a configuration has had it.
             consumers: Mutex<HashMap<Consumer, bool>>,
+            /// Each namespace that is a label of the account, with when it last was used and its series' other labels.
+            namespaces: Mutex<HashMap<Box<str>, NamespaceUse>>,
             pub hold_duration: Histogram,
             pub api_duration: Labeled<Histogram, 1>,
             $(pub $name: $kind,)+
@@ -59,6 +72,7 @@ macro_rules! metrics {
                 let mut new = Self {
                     registry: Registry::with_prefix("podhold"),
                     consumers: Mutex::default(),
+                    namespaces: Mutex::default(),
                     hold_duration: Histogram::new(HOLD_BUCKETS),
                     api_duration: Labeled {
                         names: ["verb"],
@@ -96,6 +110,9 @@ metrics! {
         dropped_log_lines: Counter = "Log lines lost because standard error was not read";
         dropped_events: Counter = "Events that could not be sent";
         kept_log_bytes: Gauge = "Bytes of logs that only podhold's links keep on disk";
+        log_shipper_present: Gauge = "1 if the node has a log shipper";
+        log_root_usable: Gauge = "0 while the log root is missing or cannot be written";
+        oldest_unread_log_seconds: Gauge = "How long the oldest finished log has waited for a shipper";
         config_valid: Gauge = "0 while the file is bad and the last good configuration is in force";
         dry_run: Gauge = "1 if the counts are of writes that were held back";
     }
@@ -115,6 +132,8 @@ metrics! {
         dropped_batches["consumer"]: Counter = "Batches of records thrown away unread, for lack of room or time";
         checkpoint_readable["consumer"]: Gauge = "0 if the latest reads of the checkpoint failed";
         kept_logs["result"]: Counter = "Kept logs offered again or dropped at the cap, and failures to keep one";
+        logs["namespace", "result"]: Counter = "Container runs of held pods, by what became of their logs";
+        lost_log_bytes["namespace", "reason"]: Counter = "Bytes of logs that went unread";
         hook_requests["route", "code"]: Counter = "Requests to the hook";
         api_requests["verb"]: Counter = "Requests to the API server";
         api_errors["verb", "code"]: Counter = "Requests to the API server that failed; code 0 is no answer";
@@ -155,6 +174,29 @@ impl Metrics {
             known.insert(name.clone(), false);
         }
         name
+    }
+
+    /// Returns the namespace as a label of the account, and shows its results at zero.
+    /// Past [`MAX_NAMESPACES`], all are one.
+    pub fn namespace<'a>(&self, name: &'a str, labels: impl FnOnce() -> [Vec<&'static str>; 2]) -> &'a str {
+        let mut known = self.namespaces.lock().expect("nothing panics with it");
+        let name = if known.len() < MAX_NAMESPACES || known.contains_key(name) { name } else { "(other)" };
+        let found = known.entry(name.into()).or_insert_with(|| {
+            let labels = labels();
+            self.logs.init(labels[0].iter().map(|result| [name, *result]));
+            NamespaceUse { last_used: Instant::now(), labels }
+        });
+        found.last_used = Instant::now();
+        name
+    }
+
+    pub fn forget_idle_namespaces(&self) {
+        let mut known = self.namespaces.lock().expect("nothing panics with it");
+        for (name, NamespaceUse { labels, .. }) in known.extract_if(|_, found| found.last_used.elapsed() > NAMESPACE_IDLE) {
+            for (metric, values) in [&self.logs, &self.lost_log_bytes].into_iter().zip(labels) {
+                values.iter().for_each(|value| metric.remove([&name, value]));
+            }
+        }
     }
 
     pub fn open_metrics(&self) -> String {

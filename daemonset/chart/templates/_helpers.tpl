@@ -125,13 +125,6 @@ subjects:
 {{/* A YAML map with a true key for each thing that the configuration needs. */}}
 {{- define "podhold.needs" -}}
 {{- $needs := dict }}
-{{- range $_, $consumer := .Values.config.consumers }}
-{{- if or ($consumer).recordFormat ($consumer).checkpoint }}{{ $_ := set $needs "readLogs" true }}{{ end }}
-{{- end }}
-{{- range .Values.config.hold }}
-{{- if include "podhold.isOn" .keepLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
-{{- end }}
-{{- if .Values.agent.mountKeptLogs }}{{ $_ := set $needs "keepLogs" true }}{{ end }}
 {{- $allowed := (.Values.config.annotations).allow | default list | toStrings }}
 {{- if or .Values.config.ttl (has "ttl" $allowed) }}{{ $_ := set $needs "readOwners" true }}{{ end }}
 {{- if has "ttl" $allowed }}{{ $_ := set $needs "deleteFinished" true }}{{ end }}

@@ -1,10 +1,8 @@
 {{- $id := list . "agent" }}
 {{- $agent := .Values.agent }}
-{{- $needs := include "podhold.needs" . | fromYaml }}
 {{- $checkpointFolders := include "podhold.checkpointFolders" . | fromYaml | keys | sortAlpha }}
-{{- /* Logs are root:root 0640. Group 0 may read them; only their owner may link them. */}}
-{{- $user := ternary 0 65532 (hasKey $needs "keepLogs") }}
-{{- $group := ternary 0 65532 (or (hasKey $needs "keepLogs") (hasKey $needs "readLogs")) }}
+{{- /* Logs belong to root, and only its owner may link a file or ask who has it open. */}}
+{{- $user := ternary 65532 0 (empty $agent.logRoot) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -27,11 +25,15 @@ spec:
       terminationGracePeriodSeconds: 5
       {{- include "podhold.podSpec" (list . (set (deepCopy $agent) "affinity" (include "podhold.agentAffinity" $agent | fromYaml))) | nindent 6 }}
       containers:
-        - {{ include "podhold.container" (list . $agent $user $group) | indent 10 | trim }}
+        - {{ include "podhold.container" (list . $agent $user $user) | indent 10 | trim }}
           args:
             - agent
             - --listen=[$(POD_IP)]:{{ $agent.hookPort }}
             - --metrics-listen=[$(POD_IP)]:{{ $agent.metricsPort }}
+            - --daemon-set={{ include "podhold.name" . }}-agent
+            {{- with $agent.logRoot }}
+            - {{ printf "--log-root=%s" . | quote }}
+            {{- end }}
             {{- if $checkpointFolders }}
             - --host-root=/host
             {{- end }}
@@ -48,10 +50,8 @@ spec:
             {{- if .Values.tokens.existingSecret }}
             - {name: tokens, mountPath: /etc/podhold/tokens, readOnly: true}
             {{- end }}
-            {{- if $needs.keepLogs }}
-            - {name: logs, mountPath: /var/log}
-            {{- else if $needs.readLogs }}
-            - {name: logs, mountPath: /var/log/pods, readOnly: true}
+            {{- with $agent.logRoot }}
+            - {name: logs, mountPath: {{ quote . }}}
             {{- end }}
             {{- range $index, $folder := $checkpointFolders }}
             - {name: checkpoint-{{ $index }}, mountPath: {{ printf "/host%s" $folder | quote }}, readOnly: true}
@@ -63,11 +63,9 @@ spec:
         {{- range $index, $folder := $checkpointFolders }}
         - {name: checkpoint-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
         {{- end }}
-        {{- /* A hard link needs both its ends in one mount. */}}
-        {{- if $needs.keepLogs }}
-        - {name: logs, hostPath: {path: {{ quote $agent.logRoot }}, type: Directory}}
-        {{- else if $needs.readLogs }}
-        - {name: logs, hostPath: {path: {{ printf "%s/pods" $agent.logRoot | quote }}, type: Directory}}
+        {{- /* A hard link needs both its ends in one mount. The agent must start even where the folder is missing. */}}
+        {{- with $agent.logRoot }}
+        - {name: logs, hostPath: {path: {{ quote . }}}}
         {{- end }}
         - {name: config, configMap: {name: {{ include "podhold.name" . }}-config}}
         {{- with .Values.tokens.existingSecret }}

@@ -57,7 +57,7 @@ spec:
         string(variables.annotations[?key].orValue("")).trim().matches({{ toJson $duration }})) ||
         ("podhold.io/wait-for" in variables.annotations &&
         string(variables.annotations["podhold.io/wait-for"]).findAll(r"[^,\s]+").all(name,
-        name in {{ $config.consumers | default dict | keys | sortAlpha | toJson }})))
+        name in {{ $config.consumers | default dict | keys | concat (list "log-shippers") | sortAlpha | toJson }})))
     {{- $verdicts := list }}
     {{- range $index, $rule := $config.hold }}
     {{- $match := $rule.match | default dict }}

@@ -22,6 +22,11 @@
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
 {{- end }}
 {{- end }}
+{{- define "podhold.agentRules" -}}
+{{ include "podhold.rules" . }}
+{{- /* To tell an uninstall from a rollout. */}}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ include "podhold.name" . }}-agent], verbs: [get]}
+{{- end }}
 {{- define "podhold.sweeperRules" -}}
 {{ include "podhold.rules" . }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
@@ -29,6 +34,6 @@
 - {apiGroups: [argoproj.io], resources: [analysisruns], verbs: [list, watch, patch]}
 {{- end }}
 {{- end }}
-{{ include "podhold.account" (list . "agent" "" (include "podhold.rules" .)) }}
+{{ include "podhold.account" (list . "agent" "" (include "podhold.agentRules" .)) }}
 ---
 {{ include "podhold.account" (list . "sweeper" "" (include "podhold.sweeperRules" .)) }}

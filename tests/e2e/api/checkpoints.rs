@@ -3,13 +3,13 @@
 use std::{
     fs,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use harness::{Daemon, json, now, pods, shipper::TAIL_TABLE, until};
 use rusqlite::Connection;
 
-use crate::api::log_root::{Log, LogRoot, texts};
+use crate::api::log_root::{LogRoot, texts};
 
 fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
     let config = format!("consumers: {{logs: {{checkpoint: {{{checkpoint}}}}}}}\nhold: [{{waitFor: [logs], {rule}}}]");
@@ -18,7 +18,7 @@ fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
 }
 
 const POS_FILE: &str = "format: fluentd, path: /state/pos, settle: 0s";
-const KEEP: &str = "ackTimeout: 9m, keepLogs: true";
+const KEEP: &str = "ackTimeout: 9m";
 
 /// Replaces the pos_file with these links, each with the file that it leads to and the bytes left unread.
 fn save(root: &LogRoot, entries: &[(&Path, &Path, u64)]) {
@@ -34,10 +34,6 @@ fn fluent_bit_database(root: &LogRoot, name: &str, pragmas: &str) -> Connection 
     database.busy_timeout(std::time::Duration::ZERO).unwrap();
     database.execute_batch(&format!("PRAGMA synchronous=OFF; PRAGMA {pragmas}; {TAIL_TABLE}")).unwrap();
     database
-}
-
-fn kept_file(root: &LogRoot, log: &Log, suffix: &str) -> PathBuf {
-    root.files.path(&format!("podhold/{}/main/{}.{suffix}", log.uid, log.restart))
 }
 
 #[test]
@@ -114,7 +110,7 @@ fn every_run_must_be_read_to_its_end_under_its_own_name() {
 }
 
 #[test]
-fn an_unreadable_checkpoint_is_named_once_and_read_only_when_a_pod_needs_it() {
+fn an_unreadable_checkpoint_is_named_once() {
     let root = LogRoot::new();
     let (env, agent) = (&root.env, agent(&root, POS_FILE, "ackTimeout: 6s"));
     root.files.write("state/pos", "{\"another\": \"format\"}\n");
@@ -124,8 +120,6 @@ fn an_unreadable_checkpoint_is_named_once_and_read_only_when_a_pod_needs_it() {
         root.print(&log, "stdout F", name);
         (name, log)
     });
-    env.wait_until_idle();
-    assert!(!agent.probes.get("/metrics").text.contains("checkpoint_readable{"));
     logs.iter().for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
     let cause = "the checkpoint of logs cannot be read: /state/pos: it is not a Fluentd pos_file";
     for (name, _) in &logs {
@@ -138,7 +132,7 @@ fn an_unreadable_checkpoint_is_named_once_and_read_only_when_a_pod_needs_it() {
 }
 
 #[test]
-fn a_removed_log_is_offered_only_once_its_entry_has_gone_and_only_its_unread_part() {
+fn a_removed_log_is_offered_only_once_the_shipper_has_let_go_and_only_its_unread_part() {
     let root = LogRoot::new();
     let (env, mut agent) = (&root.env, agent(&root, POS_FILE, KEEP));
     let [(paused, _), (unseen, _)] = ["paused", "unseen"].map(|name| root.kept_pod(name));
@@ -146,7 +140,7 @@ fn a_removed_log_is_offered_only_once_its_entry_has_gone_and_only_its_unread_par
     root.print(&paused, "stdout F", "last words");
     let (link, unseen_link) = (root.link("paused", &paused), root.link("unseen", &unseen));
     save(&root, &[(&link, &paused.path, fs::metadata(&paused.path).unwrap().len() - read)]);
-    until("the offset is noted", || kept_file(&root, &paused, "note").exists());
+    let held_open = fs::File::open(&paused.path).unwrap();
     for (name, log) in [("paused", &paused), ("unseen", &unseen)] {
         root.remove_pod_folder(log);
         env.set_status(name, log.pod_succeeded());
@@ -154,8 +148,9 @@ fn a_removed_log_is_offered_only_once_its_entry_has_gone_and_only_its_unread_par
     assert_eq!(until("the unseen log is offered", || texts(&unseen_link)), ["unseen"]);
     assert!(!link.exists(), "the shipper still has it open");
 
-    // Both restart, so only the note still has the offset.
+    // Both restart, so only podhold's state still has the offset.
     agent.kill();
+    drop(held_open);
     save(&root, &[]);
     agent.restart();
     assert_eq!(until("the rest is offered", || texts(&link)), ["last words"]);
@@ -163,7 +158,7 @@ fn a_removed_log_is_offered_only_once_its_entry_has_gone_and_only_its_unread_par
     for name in ["paused", "unseen"] {
         assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
-    until("nothing is left", || fs::read_dir(root.files.path("podhold")).unwrap().count() == 0);
+    until("nothing is left", || root.kept_pods().is_empty());
 }
 
 #[test]
@@ -176,7 +171,7 @@ fn a_file_that_was_rotated_before_the_shipper_came_is_offered_beside_the_live_on
     let link = root.link("job", &log);
     save(&root, &[(&link, &log.path, 0)]);
     root.env.set_status("job", log.pod_succeeded());
-    let offer = until("it is offered", || fs::read_dir(root.files.path("containers")).unwrap().flatten().next()).path();
+    let offer = until("it is offered", || root.own_links("job_").pop());
     assert_eq!((texts(&offer).unwrap(), offer.as_os_str().len()), (vec!["job".into()], link.as_os_str().len()));
     assert!(offer != link && pods::is_held(&root.env.get("job")));
     save(&root, &[(&link, &log.path, 0), (&offer, &offer, 0)]);

@@ -5,43 +5,42 @@ use std::{fs, os::unix::fs::symlink};
 use harness::{json, pods, until};
 
 use crate::{
-    api::log_root::{Log, LogRoot},
+    api::log_root::{Log, LogRoot, texts},
     api::records::send,
 };
 
 const KEEP: &str =
-    "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}]";
+    "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
 
 #[test]
-fn an_unread_log_is_offered_before_a_partly_read_one_and_nothing_is_overwritten() {
+fn a_log_that_a_shipper_has_open_is_not_offered_and_nothing_is_overwritten() {
     let root = LogRoot::new();
     let agent = root.agent(KEEP);
-    let [(read, first), (taken, _), (unread, record)] = ["read", "taken", "unread"].map(|name| root.kept_pod(name));
-    send(&agent, &[&first]);
-    root.print(&read, "stdout F", "more");
-    fs::write(root.link("taken", &taken), "someone else's").unwrap();
-    for (name, log) in [("read", &read), ("taken", &taken), ("unread", &unread)] {
+    let [open, taken, unread] = ["open", "taken", "unread"].map(|name| (name, root.kept_pod(name)));
+    let held_open = fs::File::open(&open.1.0.path).unwrap();
+    fs::write(root.link("taken", &taken.1.0), "someone else's").unwrap();
+    for (name, (log, _)) in [&open, &taken, &unread] {
         root.remove_pod_folder(log);
         root.env.set_status(name, log.pod_succeeded());
     }
 
-    let offered = until("it is offered", || fs::read_to_string(root.link("unread", &unread)).ok());
-    assert!(offered.ends_with("stdout F unread\n"));
-    until("the other offer was tried", || root.files.path(&format!("podhold/{}/main/0.offer", taken.uid)).exists());
-    assert!(!root.link("read", &read).exists());
-    until("the partly read one is offered, since its shipper has gone quiet", || root.link("read", &read).exists());
+    assert_eq!(until("it is offered", || texts(&root.link("unread", &unread.1.0))), ["unread"]);
+    assert_eq!(until("the other is offered by another name", || texts(&root.own_links("taken_").pop()?)), ["taken"]);
+    assert!(root.own_links("open_").is_empty());
+    drop(held_open);
+    until("it is offered once the shipper has let go", || root.link("open", &open.1.0).exists());
 
-    send(&agent, &[&record]);
-    assert_eq!(root.env.wait_for_release("unread")["outcome"], "acked");
-    root.env.podhold(&["release", "--node", &root.env.node]).ok();
-    until("podhold's folder is empty", || fs::read_dir(root.files.path("podhold")).unwrap().count() == 0);
-    assert_eq!(fs::read_dir(root.files.path("containers")).unwrap().count(), 1);
-    assert_eq!(fs::read_to_string(root.link("taken", &taken)).unwrap(), "someone else's");
+    for (name, (_, record)) in [&open, &taken, &unread] {
+        send(&agent, &[record]);
+        assert_eq!(root.env.wait_for_release(name)["outcome"], "acked");
+    }
+    until("nothing is left", || root.kept_pods().is_empty() && root.own_links("_main-").is_empty());
+    assert_eq!(fs::read_to_string(root.link("taken", &taken.1.0)).unwrap(), "someone else's");
     agent.wait_for_metric("kept_log_bytes", 0);
 }
 
 #[test]
-fn a_restart_removes_what_is_left_over_and_only_that() {
+fn a_restart_lets_go_of_a_released_pod_that_runs_on_and_of_nothing_else() {
     let root = LogRoot::new();
     let mut agent = root.agent(KEEP);
     let [(gone, _), (held, _)] = ["gone", "held"].map(|name| root.kept_pod(name));
@@ -54,15 +53,15 @@ fn a_restart_removes_what_is_left_over_and_only_that() {
 
     agent.restart();
     let has_folder = |log: &Log| root.files.path(&format!("podhold/{}", log.uid)).exists();
-    until("the prune has ended", || !agent.logged("cannot remove kept logs").is_empty());
-    assert!(!has_folder(&gone) && has_folder(&held) && gone.path.exists() && foreign.iter().all(|path| path.exists()));
+    until("its links have gone", || !has_folder(&gone));
+    assert!(has_folder(&held) && gone.path.exists() && foreign.iter().all(|path| path.exists()));
 }
 
 #[test]
 fn links_are_not_followed_and_a_dry_run_makes_none() {
     let root = LogRoot::new();
     let agent = root.agent(KEEP);
-    let uid = root.env.create_held("job", json!({}));
+    root.env.create_held("job", json!({}));
     let log = root.log("job", "other", 0);
     symlink(
         root.files.write("secret/0.log", "secret").parent().unwrap(),
@@ -78,6 +77,6 @@ fn links_are_not_followed_and_a_dry_run_makes_none() {
     let log = root.log("dry", "main", 0);
     root.env.set_status("dry", log.pod_succeeded());
     dry.wait_for_metric("releases_total{outcome=\"acked\"}", 1);
-    assert!([&uid, &log.uid].iter().all(|uid| !root.files.path(&format!("podhold/{uid}")).exists()));
+    assert!(root.kept_pods().is_empty());
     assert!(!pods::is_held(&root.env.get("dry")));
 }

@@ -32,7 +32,7 @@ pub fn texts(path: &Path) -> Option<Vec<String>> {
 impl LogRoot {
     pub fn new() -> Self {
         let files = Workspace::default();
-        fs::create_dir(files.path("containers")).unwrap();
+        ["containers", "pods"].iter().for_each(|folder| fs::create_dir(files.path(folder)).unwrap());
         Self { env: TestEnv::shared(), files, last_nanosecond: Cell::new((now() * 1e9) as i128) }
     }
 
@@ -41,14 +41,14 @@ impl LogRoot {
     }
 
     pub fn log(&self, pod: &str, container: &str, restart: u32) -> Log {
-        let uid = pods::uid(&self.env.get(pod)).to_owned();
-        let path = self.files.write(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", self.env.namespace), "");
-        Log { uid, container: container.into(), restart, id: format!("{:032x}", fastrand::u128(..)).repeat(2), path }
+        let log = Log::unwritten(self, pod, container, restart);
+        fs::create_dir_all(log.path.parent().unwrap()).and_then(|()| fs::write(&log.path, "")).unwrap();
+        log
     }
 
     /// Appends a line, and returns the record that Fluent Bit would send for it.
     pub fn print(&self, log: &Log, stream_and_tag: &str, text: &str) -> Value {
-        self.last_nanosecond.set(self.last_nanosecond.get() + 1001);
+        self.last_nanosecond.set(self.last_nanosecond.get().max((now() * 1e9) as i128) + 1001);
         let time = jiff::Timestamp::from_nanosecond(self.last_nanosecond.get()).unwrap();
         let mut file = fs::OpenOptions::new().append(true).create(true).open(&log.path).unwrap();
         writeln!(file, "{time} {stream_and_tag} {text}").unwrap();
@@ -62,8 +62,26 @@ impl LogRoot {
         let log = self.log(name, "main", 0);
         let record = self.print(&log, "stdout F", name);
         self.env.set_status(name, log.pod_running());
-        until("the log is linked", || self.files.path(&format!("podhold/{}/main/0.0.kept", log.uid)).exists());
+        self.wait_until_linked(&log, 0);
         (log, record)
+    }
+
+    pub fn wait_until_linked(&self, log: &Log, generation: u32) {
+        let link = format!("podhold/{}/{}/{}.{generation}.kept", log.uid, log.container, log.restart);
+        until("the log is linked", || self.files.path(&link).exists());
+    }
+
+    /// Returns podhold's links in `containers/` that have `part` in their names.
+    pub fn own_links(&self, part: &str) -> Vec<PathBuf> {
+        let links = fs::read_dir(self.files.path("containers")).unwrap().flatten().map(|entry| entry.path());
+        let is_own = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
+        links.filter(is_own).filter(|link| link.file_name().unwrap().to_string_lossy().contains(part)).collect()
+    }
+
+    /// Returns the UIDs of the pods that have a folder in podhold's.
+    pub fn kept_pods(&self) -> Vec<String> {
+        let names = fs::read_dir(self.files.path("podhold")).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.into_string().ok()).filter(|name| name.len() == 36).collect()
     }
 
     /// Where the kubelet links it.
@@ -77,6 +95,12 @@ impl LogRoot {
 }
 
 impl Log {
+    pub fn unwritten(root: &LogRoot, pod: &str, container: &str, restart: u32) -> Self {
+        let uid = pods::uid(&root.env.get(pod)).to_owned();
+        let path = root.files.path(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", root.env.namespace));
+        Self { uid, container: container.into(), restart, id: format!("{:032x}", fastrand::u128(..)).repeat(2), path }
+    }
+
     pub fn status(&self, state: Value) -> Value {
         pods::merge(
             pods::container_status(&self.container, state),

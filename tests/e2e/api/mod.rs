@@ -15,6 +15,7 @@ mod kept_logs;
 mod kubeconfigs;
 pub mod limits;
 pub mod log_root;
+mod log_shippers;
 mod loops;
 mod missing_acks;
 mod odd_pods;

@@ -2,7 +2,7 @@ use std::{fs, process::Command};
 
 use harness::{Daemon, Http, Value, in_parallel, json, pods, repository, run, shippers, until};
 
-use crate::api::log_root::LogRoot;
+use crate::api::log_root::{Log, LogRoot};
 
 pub const SHIPPER: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
@@ -79,16 +79,15 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
 }
 
 #[test]
-fn a_missing_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
+fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
     let root = LogRoot::new();
     let (env, agent) = (&root.env, root.agent(&SHIPPER.replace("9m", "4s")));
-    let names = ["missing", "linked", "victim", "hasty"];
-    let [missing, linked, victim, hasty] = names.map(|name| {
+    let names = ["linked", "victim", "hasty"];
+    let [linked, victim, hasty] = names.map(|name| {
         env.create_held(name, json!({}));
-        root.log(name, "main", 0)
+        if name == "linked" { Log::unwritten(&root, name, "main", 0) } else { root.log(name, "main", 0) }
     });
-    root.remove_pod_folder(&missing);
-    fs::remove_file(&linked.path).unwrap();
+    fs::create_dir_all(linked.path.parent().unwrap()).unwrap();
     std::os::unix::fs::symlink(root.files.write("elsewhere", ""), &linked.path).unwrap();
 
     // Each forger knows what it never could: the very time of the line that it wants to vouch for.
@@ -103,10 +102,10 @@ fn a_missing_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
         [merged(&victims, &first), merged(&first, &victims), merged(&first, &json!({"time": last["time"]}))].concat();
     agent.hook.send("POST", "/v1/records/shipper", &[], body.as_bytes()).ok();
 
-    for (name, log) in names.iter().zip([missing, linked, victim, hasty]) {
+    for (name, log) in names.iter().zip([linked, victim, hasty]) {
         env.set_status(name, log.pod_succeeded());
     }
-    for (name, why) in names.iter().zip(["is missing", "cannot be read", "has not sent", "has not sent"]) {
+    for (name, why) in names.iter().zip(["cannot be read", "has not sent", "has not sent"]) {
         let message = env.wait_for_event(name, "HoldExpired");
         assert!(message.contains("container main") && message.contains(why), "{name}: {message}");
     }
@@ -137,19 +136,20 @@ fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
 }
 
 #[test]
-fn after_a_restart_only_lines_older_than_the_timeout_count_as_sent() {
+fn after_a_restart_an_old_line_counts_as_sent_only_if_a_tailer_has_its_log() {
     let root = LogRoot::new();
     let (env, mut agent) = (&root.env, root.agent(SHIPPER));
-    let logs = [("old", 541.0), ("recent", 400.0)].map(|(name, age)| {
+    let logs = ["tailed", "unseen"].map(|name| {
         env.create_held(name, json!({}));
         let log = root.log(name, "main", 0);
-        fs::write(&log.path, format!("{} stdout F hello\n", harness::timestamp(harness::now() - age))).unwrap();
+        fs::write(&log.path, format!("{} stdout F hello\n", harness::timestamp(harness::now() - 3600.0))).unwrap();
         (name, log)
     });
+    let _tailer = fs::File::open(&logs[0].1.path).unwrap();
     agent.restart();
     logs.iter().rev().for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
-    assert_eq!(env.wait_for_release("old")["outcome"], "acked");
-    assert!(pods::is_held(&env.get("recent")));
+    assert_eq!(env.wait_for_release("tailed")["outcome"], "acked");
+    assert!(pods::is_held(&env.get("unseen")));
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn each_recipe_aims_at_the_hook_and_sets_only_keys_of_podholds_own() {
         let Some(fields) = value.as_object() else { return 1 };
         fields.iter().filter(|(key, _)| !key.contains("podhold")).map(|(_, value)| foreign_values(value)).sum()
     }
-    for name in ["fluent-bit", "vector", "fluentd", "opentelemetry"] {
+    for name in ["vector", "opentelemetry"] {
         let values =
             harness::yaml(&fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml"))).unwrap());
         assert_eq!(foreign_values(&values), 0, "{name}");

@@ -1,6 +1,7 @@
 //! What a release stored is still read whole. Never change these fixtures: add to them.
 
-use std::{fs, os::unix::fs::symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs;
 
 use harness::{TestEnv, Value, json, pods, seconds_of, until};
 
@@ -96,9 +97,37 @@ fn kept_logs_in_format_1_are_offered_and_then_removed() {
 
         let agent = root.agent(CONFIG);
         until("the kept files are counted", || agent.metric("kept_log_bytes") > 0.0);
-        assert_eq!(until("the log is offered", || texts(&link)), ["before the rotation", "last words"]);
+        until("the last file is offered under the old name", || texts(&link).is_some_and(|lines| lines.contains(&"last words".into())));
+        let mut offered: Vec<_> = root.own_links("kept_").iter().flat_map(|link| texts(link).unwrap()).collect();
+        offered.sort();
+        assert_eq!(offered, ["before the rotation", "last words"]);
         agent.ack("b", &uid).ok();
-        let is_empty = |folder| fs::read_dir(root.files.path(folder)).unwrap().count() == 0;
-        until("nothing is left", || is_empty("podhold") && is_empty("containers"));
+        read_as_a_tailer(&root);
     }
+}
+
+/// Returns once podhold has seen that, and has removed everything of the pod.
+fn read_as_a_tailer(root: &LogRoot) {
+    let tailed: Vec<_> = root.own_links("kept_").iter().map(|link| fs::File::open(link).unwrap()).collect();
+    tailed.iter().for_each(|mut file| _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap());
+    until("nothing is left", || root.kept_pods().is_empty() && root.own_links("kept_").is_empty());
+}
+
+#[test]
+fn kept_logs_in_format_2_are_offered_from_where_the_shipper_was() {
+    let (root, uid, id) = (LogRoot::new(), "0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11", "d36a7c5d".repeat(8));
+    let lines = "2026-12-25T23:05:01.1Z stdout F read\n2026-12-25T23:05:01.2Z stdout F last words\n";
+    let file = fs::metadata(root.files.write(&format!("podhold/{uid}/main/0.1.kept"), lines)).unwrap();
+    let created = jiff::Timestamp::try_from(file.created().unwrap()).unwrap();
+    let state = include_str!("kept-logs-format-2.json").replace("$INODE", &file.ino().to_string());
+    let state = state.replace("$CREATED", &created.to_string()).replace("$NAMESPACE", &root.env.namespace);
+    root.files.write(&format!("podhold/{uid}/pod.json"), state);
+    root.files.write("podhold/node.json", format!(r#"{{"shipperSeenAt":"{created}","isPolled":false}}"#));
+
+    let agent = root.agent("limits: {keepLogsFor: 36500d}");
+    let link = root.files.path(&format!("containers/kept_{}_main-{id}.log", root.env.namespace));
+    assert_eq!(until("the log is offered", || texts(&link)), ["last words"]);
+    assert_eq!(agent.metric("log_shipper_present"), 1.0);
+    read_as_a_tailer(&root);
+    agent.wait_for_metric(&format!("logs_total{{namespace=\"{}\",result=\"unverified\"}}", root.env.namespace), 1);
 }

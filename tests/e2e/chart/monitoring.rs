@@ -35,6 +35,7 @@ fn prometheus_scrapes_the_agent_and_every_panel_has_data() {
     let files = Workspace::default();
     let config = "consumers: {a: , b: {recordFormat: vector}, c: {checkpoint: {format: fluentd, path: /no/such/file}}}
 hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
+    fs::create_dir(files.path("pods")).unwrap();
     let agent = env.unstarted_agent(config).env("PODHOLD_LOG_ROOT", files.folder()).start();
     let target = json!({"job_name": "podhold", "static_configs": [{"targets": [agent.probes.base.trim_start_matches("http://")]}]});
     files.write(
@@ -60,7 +61,7 @@ hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
     };
     until("Prometheus scrapes", || has_data("podhold_build_info"));
 
-    for name in ["acked", "waiting", "stuck"] {
+    for name in ["acked", "waiting", "lost", "stuck"] {
         env.create_held(name, json!({}));
     }
     agent.hook.post("/v1/records/b", &json!([{}])).ok();
@@ -68,7 +69,8 @@ hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
     files.write(&format!("pods/{}_waiting_{}/main/0.log", env.namespace, pods::uid(&env.get("waiting"))), "a line\n");
     let mut status = pods::finished("Succeeded", harness::now());
     status["containerStatuses"][0]["containerID"] = format!("containerd://{:064}", 0).into();
-    env.set_status("waiting", status);
+    // The second has no log.
+    ["waiting", "lost"].iter().for_each(|name| env.set_status(name, status.clone()));
     agent.ack("a", pods::uid(&env.get("acked"))).ok();
     env.wait_for_event("stuck", "StuckPending");
     // Flagging it again repeats its Event, which the API server refuses: an error for that panel to show.

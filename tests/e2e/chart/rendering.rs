@@ -202,20 +202,17 @@ fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
 }
 
 #[test]
-fn logs_are_mounted_only_as_far_as_the_configuration_needs() {
-    let access = |config: Value| {
-        let objects = render(json!({"config": config}));
+fn the_agent_is_root_with_the_log_root_mounted_unless_that_is_turned_off() {
+    let access = |agent: Value| {
+        let objects = render(json!({"agent": agent}));
         let container = &find(&objects, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"]["containers"][0];
         let mount = container["volumeMounts"].as_array().unwrap().iter().find(|mount| mount["name"] == "logs");
         assert_eq!(json!(objects).to_string().contains("hostPath"), mount.is_some());
         json!([container["securityContext"]["runAsUser"], mount.map(|mount| [&mount["mountPath"], &mount["readOnly"]])])
     };
-    assert_eq!(access(json!({"consumers": {"a": {}}, "hold": [{"keepLogs": "false"}]})), json!([65532, null]));
-    assert_eq!(
-        access(json!({"consumers": {"a": {"recordFormat": "vector"}}})),
-        json!([65532, ["/var/log/pods", true]])
-    );
-    assert_eq!(access(json!({"hold": [{}, {"keepLogs": true}]})), json!([0, ["/var/log", null]]));
+    assert_eq!(access(json!({})), json!([0, ["/var/log", null]]));
+    assert_eq!(access(json!({"logRoot": "/mnt/log", "mountKeptLogs": false})), json!([0, ["/mnt/log", null]]));
+    assert_eq!(access(json!({"logRoot": ""})), json!([65532, null]));
 }
 
 #[test]
@@ -295,10 +292,10 @@ fn each_checkpoints_folder_is_mounted_once_and_read_only() {
     let objects = render(json!({"config": {"consumers": consumers}}));
     let pod = &find(&objects, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"];
     let mounts = pod["containers"][0]["volumeMounts"].as_array().unwrap();
-    let paths = ["/etc/podhold/config", "/var/log/pods", "/host/var/lib/fluent bit", "/host/var/log"];
+    let paths = ["/etc/podhold/config", "/var/log", "/host/var/lib/fluent bit", "/host/var/log"];
     assert!(
         mounts.iter().map(|mount| &mount["mountPath"]).eq(paths)
-            && mounts.iter().all(|mount| mount["readOnly"] == true)
+            && mounts.iter().all(|mount| mount["readOnly"] == true || mount["name"] == "logs")
     );
     assert_eq!(pod["volumes"][0]["hostPath"]["path"], "/var/lib/fluent bit");
 }

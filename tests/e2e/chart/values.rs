@@ -53,10 +53,6 @@ fn the_openshift_example_changes_the_user_and_the_selinux_type_and_nothing_else(
     let example = harness::yaml(&harness::snippet("docs/platforms.md", "OpenShift", 1));
     let expected = json!({"runAsUser": 0, "runAsNonRoot": false, "seLinuxOptions": {"type": "spc_t"}});
     assert_eq!(security(example), pods::merge(security(json!({})), expected));
-    assert_eq!(
-        security(json!({"agent": {"mountKeptLogs": true}})),
-        security(json!({"config": {"hold": [{"keepLogs": true}]}}))
-    );
 }
 
 #[test]

@@ -1,80 +1,81 @@
 //! Real shippers from Debian's packages, on a real node.
 
-use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use harness::{NODE_ADDRESS, Process, TestEnv, Value, json, pods, repository, shippers, until, until_within};
-use rustix::process::Signal;
+use harness::{NODE_ADDRESS, Process, TestEnv, json, pods, repository, shipper::Shipper, shippers, until};
 
-use crate::node::kept_logs::{entries, wait_for_offer};
+use super::kept_logs::entries;
+use super::log_stories::{Stories, install};
 
-struct ShipperEnv {
-    env: TestEnv,
-    programs: PathBuf,
+const CONTAINERS: &str = "/var/log/containers/*.log";
+
+/// Nothing can be installed from inside the node's network.
+fn with_programs<T>(start: impl FnOnce() -> T) -> T {
+    shippers("debian");
+    start()
 }
 
-impl ShipperEnv {
-    fn new() -> Self {
-        let programs = shippers("debian");
-        Self { env: TestEnv::with_node(), programs }
-    }
-
-    /// Tails `containers/`, runs `before`, asks the API server for metadata, and appends JSON lines to the returned file.
-    fn rsyslog(&self, tail_options: &str, before: &str) -> (Process, PathBuf) {
-        let cluster = &self.env.cluster;
-        let folder = cluster.workspace.path(&cluster.workspace.unique("rsyslog"));
-        let (output, ca) = (folder.join("output"), cluster.workspace.path("apiserver.crt"));
-        let config = format!(
-            r#"global(workDirectory={folder:?})
-            module(load="imfile" {tail_options})
-            module(load="mmkubernetes" kubernetesURL={:?} token={:?} tls.cacert={ca:?})
-            template(name="json" type="string" string="%$!%\n")
-            input(type="imfile" file="/var/log/containers/*.log" tag="pods" addMetadata="on")
-            if $syslogtag != "pods" then stop
-            {before}
-            action(type="mmkubernetes")
-            set $!time = field($rawmsg, 32, 1);
-            set $!text = field($rawmsg, 32, 4);
-            action(type="omfile" file={output:?} template="json")
-            "#,
-            cluster.api.base,
-            cluster.token("admin"),
-        );
-        fs::create_dir(&folder).unwrap();
-        fs::write(folder.join("config"), config).unwrap();
-        let modules = self.programs.join(format!("usr/lib/{}-linux-gnu/rsyslog", std::env::consts::ARCH));
-        let mut command = cluster.node.as_ref().unwrap().command(self.programs.join("usr/sbin/rsyslogd"));
-        command.env("no_proxy", "*").args(["-n", "-iNONE", "-M"]).arg(modules).arg("-f").arg(folder.join("config"));
-        (cluster.workspace.spawn("rsyslog", &mut command), output)
-    }
-
-    fn syslog_ng(&self, config: &PathBuf, hook: &str) -> Process {
-        let (cluster, libraries) = (&self.env.cluster, self.programs.join("usr/lib/syslog-ng"));
-        let mut command = cluster.node.as_ref().unwrap().command(self.programs.join("usr/sbin/syslog-ng"));
-        command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
-        command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
-        command.args([
-            "--foreground",
-            "--stderr",
-            "--no-caps",
-            "--persist-file=/run/ng.persist",
-            "--pidfile=/run/ng.pid",
-            "--control=/run/ng.ctl",
-        ]);
-        cluster
-            .workspace
-            .spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
-    }
+fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
+    let (cluster, programs) = (&env.cluster, shippers("debian"));
+    let libraries = programs.join("usr/lib/syslog-ng");
+    let mut command = cluster.node.as_ref().unwrap().command(programs.join("usr/sbin/syslog-ng"));
+    command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
+    command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
+    command.args(["--foreground", "--stderr", "--no-caps", "--persist-file=/run/ng.persist", "--pidfile=/run/ng.pid", "--control=/run/ng.ctl"]);
+    cluster.workspace.spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
 }
 
-fn shipped(output: &PathBuf) -> Vec<Value> {
-    fs::read_to_string(output).unwrap_or_default().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+fn with_rsyslog(pattern: &str, tail_options: &str) -> Stories {
+    let env = with_programs(|| install(json!({})));
+    let rsyslog = Shipper::rsyslog(&env.cluster, pattern, tail_options, "");
+    let mut stories = Stories::new(env, rsyslog);
+    // It can tell the pod only from a name in containers/.
+    stories.has_metadata = pattern == CONTAINERS;
+    stories.already_tailed();
+    stories.killed_during_an_outage(|stories, is_frozen| stories.shipper.set_frozen(is_frozen));
+    stories.read_after_the_pod_and_the_agent_have_gone(10);
+    stories
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_containers() {
+    let mut stories = with_rsyslog(CONTAINERS, r#"mode="polling" pollingInterval="1""#);
+    stories.killed_by_a_deadline_or_evicted();
+    stories.a_swarm(50);
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_leaves_nothing() {
+    let mut stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
+    stories.shipper.stop();
+    let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
+    let uid = env.create_held("unread", pods::merge(pods::running("echo hello; sleep 9999"), pods::of_workflow()));
+    until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
+    env.delete("unread");
+    let offer = node.path(&format!("/var/log/pods/{}_unread_{uid}/main/0.log", env.namespace));
+    until("it is offered", || fs::read_to_string(node.path(&format!("/var/log/podhold/{uid}/pod.json"))).is_ok_and(|state| state.contains("main/0.log")) && offer.exists());
+
+    // The agent's token dies with its pod, as it does in an uninstall.
+    let agent = env.cluster.agent_pod()["metadata"]["name"].as_str().unwrap().to_owned();
+    env.cluster.shell(&format!("kubectl -n podhold delete pod {agent} --force --grace-period=0")).ok();
+    until("the next agent runs", || env.cluster.agent_pod()["metadata"]["name"] != *agent);
+    env.cluster.wait_for_rollout();
+    until("the log is still offered", || offer.exists());
+
+    env.cluster.shell("helm uninstall podhold --namespace podhold").ok();
+    until("podhold's folder has gone", || !node.path("/var/log/podhold").exists());
+    assert!(!offer.exists());
+    for folder in ["/var/log/pods", "/var/log/containers"] {
+        assert_eq!(entries(node, folder, "probe").len() + entries(node, "/var/log/containers", "unread_").len(), 0);
+    }
 }
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() {
-    let shipper_env = ShipperEnv::new();
-    let env = &shipper_env.env;
+    let env = &with_programs(TestEnv::with_node);
     let has_metadata = |name: &str| {
         // The backlog: a line that has been read waits in a filter until the pod has been deleted.
         let (read, go_on) = (env.cluster.workspace.path(name), env.cluster.workspace.path(&format!("{name}.deleted")));
@@ -84,14 +85,14 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
         let filter = env.cluster.workspace.write(&format!("{name}.sh"), filter);
         fs::set_permissions(&filter, fs::Permissions::from_mode(0o755)).unwrap();
         let backlog = format!(r#"module(load="mmexternal") action(type="mmexternal" binary={filter:?})"#);
-        let (_rsyslog, output) = shipper_env.rsyslog("", &backlog);
+        let rsyslog = Shipper::rsyslog(&env.cluster, CONTAINERS, "", &backlog);
         let uid = env.create(name, pods::running(&format!("echo {name}")));
         env.wait_for_phase(name, "Succeeded");
         until("rsyslog has read the line", || fs::read_to_string(&read).is_ok_and(|text| text.contains(name)));
         env.delete(name);
         fs::write(go_on, "").unwrap();
         let record =
-            until("the line is shipped", || shipped(&output).into_iter().find(|record| record["text"] == name));
+            until("the line is shipped", || rsyslog.backend.records(name).into_iter().find(|record| record["log"] == name));
         record["kubernetes"]["pod_id"] == *uid
     };
     assert!(!has_metadata("without"));
@@ -102,18 +103,15 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
-    let shipper_env = ShipperEnv::new();
-    let (env, cluster) = (&shipper_env.env, &shipper_env.env.cluster);
+    let env = &with_programs(TestEnv::with_node);
+    let cluster = &env.cluster;
     cluster.load_podhold_image();
     env.kubectl(&["create", "namespace", "podhold"]).ok();
     env.kubectl(&["--namespace=podhold", "create", "secret", "generic", "tokens", "--from-literal=shipper=t0ken"]).ok();
-    let values = |keep_logs: bool| {
-        let format = json!({"file": "file", "time": "time", "stream": "stream", "text": "text"});
-        let consumers = json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
-        let hold = json!([{"waitFor": ["shipper"], "ackTimeout": "9m", "keepLogs": keep_logs}]);
-        json!({"tokens": {"existingSecret": "tokens"}, "config": {"consumers": consumers, "hold": hold}})
-    };
-    cluster.helm_install(values(false)).ok();
+    let format = json!({"file": "file", "time": "time", "stream": "stream", "text": "text"});
+    let consumers = json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
+    let config = json!({"consumers": consumers, "hold": [{"waitFor": ["shipper"], "ackTimeout": "9m"}]});
+    cluster.helm_install(json!({"tokens": {"existingSecret": "tokens"}, "config": config})).ok();
 
     let scripts = [
         ("streams", "seq 2000; echo oops >&2; seq 3"),
@@ -140,78 +138,8 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
             pods::state(pod, "undrained")["logs"][0]["why"] == "lastLineNotSent"
         });
     }
-    let syslog_ng = shipper_env
-        .syslog_ng(&repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
+    let _syslog_ng = syslog_ng(env, &repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
     for (name, _) in scripts {
         assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
-    drop(syslog_ng);
-
-    // The chart's root without capabilities is enough to keep logs.
-    cluster.helm_install(values(true)).ok();
-    let (node, uid) =
-        (cluster.node.as_ref().unwrap(), env.create_held("deleted", pods::running("echo hello; sleep 9999")));
-    until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
-    env.wait_for_phase("deleted", "Running");
-    env.delete("deleted");
-    assert!(fs::read_to_string(wait_for_offer(node, "deleted")).unwrap().ends_with(" hello\n"));
-}
-
-#[test]
-#[cfg_attr(not(has_root), ignore = "needs root")]
-fn a_slow_scanner_gets_every_line_of_fifty_pods_once() {
-    let shipper_env = ShipperEnv::new();
-    let env = &shipper_env.env;
-    let format =
-        "{uid: kubernetes.pod_id, container: kubernetes.container_name, containerId: docker.container_id, time: time}";
-    let agent = env.agent(&format!("consumers: {{shipper: {{recordFormat: {format}}}}}\nhold: [{{waitFor: [shipper], ackTimeout: 9m, keepLogs: true}}]"));
-    // rsyslog is the shipper. It has no HTTP output, so syslog-ng posts the copy of what it ships.
-    let (rsyslog, output) = shipper_env.rsyslog(r#"mode="polling" pollingInterval="1""#, "");
-    // Its next scan comes after all the pods. A log that it had begun before its removal would be offered whole, and repeat.
-    rsyslog.signal(Signal::STOP);
-    let relay = format!(
-        r#"@version: 3.38
-        log {{
-          source {{ file({output:?} flags(no-parse) follow-freq(0.1)); }};
-          destination {{ http(url("`PODHOLD_URL`") method("POST") body("$MESSAGE") batch-lines(100) batch-timeout(100)); }};
-        }};"#
-    );
-    let _syslog_ng = shipper_env.syslog_ng(&env.cluster.workspace.write("relay.conf", relay), &agent.hook.base);
-
-    let mut expected = BTreeMap::new();
-    for wave in 0..5 {
-        let names: Vec<_> = (0..10).map(|number| (format!("pod-{wave}-{number}"), number % 2 == 0)).collect();
-        for (name, finishes) in &names {
-            let ending = if *finishes { format!("echo {name}.10") } else { "sleep 9999 & wait".into() };
-            let script =
-                format!("trap 'echo {name}.10; exit' TERM; for line in $(seq 9); do echo {name}.$line; done; {ending}");
-            let uid = env.create(
-                name,
-                pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}})),
-            );
-            expected.extend((1..=10).map(|line| (format!("{name}.{line}"), vec![json!(uid)])));
-        }
-        for (name, finishes) in &names {
-            env.wait_for_phase(name, if *finishes { "Succeeded" } else { "Running" });
-            if !finishes {
-                until("it has set its trap", || env.api.get(&format!("{}/log", env.path(name))).text.contains(".9\n"));
-            }
-            env.delete(name);
-        }
-    }
-    agent.wait_for_metric("kept_logs_total{result=\"offered\"}", 25);
-    rsyslog.signal(Signal::CONT);
-    until_within(180, "every pod has gone", || env.api.items(&env.collection("pods")).is_empty());
-
-    let mut got: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for record in shipped(&output) {
-        got.entry(record["text"].as_str().unwrap().into()).or_default().push(record["kubernetes"]["pod_id"].clone());
-    }
-    let wrong: Vec<_> = expected
-        .iter()
-        .filter(|(line, uid)| got.get(*line) != Some(uid))
-        .map(|(line, _)| (line, got.get(line)))
-        .collect();
-    assert!(wrong.is_empty() && got.len() == 500, "{wrong:?}");
-    agent.wait_for_metric("releases_total{outcome=\"acked\"}", 50);
 }

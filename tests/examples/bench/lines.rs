@@ -3,11 +3,9 @@
 use std::{thread::sleep, time::Duration};
 
 use harness::{
-    Backend, TestEnv, has_root, in_parallel,
-    shipper::{Setup, Shipper},
-    snippet,
+    TestEnv, has_root, in_parallel,
+    shipper::Shipper,
     workload::{DeleteRunning, Workload},
-    yaml,
 };
 
 use crate::measure::show;
@@ -20,26 +18,23 @@ pub fn can_run() -> bool {
     can
 }
 
-/// podhold's configuration, as docs/shippers.md gives it.
-pub fn checkpoint_config() -> String {
-    yaml(&snippet("docs/shippers.md", "Checkpoints", 0))["config"].to_string()
-}
+pub const CONFIG: &str = "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers]}]";
 
 pub fn run() {
     if !can_run() {
         return;
     }
-    let (first, backend) = (TestEnv::with_node(), Backend::start());
-    let _fluent_bit = Shipper::fluent_bit(&first.cluster, &backend, Setup::Checkpoint, "");
+    let first = TestEnv::with_node();
+    let fluent_bit = Shipper::fluent_bit(&first.cluster, "", &[]);
     for has_podhold in [false, true] {
         let env = TestEnv::on(&first.cluster);
-        let _agent = has_podhold.then(|| env.agent(&checkpoint_config()));
+        let _agent = has_podhold.then(|| env.agent(CONFIG));
         let workload = Workload::new(&env, DeleteRunning::AtOnce);
         in_parallel(100, 3, |number| workload.run_pod(number));
         workload.wait_until_gone();
         // Without a hold, a finished pod's log can outlast the pod, until the next scan finds it.
         sleep(Duration::from_secs(if has_podhold { 3 } else { 63 }));
         let what = if has_podhold { "with podhold" } else { "without podhold" };
-        show(&format!("of {} lines, {what}", workload.perfect().arrived), format!("{:?}", workload.tally(&backend)));
+        show(&format!("of {} lines, {what}", workload.perfect().arrived), format!("{:?}", workload.tally(&fluent_bit.backend)));
     }
 }

@@ -5,6 +5,7 @@ mod creation;
 mod fleet;
 mod latency;
 mod lines;
+mod logs;
 mod measure;
 mod plan;
 mod records;
@@ -13,8 +14,9 @@ mod shipper_cpu;
 mod trouble;
 
 fn main() {
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("lines", lines::run),
+        ("logs", logs::run),
         ("shipper-cpu", shipper_cpu::run),
         ("checkpoint", checkpoint::run),
         ("latency", latency::run),

@@ -6,13 +6,13 @@
 use std::fs;
 
 use harness::{
-    Backend, TestEnv, Value, json, pods,
-    shipper::{Setup, Shipper},
+    TestEnv, Value, json, pods,
+    shipper::Shipper,
     until, until_within,
 };
 
 use crate::{
-    lines::{can_run, checkpoint_config},
+    lines::{can_run, CONFIG},
     measure::{batch_pod, cpu_seconds, show},
 };
 
@@ -49,19 +49,14 @@ pub fn run() {
 }
 
 /// It tails only that side's pods, and has a database and a port of its own.
-fn start(env: &TestEnv, side: usize, case: &Case) -> (Shipper, Backend) {
-    let backend = Backend::start();
+fn start(env: &TestEnv, side: usize, case: &Case) -> Shipper {
     let changes = [
         ("containers/*.log", &format!("containers/{}-*_{}_*.log", SIDES[side], env.namespace)[..]),
-        ("flb_kube.db", &database(env, side)),
         ("HTTP_Port 2020", &format!("HTTP_Port {}", 2020 + side)),
         ("Name kubernetes\n", &format!("Name kubernetes\n    {}\n", case.filter)),
     ];
-    (Shipper::fluent_bit_with(&env.cluster, &backend, Setup::Checkpoint, "Refresh_Interval 1", &changes), backend)
-}
-
-fn database(env: &TestEnv, side: usize) -> String {
-    format!("{}-{}.db", env.namespace, SIDES[side])
+    let tail = format!("DB /var/log/{}-{}.db\nRefresh_Interval 1", env.namespace, SIDES[side]);
+    Shipper::fluent_bit(&env.cluster, &tail, &changes)
 }
 
 fn measure(env: &TestEnv, case: &Case) {
@@ -91,10 +86,9 @@ fn printing_after(gate: &str) -> Value {
 }
 
 /// The CPU seconds and the bytes shipped: first of the held side, then of the other.
-fn turn(env: &TestEnv, case: &Case, shippers: &[(Shipper, Backend); 2], number: usize) -> [(f64, usize); 2] {
+fn turn(env: &TestEnv, case: &Case, shippers: &[Shipper; 2], number: usize) -> [(f64, usize); 2] {
     let sides = [number % 2, 1 - number % 2];
-    let config = checkpoint_config().replace("flb_kube.db", &database(env, sides[0]));
-    let agent = case.has_podhold.then(|| env.agent(&config));
+    let agent = case.has_podhold.then(|| env.agent(CONFIG));
     let gate = format!("{}-{number}", env.namespace);
     let names: Vec<_> = (0..2 * PODS).map(|pod| format!("{}-{number}-{pod}", SIDES[pod % 2])).collect();
     for (pod, name) in names.iter().enumerate() {
@@ -103,16 +97,16 @@ fn turn(env: &TestEnv, case: &Case, shippers: &[(Shipper, Backend); 2], number: 
     }
     // A record's size depends on how much of its pod's status was there at the look-up.
     names.iter().for_each(|name| drop(env.wait_for_phase(name, "Running")));
-    let cpu = || sides.map(|side| cpu_seconds(shippers[side].0.process.id()));
+    let cpu = || sides.map(|side| cpu_seconds(shippers[side].process().id()));
     let before = cpu();
     fs::write(env.cluster.node.as_ref().unwrap().path(&format!("{GATES}/{gate}")), "").unwrap();
     until_within(180, "every line has arrived", || {
-        shippers.iter().all(|(_, backend)| backend.line_count() == PODS * LINES)
+        shippers.iter().all(|shipper| shipper.backend.line_count() == PODS * LINES)
     });
     // The agent reads the checkpoint until it releases, so that time counts too.
     agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
     let after = cpu();
-    let bytes = sides.map(|side| shippers[side].1.clear());
+    let bytes = sides.map(|side| shippers[side].backend.clear());
     names.iter().for_each(|name| env.delete(name));
     until("the pods have gone", || env.api.items(&env.collection("pods")).is_empty());
     [0, 1].map(|index| (after[index] - before[index], bytes[index]))

@@ -6,6 +6,7 @@
 mod checker;
 mod churn;
 mod injector;
+pub mod logs;
 mod odd_pods;
 mod refusals;
 mod target;

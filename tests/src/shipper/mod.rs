@@ -1,7 +1,10 @@
-//! A real log shipper on the node, configured by its makers' chart and by docs/shippers.md.
+//! A log shipper on the real node. It runs beside a pod that mounts the log folders, as its own pod would.
 
+mod collector;
 mod fluent_bit;
 mod fluentd;
+mod played;
+mod rsyslog;
 mod vector;
 
 use std::{
@@ -11,26 +14,33 @@ use std::{
     sync::Arc,
 };
 
-pub use fluent_bit::TAIL_TABLE;
-use serde_json::Value;
+pub use fluent_bit::{CHECKPOINT, TAIL_TABLE};
+pub use played::{PlayedSettings, PlayedTailer};
+use rustix::process::Signal;
+use serde_json::{Value, json};
 
-use crate::{Cluster, NODE, NODE_ADDRESS, Process, repository, run, until, yaml, yaml_documents};
+use crate::{Backend, Cluster, NODE, NODE_ADDRESS, Process, TestEnv, pods, run, until, yaml, yaml_documents};
 
-const PAGE: &str = "docs/shippers.md";
 pub const TOKEN: &str = "t0ken";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Setup {
-    Checkpoint,
-    Records,
+enum Program {
+    /// With what it logs once it has started.
+    Real { command: Box<Command>, greeting: &'static str, process: Option<Process> },
+    Played(PlayedTailer),
 }
 
 pub struct Shipper {
-    cluster: Arc<Cluster>,
-    command: Command,
-    /// What it logs once it has started.
-    greeting: &'static str,
-    pub process: Process,
+    env: TestEnv,
+    program: Program,
+    pub backend: Backend,
+    starts: usize,
+}
+
+/// A pod that podhold takes for a shipper's.
+pub fn shipper_pod() -> Value {
+    let mut container = pods::container("main", "trap exit TERM; sleep 9999 & wait");
+    container["volumeMounts"] = json!([{"name": "logs", "mountPath": "/var/log"}]);
+    json!({"spec": {"containers": [container], "volumes": [{"name": "logs", "hostPath": {"path": "/var/log"}}]}})
 }
 
 fn variable(name: &str) -> PathBuf {
@@ -41,15 +51,14 @@ fn default_values(chart: &Path) -> Value {
     yaml(&fs::read_to_string(chart.join("values.yaml")).unwrap())
 }
 
-/// The files of the ConfigMaps, with the user's values first and podhold's recipe on top.
-fn render(cluster: &Cluster, chart: &Path, values: &Value, setup: Setup) -> Vec<(String, String)> {
-    let name = chart.file_name().unwrap().to_str().unwrap();
+/// Returns the files of the chart's ConfigMaps. Each of `values` is laid over the one before.
+fn render(cluster: &Cluster, chart: &Path, values: &[Value]) -> Vec<(String, String)> {
     let mut helm = cluster.tool("helm");
-    helm.args(["template", name]).arg(chart).arg("--values").arg(cluster.workspace.write(name, values.to_string()));
-    if setup == Setup::Records {
-        helm.arg("--values").arg(repository().join(format!("daemonset/shippers/{name}.yaml")));
+    helm.args(["template", chart.file_name().unwrap().to_str().unwrap()]).arg(chart);
+    for values in values {
+        helm.arg("--values").arg(cluster.workspace.write(&cluster.workspace.unique("values"), values.to_string()));
     }
-    let objects = yaml_documents(&run(helm.args(["--set", "dashboards.enabled=false"])).ok());
+    let objects = yaml_documents(&run(&mut helm).ok());
     let maps = objects.iter().filter(|object| object["kind"] == "ConfigMap");
     let files = maps.flat_map(|map| map["data"].as_object().into_iter().flatten());
     files.map(|(name, text)| (name.clone(), text.as_str().unwrap().into())).collect()
@@ -57,7 +66,7 @@ fn render(cluster: &Cluster, chart: &Path, values: &Value, setup: Setup) -> Vec<
 
 impl Shipper {
     /// With the files and variables that its pod would have.
-    fn start(cluster: &Arc<Cluster>, program: PathBuf, args: &[&str], greeting: &'static str) -> Self {
+    fn real(cluster: &Arc<Cluster>, backend: Backend, program: PathBuf, args: &[&str], greeting: &'static str) -> Self {
         let node = cluster.node.as_ref().unwrap();
         let account = node.path("/run/secrets/kubernetes.io/serviceaccount");
         fs::create_dir_all(&account).unwrap();
@@ -77,30 +86,66 @@ impl Shipper {
             ("PODHOLD_HOST", NODE_ADDRESS),
             ("PODHOLD_TOKEN", TOKEN),
         ]);
-        let process = cluster.workspace.spawn("shipper", &mut command);
-        let mut shipper = Self { cluster: cluster.clone(), command, greeting, process };
-        shipper.wait_until_started();
+        Self::new(cluster, backend, Program::Real { command: command.into(), greeting, process: None })
+    }
+
+    pub fn played(cluster: &Arc<Cluster>, settings: PlayedSettings) -> Self {
+        let (node, backend) = (cluster.node.as_ref().unwrap(), Backend::start());
+        Self::new(cluster, backend.clone(), Program::Played(PlayedTailer::new(node.path("/var/log"), backend, settings)))
+    }
+
+    fn new(cluster: &Arc<Cluster>, backend: Backend, program: Program) -> Self {
+        let mut shipper = Self { env: TestEnv::on(cluster), program, backend, starts: 0 };
+        shipper.start();
         shipper
     }
 
-    /// After `process.terminate()`.
-    pub fn start_again(&mut self) {
-        self.process = self.cluster.workspace.spawn("shipper", &mut self.command);
-        self.wait_until_started();
+    /// In a new pod, as after a rollout.
+    pub fn start(&mut self) {
+        self.starts += 1;
+        self.env.create(&self.pod_name(), shipper_pod());
+        self.env.wait_for_phase(&self.pod_name(), "Running");
+        match &mut self.program {
+            Program::Played(tailer) => tailer.start(),
+            Program::Real { command, greeting, process } => {
+                let process = process.insert(self.env.cluster.workspace.spawn("shipper", command));
+                until("the shipper has started", || {
+                    process.assert_running();
+                    process.log().contains(*greeting)
+                });
+            }
+        }
     }
 
-    fn wait_until_started(&mut self) {
-        until("the shipper has started", || {
-            self.process.assert_running();
-            self.process.log().contains(self.greeting)
-        });
+    pub fn stop(&mut self) {
+        match &mut self.program {
+            Program::Played(tailer) => tailer.stop(),
+            Program::Real { process, .. } => _ = process.as_mut().unwrap().terminate(),
+        }
+        self.env.force_delete(&self.pod_name());
+    }
+
+    fn pod_name(&self) -> String {
+        format!("shipper-{}", self.starts)
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) {
+        match &self.program {
+            Program::Played(tailer) => tailer.set_paused(is_frozen),
+            Program::Real { .. } => self.process().signal(if is_frozen { Signal::STOP } else { Signal::CONT }),
+        }
+    }
+
+    pub fn process(&self) -> &Process {
+        let Program::Real { process: Some(process), .. } = &self.program else { panic!("it is no process") };
+        process
     }
 }
 
 impl Drop for Shipper {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- the shipper's log ---\n{}", self.process.tail());
+        if std::thread::panicking() && matches!(self.program, Program::Real { .. }) {
+            eprintln!("--- the shipper's log ---\n{}", self.process().tail());
         }
     }
 }

@@ -4,12 +4,12 @@ use std::{fs, sync::Arc};
 
 use serde_json::json;
 
-use super::{PAGE, Setup, Shipper, render, variable};
-use crate::{Backend, Cluster, pods, snippet, yaml};
+use super::{Shipper, render, variable};
+use crate::{Backend, Cluster, pods, repository, snippet, yaml};
 
 impl Shipper {
-    pub fn vector(cluster: &Arc<Cluster>, backend: &Backend) -> Self {
-        let data = cluster.workspace.path("vector-data");
+    pub fn vector(cluster: &Arc<Cluster>) -> Self {
+        let (data, backend) = (cluster.workspace.path("vector-data"), Backend::start());
         fs::create_dir(&data).unwrap();
         // Under the names that the Fluent shippers use, so that one tally reads them all.
         let rename = ".log = del(.message)\n.kubernetes.pod_id = .kubernetes.pod_uid\n\
@@ -25,11 +25,12 @@ impl Shipper {
                 "framing": {"method": "newline_delimited"},
             }},
         }});
-        let values = pods::merge(own, yaml(&snippet(PAGE, "Records from Vector", 0)));
-        for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &values, Setup::Records) {
+        let values = pods::merge(own, yaml(&snippet("docs/shippers.md", "Records from Vector", 0)));
+        let recipe = yaml(&fs::read_to_string(repository().join("daemonset/shippers/vector.yaml")).unwrap());
+        for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &[values, recipe]) {
             cluster.workspace.write(&format!("vector.d/{name}"), text);
         }
         let config = format!("--config-dir={}", cluster.workspace.path("vector.d").display());
-        Self::start(cluster, variable("PODHOLD_TEST_VECTOR"), &[&config], "Vector has started")
+        Self::real(cluster, backend, variable("PODHOLD_TEST_VECTOR"), &[&config], "Vector has started")
     }
 }

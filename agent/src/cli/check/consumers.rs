@@ -21,7 +21,7 @@ pub fn check(config: Option<&Config>, scrapes: &[(&OwnPod, Scrape)], notes: &Con
     let names: BTreeSet<_> = configured.chain(notes.keys().map(|name| &**name).filter(|_| config.is_none())).collect();
     if names.is_empty() {
         return vec![CHECK.ok(if config.is_some() {
-            "none is configured"
+            "none is declared"
         } else {
             "no held pod shows trouble with one"
         })];

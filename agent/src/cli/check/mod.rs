@@ -4,6 +4,7 @@ mod configuration;
 mod consumers;
 mod finding;
 mod holds;
+mod logs;
 mod processes;
 mod refusals;
 
@@ -51,6 +52,7 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
     findings.push(processes::sweeper(api, &install).await);
     findings.extend([metrics, configuration, configuration::dry_run(&install, config.as_ref()), holds]);
     findings.extend(refusals::check(&shown.refusals, &scrapes));
+    findings.extend(logs::check(&scrapes));
     findings.extend(consumers::check(config.as_ref(), &scrapes, &shown.notes));
     findings.push(configuration::hold_at_creation(api).await);
     Ok(findings)

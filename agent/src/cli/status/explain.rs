@@ -84,7 +84,7 @@ async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Co
     });
 
     let inputs = HoldInputs::at_first_sight(pod, &pod.hold, config.limits.max_hold, now);
-    let hold_words = summary.explain(&inputs, &hold, |name| config.consumers.contains_key(name), &for_hold);
+    let hold_words = summary.explain(&inputs, &hold, |name| config.can_await(name).is_ok(), &for_hold);
     let ttl_words = match &ttl {
         Some(ttl) => ttl.explain(pod, owner_has_finished, &for_ttl),
         None => format!("none: {}", for_ttl.excluded.unwrap_or_default()),

@@ -71,7 +71,7 @@ hold:
             "2:26: hold[0].match.ownerKinds[0]: a CronJob does not own its pods directly; use Job",
             "3:5: hold[0].wait_for: unknown key; did you mean waitFor?",
             "4:5: hold[0].delay: \"-5s\" is not a duration: it is negative",
-            "5:15: hold[1].waitFor[0]: unknown consumer \"nobody\": the configuration declares none",
+            "5:15: hold[1].waitFor[0]: unknown consumer \"nobody\": expected log-shippers",
         ]
     );
 }

@@ -13,6 +13,9 @@ impl Engine {
             let problem_of = &|consumer: &Consumer| self.health.problem_of(consumer, &self.config, &self.shipping);
             let undrained = self.shipping.undrained(&tracked.pod.id.uid);
             Notes { stored: &tracked.pod.hold, tracker: &tracked.hold, undrained, problem_of }.add_to(&mut hold, now);
+            // For a TTL after a restart. It goes in with an acknowledgement or the release, at no cost in writes.
+            let is_news = !tracked.pod.hold.has_lost_logs && self.shipping.has_lost_logs(&tracked.pod.id.uid);
+            hold.write.lost_logs = is_news && (!hold.write.acks.is_empty() || hold.write.change.release().is_some());
         } else if matches!(hold.write.change, HoldChange::SetTerms(_)) {
             hold.write.change = HoldChange::Keep;
         }

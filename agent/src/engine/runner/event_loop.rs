@@ -23,7 +23,7 @@ pub struct EventLoop {
     pub requests: Rc<RequestRunner>,
     pub recorder: Rc<Recorder>,
     /// The sweeper has no jobs on logs.
-    pub log_jobs: Option<mpsc::UnboundedSender<LogJob>>,
+    pub log_jobs: Option<mpsc::Sender<Box<LogJob>>>,
     pub positions: watch::Sender<u64>,
     /// The hook's callers that wait for the engine's answer.
     pub callers: BTreeMap<CallId, oneshot::Sender<AckResult>>,
@@ -64,7 +64,7 @@ impl EventLoop {
 
     fn receive(&mut self, message: LoopMessage) {
         let (now, was_ready) = (self.clock.now(), self.engine.is_ready());
-        self.engine.handle(Input::NodeClock(self.clock.node_clock()), now);
+        self.engine.handle(Input::NodeClockIsWrong(self.clock.is_node_clock_wrong()), now);
         match message {
             LoopMessage::Input(input) => self.engine.handle(input, now),
             LoopMessage::Query(query) => query(&self.engine, now),
@@ -87,7 +87,7 @@ impl EventLoop {
             match self.engine.poll_action(now) {
                 Some(Action::Send(pod, request)) => drop(spawn_local(self.requests.clone().perform(pod, request))),
                 Some(Action::Report(pod, what)) => report(&self.recorder, &pod, what),
-                Some(Action::Logs(job)) => drop(self.log_jobs.as_ref().map(|jobs| jobs.send(job))),
+                Some(Action::Logs(job)) => drop(self.log_jobs.as_ref().map(|jobs| jobs.try_send(job))),
                 // The caller may have hung up.
                 Some(Action::Answer(call, result)) => _ = self.callers.remove(&call).map(|caller| caller.send(result)),
                 None => break,

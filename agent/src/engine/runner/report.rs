@@ -14,6 +14,7 @@ pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
             Write::Detach(_) => info!(%pod, "detached: it is deleted, and now looks gone to its owner"),
             Write::Refusal(_) => {}
         },
+        Report::Logs(report) => report.report(recorder, pod),
         Report::Missed => hold::report_missed(recorder, pod),
         Report::FinalizerStripped => hold::report_conflict(recorder, pod),
         Report::Refused(refusal) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{server::ApiServer, settings::SimSettings};
 use crate::engine::messages::{CallId, Input, WatchEvent, WatchKind};
 use crate::engine::state::{Engine, EngineOptions};
-use crate::pod::{Consumer, NodeClock, Phase, Pod, Role, Time, Uid};
+use crate::pod::{Consumer, Phase, Pod, Role, Time, Uid};
 use crate::{engine::snapshot::Snapshot, fixtures::seconds, pending::PendingStatus};
 
 pub struct SimProcess {
@@ -19,9 +19,9 @@ pub struct SimProcess {
 }
 
 impl SimProcess {
-    pub fn start(role: Role, id: u64, settings: &SimSettings, server: &ApiServer, clock: NodeClock, now: Time) -> Self {
+    pub fn start(role: Role, id: u64, settings: &SimSettings, server: &ApiServer, clock_is_wrong: bool, now: Time) -> Self {
         let mut engine = Engine::new(EngineOptions { role, dry_run: false }, settings.config.clone(), id, now);
-        engine.handle(Input::NodeClock(clock), now);
+        engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now);
         let mut process = Self { role, id, engine, open_acks: BTreeMap::new(), delivered: 0 };
         process.relist(server, now);
         process

@@ -12,7 +12,7 @@ use crate::engine::messages::{AckResult, Action, Input};
 use crate::engine::request::{Reply, Request};
 use crate::fixtures::{at, evidence, failed_reply};
 use crate::kube::Failure;
-use crate::pod::{NodeClock, Phase, PodRef, Role, Time, Uid};
+use crate::pod::{Phase, PodRef, Role, Time, Uid};
 
 pub const SWEEPER: Role = Role::Sweeper { slack: SLACK };
 const FAULTS_END: i64 = 120;
@@ -152,13 +152,11 @@ impl World {
         self.has_faults() && self.now < self.outage_until
     }
 
-    fn node_clock(&self) -> NodeClock {
-        NodeClock { is_wrong: self.node_clock_offset != 0, process_started: at(0) }
-    }
+
 
     fn handle(&mut self, event: SimEvent) {
-        let (now, node_clock) = (self.now, self.node_clock());
-        self.processes.iter_mut().for_each(|process| process.engine.handle(Input::NodeClock(node_clock), now));
+        let (now, clock_is_wrong) = (self.now, self.node_clock_offset != 0);
+        self.processes.iter_mut().for_each(|process| process.engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now));
         match event {
             SimEvent::Fault if self.has_faults() => {
                 self.inject();
@@ -171,7 +169,7 @@ impl World {
             SimEvent::Start(_) | SimEvent::Watch(_) if self.is_in_outage() => self.schedule(1000, event),
             SimEvent::Start(role) => {
                 let id = self.next_serial();
-                self.processes.push(SimProcess::start(role, id, &self.settings, &self.server, node_clock, now));
+                self.processes.push(SimProcess::start(role, id, &self.settings, &self.server, clock_is_wrong, now));
             }
             SimEvent::Watch(role) => {
                 for process in self.processes.iter_mut().filter(|process| process.role == role) {
@@ -224,6 +222,7 @@ impl World {
                     self.server.count("promised");
                 }
             }
+            // No pod here has a log. Shipping has a simulation of its own, with a disk and shippers.
             Action::Report(..) | Action::Logs(_) => {}
         }
     }

@@ -5,6 +5,8 @@ use std::{fs::File, os::fd::OwnedFd, path::Path};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
+use crate::shipping::job::DiskSpace;
+
 pub struct Dir(OwnedFd);
 
 /// Turns "not found" into `None`.
@@ -36,7 +38,7 @@ impl Dir {
         self.open(name, OFlags::DIRECTORY).map(Self)
     }
 
-    pub fn open_or_create_dir(&self, name: &str) -> io::Result<Self> {
+    fn open_or_create_dir(&self, name: &str) -> io::Result<Self> {
         if let Some(dir) = optional(self.open_dir(name))? {
             return Ok(dir);
         }
@@ -44,14 +46,37 @@ impl Dir {
         self.open_dir(name)
     }
 
-    /// Sorted; at most `limit` of them.
-    pub fn names(&self, limit: usize) -> io::Result<Vec<String>> {
-        let mut names = Vec::new();
+    pub fn walk(&self, path: &str, create: bool) -> io::Result<Self> {
+        let step = if create { Self::open_or_create_dir } else { Self::open_dir };
+        let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+        rest.split_terminator('/').try_fold(step(self, first)?, |dir, name| step(&dir, name))
+    }
+
+    /// Returns the path's folder, and its last name.
+    pub fn parent_of<'a>(&self, path: &'a str, create: bool) -> io::Result<(Self, &'a str)> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Ok((self.walk(folder, create)?, name))
+    }
+
+    /// Returns at most `limit` names, sorted, each with its inode.
+    pub fn entries(&self, limit: usize) -> io::Result<Vec<(String, u64)>> {
+        let mut entries = Vec::new();
         for entry in fs::Dir::read_from(&self.0)?.take(limit) {
-            names.extend(entry?.file_name().to_str().ok().filter(|name| one_name(name).is_ok()).map(String::from));
+            let entry = entry?;
+            let name = entry.file_name().to_str().ok().filter(|name| one_name(name).is_ok());
+            entries.extend(name.map(|name| (name.into(), entry.ino())));
         }
-        names.sort();
-        Ok(names)
+        entries.sort();
+        Ok(entries)
+    }
+
+    pub fn inode_of(&self, name: &str) -> Option<u64> {
+        fs::statat(&self.0, one_name(name).ok()?, AtFlags::SYMLINK_NOFOLLOW).ok().map(|found| found.st_ino)
+    }
+
+    pub fn space(&self) -> io::Result<DiskSpace> {
+        let found = fs::fstatvfs(&self.0)?;
+        Ok(DiskSpace { free: found.f_bavail.saturating_mul(found.f_frsize), total: found.f_blocks.saturating_mul(found.f_frsize) })
     }
 
     /// Regular files only; opening a pipe must not block.
@@ -67,6 +92,19 @@ impl Dir {
     /// Fails if `name` exists.
     pub fn hard_link(&self, name: &str, from: &Self, original: &str) -> io::Result<()> {
         Ok(fs::linkat(&from.0, one_name(original)?, &self.0, one_name(name)?, AtFlags::empty())?)
+    }
+
+    /// Fails if `name` exists. `original` is a whole path, and may be a link to the file.
+    pub fn link_path(&self, name: &str, original: &str) -> io::Result<()> {
+        Ok(fs::linkat(fs::CWD, original, &self.0, one_name(name)?, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    pub fn append(&self, name: &str) -> io::Result<File> {
+        self.open(name, OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK).map(File::from)
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, one_name(from)?, &self.0, one_name(to)?)?)
     }
 
     /// Fails if `name` exists.

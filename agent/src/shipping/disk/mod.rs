@@ -1,15 +1,15 @@
 //! All that touches the node's disk: log files and shippers' checkpoints. Nothing here calls the API server.
 
 mod checkpoints;
+mod copy;
 mod dir;
-mod files;
-mod keeper;
-mod kept;
+#[cfg_attr(not(target_os = "linux"), path = "kernel_elsewhere.rs")]
+mod kernel;
+mod open_files;
+mod own_folder;
 mod store;
-mod tail;
 
 #[cfg(any(test, fuzzing))]
-pub use checkpoints::parse_line;
+pub use checkpoints::{parse_line, search_wal};
+pub use own_folder::remove_everything;
 pub use store::LogStore;
-#[cfg(any(test, fuzzing))]
-pub use tail::last_lines;

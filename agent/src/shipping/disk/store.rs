@@ -1,130 +1,179 @@
-//! Does shipping's jobs on log files. Every call blocks on the disk.
+//! Does shipping's jobs on the node's disk. Every call blocks.
 
-use std::{collections::HashMap, io, path::PathBuf, sync::Arc};
+use std::io::{self, ErrorKind, Write};
+use std::{fs::File, path::PathBuf, sync::Arc, time::Instant};
 
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::dir::{Dir, optional};
-use super::files::{self, Runs};
-use super::{checkpoints::CheckpointReader, keeper::Keeper, kept, tail};
-use crate::pod::{Uid, sanitize_path};
-use crate::shipping::log::{LogJob, LogScan, LogTail, RunLog};
+use super::own_folder::{self, DRAFT};
+use super::{checkpoints::CheckpointReader, copy::copy, kernel, open_files::OpenFiles};
+use crate::shipping::job::{ActionResult, DiskAction, FileQuery, Inode, LogJob, Observation};
+use crate::shipping::names::{KubeletFile, OWN_FOLDER};
 use crate::telemetry::{LogThrottle, Metrics};
-use crate::{shipping::inputs::LogInput, shipping::retention::READ_GENERATIONS};
+use crate::{kube::system_time, pod::sanitize_path, shipping::inputs::LogInput};
 
-/// With the connections, well under the usual limit of 1,024 descriptors.
-const MAX_OPEN_FILES: usize = 512;
+/// The kubelet keeps a few files for a container, and podhold offers some more.
+const MAX_ENTRIES: usize = 16_384;
 
 pub struct LogStore {
     root: PathBuf,
-    /// By pod and container.
-    held_open: HashMap<(Uid, Box<str>), Runs>,
-    keeper: Keeper,
+    files: OpenFiles,
     checkpoints: CheckpointReader,
+    /// The latest try to open the log root, or to write under it, failed.
+    is_broken: bool,
     metrics: Arc<Metrics>,
     throttle: LogThrottle<&'static str>,
 }
 
 impl LogStore {
     pub fn new(root: PathBuf, host_root: PathBuf, metrics: Arc<Metrics>) -> Self {
-        Self {
-            root,
-            held_open: HashMap::new(),
-            keeper: Keeper::new(metrics.clone()),
-            checkpoints: CheckpointReader::new(host_root, metrics.clone()),
-            metrics,
-            throttle: LogThrottle::every_minute(),
-        }
+        metrics.log_root_usable.set(1);
+        metrics.kept_logs.init([["offered"], ["dropped"], ["error"]]);
+        let checkpoints = CheckpointReader::new(host_root, root.clone(), metrics.clone());
+        Self { root, files: OpenFiles::new(), checkpoints, is_broken: false, metrics, throttle: LogThrottle::every_minute() }
     }
 
-    /// Returns what shipping must hear of the job.
-    pub fn perform(&mut self, job: LogJob) -> Option<LogInput> {
-        let mut result = None;
-        match job {
-            LogJob::Scan(scan) => {
-                let containers = scan.containers.iter();
-                let found =
-                    containers.flat_map(|(container, restarts)| self.scan(&scan, container, *restarts)).collect();
-                result = Some(LogInput::Scanned(scan.pod.uid, found));
+    pub fn perform(&mut self, job: LogJob) -> LogInput {
+        let mut seen = Observation::default();
+        // A folder with no pods/ is not the log root, and nothing is written there.
+        let root = Dir::root(&self.root).and_then(|root| root.open_dir("pods").map(|_| root));
+        let root = root.inspect_err(|error| self.set_broken(Some(("cannot open pods/", error)))).ok();
+        let mut new_files = vec![];
+        for action in job.actions {
+            let path = action.path().map(String::from);
+            let result = self.act(root.as_ref(), action);
+            new_files.extend(if let Some(ActionResult::Made(inode)) = result { Some(inode) } else { None });
+            seen.results.extend(path.zip(result));
+        }
+
+        let started = Instant::now();
+        if job.restore {
+            let found = root.as_ref().map(|root| own_folder::leftovers(root, &mut self.files)).transpose();
+            let found = found.inspect_err(|error| self.warn("cannot find the kept logs", error)).ok().flatten();
+            new_files.extend(seen.leftovers.insert(found.unwrap_or_default()).files.values());
+        }
+        for folder in job.folders {
+            let names = root.as_ref().and_then(|root| self.list(root, &folder).inspect_err(|error| self.warn("cannot read a pod's logs", error)).ok());
+            new_files.extend(names.iter().flatten().map(|(_, inode)| inode));
+            seen.folders.insert(folder, names);
+        }
+        let of_new = |inode| FileQuery { inode, needs_tail: false };
+        for query in job.files.into_iter().chain(new_files.into_iter().map(of_new)) {
+            if !seen.files.contains_key(&query.inode) {
+                seen.files.extend(self.files.measure(query).map(|facts| (query.inode, facts)));
             }
-            LogJob::Forget { uid, unlink } => {
-                self.held_open.retain(|(owner, _), _| *owner != uid);
-                self.keeper.forget(&uid);
-                if unlink {
-                    self.remove(|_| Ok(vec![uid.to_string()]));
+        }
+        // After the sizes, so that a read of what they show is not put off to the next look.
+        self.files.drain();
+        seen.files.iter_mut().for_each(|(inode, facts)| facts.activity = self.files.take_activity(*inode));
+        seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
+        seen.space = root.and_then(|root| root.space().ok());
+        (seen.took, seen.node_time) = (started.elapsed(), system_time());
+        LogInput::Observed(seen.into())
+    }
+
+    fn list(&mut self, root: &Dir, folder: &str) -> io::Result<Vec<(String, Inode)>> {
+        let Some(dir) = optional(root.walk(folder, false))? else { return Ok(vec![]) };
+        let mut names = vec![];
+        for (name, inode) in dir.entries(MAX_ENTRIES)? {
+            let is_log = KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
+            // The kubelet may have just renamed or removed it.
+            let inode = if is_log { optional(self.files.add(Some(inode), || dir.read(&name)))? } else { Some(inode) };
+            names.extend(inode.map(|inode| (name, inode)));
+        }
+        Ok(names)
+    }
+
+    fn act(&mut self, root: Option<&Dir>, action: DiskAction) -> Option<ActionResult> {
+        if let DiskAction::Close(inode) = action {
+            self.files.close(inode);
+            return None;
+        }
+        let Some(root) = root else { return Some(ActionResult::Failed) };
+        let writes_own_file = matches!(action, DiskAction::Save { .. } | DiskAction::Create { .. });
+        match self.try_act(root, action) {
+            Ok(made) => {
+                if writes_own_file {
+                    self.set_broken(None);
                 }
+                made.map(ActionResult::Made)
             }
-            LogJob::ReadCheckpoints { consumers, wanted } => {
-                result = Some(self.checkpoints.read_all(consumers, &wanted))
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Some(ActionResult::Taken),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                self.warn("cannot keep logs", &error);
+                Some(ActionResult::DiskFull)
             }
-            LogJob::KeepOnly(held) => {
-                let is_left_over = |uid: &String| held.binary_search_by(|held| (**held).cmp(uid)).is_err();
-                self.remove(|root| Ok(kept::uids(root)?.into_iter().filter(is_left_over).collect()));
+            Err(error) => {
+                match error.kind() {
+                    _ if writes_own_file => self.set_broken(Some(("cannot write", &error))),
+                    // The kubelet was faster.
+                    ErrorKind::NotFound => {}
+                    _ if self.is_broken => {}
+                    _ => self.warn("cannot keep logs", &error),
+                }
+                Some(ActionResult::Failed)
             }
-        }
-        self.metrics.kept_log_bytes.set(self.keeper.bytes() as i64);
-        result
-    }
-
-    fn remove(&mut self, which: impl FnOnce(&Dir) -> io::Result<Vec<String>>) {
-        let remove_all = || {
-            let Some(root) = optional(Dir::root(&self.root))? else { return Ok(()) };
-            // One failure must not keep the others from being tried.
-            let results: Vec<_> = which(&root)?.iter().map(|uid| kept::remove(&root, uid)).collect();
-            results.into_iter().collect()
-        };
-        if let Err(error) = remove_all() {
-            self.warn("cannot remove kept logs", &error);
         }
     }
 
-    fn scan(&mut self, scan: &LogScan, container: &str, restarts: u32) -> Vec<RunLog> {
-        self.try_scan(scan, container).unwrap_or_else(|error| {
-            self.warn("cannot read a pod's logs", &error);
-            let tail = scan.read_tails.then_some(LogTail::Unreadable);
-            vec![RunLog { container: container.into(), restart: restarts, tail, ..RunLog::default() }]
-        })
+    /// Returns the file that has got a new name.
+    fn try_act(&mut self, root: &Dir, action: DiskAction) -> io::Result<Option<Inode>> {
+        match action {
+            DiskAction::Open(path) => {
+                let (dir, name) = root.parent_of(&path, false)?;
+                self.files.add(None, || dir.read(name)).map(Some)
+            }
+            DiskAction::Keep { inode, path } => {
+                let (dir, name) = root.parent_of(&path, true)?;
+                if dir.inode_of(name) == Some(inode) {
+                    return Ok(None);
+                }
+                dir.link_path(name, &kernel::path_of(self.files.get(inode)?)).map(|()| Some(inode))
+            }
+            DiskAction::HardLink { from, path } => {
+                let ((own, original), (dir, name)) = (root.parent_of(&from, false)?, root.parent_of(&path, true)?);
+                let inode = own.inode_of(original);
+                if inode.is_some() && dir.inode_of(name) == inode { Ok(None) } else { dir.hard_link(name, &own, original).map(|()| inode) }
+            }
+            DiskAction::Symlink { path, target } => {
+                let (dir, name) = root.parent_of(&path, true)?;
+                if own_folder::own_target(&dir, name).as_ref() == Some(&target) {
+                    return Ok(None);
+                }
+                let (own, original) = root.parent_of(&target, false)?;
+                let inode = own.inode_of(original).ok_or(ErrorKind::NotFound)?;
+                dir.symlink(name, &format!("../{target}")).map(|()| Some(inode))
+            }
+            DiskAction::Copy { inode, range, is_compressed, path } => {
+                let (dir, name) = write(root, &path, |to| self.files.read_unseen(inode, |from| copy(from, range, is_compressed, to)))?;
+                self.files.add(None, || dir.read(name)).map(Some)
+            }
+            DiskAction::Create { path, size } => {
+                let (dir, name) = write(root, &path, |to| to.write_all(&b" ".repeat(size)))?;
+                self.files.add(None, || dir.read(name)).map(Some)
+            }
+            DiskAction::Append { inode, path } => {
+                let (dir, name) = root.parent_of(&path, false)?;
+                self.files.open_unseen(inode, || dir.append(name)?.write_all(b" ")).map(|()| None)
+            }
+            DiskAction::Save { path, text } => write(root, &path, |to| to.write_all(text.as_bytes())).map(|_| None),
+            DiskAction::Withdraw { inode, path } => own_folder::withdraw(root, inode, &path).map(|()| None),
+            DiskAction::Remove(path) => remove(root, &path).map(|()| None),
+            DiskAction::Close(_) => Ok(None),
+        }
     }
 
-    fn try_scan(&mut self, scan: &LogScan, container: &str) -> io::Result<Vec<RunLog>> {
-        let root = Dir::root(&self.root)?;
-        let dir = files::container_dir(&root, &scan.pod, container)?;
-        let live = dir.as_ref().map(files::runs).transpose()?.unwrap_or_default();
-        let kept = self.keeper.keep(&root, scan, container, (dir.as_ref(), &live)).unwrap_or_else(|error| {
-            self.metrics.kept_logs.with(["error"]).inc();
-            self.warn("cannot keep a pod's logs", &error);
-            None
-        });
-        let (mut runs, mut kept_logs) = (Runs::new(), HashMap::new());
-        for (kept, restart) in kept.iter().flat_map(|kept| kept.restarts().into_iter().map(move |run| (kept, run))) {
-            let run = kept.files(restart)?;
-            let log = RunLog {
-                files: run.measure(),
-                is_kept: true,
-                only_kept: !live.contains_key(&restart),
-                offer: kept.offered(restart),
-                note: kept.note(restart),
-                ..RunLog::default()
-            };
-            runs.insert(restart, run);
-            kept_logs.insert(restart, log);
+    /// Says once that the log root is of no use, and once that it is again.
+    fn set_broken(&mut self, problem: Option<(&str, &io::Error)>) {
+        let root = || sanitize_path(&self.root);
+        match problem {
+            Some((what, error)) if !self.is_broken => warn!("no log can be kept: {what} under {} (--log-root): {error}", root()),
+            None if self.is_broken => info!("logs can be kept again"),
+            _ => {}
         }
-        // For a tail the most direct source wins. The kept files also have what the kubelet has compressed.
-        let key = (scan.pod.uid.clone(), container.into());
-        runs.extend(self.held_open.remove(&key).unwrap_or_default().into_iter().chain(live));
-        let mut found = Vec::new();
-        for (restart, run) in &runs {
-            let log = kept_logs.remove(restart).unwrap_or_else(|| RunLog { files: run.measure(), ..RunLog::default() });
-            let needs_tail = scan.read_tails || scan.read_kept_tails && log.only_kept;
-            let tail = needs_tail.then(|| tail::read(run)).transpose()?;
-            found.push(RunLog { container: container.into(), restart: *restart, tail, ..log });
-        }
-        let open_files = || self.held_open.values().flat_map(Runs::values).map(|run| run.files.len()).sum::<usize>();
-        if scan.hold_open && open_files() < MAX_OPEN_FILES {
-            runs.values_mut().for_each(|run| drop(run.files.drain(..run.files.len().saturating_sub(READ_GENERATIONS))));
-            self.held_open.insert(key, runs);
-        }
-        Ok(found)
+        self.is_broken = problem.is_some();
+        self.metrics.log_root_usable.set((!self.is_broken).into());
     }
 
     fn warn(&mut self, what: &'static str, error: &io::Error) {
@@ -134,5 +183,22 @@ impl LogStore {
     }
 }
 
-#[cfg(test)]
-mod tests;
+/// The file appears only when it is whole.
+fn write<'a>(root: &Dir, path: &'a str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<(Dir, &'a str)> {
+    let (dir, name) = root.parent_of(path, true)?;
+    optional(dir.remove_file(DRAFT))?;
+    let written = fill(&mut dir.create_new(DRAFT)?).and_then(|()| dir.rename(DRAFT, name));
+    written.inspect_err(|_| _ = dir.remove_file(DRAFT)).map(|()| (dir, name))
+}
+
+fn remove(root: &Dir, path: &str) -> io::Result<()> {
+    let Some((dir, name)) = optional(root.parent_of(path, false))? else { return Ok(()) };
+    optional(dir.remove_file(name))?;
+    let folders = path.rmatch_indices('/').map(|(end, _)| &path[..end]).take_while(|folder| *folder != OWN_FOLDER);
+    for folder in folders {
+        if root.parent_of(folder, false).and_then(|(parent, name)| parent.remove_dir(name)).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::pod::{Time, Uid};
-use crate::shipping::drain::{RunId, SeenRecord, ShipperProgress};
+use crate::shipping::records::progress::{RunId, SeenRecord, ShipperProgress};
 
 const MAX_CONTAINERS: usize = 4096;
 

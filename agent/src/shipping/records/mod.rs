@@ -7,6 +7,7 @@ mod json;
 mod loki;
 mod otlp;
 mod paths;
+mod progress;
 mod protobuf;
 mod read;
 mod repair;
@@ -17,3 +18,4 @@ mod tests;
 
 pub use batch::{Batch, RecordCounts};
 pub use buffer::{Buffer, DecodeError, Encoding, MAX_BODY};
+pub use progress::{PodRecords, ShipperProgress};

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use super::batch::{Batch, RecordLine, RecordOrigin, parse_time};
 use super::json::{for_each, member, members, read_each, scalar, text_length};
 use super::protobuf::{field, for_each_message};
-use crate::{pod::Time, shipping::drain::RunId};
+use crate::{pod::Time, shipping::records::progress::RunId};
 
 const STREAM: &str = "log.iostream";
 

@@ -10,7 +10,7 @@ use super::test_messages::{
     AnyValue, EntryAdapter, ExportLogsServiceRequest, KeyValue, LogRecord, PushRequest, Resource, ResourceLogs,
     ScopeLogs, StreamAdapter, Timestamp,
 };
-use crate::shipping::drain::{RunId, SeenRecord, ShipperProgress};
+use crate::shipping::records::progress::{RunId, SeenRecord, ShipperProgress};
 use crate::{fixtures::config, pod::Time};
 
 const TIME: &str = "2026-03-04T05:06:07.123456789Z";

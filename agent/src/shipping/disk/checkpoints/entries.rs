@@ -17,17 +17,15 @@ pub fn other_format(expected: &str) -> io::Error {
 pub struct Entries<'a> {
     wanted: &'a WantedFiles,
     found: HashMap<u64, Vec<CheckpointEntry>>,
-    offset_sum: u64,
 }
 
 impl<'a> Entries<'a> {
     pub fn new(wanted: &'a WantedFiles) -> Self {
-        Self { wanted, found: HashMap::new(), offset_sum: 0 }
+        Self { wanted, found: HashMap::new() }
     }
 
     /// Replaces an earlier entry of the same name and inode. With no offset, only removes that.
     pub fn set(&mut self, name: &[u8], inode: u64, offset: Option<u64>) {
-        self.offset_sum = self.offset_sum.wrapping_add(offset.unwrap_or(0));
         if !self.wanted.contains_key(&inode) || name.len() > MAX_NAME {
             return;
         }
@@ -44,7 +42,6 @@ impl<'a> Entries<'a> {
     }
 
     pub fn add_to(self, checkpoint: &mut Checkpoint) {
-        checkpoint.offset_sum = checkpoint.offset_sum.wrapping_add(self.offset_sum);
         for (inode, entries) in self.found {
             checkpoint.entries.entry(inode).or_default().extend(entries);
         }

@@ -3,16 +3,16 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc};
 
 use rustix::fs::{Mode, OFlags};
 use tracing::{info, warn};
 
-use super::{entries::Entries, fluent_bit, fluentd, wal};
+use super::{entries::Entries, discovery::FoundCheckpoints, fluent_bit, fluentd, wal};
 use crate::pod::{Consumer, glob_matches, sanitize, sanitize_path};
 use crate::shipping::checkpoint::{Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec, WantedFiles};
 use crate::shipping::disk::dir::{Dir, optional};
-use crate::{shipping::inputs::LogInput, telemetry::Metrics};
+use crate::telemetry::Metrics;
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_FILES: usize = 16;
@@ -23,19 +23,25 @@ const FAILURES_TO_REPORT: u32 = 3;
 
 pub struct CheckpointReader {
     host_root: PathBuf,
+    found: FoundCheckpoints,
     failures: HashMap<Consumer, u32>,
     metrics: Arc<Metrics>,
 }
 
 impl CheckpointReader {
-    pub fn new(host_root: PathBuf, metrics: Arc<Metrics>) -> Self {
-        Self { host_root, failures: HashMap::new(), metrics }
+    pub fn new(host_root: PathBuf, log_root: PathBuf, metrics: Arc<Metrics>) -> Self {
+        Self { host_root, found: FoundCheckpoints::new(log_root), failures: HashMap::new(), metrics }
     }
 
-    pub fn read_all(&mut self, consumers: Vec<(Consumer, CheckpointSpec)>, wanted: &WantedFiles) -> LogInput {
-        let started = Instant::now();
-        let reads = consumers.into_iter().filter_map(|(consumer, spec)| self.read(consumer, &spec, wanted)).collect();
-        LogInput::CheckpointsRead { reads, took: started.elapsed() }
+    pub fn read_all(&mut self, consumers: Vec<(Consumer, Option<CheckpointSpec>)>, wanted: &WantedFiles) -> Vec<CheckpointRead> {
+        let read = |(consumer, spec): (Consumer, Option<CheckpointSpec>)| match spec {
+            Some(spec) => self.read(consumer, &spec, wanted),
+            None => {
+                let checkpoint = self.found.read(|path, format| read_matching(path, format, wanted))?;
+                Some(CheckpointRead { consumer, result: Ok(checkpoint) })
+            }
+        };
+        consumers.into_iter().filter_map(read).collect()
     }
 
     fn read(&mut self, consumer: Consumer, spec: &CheckpointSpec, wanted: &WantedFiles) -> Option<CheckpointRead> {
@@ -71,7 +77,7 @@ pub(super) fn read_matching(path: &Path, format: CheckpointFormat, wanted: &Want
 fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     let pattern = path.file_name().unwrap_or_default().to_string_lossy();
     let Some(folder) = path.parent().filter(|_| pattern.contains('*')) else { return Ok(vec![path.into()]) };
-    let mut names = Dir::root(folder)?.names(MAX_FOLDER_ENTRIES)?;
+    let mut names: Vec<_> = Dir::root(folder)?.entries(MAX_FOLDER_ENTRIES)?.into_iter().map(|(name, _)| name).collect();
     names.retain(|name| glob_matches(&pattern, name) && !SQLITE_SIDE_FILES.iter().any(|side| name.ends_with(side)));
     if names.len() > MAX_FILES {
         return Err(io::Error::other(format!("{} files have such a name; at most {MAX_FILES} may", names.len())));

@@ -1,35 +1,50 @@
 //! Reads the last line of a CRI log, whose lines are `<time> <stdout|stderr> <P|F> <text>`.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
-
-use super::files::RunFiles;
 use crate::pod::Time;
-use crate::shipping::log::{LogLine, LogTail};
 
 /// The second is tried only if the last line does not begin within the first.
 const WINDOWS: [u64; 2] = [64 << 10, 4 << 20];
 
-/// After a rotation the current file can be empty while the one before it is not.
-pub fn read(run: &RunFiles) -> io::Result<LogTail> {
-    for (_, file) in run.files.iter().rev() {
-        let size = file.metadata()?.len();
-        if size > 0 {
-            return read_file(file, size);
-        }
-    }
-    Ok(if run.has_compressed { LogTail::Unreadable } else { LogTail::Lines(vec![]) })
+/// A line of a log file, which the runtime may have split into fragments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogLine {
+    pub first: Time,
+    pub last: Time,
+    pub fragments: u32,
+    pub first_length: u32,
+    pub length: u32,
+    pub has_newline: bool,
+    /// Earlier lines with the time `first`: CRI-O stamps all that it reads at once alike.
+    pub same_time_lines: u32,
+    /// The time and length of the record that holds this line's end, if Vector puts text of the other stream in it.
+    pub mixed_record: Option<(Time, u32)>,
 }
 
-fn read_file(file: &File, size: u64) -> io::Result<LogTail> {
-    for window in WINDOWS {
-        let start = size.saturating_sub(window);
-        let mut bytes = vec![0; (size - start) as usize];
-        file.read_exact_at(&mut bytes, start)?;
-        if let Some(lines) = last_lines(&bytes, start == 0) {
-            return Ok(LogTail::Lines(lines));
-        }
+#[derive(Clone, Debug, PartialEq)]
+pub enum LogTail {
+    /// The last line, and the other stream's if it is as late. None for an empty log.
+    Lines(Vec<LogLine>),
+    Unreadable,
+}
+
+impl LogTail {
+    /// `read_from` returns the file's bytes from an offset on.
+    pub fn read(size: u64, mut read_from: impl FnMut(u64) -> Option<Vec<u8>>) -> Self {
+        let in_window = |window| {
+            let start = size.saturating_sub(window);
+            last_lines(&read_from(start)?, start == 0)
+        };
+        let lines = if size == 0 { Some(vec![]) } else { WINDOWS.into_iter().find_map(in_window) };
+        lines.map_or(Self::Unreadable, Self::Lines)
     }
-    Ok(LogTail::Unreadable)
+
+    pub fn is_unreadable(&self) -> bool {
+        *self == Self::Unreadable
+    }
+
+    pub fn all_lines(&self, check: impl Fn(&LogLine) -> bool) -> bool {
+        matches!(self, Self::Lines(lines) if lines.iter().all(check))
+    }
 }
 
 struct Fragment {
@@ -92,6 +107,7 @@ fn line_at(newest_first: &[Fragment], index: usize) -> Option<(LogLine, bool)> {
         fragments: 1,
         first_length: end.length,
         length: end.length,
+        has_newline: end.is_final,
         same_time_lines: 0,
         mixed_record: mixed_record(newest_first, index),
     };
@@ -125,8 +141,6 @@ fn mixed_record(newest_first: &[Fragment], index: usize) -> Option<(Time, u32)> 
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
 
     /// Each line begins with its time in nanoseconds.
@@ -137,17 +151,12 @@ mod tests {
         lines.iter().filter_map(stamp).collect()
     }
 
-    fn tail(files: &[&str], has_compressed: bool) -> LogTail {
-        let file = |content: &&str| {
-            let mut file = tempfile::tempfile().unwrap();
-            file.write_all(content.as_bytes()).unwrap();
-            (String::new(), file)
-        };
-        read(&RunFiles { files: files.iter().map(file).collect(), has_compressed }).unwrap()
+    fn tail(content: &str) -> LogTail {
+        LogTail::read(content.len() as u64, |start| Some(content.as_bytes()[start as usize..].into()))
     }
 
     fn spans(content: &str) -> Vec<(i64, i64, u32)> {
-        let LogTail::Lines(lines) = tail(&[content], false) else { panic!("unreadable") };
+        let LogTail::Lines(lines) = tail(content) else { panic!("unreadable") };
         lines.iter().map(|line| (line.first.0, line.last.0, line.same_time_lines)).collect()
     }
 
@@ -193,15 +202,14 @@ mod tests {
             log(&["0 stdout F a"]) + &parts.collect::<String>()
         };
         assert_eq!(spans(&long(20)), [(1, 20, 0)]);
-        assert_eq!(tail(&[&long(300)], false), LogTail::Unreadable);
+        assert_eq!(tail(&long(300)), LogTail::Unreadable);
     }
 
     #[test]
-    fn an_empty_current_file_defers_to_the_rotated_one() {
-        let rotated = log(&["1 stdout F a"]);
-        assert_eq!(tail(&[&rotated, ""], true), tail(&[&rotated], false));
-        assert_eq!(tail(&[""], false), LogTail::Lines(vec![]));
-        assert_eq!(tail(&[""], true), LogTail::Unreadable);
+    fn a_last_line_with_no_newline_shows() {
+        let has_newline = |lines: &[&str]| tail(&log(lines)).all_lines(|line| line.has_newline);
+        assert!(has_newline(&[]) && has_newline(&["1 stdout P a", "2 stdout F b"]));
+        assert!(!has_newline(&["1 stdout F a", "2 stdout P b"]));
     }
 
     #[test]
@@ -209,7 +217,7 @@ mod tests {
         for content in
             ["\n", "{\"log\":\"docker\"}\n", "1970-01-01T00:00:00Z stdout X a\n", &(log(&["1 stdout F a"]) + "1970-")]
         {
-            assert_eq!(tail(&[content], false), LogTail::Unreadable, "{content}");
+            assert_eq!(tail(content), LogTail::Unreadable, "{content}");
         }
     }
 }

@@ -1,0 +1,70 @@
+//! Copies a part of a log, for a shipper that can't be given the file itself.
+
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::{fs::File, ops::Range};
+
+use flate2::read::GzDecoder;
+
+/// Far above any size at which a kubelet rotates a log.
+const MAX_UNPACKED: u64 = 1 << 30;
+const MAX_TIME_LENGTH: u64 = 64;
+
+pub fn copy(mut from: &File, range: Range<u64>, is_compressed: bool, to: &mut File) -> io::Result<()> {
+    from.seek(SeekFrom::Start(range.start))?;
+    let part = from.take(range.end - range.start);
+    if is_compressed {
+        return io::copy(&mut GzDecoder::new(part).take(MAX_UNPACKED), to).map(drop);
+    }
+    let mut part = BufReader::new(part);
+    if range.start == 0 {
+        let mut time = vec![];
+        part.by_ref().take(MAX_TIME_LENGTH).read_until(b' ', &mut time)?;
+        change_last_digit(&mut time);
+        to.write_all(&time)?;
+    }
+    io::copy(&mut part, to).map(drop)
+}
+
+/// Some shippers know a file by its first bytes, and would take the copy for the file that they skipped.
+/// So the first line's time gets one more digit where it has room, or else another nanosecond.
+fn change_last_digit(time: &mut Vec<u8>) {
+    let Some(fraction) = memchr::memchr(b'.', time).map(|dot| dot + 1) else { return };
+    let digits = time[fraction..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match &mut time[fraction + digits - 1] {
+        _ if digits < 9 => time.insert(fraction + digits, b'0'),
+        last @ b'9' => *last = b'0',
+        last => *last += 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn copied(content: &[u8], range: Range<u64>, is_compressed: bool) -> String {
+        let [mut from, mut to] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        from.write_all(content).unwrap();
+        copy(&from, range, is_compressed, &mut to).unwrap();
+        to.rewind().unwrap();
+        io::read_to_string(to).unwrap()
+    }
+
+    #[test]
+    fn a_copy_of_a_logs_start_differs_only_below_ten_nanoseconds() {
+        for (time, changed) in [("01.123456788Z", "01.123456789Z"), ("01.123456789+02:00", "01.123456780+02:00"), ("01.5Z", "01.50Z")] {
+            let log = format!("2026-01-01T00:00:{time} stdout F 1.5 a\nsecond\nthird\n");
+            let end = log.find("third").unwrap() as u64;
+            assert_eq!(copied(log.as_bytes(), 0..end, false), format!("2026-01-01T00:00:{changed} stdout F 1.5 a\nsecond\n"));
+            assert_eq!(copied(log.as_bytes(), end - 7..end, false), "second\n");
+        }
+        assert_eq!(copied(b"no time\n", 0..8, false), "no time\n");
+    }
+
+    #[test]
+    fn a_compressed_log_is_unpacked() {
+        let mut packed = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
+        packed.write_all(b"line\n").unwrap();
+        let packed = packed.finish().unwrap();
+        assert_eq!(copied(&packed, 0..packed.len() as u64, true), "line\n");
+    }
+}

@@ -1,0 +1,31 @@
+//! The commands also run on other systems. There the agent can observe nothing of other processes.
+
+use std::{fs::File, io, os::fd::AsRawFd};
+
+use crate::shipping::job::{Activity, Holders};
+
+pub fn path_of(file: &File) -> String {
+    format!("/dev/fd/{}", file.as_raw_fd())
+}
+
+pub enum Watcher {}
+
+impl Watcher {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn watch(&self, _: &File) -> io::Result<i32> {
+        match *self {}
+    }
+
+    pub fn unwatch(&self, _: i32) {}
+
+    pub fn drain(&self, _: impl FnMut(i32, Activity)) -> bool {
+        match *self {}
+    }
+}
+
+pub fn holders(_: &File) -> Option<Holders> {
+    None
+}

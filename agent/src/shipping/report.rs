@@ -1,0 +1,42 @@
+//! Tells people what became of logs: in the log, the metrics and Events.
+
+use strum::VariantArray;
+use tracing::{debug, info, warn};
+
+use super::account::{LogEvent, LogReport, LogResult, Loss, LossReason, UNKNOWN};
+use crate::{kube::Recorder, pod::PodRef};
+
+impl LogReport {
+    pub fn report(self, recorder: &Recorder, pod: &PodRef) {
+        let metrics = &recorder.metrics;
+        let results = || LogResult::VARIANTS.iter().map(|result| result.into_str()).collect();
+        let reasons = || LossReason::VARIANTS.iter().map(|reason| reason.into_str()).collect();
+        let namespace = metrics.namespace(&pod.namespace, || [results(), reasons()]);
+        match self.event {
+            LogEvent::Followed => {}
+            LogEvent::Offered { container } => {
+                metrics.kept_logs.with(["offered"]).inc();
+                info!(%pod, container, "offering a log that the shipper has missed");
+            }
+            LogEvent::KeepingFailed => _ = metrics.kept_logs.with(["error"]).inc(),
+            LogEvent::Counted { container, restart, result } => {
+                metrics.logs.with([namespace, result.into_str()]).inc();
+                debug!(%pod, container, restart, result = result.into_str(), "a log is accounted for");
+            }
+            LogEvent::Lost(Loss { container, restart, bytes, reason }) => {
+                metrics.lost_log_bytes.with([namespace, reason.into_str()]).inc_by(bytes.unwrap_or(0));
+                if matches!(reason, LossReason::MaxKeptBytes | LossReason::MaxKeptFiles | LossReason::DiskPressure) {
+                    metrics.kept_logs.with(["dropped"]).inc();
+                }
+                let (owner, why) = (self.owner.as_deref(), reason.explain());
+                warn!(%pod, owner, container, restart, bytes, reason = reason.into_str(), "logs are lost: {why}");
+                let amount = bytes.map_or("All".into(), |bytes| format!("{bytes} bytes"));
+                let owner = owner.map_or("no owner".into(), |owner| format!("owner {owner}"));
+                let message = format!("{amount} of the log of container {container} in pod {pod} ({owner}) went unread: {why}");
+                if *pod.namespace != *UNKNOWN {
+ recorder.warn(pod, "LogsLost", &format!("{container}/{restart}/{why}"), &message);
+}
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The built-in consumer `log-shippers`, with a played kubelet and a played tailer on a real disk.
+
+use std::{fs, os::unix::fs::symlink, time::Duration};
+
+use harness::shipper::{PlayedSettings, PlayedTailer, shipper_pod};
+use harness::{Backend, Daemon, json, now, pods, timestamp, until};
+
+use crate::api::log_root::{Log, LogRoot};
+
+const CONFIG: &str = "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers], ackTimeout: 9m}]";
+
+struct PlayedNode {
+    root: LogRoot,
+    agent: Daemon,
+    tailer: PlayedTailer,
+    backend: Backend,
+}
+
+impl PlayedNode {
+    /// The tailer scans only at its start, and when it is told to.
+    fn new(config: &str, has_checkpoint: bool) -> Self {
+        let (root, backend) = (LogRoot::new(), Backend::start());
+        let settings = PlayedSettings { scan_every: Duration::from_secs(9999), has_checkpoint };
+        let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
+        tailer.start();
+        root.env.create("shipper", shipper_pod());
+        let state = json!({"running": {"startedAt": timestamp(now() - 3600.0)}});
+        root.env.set_status("shipper", json!({"phase": "Running", "containerStatuses": [pods::container_status("main", state)]}));
+        let agent = root.agent(config);
+        until("there is a probe", || !root.own_links("probe").is_empty());
+        tailer.scan_now();
+        Self { root, agent, tailer, backend }
+    }
+
+    fn start(&self, name: &str, container: &str, lines: usize) -> Log {
+        self.root.env.create_held(name, pods::merge(pods::of_workflow(), json!({"spec": {"containers": [pods::container(container, "true")]}})));
+        let log = self.root.log(name, container, 0);
+        symlink(&log.path, self.root.link(name, &log)).unwrap();
+        (0..lines).for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
+        self.root.env.set_status(name, log.pod_running());
+        self.root.wait_until_linked(&log, 0);
+        log
+    }
+
+    /// As the kubelet does with a pod that is deleted while it runs.
+    fn kill(&self, name: &str, log: &Log) {
+        self.root.env.delete(name);
+        self.root.remove_pod_folder(log);
+        fs::remove_file(self.root.link(name, log)).unwrap();
+        self.root.env.set_status(name, log.pod_succeeded());
+        self.root.env.force_delete(name);
+    }
+
+    fn scan_once_offered(&self, name: &str, offers: usize) {
+        until("it is offered", || self.root.own_links(name).len() == offers);
+        self.tailer.scan_now();
+    }
+
+    #[track_caller]
+    fn assert_account(&self, result: &str, count: usize) {
+        self.agent.wait_for_metric(&format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", self.root.env.namespace), count);
+    }
+
+    #[track_caller]
+    fn assert_arrived_once(&self, name: &str, lines: usize) {
+        let mut arrived: Vec<_> = self.backend.records(&format!("{name}:")).iter().map(|record| record["log"].to_string()).collect();
+        let total = arrived.len();
+        arrived.sort();
+        arrived.dedup();
+        assert_eq!((arrived.len(), total), (lines, lines));
+    }
+}
+
+fn in_time(has_checkpoint: bool) -> &'static str {
+    if has_checkpoint { "shipped" } else { "unverified" }
+}
+
+#[test]
+fn with_no_shipper_there_is_nothing_to_wait_for_keep_or_count() {
+    let root = LogRoot::new();
+    root.env.create("kube-proxy-x7k2p", shipper_pod());
+    let agent = root.agent(CONFIG);
+    root.env.create_held("job", pods::of_workflow());
+    let log = root.log("job", "main", 0);
+    root.print(&log, "stdout F", "hello");
+    root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+    root.env.wait_until_idle();
+    assert_eq!(root.env.writes(), ["patch pods job"; 2]);
+    assert!(root.kept_pods().is_empty() && agent.metric("logs_total") + agent.metric("log_shipper_present") == 0.0);
+}
+
+#[test]
+fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_nothing() {
+    let node = PlayedNode::new(CONFIG, false);
+    let log = node.start("job", "main", 10);
+    until("there is a probe that the tailer has not found", || node.root.own_links("probe").len() == 2);
+    // A reader that has read to the end, and is slow to let go.
+    let mut follower = fs::File::open(&log.path).unwrap();
+    std::io::copy(&mut follower, &mut std::io::sink()).unwrap();
+    node.kill("job", &log);
+    until("it has waited for longer than settle", || node.agent.metric("oldest_unread_log_seconds") > 8.0);
+    assert!(pods::is_held(&node.root.env.get("job")));
+    drop(follower);
+    node.scan_once_offered("job_", 1);
+    node.root.env.wait_until_gone("job");
+    node.assert_account("unverified", 1);
+    node.assert_arrived_once("job", 10);
+    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty());
+}
+
+#[test]
+fn a_pod_that_is_already_tailed_is_not_offered_and_costs_two_writes() {
+    let node = PlayedNode::new(CONFIG, false);
+    let log = node.start("job", "main", 9);
+    node.tailer.scan_now();
+    node.root.print(&log, "stdout F", "job:last words");
+    node.kill("job", &log);
+    node.root.env.wait_until_gone("job");
+    node.assert_account("unverified", 1);
+    node.assert_arrived_once("job", 10);
+    assert_eq!(node.agent.metric("kept_logs_total"), 0.0);
+    // Two for the hold. The third, if any, detached the pod.
+    assert!((2..=3).contains(&node.root.env.writes().len()), "{:?}", node.root.env.writes());
+}
+
+#[test]
+fn files_that_are_rotated_before_a_scan_are_offered_while_the_pod_runs() {
+    let node = PlayedNode::new(CONFIG, true);
+    let log = node.start("job", "main", 0);
+    let rotated = |round: u32| log.path.with_extension(format!("log.20260101-00000{round}"));
+    for round in 0..7 {
+        (0..1100).for_each(|line| _ = node.root.print(&log, "stdout F", &format!("job:{round}.{line}")));
+        node.root.wait_until_linked(&log, round);
+        if round == 5 {
+            node.scan_once_offered("job_", 5);
+        }
+        until("the tailer follows it", || round < 5 || node.backend.has_text(&format!("job:{round}.1099")));
+        fs::rename(&log.path, rotated(round)).unwrap();
+        fs::write(&log.path, "").unwrap();
+        _ = fs::remove_file(rotated(round.wrapping_sub(1)));
+    }
+    node.root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(node.root.env.wait_for_release("job")["outcome"], "acked");
+    node.assert_account("shipped", 1);
+    node.assert_arrived_once("job", 7700);
+}
+
+#[test]
+fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread() {
+    for has_checkpoint in [false, true] {
+        let node = PlayedNode::new(CONFIG, has_checkpoint);
+        node.tailer.stop();
+        let [finished, running] = ["finished", "running"].map(|name| node.start(name, "main", 10));
+        node.root.env.set_status("finished", finished.pod_succeeded());
+        node.tailer.start();
+        until("both are offered", || ["finished_", "running_"].iter().all(|name| node.root.own_links(name).len() == 1));
+        assert!(pods::is_held(&node.root.env.get("finished")) && node.agent.metric("logs_total") == 0.0);
+        node.root.print(&running, "stdout F", "running:after the restart");
+        node.tailer.scan_now();
+        node.root.env.set_status("running", running.pod_succeeded());
+        node.assert_account(in_time(has_checkpoint), 2);
+        node.assert_arrived_once("finished", 10);
+        node.assert_arrived_once("running", 11);
+    }
+}
+
+#[test]
+fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
+    let mut node = PlayedNode::new(&CONFIG.replace("9m", "2s"), true);
+    node.tailer.stop();
+    let log = node.start("job", "main", 10);
+    node.kill("job", &log);
+    assert!(node.root.env.wait_for_event("job", "HoldExpired").contains("no shipper has its log open"));
+    node.root.env.wait_until_gone("job");
+    let first = until("it is offered", || node.root.own_links("job_").pop());
+    node.agent.restart();
+    node.tailer.start();
+    until("the offer that it skipped is replaced", || node.root.own_links("job_").iter().any(|link| *link != first));
+    node.tailer.scan_now();
+    node.assert_account("late", 1);
+    node.assert_arrived_once("job", 10);
+    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty());
+}
+
+#[test]
+fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_not_awaited() {
+    let node = PlayedNode::new(CONFIG, true);
+    let [open, excluded] = [("open", "main"), ("excluded", "sidecar")].map(|(name, container)| node.start(name, container, 1));
+    node.root.print(&open, "stdout P", "x");
+    node.root.env.set_status("open", open.pod_succeeded());
+    node.root.env.set_status("excluded", excluded.pod_succeeded());
+    until("there is a probe that is newer than the logs", || node.root.own_links("probe").len() == 2);
+    let scanned = now();
+    node.tailer.scan_now();
+    for name in ["excluded", "open"] {
+        assert_eq!(node.root.env.wait_for_release(name)["outcome"], "acked");
+    }
+    assert!(node.root.env.last_write_time("open") >= scanned + 10.0);
+    node.assert_account("skipped", 1);
+    node.assert_account("shipped", 1);
+}
+
+#[test]
+fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing() {
+    let node = PlayedNode::new(&format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"), true);
+    let (env, agent) = (&node.root.env, &node.agent);
+    let pods = [("noisy", 1100), ("loud", 800), ("small", 200)].map(|(name, lines)| (name, node.start(name, "main", lines)));
+    let sizes = pods.each_ref().map(|(_, log)| fs::metadata(&log.path).unwrap().len());
+    assert!(sizes[0] + sizes[1] <= 100_000 && sizes.iter().sum::<u64>() > 100_000, "{sizes:?}");
+    pods.iter().for_each(|(name, log)| node.kill(name, log));
+
+    let message = env.wait_for_event("noisy", "LogsLost");
+    let expected = format!("{} bytes of the log of container main in pod {}/noisy (owner Workflow/w)", sizes[0], env.namespace);
+    assert!(message.starts_with(&expected) && message.contains("limits.maxKeptBytes"), "{message}");
+    env.wait_until_gone("noisy");
+    let line = agent.wait_for_log("logs are lost", 1).remove(0);
+    assert_eq!(json!([line["owner"], line["container"], line["bytes"]]), json!(["Workflow/w", "main", sizes[0]]));
+    agent.wait_for_metric(&format!("lost_log_bytes_total{{namespace=\"{}\",reason=\"maxKeptBytes\"}}", env.namespace), sizes[0] as usize);
+    until("both others are offered", || ["loud_", "small_"].iter().all(|name| node.root.own_links(name).len() == 1));
+    node.tailer.scan_now();
+    node.assert_account("shipped", 2);
+    node.assert_account("lost", 1);
+    node.assert_arrived_once("small", 200);
+    assert!(env.events("noisy", "HoldExpired").is_empty());
+}
+
+#[test]
+fn a_pod_with_a_lost_log_counts_for_its_ttl_as_missed_even_after_a_restart() {
+    let config = format!("{CONFIG}\nttl: [{{match: {{labelSelector: tidy}}, afterSuccess: 0s, afterMissedAck: 1h}}]");
+    let mut node = PlayedNode::new(&config, false);
+    let tidy = json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
+    let [missing, empty] = ["missing", "empty"].map(|name| {
+        node.root.env.create_held(name, pods::merge(pods::of_workflow(), tidy.clone()));
+        if name == "empty" { node.root.log(name, "main", 0) } else { Log::unwritten(&node.root, name, "main", 0) }
+    });
+    node.root.env.set_status("missing", missing.pod_succeeded());
+    assert!(node.root.env.wait_for_event("missing", "LogsLost").contains("removed before an agent could keep it"));
+    node.root.env.wait_for_release("missing");
+    node.agent.restart();
+    node.root.env.set_status("empty", empty.pod_succeeded());
+    node.root.env.wait_until_gone("empty");
+    assert!(node.root.env.podhold(&["status", "-n", &node.root.env.namespace, "missing"]).ok().contains("LogsLost"));
+}
+
+#[test]
+fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
+    let rules = "hold: [{match: {labelSelector: unkept}, waitFor: [log-shippers], keepLogs: false}, {delay: 0s}]";
+    let node = PlayedNode::new(&format!("{rules}\nlimits: {{keepLogsFor: 4s}}"), false);
+    let [kept, unkept] = ["kept", "unkept"].map(|name| node.start(name, "main", 1));
+    node.root.env.edit("unkept", json!({"labels": {"unkept": ""}}));
+    node.root.env.wait_for("unkept", "has its new terms", |pod| pods::state(pod, "terms")["keepLogs"].is_null());
+    node.kill("unkept", &unkept);
+    node.root.remove_pod_folder(&kept);
+    node.root.env.set_status("kept", kept.pod_succeeded());
+    assert!(node.root.env.wait_for_event("unkept", "LogsLost").contains("keepLogs is off"));
+    assert!(node.root.env.wait_for_event("kept", "LogsLost").contains("limits.keepLogsFor"));
+    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("kept_").is_empty());
+}
+
+#[test]
+fn a_log_root_that_is_missing_or_unwritable_is_named_once_and_holds_still_work() {
+    for (is_missing, cause) in [(true, "cannot open pods/"), (false, "cannot write")] {
+        let root = LogRoot::new();
+        if is_missing { fs::remove_dir(root.files.path("pods")).unwrap() } else { _ = root.files.write("podhold", "") }
+        root.env.create("shipper", shipper_pod());
+        let agent = root.agent(&CONFIG.replace("9m", "6s"));
+        root.env.create_held("job", pods::of_workflow());
+        let log = if is_missing { Log::unwritten(&root, "job", "main", 0) } else { root.log("job", "main", 0) };
+        if !is_missing {
+            root.print(&log, "stdout F", "hello");
+            root.env.set_status("job", log.pod_running());
+            until("it has failed to link the log", || agent.metric("kept_logs_total{result=\"error\"}") > 0.0);
+            root.remove_pod_folder(&log);
+        }
+        root.env.set_status("job", log.pod_succeeded());
+        root.env.wait_for_release("job");
+        let result = if is_missing { "unverified" } else { "lost" };
+        agent.wait_for_metric(&format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", root.env.namespace), 1);
+        assert!(agent.wait_for_log("--log-root", 1)[0]["message"].as_str().unwrap().contains(cause));
+        assert_eq!(agent.metric("log_root_usable"), 0.0);
+    }
+}

@@ -1,0 +1,215 @@
+//! What must hold with any shipper, on a real node, with podhold's chart as it comes.
+
+use std::collections::BTreeMap;
+
+use harness::workload::{DeleteRunning, Workload};
+use harness::{Http, in_parallel, NODE_ADDRESS, TestEnv, Value, json, now, pods, say, seconds_of, shipper::Shipper, until, until_within};
+
+/// Pods have this many lines, unless their story says otherwise.
+const LINES: usize = 10;
+
+pub struct Stories {
+    pub env: TestEnv,
+    pub shipper: Shipper,
+    /// Whether the shipper's records have the pod's metadata.
+    pub has_metadata: bool,
+    /// Where the shipper leaves podhold in doubt, lines may arrive twice.
+    pub allows_repeats: bool,
+}
+
+/// The agent's counters that begin with `podhold_` and then `series`, added up.
+pub fn metric(series: &str) -> usize {
+    let (text, prefix) = (Http::new(format!("http://{NODE_ADDRESS}:9741")).get("/metrics").text, format!("podhold_{series}"));
+    text.lines().filter(|line| line.starts_with(&prefix)).filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
+}
+
+pub fn install(values: Value) -> TestEnv {
+    let env = TestEnv::with_node();
+    env.cluster.load_podhold_image();
+    env.cluster.helm_install(pods::merge(json!({"configCheck": {"enabled": false}}), values)).ok();
+    env
+}
+
+/// Prints all lines but the last at once, and that one when it is told to stop.
+fn until_killed(name: &str) -> Value {
+    let script = format!("trap 'echo {name}:{LINES}; exit' TERM; for n in $(seq {}); do echo {name}:$n; done; sleep 9999 & wait", LINES - 1);
+    pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}}))
+}
+
+fn finishing(name: &str) -> Value {
+    pods::running(&format!("for n in $(seq {LINES}); do echo {name}:$n; done"))
+}
+
+impl Stories {
+    pub fn new(env: TestEnv, shipper: Shipper) -> Self {
+        Self { env, shipper, has_metadata: true, allows_repeats: false }
+    }
+
+    /// Each story has a namespace of its own, and so an account of its own.
+    fn begin(&mut self, story: &str) {
+        say(story);
+        self.env = TestEnv::on(&self.env.cluster);
+    }
+
+    fn create(&self, name: &str, pod: Value) -> String {
+        self.env.create_held(name, pods::merge(pod, pods::of_workflow()))
+    }
+
+    fn start(&self, name: &str) -> String {
+        let uid = self.create(name, until_killed(name));
+        until("it has set its trap", || self.env.api.get(&format!("{}/log", self.env.path(name))).text.contains(":9\n"));
+        uid
+    }
+
+    /// Waits until the story's logs are all counted, and returns how many have each result.
+    fn account(&self, logs: usize) -> BTreeMap<&'static str, usize> {
+        let series = format!("logs_total{{namespace=\"{}\"", self.env.namespace);
+        until_within(200, "the logs are accounted for", || metric(&series) >= logs);
+        let counts = ["shipped", "late", "unverified", "skipped", "lost"].map(|result| (result, metric(&format!("{series},result=\"{result}\""))));
+        let account = counts.into_iter().filter(|(_, count)| *count > 0).collect();
+        say(&format!("  {account:?}"));
+        account
+    }
+
+    #[track_caller]
+    fn assert_read_in_time(&self, logs: usize) {
+        let account = self.account(logs);
+        assert!(account.keys().all(|result| ["shipped", "unverified"].contains(result)), "{account:?}");
+        assert_eq!(self.env.api.items(&format!("{}?fieldSelector=reason=HoldExpired", self.env.collection("events"))), [Value::Null; 0]);
+    }
+
+    /// Waits for all the pod's lines. With a UID, each must have the pod's metadata.
+    #[track_caller]
+    fn assert_arrived(&self, name: &str, lines: usize, uid: Option<&str>) {
+        let prefix = format!("{name}:");
+        let arrived = || {
+            let mut arrived = BTreeMap::<String, Vec<Value>>::new();
+            for mut record in self.shipper.backend.records(&prefix) {
+                let text = record["log"].as_str().filter(|text| text.starts_with(&prefix)).map(String::from);
+                text.into_iter().for_each(|text| arrived.entry(text).or_default().push(record["kubernetes"].take()));
+            }
+            arrived
+        };
+        let arrived = until_within(150, &format!("all lines of {name} have arrived"), || Some(arrived()).filter(|found| found.len() >= lines));
+        let twice = arrived.values().filter(|copies| copies.len() > 1).count();
+        say(&format!("  {name}: {} lines, {twice} more than once", arrived.len()));
+        assert!(twice == 0 || self.allows_repeats, "{twice} lines of {name} arrived more than once");
+        for (line, copies) in arrived.iter().filter(|_| self.has_metadata && uid.is_some()) {
+            // Fluentd makes a pod_id up for a pod that is gone, but no host.
+            assert!(copies.iter().any(|pod| pod["pod_id"].as_str() == uid && pod["host"].is_string()), "{line}: {copies:?}");
+        }
+    }
+
+    pub fn killed_by_a_deadline_or_evicted(&mut self) {
+        self.begin("A Job is killed by its deadline, and a pod is evicted.");
+        let job = self.env.create_job("deadline", json!({"activeDeadlineSeconds": 8}), until_killed("deadline"));
+        let (job_uid, evicted) = (pods::uid(&self.env.get(&job)).to_owned(), self.start("evicted"));
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted"}});
+        self.env.api.post(&format!("{}/eviction", self.env.path("evicted")), &eviction).ok();
+        self.assert_read_in_time(2);
+        self.assert_arrived("deadline", LINES, Some(&job_uid));
+        self.assert_arrived("evicted", LINES, Some(&evicted));
+    }
+
+    pub fn already_tailed(&mut self) {
+        self.begin("A pod that the shipper already tails is deleted.");
+        let uid = self.start("tailed");
+        until("the shipper tails it", || self.shipper.backend.has_text("tailed:9"));
+        // One that lets go of a removed log at once can be told from kubectl only after podhold has seen it scan.
+        until("the pod has run for a while", || now() > seconds_of(&self.env.get("tailed")["status"]["startTime"]) + 8.0);
+        let deleted = now();
+        self.env.delete("tailed");
+        self.env.wait_until_gone("tailed");
+        say(&format!("  gone after {:.1} s", now() - deleted));
+        self.assert_read_in_time(1);
+        self.assert_arrived("tailed", LINES, Some(&uid));
+    }
+
+    /// Half are deleted as soon as they have finished, and half while they run. The shipper gets to them only at the end.
+    pub fn a_swarm(&mut self, count: usize) {
+        self.begin("A swarm of short-lived pods comes and goes.");
+        self.shipper.set_frozen(true);
+        let workload = Workload::new(&self.env, DeleteRunning::AtOnce);
+        in_parallel(count, 5, |number| workload.run_pod(number));
+        self.shipper.set_frozen(false);
+        self.assert_read_in_time(count);
+        workload.wait_until_gone();
+        let tally = until("all lines have arrived", || Some(workload.tally(&self.shipper.backend)).filter(|tally| tally.arrived == count * LINES));
+        say(&format!("  {tally:?}"));
+        assert_eq!(tally, workload.perfect());
+    }
+
+    pub fn rotated_seven_times(&mut self) {
+        self.begin("A log rotates seven times.");
+        // Each round takes the log past the node's limit, and then outlasts the kubelet's look at it.
+        let script = "for r in $(seq 7); do seq -w 1100 | sed \"s/.*/rotated:$r.&.$(printf %0220d 0)/\"; sleep 5; done";
+        let uid = self.create("rotated", pods::running(script));
+        self.assert_read_in_time(1);
+        self.assert_arrived("rotated", 7700, Some(&uid));
+    }
+
+    pub fn written_while_the_shipper_restarts(&mut self) {
+        self.begin("Two pods print while the shipper restarts, and one of them runs on.");
+        self.shipper.stop();
+        let (finished, running) = (self.create("finished", finishing("finished")), self.start("running"));
+        self.env.wait_for_phase("finished", "Succeeded");
+        self.shipper.start();
+        self.assert_arrived("running", LINES - 1, Some(&running));
+        self.env.delete("running");
+        self.assert_read_in_time(2);
+        self.assert_arrived("finished", LINES, Some(&finished));
+        self.assert_arrived("running", LINES, Some(&running));
+    }
+
+    /// `pause` keeps the shipper from reading, and lets it go on.
+    pub fn killed_during_an_outage(&mut self, pause: impl Fn(&Self, bool)) {
+        self.begin("A pod is killed while the shipper can't read.");
+        pause(self, true);
+        let uid = self.start("outage");
+        self.env.delete("outage");
+        until("its log has waited for a while", || metric("oldest_unread_log_seconds") >= 12);
+        assert!(pods::is_held(&self.env.get("outage")));
+        pause(self, false);
+        self.assert_read_in_time(1);
+        self.assert_arrived("outage", LINES, Some(&uid));
+    }
+
+    /// The shipper returns `away` seconds after the pod's end, which is after its hold.
+    pub fn read_after_the_pod_and_the_agent_have_gone(&mut self, away: usize) {
+        self.begin("The shipper returns after the hold has expired and the agent has restarted.");
+        self.shipper.stop();
+        self.start("late");
+        self.env.edit("late", json!({"annotations": {"podhold.io/ack-timeout": "5s"}}));
+        self.env.wait_for("late", "has the new terms", |pod| pods::state(pod, "terms")["ackTimeout"] == "5s");
+        self.env.delete("late");
+        self.env.wait_until_gone("late");
+        self.env.kubectl(&["--namespace=podhold", "rollout", "restart", "daemonset/podhold-agent"]).ok();
+        self.env.cluster.wait_for_rollout();
+        until_within(200, "the log has waited", || metric("oldest_unread_log_seconds") >= away);
+        self.shipper.start();
+        assert_eq!(self.account(1), [("late", 1)].into());
+        self.assert_arrived("late", LINES, None);
+    }
+
+    /// The chart must have a TTL of 0s for Workflows' pods.
+    pub fn with_no_newline(&mut self, count: usize) {
+        self.begin("Pods print a last line with no newline, and are deleted as soon as they are released.");
+        let done = json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
+        let name = |number| format!("open-{number}");
+        let create = |number| self.create(&name(number), pods::merge(pods::running(&format!("printf {}:x", name(number))), done.clone()));
+        let uids: Vec<_> = (0..count).map(create).collect();
+        self.assert_read_in_time(count);
+        (0..count).for_each(|number| self.env.wait_until_gone(&name(number)));
+        uids.iter().enumerate().for_each(|(number, uid)| self.assert_arrived(&name(number), 1, Some(uid)));
+    }
+
+    /// The shipper must exclude containers named `sidecar`.
+    pub fn with_an_excluded_sidecar(&mut self) {
+        self.begin("A sidecar's log is excluded.");
+        let containers = [pods::container("main", "echo mesh:1"), pods::container("sidecar", "echo noise; sleep 3")];
+        let uid = self.create("mesh", json!({"spec": {"containers": containers}}));
+        assert_eq!(self.env.wait_for_release("mesh")["outcome"], "acked");
+        assert_eq!(self.account(2).get("skipped"), Some(&1));
+        self.assert_arrived("mesh", 1, Some(&uid));
+    }
+}
