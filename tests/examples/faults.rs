@@ -13,7 +13,12 @@ fn main() -> ExitCode {
     println!("seed {seed}");
     let report = match is_for_logs {
         true => faults::logs::run(seed, numbers.next().unwrap_or(200)),
-        false => faults::run(seed, numbers.next().unwrap_or(10_000), numbers.next().unwrap_or(200), args.get(3).map(String::as_str)),
+        false => faults::run(
+            seed,
+            numbers.next().unwrap_or(10_000),
+            numbers.next().unwrap_or(200),
+            args.get(3).map(String::as_str),
+        ),
     };
     report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
     for (fault, (count, recovery)) in &report.faults {

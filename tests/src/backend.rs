@@ -93,7 +93,11 @@ impl Backend {
             let status = if self.is_down.load(Relaxed) { 503 } else { 200 };
             if status == 200 {
                 let is_otlp = body.starts_with(b"{\"resourceLogs\"");
-                self.add(if is_otlp { from_otlp(&serde_json::from_slice(&body)?) } else { String::from_utf8_lossy(&body).into() });
+                self.add(if is_otlp {
+                    from_otlp(&serde_json::from_slice(&body)?)
+                } else {
+                    String::from_utf8_lossy(&body).into()
+                });
             }
             stream.write_all(format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
         }
@@ -105,7 +109,10 @@ fn from_otlp(request: &Value) -> String {
     let items = |value: &Value, key: &str| value[key].as_array().cloned().unwrap_or_default();
     let mut lines = String::new();
     for logs in items(request, "resourceLogs") {
-        let uid = items(&logs["resource"], "attributes").into_iter().find(|pair| pair["key"] == "k8s.pod.uid").unwrap_or_default();
+        let uid = items(&logs["resource"], "attributes")
+            .into_iter()
+            .find(|pair| pair["key"] == "k8s.pod.uid")
+            .unwrap_or_default();
         for record in items(&logs, "scopeLogs").iter().flat_map(|scope| items(scope, "logRecords")) {
             let kubernetes = json!({"pod_id": uid["value"]["stringValue"], "host": ""});
             lines += &format!("{}\n", json!({"log": record["body"]["stringValue"], "kubernetes": kubernetes}));

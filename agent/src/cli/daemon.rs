@@ -81,7 +81,8 @@ pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: 
         }
     };
     let event_loop = EventLoop {
-        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now()).with_log_root(&log_root),
+        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now())
+            .with_log_root(&log_root),
         clock: api.clock.clone(),
         requests: RequestRunner::new(api.clone(), role.field_manager(), engine.clone(), written).into(),
         recorder,

@@ -38,7 +38,9 @@ pub async fn is_under_way(api: &Api, daemon_set: &str, engine: &EngineHandle) ->
 pub fn clean_node(log_root: &Path) {
     match remove_everything(log_root) {
         Ok(0) => info!("podhold is being uninstalled, so its files are removed from the node"),
-        Ok(unread) => warn!(unread, "podhold is being uninstalled, so its files are removed from the node, with unread logs"),
+        Ok(unread) => {
+            warn!(unread, "podhold is being uninstalled, so its files are removed from the node, with unread logs")
+        }
         Err(error) => warn!("cannot remove podhold's files under {}: {error}", sanitize_path(log_root)),
     }
 }

@@ -10,8 +10,7 @@ use super::{schema::Config, validate::validate, yaml::key_path};
 use crate::pod::{FromText, parse_variant, sanitize};
 
 /// `config` in the chart's values.yaml. A test compares the two, and the keys below.
-const CHART_DEFAULTS: &str =
-    "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]}], pending: [{timeout: 5m}]}";
+const CHART_DEFAULTS: &str = "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]}], pending: [{timeout: 5m}]}";
 /// A file with any other key is not for this chart, and would pass for one that changes nothing.
 const OTHER_VALUES: &[&str] = &[
     "admissionPolicy",

@@ -74,7 +74,8 @@ impl Config {
     }
 
     pub fn shipping(&self) -> ShippingSettings {
-        let consumers = self.consumers.iter().map(|(name, spec)| (name, spec.checkpoint.as_ref(), spec.record_format.is_some()));
+        let consumers =
+            self.consumers.iter().map(|(name, spec)| (name, spec.checkpoint.as_ref(), spec.record_format.is_some()));
         ShippingSettings::new(consumers, self.limits.max_kept_bytes, self.limits.keep_logs_for)
     }
 
@@ -160,7 +161,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_hold: Duration::from_secs(600), max_kept_bytes: 1 << 30, keep_logs_for: Duration::from_secs(3600), removals_per_minute: 120 }
+        Self {
+            max_hold: Duration::from_secs(600),
+            max_kept_bytes: 1 << 30,
+            keep_logs_for: Duration::from_secs(3600),
+            removals_per_minute: 120,
+        }
     }
 }
 

@@ -14,11 +14,17 @@ impl Engine {
         match status {
             HoldStatus::Held(hold) => {
                 let Terms { wait_for, keep_logs, .. } = hold.terms;
-                self.shipping.follow(&tracked.pod, LogTerms { wait_for, missing: hold.missing, keep_logs, is_ending: false }, now);
+                self.shipping.follow(
+                    &tracked.pod,
+                    LogTerms { wait_for, missing: hold.missing, keep_logs, is_ending: false },
+                    now,
+                );
             }
             _ if is_stored => self.shipping.on_released(uid, now),
             // Until its release is stored, the hold has not ended. Its deadline may have passed while no agent ran.
-            _ => stored_terms(&tracked.pod).into_iter().for_each(|terms| self.shipping.follow(&tracked.pod, terms, now)),
+            _ => {
+                stored_terms(&tracked.pod).into_iter().for_each(|terms| self.shipping.follow(&tracked.pod, terms, now))
+            }
         }
     }
 

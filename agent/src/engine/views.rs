@@ -31,8 +31,12 @@ impl Engine {
 
     /// Returns true if the watch shows an agent's pod that is being deleted, and is still there.
     pub fn is_own_pod_terminating(&self) -> bool {
-        let is_agent = |pod: &Snapshot| pod.exempt && pod.owner.as_ref().is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet");
-        self.pods.values().any(|tracked| !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod))
+        let is_agent = |pod: &Snapshot| {
+            pod.exempt && pod.owner.as_ref().is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet")
+        };
+        self.pods
+            .values()
+            .any(|tracked| !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod))
     }
 
     pub fn pod_count(&self) -> usize {

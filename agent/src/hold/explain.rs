@@ -65,7 +65,9 @@ impl HoldSummary {
         for (title, consumers) in lists.into_iter().filter(|(_, consumers)| !consumers.is_empty()) {
             rows.push((title, consumer_names(consumers)));
         }
-        rows.extend(self.lost_logs.then(|| ("Logs:", "some are lost; the pod's LogsLost Events say which and why".into())));
+        rows.extend(
+            self.lost_logs.then(|| ("Logs:", "some are lost; the pod's LogsLost Events say which and why".into())),
+        );
         let causes = explain_missing_acks(&self.problems, &self.undrained);
         rows.extend(causes.iter().map(|cause| ("Because:", sanitize(cause, 600))));
         for (title, time) in [("Stopped:", self.stopped_at), ("Ends by:", self.deadline)] {

@@ -52,10 +52,7 @@ impl Clock {
     }
 
     fn starting(system: Time, at: Instant) -> Self {
-        Self {
-            server: Cell::new(None),
-            last_reading: Cell::new((system, at)),
-        }
+        Self { server: Cell::new(None), last_reading: Cell::new((system, at)) }
     }
 
     pub fn now(&self) -> Time {

@@ -198,10 +198,14 @@ fn reported_stop(pod: &WirePod) -> Option<Time> {
 
 fn host_access(pod: &WirePod) -> Option<HostAccess> {
     let volumes = pod.spec.volumes.iter().filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
-    let of_logs: Vec<_> = volumes.filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME).take(MAX_HOST_PATHS).collect();
+    let of_logs: Vec<_> =
+        volumes.filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME).take(MAX_HOST_PATHS).collect();
     let paths = of_logs.iter().map(|(_, path)| path.trim_end_matches('/').into()).collect();
-    let mounts_one = |spec: &&WireContainer| spec.volume_mounts.iter().any(|mount| of_logs.iter().any(|(name, _)| **name == mount.name));
-    let container = pod.spec.containers.iter().find(mounts_one).or(pod.spec.containers.first()).filter(|_| !of_logs.is_empty())?;
+    let mounts_one = |spec: &&WireContainer| {
+        spec.volume_mounts.iter().any(|mount| of_logs.iter().any(|(name, _)| **name == mount.name))
+    };
+    let container =
+        pod.spec.containers.iter().find(mounts_one).or(pod.spec.containers.first()).filter(|_| !of_logs.is_empty())?;
     let status = pod.status.container_statuses.iter().find(|status| status.name == container.name);
     let started = status.and_then(|status| status.state.running.as_ref()?.started_at);
     Some(HostAccess { paths, image: sanitize(&container.image, MAX_NAME).into(), started })

@@ -33,10 +33,10 @@ impl Look<'_> {
 pub struct CheckpointView<'a> {
     pub shipper: &'a Consumer,
     pub checkpoint: &'a Checkpoint,
-    /// It lists a probe, so it would show a skip.
+    /// It lists a probe as unread, so it would show a skip.
     pub shows_skips: bool,
-    /// The shipper has just started, and has saved the files that were new to it as read.
-    pub has_skipped: bool,
+    /// When it last showed that the shipper had started, and had saved the files that were new to it as read.
+    pub skipped_at: Option<Time>,
 }
 
 /// What a pod's hold means for its files.

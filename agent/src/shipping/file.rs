@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::account::{LogResult, LossReason};
-use super::context::{Look, PodTerms};
 use super::checkpoint::SETTLE;
+use super::context::{Look, PodTerms};
 use super::inputs::{ShipperKind, ShippingSettings};
 use super::job::{FileFacts, FileQuery, Holders, Inode};
 use super::shippers::{Restart, STARTUP, Signs};
@@ -37,7 +37,10 @@ pub enum FileState {
     Waiting,
     /// The kernel shows that a shipper has finished it. `is_confirmed`: it still held the file, and answered a probe.
     #[serde(rename_all = "camelCase")]
-    Tailed { at: Time, is_confirmed: bool },
+    Tailed {
+        at: Time,
+        is_confirmed: bool,
+    },
     /// Nothing can be observed, and there is nothing more to do for it.
     Assumed,
     /// What was unread is in a copy, which is a file of its own.
@@ -102,6 +105,8 @@ pub struct DiskState {
     /// The path of the link or copy that is being made.
     pub making: Option<String>,
     pub retry_at: Time,
+    /// When the checkpoints were last searched for the file.
+    pub offsets_read_at: Option<Time>,
     /// As when `pods/` is another file system. The file is then only held open, and copied if need be.
     pub cannot_be_linked: bool,
     pub is_offer_in_place: bool,
@@ -182,12 +187,12 @@ impl LogFile {
     }
 
     /// `offset` is the file's entry in the shipper's checkpoint.
-    pub fn on_offset(&mut self, shipper: &Consumer, offset: Option<u64>, has_skipped: bool, now: Time) {
+    pub fn on_offset(&mut self, shipper: &Consumer, offset: Option<u64>, skipped_at: Option<Time>, now: Time) {
         let Some(offset) = offset else {
             return self.progress.get_mut(shipper).into_iter().for_each(|progress| progress.is_listed = false);
         };
         let progress = self.progress.entry(shipper.clone()).or_default();
-        let was_skipped = has_skipped && progress.offset == 0;
+        let was_skipped = progress.offset == 0 && skipped_at > self.disk.offsets_read_at.max(Some(self.created));
         // Reading a file again takes nothing away.
         *progress = Progress { offset: progress.offset.max(offset), is_listed: true, ..*progress };
         if self.sealed_at.is_some() && progress.offset == self.size {
@@ -221,7 +226,8 @@ impl LogFile {
         let in_checkpoints = !self.progress.values().all(|progress| progress.offset == 0 && !progress.is_listed);
         self.check_restart(in_checkpoints, look);
         if in_checkpoints {
-            let with_checkpoint = terms.shippers.iter().filter(|name| *look.settings.kind_of(name) != ShipperKind::Records);
+            let with_checkpoint =
+                terms.shippers.iter().filter(|name| *look.settings.kind_of(name) != ShipperKind::Records);
             let offsets = with_checkpoint.map(|name| self.progress.get(name).map_or(0, |progress| progress.offset));
             self.covered = self.covered.max(offsets.min().unwrap_or(0).min(self.size));
         }
@@ -257,12 +263,16 @@ impl LogFile {
         // No probe can be made on a full disk.
         let is_unprobed = scanned_at.is_none() && self.tailing.is_polled && started + STARTUP <= look.now;
         let unprobed = is_unprobed.then_some(Restart { started, scanned_by: started + STARTUP, may_skip: true });
-        let Some(restart) = unprobed.or(look.signs.restart).filter(|restart| restart.started > self.checked_until) else { return };
+        let Some(restart) = unprobed.or(look.signs.restart).filter(|restart| restart.started > self.checked_until)
+        else {
+            return;
+        };
         self.checked_until = restart.scanned_by;
         let was_there = self.created < restart.scanned_by && (self.tailing.is_touched || self.sealed_at.is_none());
         let was_done = self.read_at().is_some_and(|time| time < restart.started);
         let Some((covered, size)) = self.tailing.between(restart.started, restart.scanned_by) else { return };
-        let is_safe = in_checkpoints && (covered > 0 || look.checkpoints.iter().any(|view| view.shows_skips));
+        let is_safe = in_checkpoints && covered > 0
+            || look.checkpoints.iter().any(|view| view.shows_skips || view.skipped_at >= Some(restart.started));
         if restart.may_skip && was_there && !was_done && !is_safe {
             self.add_gap(covered..size);
         }
@@ -290,7 +300,11 @@ impl LogFile {
             (FileState::Tailed { at, .. }, ShipperKind::BuiltIn) => at,
             // The record of a last line from before this process went to an earlier one.
             (FileState::Tailed { at, .. }, ShipperKind::Records)
-                if !role.has_last_line || self.tail.as_ref()?.all_lines(|line| look.time_of(line.last) < look.process_started) => at,
+                if !role.has_last_line
+                    || self.tail.as_ref()?.all_lines(|line| look.time_of(line.last) < look.process_started) =>
+            {
+                at
+            }
             _ => return None,
         };
         Some(read_at + self.settle(shipper, look.settings))
@@ -324,14 +338,17 @@ impl LogFile {
             None => !terms.is_held && self.state != FileState::Waiting && self.gaps.is_empty(),
         };
         // A shipper's restart may yet come to light.
-        let is_fresh = self.size > 0 && self.read_at().is_some_and(|time| look.now < time + SETTLE || look.signs.is_starting);
+        let is_fresh =
+            self.size > 0 && self.read_at().is_some_and(|time| look.now < time + SETTLE || look.signs.is_starting);
         if self.sealed_at.is_none() || is_fresh || !terms.shippers.iter().all(is_settled) {
             return None;
         }
-        let proved_at = terms.shippers.iter().try_fold(Time::default(), |latest, name| Some(latest.max(self.proved_at(name)?)));
+        let proved_at =
+            terms.shippers.iter().try_fold(Time::default(), |latest, name| Some(latest.max(self.proved_at(name)?)));
         let started = look.signs.started;
-        let has_unchecked_start =
-            started > self.checked_until && self.created < started + STARTUP && self.read_at().is_none_or(|time| time > started);
+        let has_unchecked_start = started > self.checked_until
+            && self.created < started + STARTUP
+            && self.read_at().is_none_or(|time| time > started);
         let is_late = |time| terms.gone_at.is_some_and(|gone| gone < time);
         Some(match (self.state, proved_at) {
             _ if self.size == 0 => LogResult::Shipped,
@@ -341,7 +358,9 @@ impl LogFile {
             // Its copy has the result for the rest.
             (FileState::Copied, _) => LogResult::Shipped,
             _ if has_unchecked_start => LogResult::Unverified,
-            (_, Some(time)) | (FileState::Tailed { at: time, is_confirmed: true }, _) if is_late(time) => LogResult::Late,
+            (_, Some(time)) | (FileState::Tailed { at: time, is_confirmed: true }, _) if is_late(time) => {
+                LogResult::Late
+            }
             (_, Some(_)) => LogResult::Shipped,
             _ => LogResult::Unverified,
         })

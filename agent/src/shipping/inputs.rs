@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{checkpoint::CheckpointSpec, checkpoint::SETTLE, job::Observation, records::ShipperProgress};
 use crate::pod::{Consumer, LOG_SHIPPERS, Uid};
 
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum ShipperKind {
     BuiltIn,

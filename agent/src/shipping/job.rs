@@ -21,6 +21,7 @@ pub struct LogJob {
     pub files: Vec<FileQuery>,
     /// `None` stands for the checkpoints that are found under the log root.
     pub checkpoints: Vec<(Consumer, Option<CheckpointSpec>)>,
+    /// Every other file that is observed is looked up in them too.
     pub wanted: WantedFiles,
 }
 
@@ -30,17 +31,43 @@ pub enum DiskAction {
     /// Opens a file that the kubelet has compressed. A listing leaves those closed.
     Open(String),
     /// Gives an open file a name in podhold's folder.
-    Keep { inode: Inode, path: String },
-    HardLink { from: String, path: String },
-    Symlink { path: String, target: String },
-    Copy { inode: Inode, range: Range<u64>, is_compressed: bool, path: String },
+    Keep {
+        inode: Inode,
+        path: String,
+    },
+    HardLink {
+        from: String,
+        path: String,
+    },
+    Symlink {
+        path: String,
+        target: String,
+    },
+    Copy {
+        inode: Inode,
+        range: Range<u64>,
+        is_compressed: bool,
+        path: String,
+    },
     /// Makes a probe of so many bytes.
-    Create { path: String, size: usize },
+    Create {
+        path: String,
+        size: usize,
+    },
     /// Adds a byte to a probe.
-    Append { inode: Inode, path: String },
-    Save { path: String, text: String },
+    Append {
+        inode: Inode,
+        path: String,
+    },
+    Save {
+        path: String,
+        text: String,
+    },
     /// Removes a link outside podhold's folder, if it leads into that folder or is a name of this file.
-    Withdraw { inode: Inode, path: String },
+    Withdraw {
+        inode: Inode,
+        path: String,
+    },
     /// Removes a file in podhold's folder, and the folders that this leaves empty.
     Remove(String),
     Close(Inode),

@@ -53,7 +53,9 @@ impl LogFile {
             && self.is_unread(terms, look);
         self.disk.stranded_since = is_stranded.then(|| self.disk.stranded_since.unwrap_or(look.now));
         let wait = if self.copy_depth > 0 { Duration::ZERO } else { OFFER_AFTER };
-        if self.disk.stranded_since.is_some_and(|since| since + wait <= look.now) {
+        if self.disk.stranded_since.is_some_and(|since| since + wait <= look.now)
+            && (self.copy_depth > 0 || !look.signs.is_starting)
+        {
             let may_be_read = self.state != FileState::Waiting || self.tailing.is_blind && self.progress.is_empty();
             if self.covered >= self.size || !terms.keep_logs && may_be_read {
                 self.state = FileState::Assumed;
@@ -76,7 +78,8 @@ impl LogFile {
         if now < self.disk.retry_at {
             return;
         }
-        if self.kept_as.is_none() && self.location != Location::Removed && !is_compressed && !self.disk.cannot_be_linked {
+        if self.kept_as.is_none() && self.location != Location::Removed && !is_compressed && !self.disk.cannot_be_linked
+        {
             let path = self.disk.making.insert(run.kept_path(self.generation)).clone();
             out.actions.push(DiskAction::Keep { inode, path });
         } else if let Some(range) = self.gaps.first().cloned() {
@@ -126,7 +129,9 @@ impl LogFile {
         let from = self.kept_as.as_ref().filter(|_| self.state == FileState::Waiting);
         self.offers.iter().filter_map(move |path| match place_of(path) {
             Place::Containers => Some(DiskAction::Symlink { path: path.clone(), target: from?.clone() }),
-            Place::Pods if self.disk.needs_hard_link => Some(DiskAction::HardLink { from: from?.clone(), path: path.clone() }),
+            Place::Pods if self.disk.needs_hard_link => {
+                Some(DiskAction::HardLink { from: from?.clone(), path: path.clone() })
+            }
             Place::Pods => None,
         })
     }

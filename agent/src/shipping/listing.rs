@@ -31,7 +31,8 @@ impl Run {
         let is_new = |entry: &&Entry| entry.parsed.rotated.is_none_or(|time| Some(time) > self.last_rotated.as_deref());
         let is_unknown = |entry: &&Entry| self.files.iter().all(|file| file.inode != entry.inode);
         let new: Vec<_> = entries.iter().filter(is_new).filter(is_unknown).collect();
-        let is_inherited = |inode| look.seen.files.get(&inode).is_some_and(|facts| look.created(facts) < terms.known_since);
+        let is_inherited =
+            |inode| look.seen.files.get(&inode).is_some_and(|facts| look.created(facts) < terms.known_since);
         let has_unknown_past = self.next_generation == 0 && new.iter().any(|entry| is_inherited(entry.inode));
         if new.iter().filter(|entry| entry.parsed.rotated.is_some()).count() >= MAX_ROTATED {
             self.worst = self.worst.max(Some(LogResult::Unverified));
@@ -47,7 +48,9 @@ impl Run {
             match self.files.iter_mut().find(is_unnamed) {
                 // It was rotated and compressed while no agent looked.
                 Some(file) => file.rotated_as = Some(time.into()),
-                None if entries.iter().any(|other| other.parsed.rotated == Some(time) && !other.parsed.is_compressed) => {}
+                None if entries
+                    .iter()
+                    .any(|other| other.parsed.rotated == Some(time) && !other.parsed.is_compressed) => {}
                 None if has_unknown_past => self.worst = self.worst.max(Some(LogResult::Unverified)),
                 None => {
                     self.opening.push(format!("{folder}/{}", entry.name));

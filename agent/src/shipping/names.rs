@@ -139,7 +139,8 @@ mod tests {
     #[test]
     fn no_two_files_of_a_container_get_the_same_name() {
         for length in 1..=253 {
-            let pod = PodName { uid: "0".repeat(32).into(), namespace: "team-a".into(), name: "p".repeat(length).into() };
+            let pod =
+                PodName { uid: "0".repeat(32).into(), namespace: "team-a".into(), name: "p".repeat(length).into() };
             let run = RunName { pod: &pod, container: "main", restart: 0 };
             let ids = ["a".repeat(64), "b".repeat(64), run.made_up_id(0), run.made_up_id(1)];
             let mut names: Vec<_> = ids.iter().map(|id| run.offer_in_containers(id)).collect();

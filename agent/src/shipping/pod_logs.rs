@@ -12,7 +12,10 @@ use super::job::{DiskAction, LogJob};
 use super::names::{KubeletFile, POD_STATE, PodName};
 use super::tailing::SLOWEST_SCAN;
 use super::{listing::Entry, records::PodRecords, run::Run};
-use crate::pod::{Consumer, Container, MAX_POD_CONTAINERS, MAX_UNDRAINED, Pod, Time, Undrained, UndrainedReason, earliest, fingerprint};
+use crate::pod::{
+    Consumer, Container, MAX_POD_CONTAINERS, MAX_UNDRAINED, Pod, Time, Undrained, UndrainedReason, earliest,
+    fingerprint,
+};
 
 /// A log that is so much older than podhold's first look at its pod has been with the shipper for long.
 const UNKNOWN_PAST: Duration = Duration::from_secs(600);
@@ -102,7 +105,8 @@ impl PodLogs {
 
     /// A run that is first seen after the pod's stop has its last line read only at a second look.
     pub fn has_just_stopped(&self, now: Time) -> bool {
-        self.live.stopped_at.is_some_and(|time| now < time + SECOND_LOOK) && self.files().any(|file| file.tail.is_none())
+        self.live.stopped_at.is_some_and(|time| now < time + SECOND_LOOK)
+            && self.files().any(|file| file.tail.is_none())
     }
 
     /// The hold was cancelled, or ended by hand, and the pod runs on.
@@ -121,7 +125,8 @@ impl PodLogs {
 
     fn container_names(&self) -> Vec<Box<str>> {
         let of_runs = self.stored.runs.iter().map(|run| &run.container);
-        let mut names: Vec<_> = self.live.containers.iter().map(|container| &container.name).chain(of_runs).cloned().collect();
+        let mut names: Vec<_> =
+            self.live.containers.iter().map(|container| &container.name).chain(of_runs).cloned().collect();
         names.sort();
         names.dedup();
         names
@@ -138,8 +143,9 @@ impl PodLogs {
                 job.files.push(file.query(run.has_ended));
                 job.actions.extend(file.offer_actions());
                 // A shipper that finishes a removed log can forget it before the next look.
-                let may_vanish = file.location != Location::Current && file.offers.is_empty() && file.read_at().is_none();
-                job.wanted.insert(file.inode, may_vanish.then_some(file.size));
+                let may_vanish =
+                    file.location != Location::Current && file.offers.is_empty() && file.read_at().is_none();
+                job.wanted.extend(may_vanish.then_some((file.inode, Some(file.size))));
             }
         }
     }
@@ -153,7 +159,9 @@ impl PodLogs {
     /// Returns true while a container is about to start.
     pub fn expects_a_log(&self, now: Time) -> bool {
         let has_no_run = |container: &Container| self.latest_run(&container.name).is_none();
-        !self.has_ended() && now < self.stored.followed_since + UNKNOWN_PAST && self.live.containers.iter().any(has_no_run)
+        !self.has_ended()
+            && now < self.stored.followed_since + UNKNOWN_PAST
+            && self.live.containers.iter().any(has_no_run)
     }
 
     fn has_run_ended(&self, run: &Run) -> bool {
@@ -179,7 +187,8 @@ impl PodLogs {
             is_held: self.live.is_held,
             has_stopped: self.live.stopped_at.is_some(),
             gone_at: self.stored.gone_at,
-            known_since: self.stored.followed_since - if self.stored.is_inherited { Duration::ZERO } else { UNKNOWN_PAST },
+            known_since: self.stored.followed_since
+                - if self.stored.is_inherited { Duration::ZERO } else { UNKNOWN_PAST },
         };
         self.live.unreadable.clear();
         for container in self.container_names() {
@@ -211,7 +220,8 @@ impl PodLogs {
             None if self.is_let_go() => return self.let_go(container, look, out),
             None => return,
         };
-        let offers: Vec<_> = self.files().flat_map(|file| &file.offers).filter_map(|path| path.strip_prefix(&folder)).collect();
+        let offers: Vec<_> =
+            self.files().flat_map(|file| &file.offers).filter_map(|path| path.strip_prefix(&folder)).collect();
         let is_offer = |name: &str| offers.iter().any(|path| path.strip_prefix('/') == Some(name));
         let mut entries: Vec<_> = (names.iter().filter(|(name, _)| !is_offer(name)))
             .filter_map(|(name, inode)| Some(Entry { name, inode: *inode, parsed: KubeletFile::parse(name)? }))
@@ -226,7 +236,10 @@ impl PodLogs {
             let own: Vec<_> = entries.iter().filter(|entry| entry.parsed.restart == run.restart).copied().collect();
             run.merge(&folder, &own, terms, look, out);
             let is_listed = |path: &str| names.iter().any(|(name, _)| path.rsplit('/').next() == Some(name));
-            run.files.iter_mut().filter(|file| !file.offers.is_empty()).for_each(|file| file.check_offers(is_listed, look, out));
+            run.files
+                .iter_mut()
+                .filter(|file| !file.offers.is_empty())
+                .for_each(|file| file.check_offers(is_listed, look, out));
         }
     }
 
@@ -249,7 +262,8 @@ impl PodLogs {
     /// What the shipper can get by itself is no longer podhold's concern.
     fn let_go(&mut self, container: &str, look: &Look, out: &mut Effects) {
         for run in self.stored.runs.iter_mut().filter(|run| *run.container == *container) {
-            for mut file in run.files.extract_if(.., |file| file.location == Location::Current && file.gaps.is_empty()) {
+            for mut file in run.files.extract_if(.., |file| file.location == Location::Current && file.gaps.is_empty())
+            {
                 file.discard(out);
                 run.is_counted = true;
             }
@@ -263,11 +277,13 @@ impl PodLogs {
             let Some(id) = container.id.as_ref().or(container.previous_id.as_ref()) else { continue };
             let is_unreadable = self.live.unreadable.contains(&container.name);
             // The status of an evicted pod can count a restart that never was.
-            let is_earlier = |run: &Run| run.restart < container.restarts && run.id.as_ref().is_some_and(|own| own != id);
+            let is_earlier =
+                |run: &Run| run.restart < container.restarts && run.id.as_ref().is_some_and(|own| own != id);
             if !self.latest_run(&container.name).is_none_or(is_earlier) || is_unreadable && self.live.is_held {
                 continue;
             }
-            let mut run = Run { id: Some(id.clone()), has_ended: true, ..Run::new(&container.name, container.restarts) };
+            let mut run =
+                Run { id: Some(id.clone()), has_ended: true, ..Run::new(&container.name, container.restarts) };
             if is_unreadable || self.stored.is_inherited {
                 run.count(LogResult::Unverified, out);
             } else {
@@ -283,10 +299,12 @@ impl PodLogs {
             return;
         }
         let found_at = self.files().filter_map(LogFile::read_at).filter(|time| *time > look.signs.started).min();
-        for file in self.stored.runs.iter_mut().filter(|run| !run.was_tailed).flat_map(|run| &mut run.files) {
+        for file in self.stored.runs.iter_mut().filter(|run| !run.is_wanted).flat_map(|run| &mut run.files) {
             let is_untouched = !file.tailing.is_touched && !file.tailing.is_blind && file.progress.is_empty();
             let shown_since = file.tailing.visible_since().filter(|_| file.location == Location::Current);
-            let is_passed_over = found_at.zip(shown_since).is_some_and(|(found, shown)| shown <= found && found + SLOWEST_SCAN <= look.now);
+            let is_passed_over = found_at
+                .zip(shown_since)
+                .is_some_and(|(found, shown)| shown <= found && found + SLOWEST_SCAN <= look.now);
             if is_untouched && is_passed_over && file.sealed_at.is_some() && file.state == FileState::Waiting {
                 file.state = FileState::Skipped;
             }
@@ -296,7 +314,9 @@ impl PodLogs {
     /// The latest run of each container stays, so that a gap before the next one shows.
     fn forget_earlier_runs(&mut self) {
         let is_needed = |run: &Run| {
-            !run.is_counted || !run.files.is_empty() || self.latest_run(&run.container).is_some_and(|latest| latest.restart == run.restart)
+            !run.is_counted
+                || !run.files.is_empty()
+                || self.latest_run(&run.container).is_some_and(|latest| latest.restart == run.restart)
         };
         let mut needed = self.stored.runs.iter().map(is_needed).collect::<Vec<_>>().into_iter();
         self.stored.runs.retain(|_| needed.next() == Some(true));
@@ -309,21 +329,24 @@ impl PodLogs {
             let (kind, mut done_at, before) = (look.settings.kind_of(shipper), Time::default(), undrained.len());
             for container in &self.live.containers {
                 // There may be more containers, of which podhold knows nothing.
-                let is_unreadable = self.live.unreadable.contains(&container.name) || self.live.containers.len() >= MAX_POD_CONTAINERS;
+                let is_unreadable =
+                    self.live.unreadable.contains(&container.name) || self.live.containers.len() >= MAX_POD_CONTAINERS;
                 let mut runs = self.stored.runs.iter().filter(|run| run.container == container.name);
                 let result = match is_unreadable {
                     true if *kind == ShipperKind::BuiltIn && stopped_at + BLIND_WAIT <= look.now => Ok(done_at),
                     true => Err(UndrainedReason::LogUnreadable),
                     false => runs.try_fold(done_at, |latest, run| match run.done_at(shipper, look) {
                         _ if !run.has_ended => Err(UndrainedReason::StillRunning),
- _ if !run.opening.is_empty() => Err(UndrainedReason::NotReadToEnd),
+                        _ if !run.opening.is_empty() => Err(UndrainedReason::NotReadToEnd),
                         Ok(time) => Ok(latest.max(time)),
                         Err(file) => Err(reason_for(file, shipper, kind)),
                     }),
                 };
                 match result {
                     Ok(time) => done_at = time,
-                    Err(why) => undrained.push(Undrained { consumer: shipper.clone(), container: container.name.clone(), why }),
+                    Err(why) => {
+                        undrained.push(Undrained { consumer: shipper.clone(), container: container.name.clone(), why })
+                    }
                 }
             }
             if undrained.len() == before && done_at <= look.now {
@@ -346,7 +369,8 @@ impl PodLogs {
         };
         let Stored { runs, gone_at, has_lost, keep_logs, .. } = &self.stored;
         let of_runs: Vec<_> = runs.iter().map(|run| (run.is_counted, run.worst, &run.id, &run.last_rotated)).collect();
-        let shape = fingerprint(&(of_runs, self.files().map(of_file).collect::<Vec<_>>(), gone_at, has_lost, keep_logs));
+        let shape =
+            fingerprint(&(of_runs, self.files().map(of_file).collect::<Vec<_>>(), gone_at, has_lost, keep_logs));
         if runs.is_empty() || shape == self.live.saved.0 && now < self.live.saved_at + SAVE_OFFSETS_EVERY {
             return None;
         }
@@ -369,7 +393,9 @@ impl PodLogs {
 fn reason_for(file: &LogFile, shipper: &Consumer, kind: &ShipperKind) -> UndrainedReason {
     let has_entry = file.progress.contains_key(shipper);
     match kind {
-        ShipperKind::Records if file.tail.as_ref().is_some_and(|tail| tail.is_unreadable()) => UndrainedReason::LogUnreadable,
+        ShipperKind::Records if file.tail.as_ref().is_some_and(|tail| tail.is_unreadable()) => {
+            UndrainedReason::LogUnreadable
+        }
         ShipperKind::Records => UndrainedReason::LastLineNotSent,
         ShipperKind::Checkpoint(_) if !has_entry => UndrainedReason::NotInCheckpoint,
         ShipperKind::BuiltIn if !has_entry && !file.is_open() => UndrainedReason::NotOpened,

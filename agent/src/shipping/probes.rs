@@ -17,8 +17,8 @@ const NEW_PROBE_AFTER: Duration = Duration::from_secs(2);
 const FIRST_READ: Duration = Duration::from_secs(1);
 /// Less than any shipper's limit on the length of a line.
 const MAX_SIZE: u64 = 4000;
-/// A shipper that opens one probe in so many looks, with no long pause, opens every file again at each scan.
-const REOPENINGS: u32 = 3;
+/// A shipper that opens a probe so often, with no long pause, opens every file again at each scan.
+const REOPENINGS: u32 = 5;
 const MAX_REOPENING_PAUSE: Duration = Duration::from_secs(6);
 /// After this long with no sign of a shipper, another may have taken its place.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
@@ -98,7 +98,8 @@ impl Probes {
 
     /// Takes over an earlier agent's probe, which the shipper may have open.
     pub fn adopt(&mut self, number: u64, inode: Option<Inode>, is_held: bool, now: Time) {
-        let probe = Probe { number, inode, created: now, size: 0, opened: None, is_held, was_read: false, is_spent: false };
+        let probe =
+            Probe { number, inode, created: now, size: 0, opened: None, is_held, was_read: false, is_spent: false };
         self.probes.insert(self.probes.partition_point(|other| other.number < number), probe);
         self.watched_since.get_or_insert(now);
         self.next_number = self.next_number.max(number.saturating_add(1));
@@ -140,10 +141,10 @@ impl Probes {
         inodes.map(|inode| FileQuery { inode, needs_tail: false })
     }
 
-    /// `offset_of` looks a probe up in a checkpoint. Returns `None` if that lists no probe, and otherwise whether it
-    /// newly shows one as skipped. With no newline in a probe, no shipper that reads it gets past its start.
+    /// `offset_of` looks a probe up in a checkpoint. Returns `None` if that lists no probe that is still of use, and
+    /// otherwise whether it shows one as skipped. With no newline in a probe, no shipper that reads it gets past its start.
     pub fn has_been_skipped(&self, offset_of: impl Fn(Inode) -> Option<u64>) -> Option<bool> {
-        self.probes.iter().filter_map(|probe| Some(offset_of(probe.inode?)? > 0 && !probe.is_spent)).max()
+        self.probes.iter().filter(|probe| !probe.is_spent).filter_map(|probe| Some(offset_of(probe.inode?)? > 0)).max()
     }
 
     pub fn mark_skipped(&mut self, offset_of: impl Fn(Inode) -> Option<u64>) {
@@ -157,7 +158,8 @@ impl Probes {
             if let Some(ActionResult::Made(inode)) = seen.results.get(&probe_path(self.place, probe.number)) {
                 (probe.inode, probe.created) = (Some(*inode), now);
             }
-            let has_failed = !matches!(seen.results.get(&probe_link(self.place, probe.number)), None | Some(ActionResult::Made(_)));
+            let has_failed =
+                !matches!(seen.results.get(&probe_link(self.place, probe.number)), None | Some(ActionResult::Made(_)));
             match probe.inode.and_then(|inode| seen.files.get(&inode)).filter(|_| !has_failed) {
                 // The kubelet removes the link under pods/ every minute.
                 Some(facts) if facts.links > u64::from(self.place == Place::Pods) => {
@@ -171,7 +173,7 @@ impl Probes {
                     // The shipper had no chance to answer.
                     self.unanswered_ping.take_if(|(time, pinged)| *pinged == probe.number && *time >= since);
                     self.watched_since = self.watched_since.filter(|_| facts.is_some());
-                    self.retry_at = if facts.is_some() { now } else { now + Duration::from_secs(10) };
+                    self.retry_at = if facts.is_some() { now } else { now + NEW_PROBE_AFTER };
                     self.remove(&probe, actions);
                 }
             }
@@ -195,7 +197,14 @@ impl Probes {
         }
     }
 
-    fn observe_one(&mut self, probe: &mut Probe, activity: Activity, is_open: bool, was_held: bool, (since, now): (Time, Time)) {
+    fn observe_one(
+        &mut self,
+        probe: &mut Probe,
+        activity: Activity,
+        is_open: bool,
+        was_held: bool,
+        (since, now): (Time, Time),
+    ) {
         // A shipper can restart between two looks.
         let is_reopened_unread = activity.closes > 0 && activity.opens > 0 && activity.reads == 0 && !self.reopens;
         if !is_open || is_reopened_unread && probe.is_held {
@@ -203,7 +212,7 @@ impl Probes {
             (probe.is_held, probe.opened, probe.was_read) = (false, None, false);
         }
         if activity.opens > 0 && activity.closes > 0 {
-            self.on_reopened(was_held, since, now);
+            self.on_reopened(activity.opens, was_held, since, now);
         }
         if !is_open {
             return;
@@ -216,7 +225,8 @@ impl Probes {
             self.scanned_at = self.scanned_at.max(after);
             if !was_held && !self.reopens {
                 let read_the_probe = Some(probe.was_read || probe.size == 0);
-                self.first_scan = Some(FirstScan { after, before, read_the_probe, watched_since: self.watched_since.unwrap_or(now) });
+                self.first_scan =
+                    Some(FirstScan { after, before, read_the_probe, watched_since: self.watched_since.unwrap_or(now) });
             }
         }
         if probe.is_held {
@@ -231,16 +241,23 @@ impl Probes {
         }
     }
 
-    fn on_reopened(&mut self, was_held: bool, since: Time, now: Time) {
+    fn on_reopened(&mut self, opens: u32, was_held: bool, since: Time, now: Time) {
         let pause = now.since(self.signs[1]).saturating_sub(now.since(since));
-        self.reopenings = if pause > MAX_REOPENING_PAUSE { 1 } else { self.reopenings.saturating_add(1) };
+        let earlier = if pause > MAX_REOPENING_PAUSE { 0 } else { self.reopenings };
+        // One look alone is never enough.
+        self.reopenings = earlier.saturating_add(opens.min(REOPENINGS - 1));
         if was_held {
             return;
         }
         let last_sign = self.signs[1];
         self.signs = [last_sign, now];
         if since > last_sign + Duration::from_millis(600) {
-            self.first_scan = Some(FirstScan { after: since, before: now, read_the_probe: None, watched_since: self.watched_since.unwrap_or(now) });
+            self.first_scan = Some(FirstScan {
+                after: since,
+                before: now,
+                read_the_probe: None,
+                watched_since: self.watched_since.unwrap_or(now),
+            });
         }
         self.reopens |= self.reopenings >= REOPENINGS;
         if self.reopens {
@@ -269,7 +286,9 @@ impl Probes {
         let held = self.probes.iter().rfind(|probe| probe.is_held && probe.size < 2 * MAX_SIZE);
         let is_due = |probe: &&Probe| self.unanswered_ping.map_or(needs_ping, |(_, pinged)| pinged != probe.number);
         if let Some(probe) = held.filter(is_due).filter(|_| !self.reopens) {
-            actions.extend(probe.inode.map(|inode| DiskAction::Append { inode, path: probe_path(self.place, probe.number) }));
+            actions.extend(
+                probe.inode.map(|inode| DiskAction::Append { inode, path: probe_path(self.place, probe.number) }),
+            );
             // A shipper that left an earlier probe unread has been stalled since then.
             self.unanswered_ping = Some((self.unanswered_ping.map_or(now, |(time, _)| time), probe.number));
         }

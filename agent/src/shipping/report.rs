@@ -32,10 +32,11 @@ impl LogReport {
                 warn!(%pod, owner, container, restart, bytes, reason = reason.into_str(), "logs are lost: {why}");
                 let amount = bytes.map_or("All".into(), |bytes| format!("{bytes} bytes"));
                 let owner = owner.map_or("no owner".into(), |owner| format!("owner {owner}"));
-                let message = format!("{amount} of the log of container {container} in pod {pod} ({owner}) went unread: {why}");
+                let message =
+                    format!("{amount} of the log of container {container} in pod {pod} ({owner}) went unread: {why}");
                 if *pod.namespace != *UNKNOWN {
- recorder.warn(pod, "LogsLost", &format!("{container}/{restart}/{why}"), &message);
-}
+                    recorder.warn(pod, "LogsLost", &format!("{container}/{restart}/{why}"), &message);
+                }
             }
         }
     }

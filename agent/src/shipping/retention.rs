@@ -26,6 +26,8 @@ impl Usage {
     }
 }
 
+type Measure = fn(Usage) -> u64;
+
 pub struct Budget {
     bytes: u64,
     reason: LossReason,
@@ -41,7 +43,7 @@ impl Budget {
     }
 
     /// Returns the limit that is exceeded, and the measure by which to find the largest holder.
-    pub fn exceeded_by(&self, used: Usage) -> Option<(LossReason, fn(Usage) -> u64)> {
+    pub fn exceeded_by(&self, used: Usage) -> Option<(LossReason, Measure)> {
         match used {
             Usage { bytes, .. } if bytes > self.bytes => Some((self.reason, |usage| usage.bytes)),
             Usage { files, .. } if files > MAX_KEPT_FILES => Some((LossReason::MaxKeptFiles, |usage| usage.files)),
@@ -53,7 +55,8 @@ impl Budget {
 /// Drops one file: one that has been read if there is one, and otherwise the oldest that no tailer has open.
 pub fn evict_one(pod: &mut PodLogs, reason: LossReason, out: &mut Effects) {
     let runs = pod.stored.runs.iter().enumerate();
-    let files = runs.flat_map(|(run, found)| found.files.iter().enumerate().map(move |(index, file)| (run, index, file)));
+    let files =
+        runs.flat_map(|(run, found)| found.files.iter().enumerate().map(move |(index, file)| (run, index, file)));
     let worth = |file: &LogFile| {
         let is_needed = file.state == FileState::Waiting && file.read_at().is_none() || !file.gaps.is_empty();
         (is_needed, file.is_open(), file.created)

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::account::{LogEvent, LogResult, Loss, LossReason};
+use super::checkpoint::SETTLE;
 use super::context::{Effects, Look, PodTerms};
 use super::file::{FileRole, FileState, Location, LogFile};
-use super::checkpoint::SETTLE;
 use super::keeping::{Kept, place_of};
 use super::names::{Place, PodName, RunName};
 use super::records::PodRecords;
@@ -30,7 +30,12 @@ pub struct Run {
     pub last_rotated: Option<Box<str>>,
     /// The worst result of the files that are no longer kept.
     pub worst: Option<LogResult>,
+    /// A shipper has read a file of it at the kubelet's path.
     pub was_tailed: bool,
+    /// A shipper has read any file of it.
+    pub is_wanted: bool,
+    /// Of the files that were passed over and are no longer kept.
+    pub skipped_bytes: u64,
     /// An offer has had the name, or the path, that the kubelet's file had.
     pub has_used_own_name: bool,
     pub is_counted: bool,
@@ -68,6 +73,13 @@ impl Run {
                 read_progress(file, name, self.id.as_deref(), terms, records, look);
                 file.advance(role, terms, look);
                 self.was_tailed |= file.offers.is_empty() && file.size > 0 && file.read_at().is_some();
+                let has_offset = file.progress.values().any(|progress| progress.offset > 0);
+                self.is_wanted |=
+                    file.size > 0 && (has_offset || matches!(file.state, FileState::Tailed { is_confirmed: true, .. }));
+                if self.is_wanted && file.state == FileState::Skipped {
+                    // It stays on offer until it is read or expires.
+                    file.state = FileState::Waiting;
+                }
                 let rescued = file.rescue(terms, look);
                 self.take_up(rescued, index, name, look, out);
             }
@@ -146,20 +158,19 @@ impl Run {
                 }
                 continue;
             };
-            if result == LogResult::Skipped && self.was_tailed {
-                // The shipper wants this log, so it is no exclusion that made it pass a part over.
-                file.state = FileState::Lost;
-                let bytes = file.size;
-                self.report_loss(Some(bytes), LossReason::PassedOver, out);
-                continue;
-            }
             worst = worst.max(Some(result));
             file.withdraw(out);
             // One that the kubelet still has costs nothing, and would otherwise be found again.
             if file.location == Location::Removed {
+                self.skipped_bytes += if result == LogResult::Skipped { file.size } else { 0 };
                 self.files.remove(index).discard(out);
                 self.worst = self.worst.max(Some(result));
             }
+        }
+        // The shipper wants this log, so it was no exclusion that made it pass a part over.
+        if self.is_wanted && self.skipped_bytes > 0 {
+            let bytes = std::mem::take(&mut self.skipped_bytes);
+            self.report_loss(Some(bytes), LossReason::PassedOver, out);
         }
         if is_complete {
             self.count(worst.unwrap_or(LogResult::Unverified), out);
@@ -200,7 +211,12 @@ impl Run {
     }
 
     pub fn report_loss(&mut self, bytes: Option<u64>, reason: LossReason, out: &mut Effects) {
-        out.events.push(LogEvent::Lost(Loss { container: self.container.clone(), restart: self.restart, bytes, reason }));
+        out.events.push(LogEvent::Lost(Loss {
+            container: self.container.clone(),
+            restart: self.restart,
+            bytes,
+            reason,
+        }));
         self.worst = Some(LogResult::Lost);
         self.count(LogResult::Lost, out);
     }
@@ -221,11 +237,21 @@ impl Run {
 }
 
 /// Gives the file what the shippers' checkpoints and records show of it.
-fn read_progress(file: &mut LogFile, name: RunName, id: Option<&str>, terms: PodTerms, records: &PodRecords, look: &Look) {
+fn read_progress(
+    file: &mut LogFile,
+    name: RunName,
+    id: Option<&str>,
+    terms: PodTerms,
+    records: &PodRecords,
+    look: &Look,
+) {
     for view in look.checkpoints.iter().filter(|view| terms.shippers.contains(view.shipper)) {
         let is_own = |path: &str| name.is_named_by(path, id) || file.offers.iter().any(|offer| path.ends_with(offer));
         let offset = view.checkpoint.offset_of(file.inode, is_own);
-        file.on_offset(view.shipper, offset, view.has_skipped, look.now);
+        file.on_offset(view.shipper, offset, view.skipped_at, look.now);
+    }
+    if !look.checkpoints.is_empty() {
+        file.disk.offsets_read_at = Some(look.now);
     }
     for (shipper, progress) in records.of(name.container) {
         // An offer may have a made-up ID.

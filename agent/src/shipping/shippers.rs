@@ -33,6 +33,8 @@ pub struct Signs {
     /// They have all scanned after this time. `None` if no shipper opens probes.
     pub scanned_at: Option<Time>,
     pub no_scan_since: Option<Time>,
+    /// They all open every file again at each scan, several times a second.
+    pub is_polled: bool,
     /// When one last ended, and so forgot what it had found.
     pub left_at: Time,
     /// The latest start of a shipper's container.
@@ -78,7 +80,11 @@ impl Shippers {
             root == log_root && !root.is_empty() || root == "/var/log"
         };
         let may_ship = !pod.exempt && !NOT_SHIPPERS.iter().any(|name| pod.id.name.contains(name));
-        match pod.host_access.as_deref().filter(|access| may_ship && access.paths.iter().any(|path| is_log_folder(path))) {
+        match pod
+            .host_access
+            .as_deref()
+            .filter(|access| may_ship && access.paths.iter().any(|path| is_log_folder(path)))
+        {
             Some(access) => {
                 let is_fluent_bit = access.image.contains("fluent-bit");
                 self.pods.insert(pod.id.uid.clone(), ShipperPod { started: access.started, is_fluent_bit });
@@ -120,14 +126,15 @@ impl Shippers {
             self.under_pods.plan(needs_scan, needs_ping, now, &mut job.actions);
         }
         job.files.extend(self.places().flat_map(Probes::queries));
-        job.wanted.extend(self.containers.queries().map(|query| (query.inode, None)));
     }
 
     pub fn observe(&mut self, seen: &Observation, since: Time, now: Time, actions: &mut Vec<DiskAction>) {
         self.containers.observe(seen, since, now, actions);
         self.under_pods.observe(seen, since, now, actions);
         self.last_seen = if self.pods.is_empty() { self.last_seen } else { Some(now) };
-        if let Some(start) = self.pods.values().filter_map(|pod| pod.started).max().filter(|start| *start > self.started.0) {
+        if let Some(start) =
+            self.pods.values().filter_map(|pod| pod.started).max().filter(|start| *start > self.started.0)
+        {
             self.started = (start, now - seen.node_time.since(start));
         }
         self.restart = self.newer_restart(now).or(self.restart);
@@ -170,10 +177,12 @@ impl Shippers {
             stalled_at: used().map(|probes| probes.stalled_at).max().unwrap_or_default(),
             scanned_at: used().map(|probes| probes.scanned_at).min(),
             no_scan_since: used().filter_map(Probes::no_scan_since).min(),
+            is_polled: self.under_pods.is_polled() && !self.containers.is_used(),
             left_at: used().filter_map(|probes| probes.left_at).max().unwrap_or_default(),
             started: self.started.1,
             restart: self.restart,
-            is_starting: now <= self.started.1 + 2 * STARTUP && self.restart.is_none_or(|restart| restart.scanned_by < self.started.1),
+            is_starting: now <= self.started.1 + 2 * STARTUP
+                && self.restart.is_none_or(|restart| restart.scanned_by < self.started.1),
         }
     }
 }

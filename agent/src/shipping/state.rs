@@ -63,6 +63,8 @@ pub struct Shipping {
     is_inheriting: bool,
     /// By shipper: why its checkpoint can't be read, if it can't.
     checkpoint_errors: BTreeMap<Consumer, Option<Box<str>>>,
+    /// By shipper: when its checkpoint last showed a probe as skipped.
+    skips: BTreeMap<Consumer, Time>,
     saved_node: Option<NodeState>,
     actions: Vec<DiskAction>,
     outbox: VecDeque<LogOutput>,
@@ -85,6 +87,7 @@ impl Shipping {
             has_shipper: false,
             is_inheriting: false,
             checkpoint_errors: BTreeMap::new(),
+            skips: BTreeMap::new(),
             saved_node: None,
             actions: vec![],
             outbox: VecDeque::new(),
@@ -101,6 +104,7 @@ impl Shipping {
 
     pub fn configure(&mut self, settings: ShippingSettings) {
         self.checkpoint_errors.retain(|name, _| settings.checkpoint_of(name).is_some());
+        self.skips.retain(|name, _| settings.shippers.contains_key(name));
         self.settings = settings;
     }
 
@@ -172,7 +176,12 @@ impl Shipping {
     }
 
     /// `find` looks up the pods that exist, each with its hold's terms if it is held.
-    pub fn handle<'a>(&mut self, input: LogInput, find: impl Fn(&Uid) -> Option<(&'a Pod, Option<LogTerms>)>, now: Time) {
+    pub fn handle<'a>(
+        &mut self,
+        input: LogInput,
+        find: impl Fn(&Uid) -> Option<(&'a Pod, Option<LogTerms>)>,
+        now: Time,
+    ) {
         match input {
             LogInput::Records(shipper, seen) => {
                 for (uid, container, progress) in seen {
@@ -213,7 +222,11 @@ impl Shipping {
             let probe = path.strip_prefix(PROBE_FOLDER).and_then(|name| name.strip_prefix('/')?.split_once('.'));
             let Some((place, Ok(number))) = probe.map(|(place, number)| (place, number.parse())) else { continue };
             let is_held = seen.files.get(inode).is_some_and(|facts| facts.holders == Some(Holders::Readers));
-            let probes = if place == Place::Pods.into_str() { &mut self.shippers.under_pods } else { &mut self.shippers.containers };
+            let probes = if place == Place::Pods.into_str() {
+                &mut self.shippers.under_pods
+            } else {
+                &mut self.shippers.containers
+            };
             probes.adopt(number, Some(*inode), is_held, now);
         }
         (self.stage, self.has_shipper, self.next_look) = (Stage::Running, self.shippers.is_present(now), now);
@@ -251,10 +264,18 @@ impl Shipping {
     fn observe(&mut self, seen: &Observation, now: Time) {
         self.shippers.observe(seen, self.last_look, now, &mut self.actions);
         self.check_for_shipper(now);
-        let checkpoints = self.read_checkpoints(&seen.checkpoints);
+        let checkpoints = self.read_checkpoints(&seen.checkpoints, now);
         let places: Vec<_> = Place::VARIANTS.iter().copied().filter(|place| self.shippers.looks_in(*place)).collect();
         let (signs, process_started) = (self.shippers.signs(now), self.started);
-        let look = Look { seen, settings: &self.settings, signs, places: &places, checkpoints: &checkpoints, process_started, now };
+        let look = Look {
+            seen,
+            settings: &self.settings,
+            signs,
+            places: &places,
+            checkpoints: &checkpoints,
+            process_started,
+            now,
+        };
         let mut progress = vec![];
         for logs in self.pods.values_mut().filter(|logs| logs.live.is_in_job) {
             let (mut out, undrained) = (Effects::default(), logs.live.undrained.clone());
@@ -282,16 +303,27 @@ impl Shipping {
         self.schedule(now);
     }
 
-    fn read_checkpoints<'a>(&mut self, reads: &'a [CheckpointRead]) -> Vec<CheckpointView<'a>> {
+    fn read_checkpoints<'a>(&mut self, reads: &'a [CheckpointRead], now: Time) -> Vec<CheckpointView<'a>> {
         let readable = || reads.iter().filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)));
-        let offset_in = |checkpoint: &'a Checkpoint| move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD));
+        let offset_in =
+            |checkpoint: &'a Checkpoint| move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD));
         let view = |(shipper, checkpoint)| {
             let has_skipped = self.shippers.containers.has_been_skipped(offset_in(checkpoint));
-            CheckpointView { shipper, checkpoint, shows_skips: has_skipped.is_some(), has_skipped: has_skipped == Some(true) }
+            if has_skipped == Some(true) {
+                self.skips.insert(Consumer::clone(shipper), now);
+            }
+            CheckpointView {
+                shipper,
+                checkpoint,
+                shows_skips: has_skipped.is_some(),
+                skipped_at: self.skips.get(shipper).copied(),
+            }
         };
         let views = readable().map(view).collect();
         readable().for_each(|(_, checkpoint)| self.shippers.containers.mark_skipped(offset_in(checkpoint)));
-        for CheckpointRead { consumer, result } in reads.iter().filter(|read| self.settings.checkpoint_of(&read.consumer).is_some()) {
+        for CheckpointRead { consumer, result } in
+            reads.iter().filter(|read| self.settings.checkpoint_of(&read.consumer).is_some())
+        {
             let error = result.as_ref().err().cloned();
             if self.checkpoint_errors.insert(consumer.clone(), error.clone()) != Some(error) {
                 let waiting = self.pods.values().filter(|logs| logs.live.awaited.contains(consumer));
@@ -322,8 +354,11 @@ impl Shipping {
 
     fn schedule(&mut self, now: Time) {
         let active = || self.pods.values().filter(|logs| !logs.is_idle());
-        let is_stopping = |logs: &PodLogs| logs.live.is_deleted && logs.live.stopped_at.is_none() && logs.stored.gone_at.is_none();
-        let is_busy = |file: &LogFile| file.sealed_at.is_some() && file.state == FileState::Waiting && now < file.tailing.active_at() + BUSY_FOR;
+        let is_stopping =
+            |logs: &PodLogs| logs.live.is_deleted && logs.live.stopped_at.is_none() && logs.stored.gone_at.is_none();
+        let is_busy = |file: &LogFile| {
+            file.sealed_at.is_some() && file.state == FileState::Waiting && now < file.tailing.active_at() + BUSY_FOR
+        };
         let interval = match active().next() {
             // A file that was found just now has yet to be linked, or to be seen as finished.
             _ if !self.actions.is_empty() || active().any(|logs| logs.has_just_stopped(now)) => MIN_REST,
@@ -342,7 +377,8 @@ impl Shipping {
         }
         self.poll_timeout().filter(|due| *due <= now)?;
         (self.is_looking, self.is_inheriting, self.next_look) = (true, false, Time::MAX);
-        let mut job = if self.stage == Stage::Restoring { LogJob { restore: true, ..LogJob::default() } } else { self.job(now) };
+        let mut job =
+            if self.stage == Stage::Restoring { LogJob { restore: true, ..LogJob::default() } } else { self.job(now) };
         if self.is_read_only {
             job.actions.retain(|action| matches!(action, DiskAction::Close(_) | DiskAction::Open(_)));
         }
@@ -355,10 +391,15 @@ impl Shipping {
         job.actions.extend(self.pods.values_mut().filter_map(|logs| logs.save(now)));
         job.actions.append(&mut self.actions);
         let (seen_at, is_polled) = (self.shippers.last_seen, self.shippers.under_pods.is_polled());
-        let is_stale = |saved: NodeState| saved.is_polled != is_polled || seen_at > saved.shipper_seen_at.map(|time| time + SAVE_NODE_EVERY);
+        let is_stale = |saved: NodeState| {
+            saved.is_polled != is_polled || seen_at > saved.shipper_seen_at.map(|time| time + SAVE_NODE_EVERY)
+        };
         if self.saved_node.is_none_or(is_stale) {
             let node = self.saved_node.insert(NodeState { shipper_seen_at: seen_at, is_polled });
-            job.actions.push(DiskAction::Save { path: NODE_STATE.into(), text: serde_json::to_string(node).expect("plain data") });
+            job.actions.push(DiskAction::Save {
+                path: NODE_STATE.into(),
+                text: serde_json::to_string(node).expect("plain data"),
+            });
         }
 
         let unread = || self.files().filter(|file| file.state == FileState::Waiting && file.read_at().is_none());
@@ -372,7 +413,8 @@ impl Shipping {
         let mut shippers = BTreeMap::new();
         for logs in self.pods.values_mut().filter(|logs| !logs.is_idle() || logs.is_over()) {
             logs.add_to(&mut job);
-            for name in logs.stored.shippers.iter().filter(|name| *self.settings.kind_of(name) != ShipperKind::Records) {
+            for name in logs.stored.shippers.iter().filter(|name| *self.settings.kind_of(name) != ShipperKind::Records)
+            {
                 if !shippers.contains_key(name) {
                     shippers.insert(name.clone(), self.settings.checkpoint_of(name).cloned());
                 }
@@ -409,7 +451,8 @@ impl Shipping {
 
     /// Returns how long the oldest finished log has waited for a shipper.
     pub fn longest_wait(&self, now: Time) -> Duration {
-        let unread = self.files().filter(|file| file.state == FileState::Waiting && file.read_at().is_none() && file.size > 0);
+        let unread =
+            self.files().filter(|file| file.state == FileState::Waiting && file.read_at().is_none() && file.size > 0);
         unread.map(|file| file.sealed_at).fold(None, earliest).map_or(Duration::ZERO, |time| now.since(time))
     }
 }

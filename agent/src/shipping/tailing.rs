@@ -35,7 +35,9 @@ pub struct Standing {
 pub enum Verdict {
     Unknown,
     /// A shipper has read the file after its last write, and wants no more of it.
-    CaughtUp { is_confirmed: bool },
+    CaughtUp {
+        is_confirmed: bool,
+    },
     /// A shipper has opened it at its end.
     OpenedUnread,
     /// The shipper has scanned, and left it alone.
@@ -85,7 +87,13 @@ impl Tailing {
 
     /// Call when the file is offered. What was seen of it before says nothing about the offer.
     pub fn start_over(&mut self, now: Time) {
-        *self = Self { size: self.size, grew_at: Some(now), busy_at: now, closed_since: self.closed_since, ..Self::default() };
+        *self = Self {
+            size: self.size,
+            grew_at: Some(now),
+            busy_at: now,
+            closed_since: self.closed_since,
+            ..Self::default()
+        };
     }
 
     pub fn observe(&mut self, facts: &FileFacts, standing: Standing, signs: &Signs, covered: u64, now: Time) {
@@ -146,7 +154,7 @@ impl Tailing {
     /// After a scan, a file is either the shipper's or excluded. So whoever reads it then, nothing is missed.
     fn was_found(&self, standing: Standing, signs: &Signs, now: Time) -> bool {
         if signs.scanned_at.is_some() {
-            return self.scanned_at.is_some();
+            return self.scanned_at.is_some() || signs.is_polled && self.is_touched;
         }
         // Shippers that go by the list of pods open no probe.
         let end = standing.sealed_at.filter(|_| !standing.is_in_reach).unwrap_or(now);
@@ -166,22 +174,28 @@ impl Tailing {
             return if signs.awake_at.is_some() || has_restarted { Verdict::OpenedUnread } else { Verdict::Unknown };
         }
         let had_an_earlier_reader = self.balance < 0 || is_held && self.balance == 0;
-        let was_read = self.read_at.is_some() && self.read_at >= self.grew_at || self.grew_at.is_none() && had_an_earlier_reader;
+        let was_read =
+            self.read_at.is_some() && self.read_at >= self.grew_at || self.grew_at.is_none() && had_an_earlier_reader;
         if is_held {
             // The shipper has not scanned since before the file was opened, so someone else has it.
             let opened_after = self.untouched_at.filter(|_| self.balance > 0).unwrap_or(standing.created);
-            let is_too_new = signs.no_scan_since.is_some_and(|since| since <= opened_after) && self.scanned_at.is_none();
+            let is_too_new =
+                signs.no_scan_since.is_some_and(|since| since <= opened_after) && self.scanned_at.is_none();
             let is_a_shipper = standing.sealed_at.is_some_and(|time| time + OUTLASTS_KUBECTL <= now)
                 && (standing.follows_a_tailed_file || !is_too_new);
             let caught_up = Verdict::CaughtUp { is_confirmed: signs.awake_at.is_some() };
             return if was_read && is_a_shipper { caught_up } else { Verdict::Unknown };
         }
         // A shipper that was paused or killed meanwhile may have dropped the file half read.
-        let was_steady = signs.stalled_at <= self.busy_at && signs.started <= self.busy_at && !self.was_cut_off(standing, covered);
+        let was_steady =
+            signs.stalled_at <= self.busy_at && signs.started <= self.busy_at && !self.was_cut_off(standing, covered);
+        // Fluentd reads each new file as it comes to it, so it can reach a log long after the probe.
+        let has_ended_its_scan =
+            self.scanned_at.is_some_and(|time| time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time));
         let has_looked_again = standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
         match (self.was_found(standing, signs, now), was_read) {
             (true, true) if was_steady => Verdict::CaughtUp { is_confirmed: false },
-            (true, false) if self.scanned_at.is_some() && (!self.is_touched || has_looked_again) => Verdict::PassedOver,
+            (true, false) if has_ended_its_scan && (!self.is_touched || has_looked_again) => Verdict::PassedOver,
             _ => Verdict::Unknown,
         }
     }
@@ -190,7 +204,10 @@ impl Tailing {
     fn was_cut_off(&self, standing: Standing, covered: u64) -> bool {
         let Some((sealed_at, closed_since)) = standing.sealed_at.zip(self.closed_since) else { return false };
         let has_read_enough = Some(covered.saturating_add(self.mark.2.saturating_mul(BYTES_PER_READ))) >= self.size;
-        !self.is_polled && sealed_at + STALLED_AFTER <= closed_since && closed_since <= self.busy_at + 2 * QUIET && !has_read_enough
+        !self.is_polled
+            && sealed_at + STALLED_AFTER <= closed_since
+            && closed_since <= self.busy_at + 2 * QUIET
+            && !has_read_enough
     }
 
     /// For a file that grows all the time, and so is never at rest. Returns a size that the shipper has reached.

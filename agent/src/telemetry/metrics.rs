@@ -192,7 +192,9 @@ impl Metrics {
 
     pub fn forget_idle_namespaces(&self) {
         let mut known = self.namespaces.lock().expect("nothing panics with it");
-        for (name, NamespaceUse { labels, .. }) in known.extract_if(|_, found| found.last_used.elapsed() > NAMESPACE_IDLE) {
+        for (name, NamespaceUse { labels, .. }) in
+            known.extract_if(|_, found| found.last_used.elapsed() > NAMESPACE_IDLE)
+        {
             for (metric, values) in [&self.logs, &self.lost_log_bytes].into_iter().zip(labels) {
                 values.iter().for_each(|value| metric.remove([&name, value]));
             }

@@ -1,10 +1,6 @@
 //! Acknowledging from a shipper's checkpoint, which the test writes as the shipper would.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::Path,
-};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use harness::{Daemon, json, now, pods, shipper::TAIL_TABLE, until};
 use rusqlite::Connection;

@@ -9,8 +9,7 @@ use crate::{
     api::records::send,
 };
 
-const KEEP: &str =
-    "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
+const KEEP: &str = "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
 
 #[test]
 fn a_log_that_a_shipper_has_open_is_not_offered_and_nothing_is_overwritten() {

@@ -80,7 +80,8 @@ impl LogRoot {
 
     /// Returns the UIDs of the pods that have a folder in podhold's.
     pub fn kept_pods(&self) -> Vec<String> {
-        let names = fs::read_dir(self.files.path("podhold")).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names =
+            fs::read_dir(self.files.path("podhold")).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.filter_map(|name| name.into_string().ok()).filter(|name| name.len() == 36).collect()
     }
 

@@ -25,7 +25,10 @@ impl PlayedNode {
         tailer.start();
         root.env.create("shipper", shipper_pod());
         let state = json!({"running": {"startedAt": timestamp(now() - 3600.0)}});
-        root.env.set_status("shipper", json!({"phase": "Running", "containerStatuses": [pods::container_status("main", state)]}));
+        root.env.set_status(
+            "shipper",
+            json!({"phase": "Running", "containerStatuses": [pods::container_status("main", state)]}),
+        );
         let agent = root.agent(config);
         until("there is a probe", || !root.own_links("probe").is_empty());
         tailer.scan_now();
@@ -33,7 +36,10 @@ impl PlayedNode {
     }
 
     fn start(&self, name: &str, container: &str, lines: usize) -> Log {
-        self.root.env.create_held(name, pods::merge(pods::of_workflow(), json!({"spec": {"containers": [pods::container(container, "true")]}})));
+        self.root.env.create_held(
+            name,
+            pods::merge(pods::of_workflow(), json!({"spec": {"containers": [pods::container(container, "true")]}})),
+        );
         let log = self.root.log(name, container, 0);
         symlink(&log.path, self.root.link(name, &log)).unwrap();
         (0..lines).for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
@@ -58,12 +64,16 @@ impl PlayedNode {
 
     #[track_caller]
     fn assert_account(&self, result: &str, count: usize) {
-        self.agent.wait_for_metric(&format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", self.root.env.namespace), count);
+        self.agent.wait_for_metric(
+            &format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", self.root.env.namespace),
+            count,
+        );
     }
 
     #[track_caller]
     fn assert_arrived_once(&self, name: &str, lines: usize) {
-        let mut arrived: Vec<_> = self.backend.records(&format!("{name}:")).iter().map(|record| record["log"].to_string()).collect();
+        let mut arrived: Vec<_> =
+            self.backend.records(&format!("{name}:")).iter().map(|record| record["log"].to_string()).collect();
         let total = arrived.len();
         arrived.sort();
         arrived.dedup();
@@ -166,6 +176,23 @@ fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread(
 }
 
 #[test]
+fn a_skip_shows_even_for_a_log_that_began_while_the_agent_was_down_too() {
+    let mut node = PlayedNode::new(CONFIG, true);
+    node.root.env.create_held("job", pods::of_workflow());
+    node.agent.kill();
+    node.tailer.stop();
+    let log = node.root.log("job", "main", 0);
+    symlink(&log.path, node.root.link("job", &log)).unwrap();
+    node.root.print(&log, "stdout F", "job:1");
+    node.root.env.set_status("job", log.pod_succeeded());
+    node.tailer.start();
+    node.agent.restart();
+    node.scan_once_offered("job_", 1);
+    assert_eq!(node.root.env.wait_for_release("job")["outcome"], "acked");
+    node.assert_arrived_once("job", 1);
+}
+
+#[test]
 fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
     let mut node = PlayedNode::new(&CONFIG.replace("9m", "2s"), true);
     node.tailer.stop();
@@ -186,7 +213,8 @@ fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
 #[test]
 fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_not_awaited() {
     let node = PlayedNode::new(CONFIG, true);
-    let [open, excluded] = [("open", "main"), ("excluded", "sidecar")].map(|(name, container)| node.start(name, container, 1));
+    let [open, excluded] =
+        [("open", "main"), ("excluded", "sidecar")].map(|(name, container)| node.start(name, container, 1));
     node.root.print(&open, "stdout P", "x");
     node.root.env.set_status("open", open.pod_succeeded());
     node.root.env.set_status("excluded", excluded.pod_succeeded());
@@ -205,18 +233,23 @@ fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_no
 fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing() {
     let node = PlayedNode::new(&format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"), true);
     let (env, agent) = (&node.root.env, &node.agent);
-    let pods = [("noisy", 1100), ("loud", 800), ("small", 200)].map(|(name, lines)| (name, node.start(name, "main", lines)));
+    let pods =
+        [("noisy", 1100), ("loud", 800), ("small", 200)].map(|(name, lines)| (name, node.start(name, "main", lines)));
     let sizes = pods.each_ref().map(|(_, log)| fs::metadata(&log.path).unwrap().len());
     assert!(sizes[0] + sizes[1] <= 100_000 && sizes.iter().sum::<u64>() > 100_000, "{sizes:?}");
     pods.iter().for_each(|(name, log)| node.kill(name, log));
 
     let message = env.wait_for_event("noisy", "LogsLost");
-    let expected = format!("{} bytes of the log of container main in pod {}/noisy (owner Workflow/w)", sizes[0], env.namespace);
+    let expected =
+        format!("{} bytes of the log of container main in pod {}/noisy (owner Workflow/w)", sizes[0], env.namespace);
     assert!(message.starts_with(&expected) && message.contains("limits.maxKeptBytes"), "{message}");
     env.wait_until_gone("noisy");
     let line = agent.wait_for_log("logs are lost", 1).remove(0);
     assert_eq!(json!([line["owner"], line["container"], line["bytes"]]), json!(["Workflow/w", "main", sizes[0]]));
-    agent.wait_for_metric(&format!("lost_log_bytes_total{{namespace=\"{}\",reason=\"maxKeptBytes\"}}", env.namespace), sizes[0] as usize);
+    agent.wait_for_metric(
+        &format!("lost_log_bytes_total{{namespace=\"{}\",reason=\"maxKeptBytes\"}}", env.namespace),
+        sizes[0] as usize,
+    );
     until("both others are offered", || ["loud_", "small_"].iter().all(|name| node.root.own_links(name).len() == 1));
     node.tailer.scan_now();
     node.assert_account("shipped", 2);
@@ -262,7 +295,11 @@ fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
 fn a_log_root_that_is_missing_or_unwritable_is_named_once_and_holds_still_work() {
     for (is_missing, cause) in [(true, "cannot open pods/"), (false, "cannot write")] {
         let root = LogRoot::new();
-        if is_missing { fs::remove_dir(root.files.path("pods")).unwrap() } else { _ = root.files.write("podhold", "") }
+        if is_missing {
+            fs::remove_dir(root.files.path("pods")).unwrap()
+        } else {
+            _ = root.files.write("podhold", "")
+        }
         root.env.create("shipper", shipper_pod());
         let agent = root.agent(&CONFIG.replace("9m", "6s"));
         root.env.create_held("job", pods::of_workflow());

@@ -1,7 +1,7 @@
 //! What a release stored is still read whole. Never change these fixtures: add to them.
 
-use std::os::unix::fs::{MetadataExt, symlink};
 use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
 
 use harness::{TestEnv, Value, json, pods, seconds_of, until};
 
@@ -97,7 +97,9 @@ fn kept_logs_in_format_1_are_offered_and_then_removed() {
 
         let agent = root.agent(CONFIG);
         until("the kept files are counted", || agent.metric("kept_log_bytes") > 0.0);
-        until("the last file is offered under the old name", || texts(&link).is_some_and(|lines| lines.contains(&"last words".into())));
+        until("the last file is offered under the old name", || {
+            texts(&link).is_some_and(|lines| lines.contains(&"last words".into()))
+        });
         let mut offered: Vec<_> = root.own_links("kept_").iter().flat_map(|link| texts(link).unwrap()).collect();
         offered.sort();
         assert_eq!(offered, ["before the rotation", "last words"]);

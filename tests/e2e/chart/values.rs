@@ -46,7 +46,7 @@ fn labels_a_digest_a_log_level_and_volumes_reach_every_place_and_change_no_selec
 }
 
 #[test]
-fn the_openshift_example_changes_the_user_and_the_selinux_type_and_nothing_else() {
+fn the_openshift_example_changes_the_selinux_type_and_nothing_else() {
     let security = |values: Value| {
         pod_spec(&render(values), "DaemonSet", "podhold-agent")["containers"][0]["securityContext"].clone()
     };

@@ -1,35 +1,9 @@
 //! Runs the commands of docs/getting-started.md, on a cluster that limits the critical priority classes as GKE does.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::Path,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{fs, path::Path, time::Duration};
 
-use harness::{Node, TestEnv, Workspace, json, repository, until_within};
-use rusqlite::Connection;
-
-use crate::node::kept_logs::entries;
-
-/// Saves every log as read to its end.
-fn play_fluent_bit(node: &Node, files: &Workspace) {
-    let path = files.write("flb.db", "");
-    let database = Connection::open(&path).unwrap();
-    database.execute(harness::shipper::TAIL_TABLE, []).unwrap();
-    for link in entries(node, "/var/log/containers", ".log") {
-        let log = fs::read_link(&link).and_then(|target| fs::metadata(node.path(&format!("/{}", target.display()))));
-        let Ok(log) = log else { continue };
-        let row = (
-            format!("/var/log/containers/{}", link.file_name().unwrap().display()),
-            log.len() as i64,
-            log.ino() as i64,
-        );
-        database.execute("INSERT INTO in_tail_files (name, offset, inode) VALUES (?, ?, ?)", row).unwrap();
-    }
-    fs::copy(path, node.path("/var/log/flb.new")).unwrap();
-    fs::rename(node.path("/var/log/flb.new"), node.path("/var/log/flb_kube.db")).unwrap();
-}
+use harness::shipper::{PlayedSettings, Shipper};
+use harness::{TestEnv, json, repository};
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
@@ -45,22 +19,18 @@ fn the_page_runs_as_written() {
     let blocks: Vec<_> = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     // The first block names the reader's own image and chart.
     let names = format!("cd; IMAGE=localhost/podhold CHART={}\n", repository().join("daemonset/chart").display());
-    let is_over = AtomicBool::new(false);
-    let output = std::thread::scope(|threads| {
-        threads.spawn(|| {
-            until_within(900, "the page has run", || {
-                play_fluent_bit(node, &cluster.workspace);
-                is_over.load(Relaxed)
-            });
-        });
-        let output = cluster.shell(&(names + &blocks[1..].concat()));
-        is_over.store(true, Relaxed);
-        output.ok()
-    });
+    let shipper = Shipper::played(cluster, PlayedSettings { scan_every: Duration::from_secs(5), has_checkpoint: true });
+    let output = cluster.shell(&(names + &blocks[1..].concat())).ok();
     println!("{output}");
     let mut rest = output.as_str();
-    for words in ["podhold is working.", "Terminating", "logs acknowledges", "Nothing was changed.", "uninstalled"] {
+    for words in [
+        "podhold is working.",
+        "Terminating",
+        "2 logs since the agents started: 2 shipped",
+        "Nothing was changed.",
+        "uninstalled",
+    ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in its place")).1;
     }
-    assert_eq!(cluster.held_pods(), 0);
+    assert!(cluster.held_pods() == 0 && shipper.backend.has_text("working"));
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use harness::workload::{DeleteRunning, Workload};
-use harness::{Http, in_parallel, NODE_ADDRESS, TestEnv, Value, json, now, pods, say, seconds_of, shipper::Shipper, until, until_within};
+use harness::{
+    Http, NODE_ADDRESS, TestEnv, Value, in_parallel, json, now, pods, say, seconds_of, shipper::Shipper, until,
+    until_within,
+};
 
 /// Pods have this many lines, unless their story says otherwise.
 const LINES: usize = 10;
@@ -19,8 +22,12 @@ pub struct Stories {
 
 /// The agent's counters that begin with `podhold_` and then `series`, added up.
 pub fn metric(series: &str) -> usize {
-    let (text, prefix) = (Http::new(format!("http://{NODE_ADDRESS}:9741")).get("/metrics").text, format!("podhold_{series}"));
-    text.lines().filter(|line| line.starts_with(&prefix)).filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum()
+    let (text, prefix) =
+        (Http::new(format!("http://{NODE_ADDRESS}:9741")).get("/metrics").text, format!("podhold_{series}"));
+    text.lines()
+        .filter(|line| line.starts_with(&prefix))
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
+        .sum()
 }
 
 pub fn install(values: Value) -> TestEnv {
@@ -32,7 +39,10 @@ pub fn install(values: Value) -> TestEnv {
 
 /// Prints all lines but the last at once, and that one when it is told to stop.
 fn until_killed(name: &str) -> Value {
-    let script = format!("trap 'echo {name}:{LINES}; exit' TERM; for n in $(seq {}); do echo {name}:$n; done; sleep 9999 & wait", LINES - 1);
+    let script = format!(
+        "trap 'echo {name}:{LINES}; exit' TERM; for n in $(seq {}); do echo {name}:$n; done; sleep 9999 & wait",
+        LINES - 1
+    );
     pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}}))
 }
 
@@ -57,7 +67,9 @@ impl Stories {
 
     fn start(&self, name: &str) -> String {
         let uid = self.create(name, until_killed(name));
-        until("it has set its trap", || self.env.api.get(&format!("{}/log", self.env.path(name))).text.contains(":9\n"));
+        until("it has set its trap", || {
+            self.env.api.get(&format!("{}/log", self.env.path(name))).text.contains(":9\n")
+        });
         uid
     }
 
@@ -65,7 +77,8 @@ impl Stories {
     fn account(&self, logs: usize) -> BTreeMap<&'static str, usize> {
         let series = format!("logs_total{{namespace=\"{}\"", self.env.namespace);
         until_within(200, "the logs are accounted for", || metric(&series) >= logs);
-        let counts = ["shipped", "late", "unverified", "skipped", "lost"].map(|result| (result, metric(&format!("{series},result=\"{result}\""))));
+        let counts = ["shipped", "late", "unverified", "skipped", "lost"]
+            .map(|result| (result, metric(&format!("{series},result=\"{result}\""))));
         let account = counts.into_iter().filter(|(_, count)| *count > 0).collect();
         say(&format!("  {account:?}"));
         account
@@ -75,7 +88,10 @@ impl Stories {
     fn assert_read_in_time(&self, logs: usize) {
         let account = self.account(logs);
         assert!(account.keys().all(|result| ["shipped", "unverified"].contains(result)), "{account:?}");
-        assert_eq!(self.env.api.items(&format!("{}?fieldSelector=reason=HoldExpired", self.env.collection("events"))), [Value::Null; 0]);
+        assert_eq!(
+            self.env.api.items(&format!("{}?fieldSelector=reason=HoldExpired", self.env.collection("events"))),
+            [Value::Null; 0]
+        );
     }
 
     /// Waits for all the pod's lines. With a UID, each must have the pod's metadata.
@@ -90,13 +106,20 @@ impl Stories {
             }
             arrived
         };
-        let arrived = until_within(150, &format!("all lines of {name} have arrived"), || Some(arrived()).filter(|found| found.len() >= lines));
+        let arrived = until_within(150, &format!("all lines of {name} have arrived"), || {
+            Some(arrived()).filter(|found| found.len() >= lines)
+        });
         let twice = arrived.values().filter(|copies| copies.len() > 1).count();
-        say(&format!("  {name}: {} lines, {twice} more than once", arrived.len()));
+        if lines > 1 {
+            say(&format!("  {name}: {} lines, {twice} more than once", arrived.len()));
+        }
         assert!(twice == 0 || self.allows_repeats, "{twice} lines of {name} arrived more than once");
         for (line, copies) in arrived.iter().filter(|_| self.has_metadata && uid.is_some()) {
             // Fluentd makes a pod_id up for a pod that is gone, but no host.
-            assert!(copies.iter().any(|pod| pod["pod_id"].as_str() == uid && pod["host"].is_string()), "{line}: {copies:?}");
+            assert!(
+                copies.iter().any(|pod| pod["pod_id"].as_str() == uid && pod["host"].is_string()),
+                "{line}: {copies:?}"
+            );
         }
     }
 
@@ -116,7 +139,9 @@ impl Stories {
         let uid = self.start("tailed");
         until("the shipper tails it", || self.shipper.backend.has_text("tailed:9"));
         // One that lets go of a removed log at once can be told from kubectl only after podhold has seen it scan.
-        until("the pod has run for a while", || now() > seconds_of(&self.env.get("tailed")["status"]["startTime"]) + 8.0);
+        until("the pod has run for a while", || {
+            now() > seconds_of(&self.env.get("tailed")["status"]["startTime"]) + 8.0
+        });
         let deleted = now();
         self.env.delete("tailed");
         self.env.wait_until_gone("tailed");
@@ -134,15 +159,18 @@ impl Stories {
         self.shipper.set_frozen(false);
         self.assert_read_in_time(count);
         workload.wait_until_gone();
-        let tally = until("all lines have arrived", || Some(workload.tally(&self.shipper.backend)).filter(|tally| tally.arrived == count * LINES));
+        let tally = until("all lines have arrived", || {
+            Some(workload.tally(&self.shipper.backend)).filter(|tally| tally.arrived == count * LINES)
+        });
         say(&format!("  {tally:?}"));
         assert_eq!(tally, workload.perfect());
     }
 
     pub fn rotated_seven_times(&mut self) {
         self.begin("A log rotates seven times.");
-        // Each round takes the log past the node's limit, and then outlasts the kubelet's look at it.
-        let script = "for r in $(seq 7); do seq -w 1100 | sed \"s/.*/rotated:$r.&.$(printf %0220d 0)/\"; sleep 5; done";
+        // Each round takes the log past the node's limit, and each pause outlasts the kubelet's look at it.
+        let script =
+            "for r in $(seq 7); do sleep 5; seq -w 1100 | sed \"s/.*/rotated:$r.&.$(printf %0220d 0)/\"; done; sleep 4";
         let uid = self.create("rotated", pods::running(script));
         self.assert_read_in_time(1);
         self.assert_arrived("rotated", 7700, Some(&uid));
@@ -196,7 +224,9 @@ impl Stories {
         self.begin("Pods print a last line with no newline, and are deleted as soon as they are released.");
         let done = json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
         let name = |number| format!("open-{number}");
-        let create = |number| self.create(&name(number), pods::merge(pods::running(&format!("printf {}:x", name(number))), done.clone()));
+        let create = |number| {
+            self.create(&name(number), pods::merge(pods::running(&format!("printf {}:x", name(number))), done.clone()))
+        };
         let uids: Vec<_> = (0..count).map(create).collect();
         self.assert_read_in_time(count);
         (0..count).for_each(|number| self.env.wait_until_gone(&name(number)));

@@ -95,10 +95,10 @@ fn with_collector(has_checkpoint: bool) {
     stories.already_tailed();
     stories.killed_during_an_outage(|stories, is_down| {
         stories.shipper.backend.set_down(is_down);
-        // The Collector stops at the first line that it can't send.
+        // The Collector stops once it has read a few batches that it can't send.
         if is_down {
-            stories.env.create("first", pods::running("echo first"));
-            until("it has tried", || stories.shipper.process().log().contains("Will retry"));
+            stories.env.create("first", pods::running("for n in $(seq 20); do echo first; sleep 0.2; done"));
+            stories.env.wait_for_phase("first", "Succeeded");
         }
     });
     stories.written_while_the_shipper_restarts();

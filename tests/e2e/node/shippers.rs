@@ -21,8 +21,17 @@ fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
     let mut command = cluster.node.as_ref().unwrap().command(programs.join("usr/sbin/syslog-ng"));
     command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
     command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
-    command.args(["--foreground", "--stderr", "--no-caps", "--persist-file=/run/ng.persist", "--pidfile=/run/ng.pid", "--control=/run/ng.ctl"]);
-    cluster.workspace.spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
+    command.args([
+        "--foreground",
+        "--stderr",
+        "--no-caps",
+        "--persist-file=/run/ng.persist",
+        "--pidfile=/run/ng.pid",
+        "--control=/run/ng.ctl",
+    ]);
+    cluster
+        .workspace
+        .spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
 }
 
 fn with_rsyslog(pattern: &str, tail_options: &str) -> Stories {
@@ -55,7 +64,11 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
     env.delete("unread");
     let offer = node.path(&format!("/var/log/pods/{}_unread_{uid}/main/0.log", env.namespace));
-    until("it is offered", || fs::read_to_string(node.path(&format!("/var/log/podhold/{uid}/pod.json"))).is_ok_and(|state| state.contains("main/0.log")) && offer.exists());
+    until("it is offered", || {
+        fs::read_to_string(node.path(&format!("/var/log/podhold/{uid}/pod.json")))
+            .is_ok_and(|state| state.contains("main/0.log"))
+            && offer.exists()
+    });
 
     // The agent's token dies with its pod, as it does in an uninstall.
     let agent = env.cluster.agent_pod()["metadata"]["name"].as_str().unwrap().to_owned();
@@ -91,8 +104,9 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
         until("rsyslog has read the line", || fs::read_to_string(&read).is_ok_and(|text| text.contains(name)));
         env.delete(name);
         fs::write(go_on, "").unwrap();
-        let record =
-            until("the line is shipped", || rsyslog.backend.records(name).into_iter().find(|record| record["log"] == name));
+        let record = until("the line is shipped", || {
+            rsyslog.backend.records(name).into_iter().find(|record| record["log"] == name)
+        });
         record["kubernetes"]["pod_id"] == *uid
     };
     assert!(!has_metadata("without"));
@@ -138,7 +152,8 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
             pods::state(pod, "undrained")["logs"][0]["why"] == "lastLineNotSent"
         });
     }
-    let _syslog_ng = syslog_ng(env, &repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
+    let _syslog_ng =
+        syslog_ng(env, &repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
     for (name, _) in scripts {
         assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }

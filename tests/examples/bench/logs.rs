@@ -66,7 +66,10 @@ fn measure(count: usize) {
         let (started, cpu) = (now(), cpu_seconds(process));
         sleep(MEASURED_FOR);
         let share = (cpu_seconds(process) - cpu) / (now() - started);
-        show(&format!("agent that keeps the logs of {count} running pods"), format!("{:.1} MiB, {:.2}% of a core", peak_mib(process), 100.0 * share));
+        show(
+            &format!("agent that keeps the logs of {count} running pods"),
+            format!("{:.1} MiB, {:.2}% of a core", peak_mib(process), 100.0 * share),
+        );
         is_over.store(true, Relaxed);
     });
 }

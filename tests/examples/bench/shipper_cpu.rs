@@ -5,14 +5,10 @@
 
 use std::fs;
 
-use harness::{
-    TestEnv, Value, json, pods,
-    shipper::Shipper,
-    until, until_within,
-};
+use harness::{TestEnv, Value, json, pods, shipper::Shipper, until, until_within};
 
 use crate::{
-    lines::{can_run, CONFIG},
+    lines::{CONFIG, can_run},
     measure::{batch_pod, cpu_seconds, show},
 };
 

@@ -65,13 +65,21 @@ impl Agent {
 pub fn run(seed: u64, fault_count: usize) -> Report {
     let (env, has_checkpoint) = (TestEnv::with_node(), seed % 2 == 1);
     let mut shipper = match std::env::var_os("PODHOLD_TEST_FLUENT_BIT") {
-        Some(_) => Shipper::fluent_bit(&env.cluster, &format!("Refresh_Interval {SCAN_SECONDS}\n{}", if has_checkpoint { CHECKPOINT } else { "" }), &[]),
-        None => Shipper::played(&env.cluster, PlayedSettings { scan_every: Duration::from_secs(SCAN_SECONDS), has_checkpoint }),
+        Some(_) => Shipper::fluent_bit(
+            &env.cluster,
+            &format!("Refresh_Interval {SCAN_SECONDS}\n{}", if has_checkpoint { CHECKPOINT } else { "" }),
+            &[],
+        ),
+        None => Shipper::played(
+            &env.cluster,
+            PlayedSettings { scan_every: Duration::from_secs(SCAN_SECONDS), has_checkpoint },
+        ),
     };
     let daemon = env.unstarted_agent(CONFIG).env("PODHOLD_LOG_LEVEL", "debug").start();
     let (mut agent, mut report) = (Agent { daemon, results: HashMap::new() }, Report::default());
     // The lines of each pod. While the disk is full no pod prints, since the runtime would drop its lines.
-    let (printed, is_over, printing) = (Mutex::new(BTreeMap::new()), AtomicBool::new(false), std::sync::RwLock::new(()));
+    let (printed, is_over, printing) =
+        (Mutex::new(BTreeMap::new()), AtomicBool::new(false), std::sync::RwLock::new(()));
     std::thread::scope(|threads| {
         for worker in 0..3 {
             let (env, printed, is_over, printing) = (&env, &printed, &is_over, &printing);
@@ -107,13 +115,22 @@ fn run_pod(env: &TestEnv, name: &str, rng: &mut fastrand::Rng) -> usize {
     let (rotations, is_killed) = (rng.choice([0, 0, 0, 1, 2]).unwrap(), rng.bool());
     // Only the last of a round's lines takes the log past the limit, and the pause outlasts the kubelet's look at it.
     // containerd can split a line that is printed during a rotation.
-    let rounds = format!("for r in $(seq {rotations}); do seq -w {LINES_PER_ROTATION} | sed \"s/.*/{name}:$r.&.$(printf %0220d 0)/\"; sleep 4; done");
+    let rounds = format!(
+        "for r in $(seq {rotations}); do seq -w {LINES_PER_ROTATION} | sed \"s/.*/{name}:$r.&.$(printf %0220d 0)/\"; sleep 4; done"
+    );
     let ending = if is_killed { "sleep 9999 & wait" } else { "stop" };
-    let script = format!("stop() {{ echo {name}:last; exit; }}; trap stop TERM; {rounds}; for n in $(seq 9); do echo {name}:$n; sleep 0.2; done; {ending}");
+    let script = format!(
+        "stop() {{ echo {name}:last; exit; }}; trap stop TERM; {rounds}; for n in $(seq 9); do echo {name}:$n; sleep 0.2; done; {ending}"
+    );
     let pod = pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}}));
     let uid = env.create_held(name, pods::merge(pod, pods::of_workflow()));
     if is_killed {
-        let log = env.cluster.node.as_ref().unwrap().path(&format!("/var/log/pods/{}_{name}_{uid}/main/0.log", env.namespace));
+        let log = env
+            .cluster
+            .node
+            .as_ref()
+            .unwrap()
+            .path(&format!("/var/log/pods/{}_{name}_{uid}/main/0.log", env.namespace));
         until("it has printed", || fs::read_to_string(&log).is_ok_and(|text| text.ends_with(":9\n")));
         env.delete(name);
         until("it has stopped", || env.find(name).is_none_or(|pod| pods::has_stopped(&pod)));
@@ -159,7 +176,9 @@ fn judge(printed: &BTreeMap<String, usize>, shipper: &Shipper, agent: &mut Agent
         arrivals
     };
     let started = Instant::now();
-    while started.elapsed() < RECOVERY && (printed.keys().any(|pod| !agent.results.contains_key(pod)) || agent.daemon.metric("kept_log_bytes") > 0.0) {
+    while started.elapsed() < RECOVERY
+        && (printed.keys().any(|pod| !agent.results.contains_key(pod)) || agent.daemon.metric("kept_log_bytes") > 0.0)
+    {
         sleep(Duration::from_secs(1));
         agent.collect();
     }
@@ -171,12 +190,15 @@ fn judge(printed: &BTreeMap<String, usize>, shipper: &Shipper, agent: &mut Agent
     let arrivals = arrivals();
     for (pod, lines) in printed {
         let arrived = arrivals.get(pod).into_iter().flat_map(HashMap::values);
-        let (missing, twice) = (lines.saturating_sub(arrived.clone().count()), arrived.filter(|copies| **copies > 1).count());
+        let (missing, twice) =
+            (lines.saturating_sub(arrived.clone().count()), arrived.filter(|copies| **copies > 1).count());
         // An agent that is killed just after it has counted a log counts it again.
         let results = agent.results.get(pod);
         let has = |result: &&str| results.is_some_and(|results| results.contains(*result));
         let result = ["shipped", "late", "lost", "skipped", "unverified"].into_iter().find(has).unwrap_or("uncounted");
-        for (what, count) in [("logs", 1), ("lines", *lines), ("lines missing", missing), ("lines more than once", twice)] {
+        for (what, count) in
+            [("logs", 1), ("lines", *lines), ("lines missing", missing), ("lines more than once", twice)]
+        {
             *report.counts.entry(format!("{result}: {what}")).or_default() += count;
         }
         if missing > 0 && ["shipped", "late"].contains(&result) || ["skipped", "uncounted"].contains(&result) {

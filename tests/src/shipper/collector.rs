@@ -14,7 +14,8 @@ impl Shipper {
         let values = json!({"mode": "daemonset", "image": {"repository": "collector"}, "presets": presets});
         let files = render(cluster, &variable("PODHOLD_TEST_COLLECTOR_CHART"), &[values]);
         let of_chart = yaml(&files.iter().find(|(name, _)| name == "relay").unwrap().1);
-        let receiver = of_chart["receivers"].as_object().unwrap().iter().find(|(name, _)| name.starts_with("file")).unwrap();
+        let receiver =
+            of_chart["receivers"].as_object().unwrap().iter().find(|(name, _)| name.starts_with("file")).unwrap();
         let (backend, storage) = (Backend::start(), cluster.workspace.path(&cluster.workspace.unique("storage")));
         fs::create_dir(&storage).unwrap();
         let exporter = json!({

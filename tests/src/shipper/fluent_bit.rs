@@ -39,7 +39,8 @@ impl Shipper {
         let folder = cluster.workspace.unique("fluent-bit");
         let path = cluster.workspace.path(&folder);
         cluster.workspace.write(&format!("{folder}/parsers.conf"), "");
-        for (name, mut text) in render(cluster, &chart, &[json!({"config": config, "dashboards": {"enabled": false}})]) {
+        for (name, mut text) in render(cluster, &chart, &[json!({"config": config, "dashboards": {"enabled": false}})])
+        {
             for (from, to) in changes.iter().filter(|_| name == "fluent-bit.conf") {
                 assert!(text.contains(from), "{name} has no {from}");
                 text = text.replace(from, to);

@@ -25,7 +25,11 @@ pub const TOKEN: &str = "t0ken";
 
 enum Program {
     /// With what it logs once it has started.
-    Real { command: Box<Command>, greeting: &'static str, process: Option<Process> },
+    Real {
+        command: Box<Command>,
+        greeting: &'static str,
+        process: Option<Process>,
+    },
     Played(PlayedTailer),
 }
 
@@ -91,7 +95,11 @@ impl Shipper {
 
     pub fn played(cluster: &Arc<Cluster>, settings: PlayedSettings) -> Self {
         let (node, backend) = (cluster.node.as_ref().unwrap(), Backend::start());
-        Self::new(cluster, backend.clone(), Program::Played(PlayedTailer::new(node.path("/var/log"), backend, settings)))
+        Self::new(
+            cluster,
+            backend.clone(),
+            Program::Played(PlayedTailer::new(node.path("/var/log"), backend, settings)),
+        )
     }
 
     fn new(cluster: &Arc<Cluster>, backend: Backend, program: Program) -> Self {

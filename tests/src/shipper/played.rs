@@ -51,7 +51,8 @@ pub struct PlayedTailer(Arc<Mutex<State>>);
 impl PlayedTailer {
     pub fn new(root: PathBuf, backend: Backend, settings: PlayedSettings) -> Self {
         let (tails, saved) = Default::default();
-        let state = Arc::new(Mutex::new(State { root, backend, settings, next_scan: None, is_paused: false, tails, saved }));
+        let state =
+            Arc::new(Mutex::new(State { root, backend, settings, next_scan: None, is_paused: false, tails, saved }));
         let weak: Weak<Mutex<State>> = Arc::downgrade(&state);
         std::thread::spawn(move || {
             while weak.upgrade().map(|state| state.lock().unwrap().step()).is_some() {
@@ -87,22 +88,36 @@ impl State {
     /// The kubelet's links have the path that the node sees.
     fn resolve(&self, link: &Path) -> Option<(PathBuf, u64)> {
         let target = fs::read_link(link).ok()?;
-        let path = target.strip_prefix("/var/log").map_or_else(|_| link.with_file_name("").join(&target), |rest| self.root.join(rest));
+        let path = target
+            .strip_prefix("/var/log")
+            .map_or_else(|_| link.with_file_name("").join(&target), |rest| self.root.join(rest));
         fs::metadata(&path).ok().map(|found| (path, found.ino()))
     }
 
     fn scan(&mut self, is_starting: bool) {
         self.next_scan = Some(Instant::now() + self.settings.scan_every);
-        let mut links: Vec<_> = fs::read_dir(self.root.join("containers")).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let mut links: Vec<_> = fs::read_dir(self.root.join("containers"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
         links.sort();
-        links.iter().filter(|link| !link.to_string_lossy().contains(EXCLUDED)).for_each(|link| self.open(link, is_starting));
+        links
+            .iter()
+            .filter(|link| !link.to_string_lossy().contains(EXCLUDED))
+            .for_each(|link| self.open(link, is_starting));
         self.saved.retain(|inode, _| self.tails.contains_key(inode));
         self.save();
     }
 
     fn open(&mut self, link: &Path, is_starting: bool) {
-        let Some((path, inode)) = self.resolve(link).filter(|(_, inode)| !self.tails.contains_key(inode)) else { return };
-        let Some(mut file) = File::open(path).ok().filter(|file| file.metadata().unwrap().ino() == inode) else { return };
+        let Some((path, inode)) = self.resolve(link).filter(|(_, inode)| !self.tails.contains_key(inode)) else {
+            return;
+        };
+        let Some(mut file) = File::open(path).ok().filter(|file| file.metadata().unwrap().ino() == inode) else {
+            return;
+        };
         let start = match self.saved.get(&inode) {
             Some((old, offset @ 1..)) if old == link => SeekFrom::Start(*offset),
             _ if is_starting => SeekFrom::End(0),
@@ -135,7 +150,9 @@ impl State {
 
     fn save(&mut self) {
         self.saved.extend(self.tails.iter().map(|(inode, tail)| (*inode, (tail.link.clone(), tail.offset))));
-        let line = |(inode, (link, offset)): (&u64, &(PathBuf, u64))| format!("{}\t{offset:016x}\t{inode:016x}\n", link.display());
+        let line = |(inode, (link, offset)): (&u64, &(PathBuf, u64))| {
+            format!("{}\t{offset:016x}\t{inode:016x}\n", link.display())
+        };
         let draft = self.root.join("played.draft");
         // On a full disk the old offsets stay.
         if self.settings.has_checkpoint && fs::write(&draft, self.saved.iter().map(line).collect::<String>()).is_ok() {

@@ -16,7 +16,7 @@ impl Shipper {
             module(load="mmkubernetes" kubernetesURL={:?} token={:?} tls.cacert={ca:?})
             template(name="json" type="string" string="%$!%\n")
             input(type="imfile" file={pattern:?} tag="pods" addMetadata="on")
-            if $syslogtag != "pods" then {{ action(type="omfile" file="/dev/stderr") stop }}
+            if $syslogtag != "pods" then stop
             {before}
             action(type="mmkubernetes")
             set $!time = field($rawmsg, 32, 1);
@@ -31,6 +31,6 @@ impl Shipper {
         let modules = programs.join(format!("usr/lib/{}-linux-gnu/rsyslog", std::env::consts::ARCH));
         let config = folder.join("config");
         let args = ["-n", "-iNONE", "-M", modules.to_str().unwrap(), "-f", config.to_str().unwrap()];
-        Self::real(cluster, Backend::file(output), programs.join("usr/sbin/rsyslogd"), &args, "] start")
+        Self::real(cluster, Backend::file(output), programs.join("usr/sbin/rsyslogd"), &args, "")
     }
 }

@@ -10,7 +10,8 @@ const ACCOUNT: Check = Check("logs");
 const MAX_UNREAD_SECONDS: u64 = 300;
 
 pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
-    let agents: Vec<_> = scrapes.iter().filter(|(own, scrape)| own.is_agent && scrape.is_on("log_shipper_present").is_some()).collect();
+    let agents: Vec<_> =
+        scrapes.iter().filter(|(own, scrape)| own.is_agent && scrape.is_on("log_shipper_present").is_some()).collect();
     if agents.is_empty() {
         return vec![];
     }
@@ -22,17 +23,28 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     let stopped = nodes(&|scrape| scrape.sum("oldest_unread_log_seconds", "") > MAX_UNREAD_SECONDS);
     let mut findings = vec![];
     if !unusable.is_empty() {
-        let message = format!("the log root is missing or cannot be written on {}, so no log is kept", examples(&unusable));
+        let message =
+            format!("the log root is missing or cannot be written on {}, so no log is kept", examples(&unusable));
         let fix = "Set agent.logRoot to the host's folder that has the kubelet's pods/. The agent's log has the error.";
-        let matters = unusable.iter().any(|node| !bare.contains(node));
-        findings.push(if matters { Check("log-root").failed(message, fix) } else { Check("log-root").warning(message, fix) });
+        // An agent that mounts no log folder was installed that way on purpose.
+        let matters = agents.iter().any(|(own, scrape)| {
+            own.pod.host_access.is_some() && scrape.is_on("log_root_usable") < scrape.is_on("log_shipper_present")
+        });
+        findings.push(if matters {
+            Check("log-root").failed(message, fix)
+        } else {
+            Check("log-root").warning(message, fix)
+        });
     }
     findings.push(if !stopped.is_empty() {
         let message = format!("finished logs have gone unread for over five minutes on {}", examples(&stopped));
         SHIPPERS.failed(message, "Read the log of the shipper there. podhold keeps the logs for limits.keepLogsFor.")
     } else if !bare.is_empty() {
         let message = format!("no log shipper on {}, so there is no log to wait for or keep", examples(&bare));
-        SHIPPERS.warning(message, "Install a shipper that tails /var/log. For one that reads through the API, give the rule a delay.")
+        SHIPPERS.warning(
+            message,
+            "Install a shipper that tails /var/log. For one that reads through the API, give the rule a delay.",
+        )
     } else {
         SHIPPERS.ok("each node has one")
     });
@@ -40,12 +52,16 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     let count = |scrape: &Scrape, result: &str| scrape.sum("logs_total", &format!("result=\"{result}\""));
     let totals = ["shipped", "late", "unverified", "skipped", "lost"]
         .map(|result| (agents.iter().map(|(_, scrape)| count(scrape, result)).sum::<u64>(), result));
-    let listed: Vec<_> = totals.iter().filter(|(total, _)| *total > 0).map(|(total, result)| format!("{total} {result}")).collect();
+    let listed: Vec<_> =
+        totals.iter().filter(|(total, _)| *total > 0).map(|(total, result)| format!("{total} {result}")).collect();
     let all = counted(totals.iter().map(|(total, _)| *total as usize).sum(), "log");
-    let message = format!("{all} since the agents started{}{}", if listed.is_empty() { "" } else { ": " }, listed.join(", "));
+    let message =
+        format!("{all} since the agents started{}{}", if listed.is_empty() { "" } else { ": " }, listed.join(", "));
     findings.push(match nodes(&|scrape| count(scrape, "lost") > 0).is_empty() {
         true => ACCOUNT.ok(message),
-        false => ACCOUNT.warning(message, "kubectl get events -A --field-selector reason=LogsLost says whose, and why."),
+        false => {
+            ACCOUNT.warning(message, "kubectl get events -A --field-selector reason=LogsLost says whose, and why.")
+        }
     });
     findings
 }

@@ -19,7 +19,14 @@ pub struct SimProcess {
 }
 
 impl SimProcess {
-    pub fn start(role: Role, id: u64, settings: &SimSettings, server: &ApiServer, clock_is_wrong: bool, now: Time) -> Self {
+    pub fn start(
+        role: Role,
+        id: u64,
+        settings: &SimSettings,
+        server: &ApiServer,
+        clock_is_wrong: bool,
+        now: Time,
+    ) -> Self {
         let mut engine = Engine::new(EngineOptions { role, dry_run: false }, settings.config.clone(), id, now);
         engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now);
         let mut process = Self { role, id, engine, open_acks: BTreeMap::new(), delivered: 0 };

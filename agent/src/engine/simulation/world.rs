@@ -152,11 +152,11 @@ impl World {
         self.has_faults() && self.now < self.outage_until
     }
 
-
-
     fn handle(&mut self, event: SimEvent) {
         let (now, clock_is_wrong) = (self.now, self.node_clock_offset != 0);
-        self.processes.iter_mut().for_each(|process| process.engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now));
+        self.processes
+            .iter_mut()
+            .for_each(|process| process.engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now));
         match event {
             SimEvent::Fault if self.has_faults() => {
                 self.inject();

@@ -51,10 +51,15 @@ mod tests {
 
     #[test]
     fn a_copy_of_a_logs_start_differs_only_below_ten_nanoseconds() {
-        for (time, changed) in [("01.123456788Z", "01.123456789Z"), ("01.123456789+02:00", "01.123456780+02:00"), ("01.5Z", "01.50Z")] {
+        for (time, changed) in
+            [("01.123456788Z", "01.123456789Z"), ("01.123456789+02:00", "01.123456780+02:00"), ("01.5Z", "01.50Z")]
+        {
             let log = format!("2026-01-01T00:00:{time} stdout F 1.5 a\nsecond\nthird\n");
             let end = log.find("third").unwrap() as u64;
-            assert_eq!(copied(log.as_bytes(), 0..end, false), format!("2026-01-01T00:00:{changed} stdout F 1.5 a\nsecond\n"));
+            assert_eq!(
+                copied(log.as_bytes(), 0..end, false),
+                format!("2026-01-01T00:00:{changed} stdout F 1.5 a\nsecond\n")
+            );
             assert_eq!(copied(log.as_bytes(), end - 7..end, false), "second\n");
         }
         assert_eq!(copied(b"no time\n", 0..8, false), "no time\n");

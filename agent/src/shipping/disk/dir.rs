@@ -76,7 +76,10 @@ impl Dir {
 
     pub fn space(&self) -> io::Result<DiskSpace> {
         let found = fs::fstatvfs(&self.0)?;
-        Ok(DiskSpace { free: found.f_bavail.saturating_mul(found.f_frsize), total: found.f_blocks.saturating_mul(found.f_frsize) })
+        Ok(DiskSpace {
+            free: found.f_bavail.saturating_mul(found.f_frsize),
+            total: found.f_blocks.saturating_mul(found.f_frsize),
+        })
     }
 
     /// Regular files only; opening a pipe must not block.
@@ -92,11 +95,6 @@ impl Dir {
     /// Fails if `name` exists.
     pub fn hard_link(&self, name: &str, from: &Self, original: &str) -> io::Result<()> {
         Ok(fs::linkat(&from.0, one_name(original)?, &self.0, one_name(name)?, AtFlags::empty())?)
-    }
-
-    /// Fails if `name` exists. `original` is a whole path, and may be a link to the file.
-    pub fn link_path(&self, name: &str, original: &str) -> io::Result<()> {
-        Ok(fs::linkat(fs::CWD, original, &self.0, one_name(name)?, AtFlags::SYMLINK_FOLLOW)?)
     }
 
     pub fn append(&self, name: &str) -> io::Result<File> {

@@ -1,7 +1,7 @@
 //! What Linux shows of other processes' use of a file. It needs no capability, only to be the file's owner.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fs::File, io, mem::MaybeUninit};
+use std::{fs::File, io, mem::MaybeUninit, path::Path};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
@@ -9,11 +9,6 @@ use crate::shipping::job::{Activity, Holders};
 
 /// Twice the kernel's default queue, so that a flood can't keep one call going.
 const MAX_EVENTS: usize = 32_768;
-
-/// A path that leads to the open file, whatever has become of its name.
-pub fn path_of(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
-}
 
 pub struct Watcher(OwnedFd);
 
@@ -23,8 +18,12 @@ impl Watcher {
     }
 
     /// Writes are left out: they would fill the queue, and a file's size shows them.
-    pub fn watch(&self, file: &File) -> io::Result<i32> {
-        Ok(inotify::add_watch(&self.0, path_of(file), WatchFlags::OPEN | WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE)?)
+    pub fn watch(&self, path: &Path) -> io::Result<i32> {
+        Ok(inotify::add_watch(
+            &self.0,
+            path,
+            WatchFlags::OPEN | WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE | WatchFlags::DONT_FOLLOW,
+        )?)
     }
 
     pub fn unwatch(&self, watch: i32) {
@@ -39,7 +38,8 @@ impl Watcher {
             let Ok(event) = events.next() else { break };
             let count = |flag| u32::from(event.events().contains(flag));
             is_complete &= count(ReadFlags::QUEUE_OVERFLOW) == 0;
-            let (opens, reads, closes) = (count(ReadFlags::OPEN), count(ReadFlags::ACCESS), count(ReadFlags::CLOSE_NOWRITE));
+            let (opens, reads, closes) =
+                (count(ReadFlags::OPEN), count(ReadFlags::ACCESS), count(ReadFlags::CLOSE_NOWRITE));
             each(event.wd(), Activity { opens, reads, closes, is_incomplete: false });
         }
         is_complete

@@ -1,12 +1,8 @@
 //! The commands also run on other systems. There the agent can observe nothing of other processes.
 
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, path::Path};
 
 use crate::shipping::job::{Activity, Holders};
-
-pub fn path_of(file: &File) -> String {
-    format!("/dev/fd/{}", file.as_raw_fd())
-}
 
 pub enum Watcher {}
 
@@ -15,7 +11,7 @@ impl Watcher {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn watch(&self, _: &File) -> io::Result<i32> {
+    pub fn watch(&self, _: &Path) -> io::Result<i32> {
         match *self {}
     }
 

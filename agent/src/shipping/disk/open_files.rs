@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::{fs::File, io};
+use std::{fs::File, io, path::PathBuf};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
+use super::dir::Dir;
 use super::kernel::{self, Watcher};
 use crate::pod::Time;
 use crate::shipping::job::{Activity, FileFacts, FileQuery, Holders, Inode};
@@ -19,9 +20,12 @@ const SPARE_DESCRIPTORS: u64 = 512;
 struct OpenFile {
     file: File,
     watch: Option<i32>,
+    /// Where it was found.
+    folder: Box<str>,
 }
 
 pub struct OpenFiles {
+    log_root: PathBuf,
     files: HashMap<Inode, OpenFile>,
     limit: usize,
     watcher: io::Result<Watcher>,
@@ -31,39 +35,63 @@ pub struct OpenFiles {
 }
 
 impl OpenFiles {
-    pub fn new() -> Self {
+    pub fn new(log_root: PathBuf) -> Self {
         // As many again for the files that the kubelet still has.
         let (old, wanted) = (getrlimit(Resource::Nofile), 2 * MAX_KEPT_FILES + SPARE_DESCRIPTORS);
         let current = old.maximum.unwrap_or(u64::MAX).min(wanted).max(old.current.unwrap_or(wanted));
         let has_risen = setrlimit(Resource::Nofile, Rlimit { current: Some(current), ..old }).is_ok();
-        let limit = if has_risen { current } else { old.current.unwrap_or(wanted) }.min(wanted).saturating_sub(SPARE_DESCRIPTORS);
+        let limit = if has_risen { current } else { old.current.unwrap_or(wanted) }
+            .min(wanted)
+            .saturating_sub(SPARE_DESCRIPTORS);
         let (files, activity) = Default::default();
-        Self { files, limit: limit as usize, watcher: Watcher::new(), activity, throttle: LogThrottle::once() }
+        Self {
+            log_root,
+            files,
+            limit: limit as usize,
+            watcher: Watcher::new(),
+            activity,
+            throttle: LogThrottle::once(),
+        }
     }
 
     pub fn get(&self, inode: Inode) -> io::Result<&File> {
         self.files.get(&inode).map(|open| &open.file).ok_or_else(|| io::Error::other("the file is not open"))
     }
 
-    /// `open` is called only if no file with the inode `expected` is open: podhold's own opening would look like a shipper's.
-    pub fn add(&mut self, expected: Option<Inode>, open: impl FnOnce() -> io::Result<File>) -> io::Result<Inode> {
-        if let Some(inode) = expected.filter(|inode| self.files.contains_key(inode)) {
+    pub fn folder_of(&self, inode: Inode) -> Option<&str> {
+        self.files.get(&inode).map(|open| &*open.folder)
+    }
+
+    /// Opens the file at `path`, whose folder is `dir`, unless it is open: podhold's own opening would look like a shipper's.
+    pub fn add(&mut self, dir: &Dir, path: &str) -> io::Result<Inode> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+        let inode = dir.inode_of(name).ok_or(io::ErrorKind::NotFound)?;
+        if self.files.contains_key(&inode) {
             return Ok(inode);
         }
         if self.files.len() >= self.limit {
             return Err(io::Error::other(format!("{} logs are open, which is the limit", self.limit)));
         }
-        let file = open()?;
-        let inode = file.metadata()?.ino();
-        if !self.files.contains_key(&inode) {
-            let watch = self.watcher.as_ref().map_err(ToString::to_string).and_then(|watcher| watcher.watch(&file).map_err(|error| error.to_string()));
-            if let Some(error) = watch.as_ref().err().filter(|_| self.throttle.allows(())) {
-                warn!("cannot see shippers read logs, so holds will be longer; raise the node's fs.inotify limits: {error}");
-            }
-            self.activity.extend(watch.iter().map(|watch| (*watch, Activity::default())));
-            self.files.insert(inode, OpenFile { file, watch: watch.ok() });
+        let file = dir.read(name)?;
+        let watcher = self.watcher.as_ref().map_err(ToString::to_string);
+        let watch =
+            watcher.and_then(|watcher| watcher.watch(&self.log_root.join(path)).map_err(|error| error.to_string()));
+        // The kubelet has just renamed or removed it. The next look finds it by its new name.
+        if file.metadata()?.ino() != inode || dir.inode_of(name) != Some(inode) {
+            return Err(io::ErrorKind::NotFound.into());
         }
+        if let Some(error) = watch.as_ref().err().filter(|_| self.throttle.allows(())) {
+            warn!(
+                "cannot see shippers read logs, so holds will be longer; raise the node's fs.inotify limits: {error}"
+            );
+        }
+        self.activity.extend(watch.iter().map(|watch| (*watch, Activity::default())));
+        self.files.insert(inode, OpenFile { file, watch: watch.ok(), folder: folder.into() });
         Ok(inode)
+    }
+
+    pub fn contains(&self, inode: Inode) -> bool {
+        self.files.contains_key(&inode)
     }
 
     pub fn close(&mut self, inode: Inode) {

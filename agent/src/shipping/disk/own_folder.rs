@@ -23,7 +23,7 @@ pub fn leftovers(root: &Dir, files: &mut OpenFiles) -> io::Result<Leftovers> {
         // A link in place of a folder is not followed.
         let Ok(dir) = root.walk(&folder, false) else { continue };
         let depth = folder.matches('/').count();
-        for (name, inode) in dir.entries(MAX_ENTRIES)? {
+        for (name, _) in dir.entries(MAX_ENTRIES)? {
             let path = format!("{folder}/{name}");
             let has_suffix = |suffix| name.strip_suffix(suffix).is_some_and(|digits| digits.parse::<u32>().is_ok());
             if name == DRAFT || depth == 2 && has_suffix(".joining") {
@@ -31,8 +31,9 @@ pub fn leftovers(root: &Dir, files: &mut OpenFiles) -> io::Result<Leftovers> {
             } else if path == NODE_STATE || depth == 1 && name == POD_STATE || depth == 2 && has_suffix(".note") {
                 let text = dir.read(&name).and_then(|file| io::read_to_string(file.take(MAX_TEXT)));
                 found.texts.insert(path, text.unwrap_or_default());
-            } else if folder == PROBE_FOLDER || depth == 2 && (parse_kept_name(&name).is_some() || has_suffix(".offer")) {
-                found.files.extend(files.add(Some(inode), || dir.read(&name)).map(|inode| (path, inode)));
+            } else if folder == PROBE_FOLDER || depth == 2 && (parse_kept_name(&name).is_some() || has_suffix(".offer"))
+            {
+                found.files.extend(files.add(&dir, &path).map(|inode| (path, inode)));
             } else if path == PROBE_FOLDER || depth == 0 && is_uid(&name) || depth == 1 && labels::is_dns_label(&name) {
                 folders.push(path);
             }
@@ -67,7 +68,7 @@ pub fn withdraw(root: &Dir, inode: Inode, path: &str) -> io::Result<()> {
 /// Removes the kept logs, the offers and the probes. Returns how many logs no shipper had finished.
 pub fn remove_everything(path: &Path) -> io::Result<usize> {
     let Some(root) = optional(Dir::root(path))? else { return Ok(0) };
-    let (found, mut unread) = (leftovers(&root, &mut OpenFiles::new())?, 0);
+    let (found, mut unread) = (leftovers(&root, &mut OpenFiles::new(path.into()))?, 0);
     for pod in stored_pods(&found) {
         for file in pod.files().filter(|file| !file.offers.is_empty()) {
             file.offers.iter().try_for_each(|offer| withdraw(&root, file.inode, offer))?;

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::dir::{Dir, optional};
 use super::own_folder::{self, DRAFT};
-use super::{checkpoints::CheckpointReader, copy::copy, kernel, open_files::OpenFiles};
+use super::{checkpoints::CheckpointReader, copy::copy, open_files::OpenFiles};
 use crate::shipping::job::{ActionResult, DiskAction, FileQuery, Inode, LogJob, Observation};
 use crate::shipping::names::{KubeletFile, OWN_FOLDER};
 use crate::telemetry::{LogThrottle, Metrics};
@@ -15,6 +15,7 @@ use crate::{kube::system_time, pod::sanitize_path, shipping::inputs::LogInput};
 
 /// The kubelet keeps a few files for a container, and podhold offers some more.
 const MAX_ENTRIES: usize = 16_384;
+const LINK_TRIES: usize = 2;
 
 pub struct LogStore {
     root: PathBuf,
@@ -31,10 +32,17 @@ impl LogStore {
         metrics.log_root_usable.set(1);
         metrics.kept_logs.init([["offered"], ["dropped"], ["error"]]);
         let checkpoints = CheckpointReader::new(host_root, root.clone(), metrics.clone());
-        Self { root, files: OpenFiles::new(), checkpoints, is_broken: false, metrics, throttle: LogThrottle::every_minute() }
+        Self {
+            files: OpenFiles::new(root.clone()),
+            root,
+            checkpoints,
+            is_broken: false,
+            metrics,
+            throttle: LogThrottle::every_minute(),
+        }
     }
 
-    pub fn perform(&mut self, job: LogJob) -> LogInput {
+    pub fn perform(&mut self, mut job: LogJob) -> LogInput {
         let mut seen = Observation::default();
         // A folder with no pods/ is not the log root, and nothing is written there.
         let root = Dir::root(&self.root).and_then(|root| root.open_dir("pods").map(|_| root));
@@ -54,7 +62,9 @@ impl LogStore {
             new_files.extend(seen.leftovers.insert(found.unwrap_or_default()).files.values());
         }
         for folder in job.folders {
-            let names = root.as_ref().and_then(|root| self.list(root, &folder).inspect_err(|error| self.warn("cannot read a pod's logs", error)).ok());
+            let names = root.as_ref().and_then(|root| {
+                self.list(root, &folder).inspect_err(|error| self.warn("cannot read a pod's logs", error)).ok()
+            });
             new_files.extend(names.iter().flatten().map(|(_, inode)| inode));
             seen.folders.insert(folder, names);
         }
@@ -67,6 +77,7 @@ impl LogStore {
         // After the sizes, so that a read of what they show is not put off to the next look.
         self.files.drain();
         seen.files.iter_mut().for_each(|(inode, facts)| facts.activity = self.files.take_activity(*inode));
+        seen.files.keys().for_each(|inode| _ = job.wanted.entry(*inode).or_default());
         seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
         seen.space = root.and_then(|root| root.space().ok());
         (seen.took, seen.node_time) = (started.elapsed(), system_time());
@@ -77,9 +88,10 @@ impl LogStore {
         let Some(dir) = optional(root.walk(folder, false))? else { return Ok(vec![]) };
         let mut names = vec![];
         for (name, inode) in dir.entries(MAX_ENTRIES)? {
-            let is_log = KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
-            // The kubelet may have just renamed or removed it.
-            let inode = if is_log { optional(self.files.add(Some(inode), || dir.read(&name)))? } else { Some(inode) };
+            let is_new_log =
+                !self.files.contains(inode) && KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
+            let inode =
+                if is_new_log { optional(self.files.add(&dir, &format!("{folder}/{name}")))? } else { Some(inode) };
             names.extend(inode.map(|inode| (name, inode)));
         }
         Ok(names)
@@ -120,21 +132,16 @@ impl LogStore {
     /// Returns the file that has got a new name.
     fn try_act(&mut self, root: &Dir, action: DiskAction) -> io::Result<Option<Inode>> {
         match action {
-            DiskAction::Open(path) => {
-                let (dir, name) = root.parent_of(&path, false)?;
-                self.files.add(None, || dir.read(name)).map(Some)
-            }
-            DiskAction::Keep { inode, path } => {
-                let (dir, name) = root.parent_of(&path, true)?;
-                if dir.inode_of(name) == Some(inode) {
-                    return Ok(None);
-                }
-                dir.link_path(name, &kernel::path_of(self.files.get(inode)?)).map(|()| Some(inode))
-            }
+            DiskAction::Open(path) => self.files.add(&root.parent_of(&path, false)?.0, &path).map(Some),
+            DiskAction::Keep { inode, path } => self.keep(root, inode, &path),
             DiskAction::HardLink { from, path } => {
                 let ((own, original), (dir, name)) = (root.parent_of(&from, false)?, root.parent_of(&path, true)?);
                 let inode = own.inode_of(original);
-                if inode.is_some() && dir.inode_of(name) == inode { Ok(None) } else { dir.hard_link(name, &own, original).map(|()| inode) }
+                if inode.is_some() && dir.inode_of(name) == inode {
+                    Ok(None)
+                } else {
+                    dir.hard_link(name, &own, original).map(|()| inode)
+                }
             }
             DiskAction::Symlink { path, target } => {
                 let (dir, name) = root.parent_of(&path, true)?;
@@ -146,12 +153,14 @@ impl LogStore {
                 dir.symlink(name, &format!("../{target}")).map(|()| Some(inode))
             }
             DiskAction::Copy { inode, range, is_compressed, path } => {
-                let (dir, name) = write(root, &path, |to| self.files.read_unseen(inode, |from| copy(from, range, is_compressed, to)))?;
-                self.files.add(None, || dir.read(name)).map(Some)
+                let dir = write(root, &path, |to| {
+                    self.files.read_unseen(inode, |from| copy(from, range, is_compressed, to))
+                })?;
+                self.files.add(&dir, &path).map(Some)
             }
             DiskAction::Create { path, size } => {
-                let (dir, name) = write(root, &path, |to| to.write_all(&b" ".repeat(size)))?;
-                self.files.add(None, || dir.read(name)).map(Some)
+                let dir = write(root, &path, |to| to.write_all(&b" ".repeat(size)))?;
+                self.files.add(&dir, &path).map(Some)
             }
             DiskAction::Append { inode, path } => {
                 let (dir, name) = root.parent_of(&path, false)?;
@@ -164,11 +173,33 @@ impl LogStore {
         }
     }
 
+    /// A link is made by name, and the kubelet may rotate the file at any moment.
+    fn keep(&self, root: &Dir, inode: Inode, path: &str) -> io::Result<Option<Inode>> {
+        let live = root.walk(self.files.folder_of(inode).unwrap_or_default(), false)?;
+        let (dir, name) = root.parent_of(path, true)?;
+        if dir.inode_of(name) == Some(inode) {
+            return Ok(None);
+        }
+        for _ in 0..LINK_TRIES {
+            let entries = live.entries(MAX_ENTRIES)?;
+            let Some((original, _)) = entries.iter().find(|(_, found)| *found == inode) else { break };
+            if optional(dir.hard_link(name, &live, original))?.is_some() {
+                if dir.inode_of(name) == Some(inode) {
+                    return Ok(Some(inode));
+                }
+                dir.remove_file(name)?;
+            }
+        }
+        Err(ErrorKind::NotFound.into())
+    }
+
     /// Says once that the log root is of no use, and once that it is again.
     fn set_broken(&mut self, problem: Option<(&str, &io::Error)>) {
         let root = || sanitize_path(&self.root);
         match problem {
-            Some((what, error)) if !self.is_broken => warn!("no log can be kept: {what} under {} (--log-root): {error}", root()),
+            Some((what, error)) if !self.is_broken => {
+                warn!("no log can be kept: {what} under {} (--log-root): {error}", root())
+            }
             None if self.is_broken => info!("logs can be kept again"),
             _ => {}
         }
@@ -184,11 +215,11 @@ impl LogStore {
 }
 
 /// The file appears only when it is whole.
-fn write<'a>(root: &Dir, path: &'a str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<(Dir, &'a str)> {
+fn write(root: &Dir, path: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Dir> {
     let (dir, name) = root.parent_of(path, true)?;
     optional(dir.remove_file(DRAFT))?;
     let written = fill(&mut dir.create_new(DRAFT)?).and_then(|()| dir.rename(DRAFT, name));
-    written.inspect_err(|_| _ = dir.remove_file(DRAFT)).map(|()| (dir, name))
+    written.inspect_err(|_| _ = dir.remove_file(DRAFT)).map(|()| dir)
 }
 
 fn remove(root: &Dir, path: &str) -> io::Result<()> {

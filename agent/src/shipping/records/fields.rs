@@ -6,7 +6,7 @@ use strum::VariantArray;
 use super::batch::{Batch, RecordLine, RecordOrigin, parse_time};
 use super::json::{STDERR, scalar, text_length};
 use super::paths::FieldPaths;
-use crate::{shipping::records::progress::RunId, shipping::record_format::RecordField};
+use crate::{shipping::record_format::RecordField, shipping::records::progress::RunId};
 
 const MAX_NESTED_ARRAYS: usize = 8;
 

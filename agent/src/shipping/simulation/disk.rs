@@ -57,7 +57,11 @@ impl Disk {
 
     /// Returns what a shipper's pattern matches in a folder.
     pub fn glob(&self, folder: &str) -> Vec<(String, Inode)> {
-        let paths = self.names.keys().chain(self.symlinks.keys()).filter(|path| path.starts_with(folder) && path.ends_with(".log"));
+        let paths = self
+            .names
+            .keys()
+            .chain(self.symlinks.keys())
+            .filter(|path| path.starts_with(folder) && path.ends_with(".log"));
         paths.filter_map(|path| Some((path.clone(), self.resolve(path)?))).collect()
     }
 
@@ -85,13 +89,16 @@ impl Disk {
         }
         if job.restore {
             let is_own = |path: &&String| path.starts_with(OWN_FOLDER);
-            let files: BTreeMap<_, _> = self.names.keys().filter(is_own).map(|path| (path.clone(), self.names[path])).collect();
+            let files: BTreeMap<_, _> =
+                self.names.keys().filter(is_own).map(|path| (path.clone(), self.names[path])).collect();
             let symlinks = self.symlinks.clone().into_iter().filter(|(_, target)| is_own(&target)).collect();
             new.extend(files.values());
             seen.leftovers = Some(Leftovers { files, texts: self.texts.clone(), symlinks });
         }
         for folder in &job.folders {
-            let inside = |(path, inode): (&String, &Inode)| Some((path.strip_prefix(folder)?.strip_prefix('/')?.to_owned(), *inode));
+            let inside = |(path, inode): (&String, &Inode)| {
+                Some((path.strip_prefix(folder)?.strip_prefix('/')?.to_owned(), *inode))
+            };
             let names: Vec<_> = self.names.iter().filter_map(inside).collect();
             let is_log = |name: &str| KubeletFile::parse(name).is_some_and(|file| !file.is_compressed);
             new.extend(names.iter().filter(|(name, _)| is_log(name)).map(|(_, inode)| inode));
@@ -122,9 +129,17 @@ impl Disk {
 
     fn act(&mut self, action: DiskAction, now: Time) -> Option<ActionResult> {
         match action {
-            DiskAction::Copy { .. } | DiskAction::Create { size: 1.., .. } | DiskAction::Save { .. } if self.is_full => return Some(ActionResult::DiskFull),
-            DiskAction::Open(path) => return Some(self.resolve(&path).map_or(ActionResult::Failed, ActionResult::Made)),
-            DiskAction::Keep { inode, path } => return self.link(self.names.values().copied().find(|named| *named == inode), path),
+            DiskAction::Copy { .. } | DiskAction::Create { size: 1.., .. } | DiskAction::Save { .. }
+                if self.is_full =>
+            {
+                return Some(ActionResult::DiskFull);
+            }
+            DiskAction::Open(path) => {
+                return Some(self.resolve(&path).map_or(ActionResult::Failed, ActionResult::Made));
+            }
+            DiskAction::Keep { inode, path } => {
+                return self.link(self.names.values().copied().find(|named| *named == inode), path);
+            }
             DiskAction::HardLink { from, path } => return self.link(self.resolve(&from), path),
             DiskAction::Symlink { path, target } => match self.symlinks.get(&path) {
                 Some(old) if *old == target => {}
@@ -137,11 +152,18 @@ impl Disk {
             DiskAction::Copy { inode, range, path, .. } => {
                 let from = self.file(inode);
                 let lines = from.lines[(range.start / LINE) as usize..(range.end / LINE) as usize].to_vec();
-                let copy = File { lines, created: now, variant: from.variant + u32::from(range.start == 0), ..File::default() };
+                let copy = File {
+                    lines,
+                    created: now,
+                    variant: from.variant + u32::from(range.start == 0),
+                    ..File::default()
+                };
                 return Some(ActionResult::Made(self.create(&path, copy)));
             }
             DiskAction::Create { path, size } => {
-                return Some(ActionResult::Made(self.create(&path, File { padding: size as u64, created: now, ..File::default() })));
+                return Some(ActionResult::Made(
+                    self.create(&path, File { padding: size as u64, created: now, ..File::default() }),
+                ));
             }
             DiskAction::Append { inode, .. } => self.file(inode).padding += 1,
             DiskAction::Save { path, text } => _ = self.texts.insert(path, text),

@@ -185,7 +185,9 @@ fn a_log_that_nobody_comes_for_is_lost_after_an_hour() {
         world.run(3590.0);
         assert_eq!(world.jobs[job].results, []);
         world.run(20.0);
-        assert!(world.jobs[job].results == [LogResult::Lost] && world.jobs[job].losses[0].reason == LossReason::KeepLogsFor);
+        assert!(
+            world.jobs[job].results == [LogResult::Lost] && world.jobs[job].losses[0].reason == LossReason::KeepLogsFor
+        );
     });
 }
 
@@ -212,9 +214,9 @@ fn random_run(seed: u64) -> World {
                 0 => world.end(job),
                 1 => world.kill(job),
                 2 => {
- world.print(job, 700);
- world.rotate(job);
- }
+                    world.print(job, 700);
+                    world.rotate(job);
+                }
                 3 => world.read_log(job),
                 4 => world.print(job, 1000),
                 5..20 => world.print(job, 3),
@@ -258,14 +260,19 @@ fn under_random_faults_the_account_is_true_and_complete() {
                 Some(LogResult::Lost) => !job.losses.is_empty(),
             };
             if !is_true {
-                faults.push(format!("seed {seed} job {number}: {:?} with {missing} of {} lines missing", job.results, job.lines.len()));
+                faults.push(format!(
+                    "seed {seed} job {number}: {:?} with {missing} of {} lines missing",
+                    job.results,
+                    job.lines.len()
+                ));
             }
             results.extend(worst.copied());
         }
         faults.extend(world.leftovers().first().map(|path| format!("seed {seed} leaves {path}")));
     }
     let count = |result| results.iter().filter(|found| **found == result).count();
-    let counts: Vec<_> = <LogResult as strum::VariantArray>::VARIANTS.iter().map(|result| (result, count(*result))).collect();
+    let counts: Vec<_> =
+        <LogResult as strum::VariantArray>::VARIANTS.iter().map(|result| (result, count(*result))).collect();
     assert!(faults.is_empty(), "{counts:?} {faults:#?}");
     assert!(counts.iter().all(|(_, count)| *count > 0), "the faults must bring about each result: {counts:?}");
 }

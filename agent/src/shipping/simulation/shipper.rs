@@ -23,6 +23,8 @@ pub struct Model {
     pub remembers: bool,
     /// It reads the files that it finds at its start from their beginning.
     pub reads_from_head: bool,
+    /// It opens one new file a second, and reads no other file until it has opened them all.
+    pub is_slow: bool,
     /// It opens every file at each scan, and knows a file by its first bytes.
     pub reopens: bool,
 }
@@ -38,14 +40,22 @@ pub const FLUENT_BIT: Model = Model {
     has_checkpoint: false,
     remembers: false,
     reads_from_head: false,
+    is_slow: false,
     reopens: false,
 };
 pub const FLUENT_BIT_WITH_DB: Model = Model { has_checkpoint: true, remembers: true, ..FLUENT_BIT };
-pub const FLUENTD: Model = Model { reads_from_head: true, ..FLUENT_BIT_WITH_DB };
-pub const RSYSLOG: Model = Model { scan_every: seconds(0), rotate_wait: seconds(0), has_checkpoint: false, ..FLUENTD };
-pub const COLLECTOR: Model =
-    Model { folder: "pods/", scan_every: Duration::from_millis(200), rotate_wait: seconds(0), reopens: true, ..FLUENT_BIT };
-pub const MODELS: [Model; 6] = [FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, RSYSLOG, Model { folder: "pods/", ..RSYSLOG }, COLLECTOR];
+pub const FLUENTD: Model = Model { reads_from_head: true, is_slow: true, ..FLUENT_BIT_WITH_DB };
+pub const RSYSLOG: Model =
+    Model { scan_every: seconds(0), rotate_wait: seconds(0), has_checkpoint: false, is_slow: false, ..FLUENTD };
+pub const COLLECTOR: Model = Model {
+    folder: "pods/",
+    scan_every: Duration::from_millis(200),
+    rotate_wait: seconds(0),
+    reopens: true,
+    ..FLUENT_BIT
+};
+pub const MODELS: [Model; 6] =
+    [FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, RSYSLOG, Model { folder: "pods/", ..RSYSLOG }, COLLECTOR];
 
 struct Tail {
     path: String,
@@ -61,6 +71,8 @@ pub struct Shipper {
     pub is_paused: bool,
     is_starting: bool,
     next_scan: Time,
+    /// What a slow scan has yet to reach, the next one last.
+    unopened: Vec<String>,
     tails: BTreeMap<Inode, Tail>,
     saved: BTreeMap<Inode, (String, u64)>,
     /// How often each line has arrived.
@@ -70,17 +82,30 @@ pub struct Shipper {
 impl Shipper {
     pub fn new(model: Model) -> Self {
         let (tails, saved, delivered) = Default::default();
-        Self { model, is_up: true, is_paused: false, is_starting: true, next_scan: Time(0), tails, saved, delivered }
+        Self {
+            model,
+            is_up: true,
+            is_paused: false,
+            is_starting: true,
+            next_scan: Time(0),
+            unopened: vec![],
+            tails,
+            saved,
+            delivered,
+        }
     }
 
     pub fn stop(&mut self, disk: &mut Disk) {
         std::mem::take(&mut self.tails).keys().for_each(|inode| disk.close(*inode));
+        self.unopened.clear();
         self.saved.retain(|_, _| self.model.remembers);
         (self.is_up, self.is_paused, self.is_starting, self.next_scan) = (false, false, true, Time(0));
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let entry = |(inode, (path, offset)): (&Inode, &(String, u64))| (*inode, vec![CheckpointEntry { name: path.as_str().into(), offset: *offset }]);
+        let entry = |(inode, (path, offset)): (&Inode, &(String, u64))| {
+            (*inode, vec![CheckpointEntry { name: path.as_str().into(), offset: *offset }])
+        };
         Checkpoint { entries: self.saved.iter().map(entry).collect() }
     }
 
@@ -93,9 +118,19 @@ impl Shipper {
         if is_scan {
             self.next_scan = now + self.model.scan_every;
             for (path, inode) in disk.glob(self.model.folder).into_iter().filter(|(path, _)| !path.contains(EXCLUDED)) {
-                self.find(disk, path, inode);
+                match self.model.is_slow && !self.tails.contains_key(&inode) {
+                    true => self.unopened.insert(0, path),
+                    false => self.find(disk, path, inode),
+                }
             }
             self.is_starting = false;
+        }
+        if !self.unopened.is_empty() {
+            let next = self.unopened.pop_if(|_| now.0 % 1_000_000_000 == 0);
+            return next
+                .and_then(|path| Some((disk.resolve(&path)?, path)))
+                .into_iter()
+                .for_each(|(inode, path)| self.find(disk, path, inode));
         }
         for inode in self.tails.keys().copied().collect::<Vec<_>>() {
             if !self.is_paused && (is_scan || !self.model.reopens) {

@@ -43,7 +43,12 @@ impl Job {
     }
 
     fn link(&self) -> String {
-        format!("containers/{}_team-a_{}-{}.log", self.pod.id.name, self.container(), self.pod.containers[0].id.as_ref().unwrap())
+        format!(
+            "containers/{}_team-a_{}-{}.log",
+            self.pod.id.name,
+            self.container(),
+            self.pod.containers[0].id.as_ref().unwrap()
+        )
     }
 
     fn exists(&self) -> bool {
@@ -52,7 +57,12 @@ impl Job {
 
     fn terms(&self) -> Option<LogTerms> {
         let missing = self.acked_at.is_none().then(|| LOG_SHIPPERS.into()).into_iter().collect();
-        self.is_held.then(|| LogTerms { wait_for: vec![LOG_SHIPPERS.into()], missing, keep_logs: true, is_ending: self.ended_at.is_some() })
+        self.is_held.then(|| LogTerms {
+            wait_for: vec![LOG_SHIPPERS.into()],
+            missing,
+            keep_logs: true,
+            is_ending: self.ended_at.is_some(),
+        })
     }
 }
 
@@ -73,9 +83,22 @@ impl World {
     /// The shipper has run for long, and has found the agent's probe.
     pub fn new(model: Model) -> Self {
         let mut shipper_pod = Pod { containers: Box::new([]), ..running() };
-        shipper_pod.host_access = Some(HostAccess { paths: ["/var/log".into()].into(), image: "shipper".into(), started: Some(at(1)) }.into());
+        shipper_pod.host_access = Some(
+            HostAccess { paths: ["/var/log".into()].into(), image: "shipper".into(), started: Some(at(1)) }.into(),
+        );
         let (disk, shipper, max_kept_bytes) = (Disk::default(), Shipper::new(model), 1 << 30);
-        let mut world = Self { now: at(1000), disk, shipper, jobs: vec![], max_kept_bytes, shipper_pod, shipper_started: None, agent: None, agent_started: at(0), next_line: 0 };
+        let mut world = Self {
+            now: at(1000),
+            disk,
+            shipper,
+            jobs: vec![],
+            max_kept_bytes,
+            shipper_pod,
+            shipper_started: None,
+            agent: None,
+            agent_started: at(0),
+            next_line: 0,
+        };
         world.run(1.0);
         world.start_agent();
         world.run(70.0);
@@ -107,9 +130,27 @@ impl World {
     pub fn start_job(&mut self, name: &str) -> usize {
         let (number, mut pod) = (self.jobs.len(), running());
         (pod.id.uid, pod.id.name) = (format!("{number:032x}").into(), format!("job-{number}").into());
-        pod.containers = Box::new([Container { name: name.into(), id: Some(format!("{number:a>64}").into()), is_running: true, ..container() }]);
+        pod.containers = Box::new([Container {
+            name: name.into(),
+            id: Some(format!("{number:a>64}").into()),
+            is_running: true,
+            ..container()
+        }]);
         let (lines, results, losses) = Default::default();
-        let job = Job { pod, current: 0, rotations: 0, lines, ended_at: None, acked_at: None, is_held: true, has_logs: true, has_unseen_file: false, results, losses, missing_when_counted: 0 };
+        let job = Job {
+            pod,
+            current: 0,
+            rotations: 0,
+            lines,
+            ended_at: None,
+            acked_at: None,
+            is_held: true,
+            has_logs: true,
+            has_unseen_file: false,
+            results,
+            losses,
+            missing_when_counted: 0,
+        };
         self.disk.symlinks.insert(job.link(), format!("{}/0.log", job.folder()));
         self.jobs.push(job);
         self.open_log(number);
@@ -183,19 +224,25 @@ impl World {
         for job in &mut self.jobs {
             let Some(ended_at) = job.ended_at.filter(|time| *time + LAG <= now) else { continue };
             (job.pod.phase, job.pod.containers[0].is_running) = (Phase::Succeeded, false);
-            job.is_held &= self.agent.is_none() || now < self.agent_started + LAG || job.acked_at.is_none() && now < ended_at + ACK_TIMEOUT;
+            job.is_held &= self.agent.is_none()
+                || now < self.agent_started + LAG
+                || job.acked_at.is_none() && now < ended_at + ACK_TIMEOUT;
             // A TTL deletes each finished pod as soon as it is released.
             if (job.pod.deletion.is_some() || !job.is_held) && std::mem::take(&mut job.has_logs) {
                 job.pod.deletion.get_or_insert(now);
-                let (folder, is_kept) = (job.folder(), |(path, inode): (&String, &Inode)| path.ends_with(".kept") && *inode == job.current);
-                job.has_unseen_file |= !self.disk.names.iter().any(is_kept) && (self.agent.is_none() || now < self.agent_started + LAG);
+                let (folder, is_kept) =
+                    (job.folder(), |(path, inode): (&String, &Inode)| path.ends_with(".kept") && *inode == job.current);
+                job.has_unseen_file |=
+                    !self.disk.names.iter().any(is_kept) && (self.agent.is_none() || now < self.agent_started + LAG);
                 self.disk.names.retain(|path, _| !path.starts_with(&folder));
                 self.disk.symlinks.remove(&job.link());
             }
         }
         if now.0 % at(60).0 == 0 {
             let live: Vec<_> = self.jobs.iter().filter(|job| job.has_logs).map(Job::folder).collect();
-            self.disk.names.retain(|path, _| !path.starts_with("pods/") || live.iter().any(|folder| path.starts_with(folder)));
+            self.disk
+                .names
+                .retain(|path, _| !path.starts_with("pods/") || live.iter().any(|folder| path.starts_with(folder)));
         }
     }
 
@@ -219,7 +266,8 @@ impl World {
                 LogOutput::Job(job) => {
                     let mut seen = self.disk.perform(&job, self.now);
                     let read = |(consumer, _)| CheckpointRead { consumer, result: Ok(self.shipper.checkpoint()) };
-                    seen.checkpoints = job.checkpoints.into_iter().filter(|_| self.shipper.model.has_checkpoint).map(read).collect();
+                    seen.checkpoints =
+                        job.checkpoints.into_iter().filter(|_| self.shipper.model.has_checkpoint).map(read).collect();
                     let find = |uid: &Uid| {
                         let job = self.jobs.iter().find(|job| job.pod.id.uid == *uid && job.exists())?;
                         Some((&job.pod, job.terms()))
@@ -230,14 +278,17 @@ impl World {
                     let (missing, job) = (self.arrivals(index(&pod.uid)).0, &mut self.jobs[index(&pod.uid)]);
                     match report.event {
                         LogEvent::Counted { result, .. } => {
-                            job.missing_when_counted = if job.results.is_empty() { missing } else { job.missing_when_counted };
+                            job.missing_when_counted =
+                                if job.results.is_empty() { missing } else { job.missing_when_counted };
                             job.results.push(result);
                         }
                         LogEvent::Lost(loss) => job.losses.push(loss),
                         LogEvent::Followed | LogEvent::Offered { .. } | LogEvent::KeepingFailed => {}
                     }
                 }
-                LogOutput::Progress(uid, shippers) if !shippers.is_empty() => self.jobs[index(&uid)].acked_at = Some(self.now),
+                LogOutput::Progress(uid, shippers) if !shippers.is_empty() => {
+                    self.jobs[index(&uid)].acked_at = Some(self.now)
+                }
                 LogOutput::Progress(..) => {}
                 LogOutput::ShippersChanged => self.show_pods(),
             }
@@ -254,6 +305,9 @@ impl World {
     pub fn leftovers(&self) -> Vec<String> {
         let paths = self.disk.names.keys().chain(self.disk.symlinks.keys()).chain(self.disk.texts.keys()).cloned();
         let open = self.disk.watched.keys().filter(|inode| !self.disk.files[**inode as usize - 1].lines.is_empty());
-        paths.filter(|path| !path.contains("probe") && !path.ends_with("node.json")).chain(open.map(|inode| format!("inode {inode}"))).collect()
+        paths
+            .filter(|path| !path.contains("probe") && !path.ends_with("node.json"))
+            .chain(open.map(|inode| format!("inode {inode}")))
+            .collect()
     }
 }

@@ -28,7 +28,9 @@ impl FoundCheckpoints {
     pub fn read(&mut self, read: impl Fn(&Path, CheckpointFormat) -> io::Result<Checkpoint>) -> Option<Checkpoint> {
         if self.searched_at.is_none_or(|time| time.elapsed() >= SEARCH_EVERY) {
             self.searched_at = Some(Instant::now());
-            let is_checkpoint = |(path, format): &(PathBuf, _)| self.found.iter().any(|(known, _)| known == path) || read(path, *format).is_ok();
+            let is_checkpoint = |(path, format): &(PathBuf, _)| {
+                self.found.iter().any(|(known, _)| known == path) || read(path, *format).is_ok()
+            };
             self.found = self.candidates().into_iter().filter(is_checkpoint).take(MAX_FOUND).collect();
         }
         self.found.iter().filter_map(|(path, format)| read(path, *format).ok()).reduce(|mut all, one| {
@@ -40,7 +42,8 @@ impl FoundCheckpoints {
     fn candidates(&self) -> Vec<(PathBuf, CheckpointFormat)> {
         let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
         let is_searched = |entry: &fs::DirEntry| {
-            entry.file_type().is_ok_and(|kind| kind.is_dir()) && !["pods", "containers", OWN_FOLDER].iter().any(|name| entry.file_name() == *name)
+            entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && !["pods", "containers", OWN_FOLDER].iter().any(|name| entry.file_name() == *name)
         };
         let (folders, files): (Vec<_>, Vec<_>) = list(&self.log_root).partition(is_searched);
         let below = folders.iter().take(MAX_FOLDERS).flat_map(|folder| list(&folder.path()));

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use rustix::fs::{Mode, OFlags};
 use tracing::{info, warn};
 
-use super::{entries::Entries, discovery::FoundCheckpoints, fluent_bit, fluentd, wal};
+use super::{discovery::FoundCheckpoints, entries::Entries, fluent_bit, fluentd, wal};
 use crate::pod::{Consumer, glob_matches, sanitize, sanitize_path};
 use crate::shipping::checkpoint::{Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec, WantedFiles};
 use crate::shipping::disk::dir::{Dir, optional};
@@ -33,7 +33,11 @@ impl CheckpointReader {
         Self { host_root, found: FoundCheckpoints::new(log_root), failures: HashMap::new(), metrics }
     }
 
-    pub fn read_all(&mut self, consumers: Vec<(Consumer, Option<CheckpointSpec>)>, wanted: &WantedFiles) -> Vec<CheckpointRead> {
+    pub fn read_all(
+        &mut self,
+        consumers: Vec<(Consumer, Option<CheckpointSpec>)>,
+        wanted: &WantedFiles,
+    ) -> Vec<CheckpointRead> {
         let read = |(consumer, spec): (Consumer, Option<CheckpointSpec>)| match spec {
             Some(spec) => self.read(consumer, &spec, wanted),
             None => {
