@@ -4,7 +4,7 @@ use super::account::LogEvent;
 use super::checkpoint::Checkpoint;
 use super::inputs::ShippingSettings;
 use super::job::{DiskAction, FileFacts, Observation};
-use super::{names::Place, shippers::Signs};
+use super::{names::Place, shippers::Signs, skip::Skip};
 use crate::pod::{Consumer, Time};
 
 /// One look at the node.
@@ -35,8 +35,8 @@ pub struct CheckpointView<'a> {
     pub checkpoint: &'a Checkpoint,
     /// It lists a probe as unread, so it would show a skip.
     pub shows_skips: bool,
-    /// When it last showed that the shipper had started, and had saved the files that were new to it as read.
-    pub skipped_at: Option<Time>,
+    /// The latest that it has shown.
+    pub skip: Option<Skip>,
 }
 
 /// What a pod's hold means for its files.

@@ -10,8 +10,8 @@ use super::context::{Look, PodTerms};
 use super::inputs::{ShipperKind, ShippingSettings};
 use super::job::{FileFacts, FileQuery, Holders, Inode};
 use super::shippers::{Restart, STARTUP, Signs};
-use super::tail::LogTail;
 use super::tailing::{Standing, Tailing, Verdict};
+use super::{skip::Skip, tail::LogTail};
 use crate::pod::{Consumer, Time};
 
 /// Longer than the 60 s that common shippers take to notice a new file.
@@ -107,6 +107,8 @@ pub struct DiskState {
     pub retry_at: Time,
     /// When the checkpoints were last searched for the file.
     pub offsets_read_at: Option<Time>,
+    /// What a checkpoint's new entry claims as read, and the times between which it appeared.
+    pub first_claim: Option<(Range<u64>, Range<Time>)>,
     /// As when `pods/` is another file system. The file is then only held open, and copied if need be.
     pub cannot_be_linked: bool,
     pub is_offer_in_place: bool,
@@ -187,19 +189,25 @@ impl LogFile {
     }
 
     /// `offset` is the file's entry in the shipper's checkpoint.
-    pub fn on_offset(&mut self, shipper: &Consumer, offset: Option<u64>, skipped_at: Option<Time>, now: Time) {
+    pub fn on_offset(&mut self, shipper: &Consumer, offset: Option<u64>, skip: Option<Skip>, now: Time) {
         let Some(offset) = offset else {
             return self.progress.get_mut(shipper).into_iter().for_each(|progress| progress.is_listed = false);
         };
         let progress = self.progress.entry(shipper.clone()).or_default();
-        let was_skipped = progress.offset == 0 && skipped_at > self.disk.offsets_read_at.max(Some(self.created));
+        let is_new_entry = progress.offset == 0 || !progress.is_listed && self.disk.offsets_read_at.is_some();
+        if is_new_entry && offset > progress.offset {
+            self.disk.first_claim = Some((self.covered..offset, self.disk.offsets_read_at.unwrap_or_default()..now));
+        }
         // Reading a file again takes nothing away.
         *progress = Progress { offset: progress.offset.max(offset), is_listed: true, ..*progress };
         if self.sealed_at.is_some() && progress.offset == self.size {
             progress.proved_at.get_or_insert(now);
         }
-        if was_skipped {
-            self.add_gap(self.covered..offset.min(self.size));
+        let is_skip = |(bytes, seen): &mut (Range<u64>, Range<Time>)| {
+            bytes.end <= self.size && skip.is_some_and(|skip| self.created < skip.found_at && skip.may_explain(seen))
+        };
+        if let Some((bytes, _)) = self.disk.first_claim.take_if(is_skip) {
+            self.add_gap(bytes);
         }
     }
 
@@ -272,7 +280,10 @@ impl LogFile {
         let was_done = self.read_at().is_some_and(|time| time < restart.started);
         let Some((covered, size)) = self.tailing.between(restart.started, restart.scanned_by) else { return };
         let is_safe = in_checkpoints && covered > 0
-            || look.checkpoints.iter().any(|view| view.shows_skips || view.skipped_at >= Some(restart.started));
+            || look
+                .checkpoints
+                .iter()
+                .any(|view| view.shows_skips || view.skip.is_some_and(|skip| skip.found_at >= restart.started));
         if restart.may_skip && was_there && !was_done && !is_safe {
             self.add_gap(covered..size);
         }

@@ -23,6 +23,7 @@ mod run;
 mod shippers;
 #[cfg(test)]
 mod simulation;
+mod skip;
 mod state;
 mod tail;
 mod tailing;

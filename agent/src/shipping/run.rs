@@ -248,7 +248,7 @@ fn read_progress(
     for view in look.checkpoints.iter().filter(|view| terms.shippers.contains(view.shipper)) {
         let is_own = |path: &str| name.is_named_by(path, id) || file.offers.iter().any(|offer| path.ends_with(offer));
         let offset = view.checkpoint.offset_of(file.inode, is_own);
-        file.on_offset(view.shipper, offset, view.skipped_at, look.now);
+        file.on_offset(view.shipper, offset, view.skip, look.now);
     }
     if !look.checkpoints.is_empty() {
         file.disk.offsets_read_at = Some(look.now);

@@ -14,7 +14,7 @@ use super::job::{DiskAction, Holders, Leftovers, LogJob, Observation};
 use super::names::{NODE_STATE, POD_STATE, PROBE_FOLDER, PROBE_POD, Place, PodName};
 use super::restore::{self, NodeState};
 use super::retention::{Budget, Usage, evict_one};
-use super::{pod_logs::PodLogs, run::Run, shippers::Shippers};
+use super::{pod_logs::PodLogs, run::Run, shippers::Shippers, skip::Skip};
 use crate::pod::{Consumer, LOG_SHIPPERS, Pod, PodRef, Time, Uid, Undrained, earliest};
 
 /// The kubelet removes a deleted pod's logs about a second after it stops, and tailers let go soon after.
@@ -63,8 +63,8 @@ pub struct Shipping {
     is_inheriting: bool,
     /// By shipper: why its checkpoint can't be read, if it can't.
     checkpoint_errors: BTreeMap<Consumer, Option<Box<str>>>,
-    /// By shipper: when its checkpoint last showed a probe as skipped.
-    skips: BTreeMap<Consumer, Time>,
+    /// The latest of each shipper.
+    skips: BTreeMap<Consumer, Skip>,
     saved_node: Option<NodeState>,
     actions: Vec<DiskAction>,
     outbox: VecDeque<LogOutput>,
@@ -304,19 +304,21 @@ impl Shipping {
     }
 
     fn read_checkpoints<'a>(&mut self, reads: &'a [CheckpointRead], now: Time) -> Vec<CheckpointView<'a>> {
+        let signs = self.shippers.signs(now);
+        self.skips.values_mut().for_each(|skip| skip.observe(&signs, self.last_look, now));
         let readable = || reads.iter().filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)));
         let offset_in =
             |checkpoint: &'a Checkpoint| move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD));
         let view = |(shipper, checkpoint)| {
             let has_skipped = self.shippers.containers.has_been_skipped(offset_in(checkpoint));
             if has_skipped == Some(true) {
-                self.skips.insert(Consumer::clone(shipper), now);
+                self.skips.insert(Consumer::clone(shipper), Skip::new(&signs, now));
             }
             CheckpointView {
                 shipper,
                 checkpoint,
                 shows_skips: has_skipped.is_some(),
-                skipped_at: self.skips.get(shipper).copied(),
+                skip: self.skips.get(shipper).copied(),
             }
         };
         let views = readable().map(view).collect();
@@ -406,7 +408,8 @@ impl Shipping {
         let needs_scan = unread().any(|file| file.is_in_reach() && (file.tailing.needs_scan() || file.sealed_at.is_some() && !file.is_open()))
             // So that the scan which finds a new log does not go unseen.
             || self.pods.values().any(|logs| logs.expects_a_log(now));
-        let needs_ping = unread().any(|file| file.covered < file.size || file.sealed_at.is_some());
+        let needs_ping = unread().any(|file| file.covered < file.size || file.sealed_at.is_some())
+            || self.skips.values().any(|skip| skip.is_under_way(now));
         if !self.is_read_only {
             self.shippers.plan(needs_scan, needs_ping, now, &mut job);
         }

@@ -99,6 +99,7 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
             for fault in faults {
                 sleep(Duration::from_millis(rng.u64(500..4000)));
                 let _no_printing = matches!(fault, Fault::FullDisk).then(|| printing.write().unwrap());
+                crate::say(&format!("{} {fault:?}", jiff::Timestamp::now()));
                 inject(fault, &env, &mut shipper, &mut agent, Duration::from_millis(rng.u64(500..7000)));
                 report.faults.entry(format!("{fault:?}")).or_default().0 += 1;
             }

@@ -106,6 +106,21 @@ fn what_a_shipper_skips_at_its_start_arrives_once() {
 }
 
 #[test]
+fn a_skip_is_found_even_if_the_checkpoint_is_read_in_the_middle_of_the_first_scan() {
+    for delay in 0..10 {
+        let mut world = World::new(FLUENT_BIT_WITH_DB);
+        world.stop_shipper();
+        let jobs = ["main"; 25].map(|name| world.start_job(name));
+        jobs.into_iter().for_each(|job| world.print(job, 10));
+        jobs.into_iter().for_each(|job| world.end(job));
+        world.run(15.0 + 0.1 * f64::from(delay));
+        world.start_shipper();
+        world.run(80.0);
+        jobs.into_iter().for_each(|job| assert_all_once(&world, job));
+    }
+}
+
+#[test]
 fn a_paused_shipper_is_not_cut_off() {
     with_each(&MODELS, |world| {
         let job = world.start_job("main");

@@ -23,8 +23,8 @@ pub struct Model {
     pub remembers: bool,
     /// It reads the files that it finds at its start from their beginning.
     pub reads_from_head: bool,
-    /// It opens one new file a second, and reads no other file until it has opened them all.
-    pub is_slow: bool,
+    /// For each new file. It reads no other file until it has opened them all.
+    pub opening_takes: Duration,
     /// It opens every file at each scan, and knows a file by its first bytes.
     pub reopens: bool,
 }
@@ -40,13 +40,19 @@ pub const FLUENT_BIT: Model = Model {
     has_checkpoint: false,
     remembers: false,
     reads_from_head: false,
-    is_slow: false,
+    opening_takes: seconds(0),
     reopens: false,
 };
-pub const FLUENT_BIT_WITH_DB: Model = Model { has_checkpoint: true, remembers: true, ..FLUENT_BIT };
-pub const FLUENTD: Model = Model { reads_from_head: true, is_slow: true, ..FLUENT_BIT_WITH_DB };
-pub const RSYSLOG: Model =
-    Model { scan_every: seconds(0), rotate_wait: seconds(0), has_checkpoint: false, is_slow: false, ..FLUENTD };
+pub const FLUENT_BIT_WITH_DB: Model =
+    Model { has_checkpoint: true, remembers: true, opening_takes: Duration::from_millis(200), ..FLUENT_BIT };
+pub const FLUENTD: Model = Model { reads_from_head: true, opening_takes: seconds(1), ..FLUENT_BIT_WITH_DB };
+pub const RSYSLOG: Model = Model {
+    scan_every: seconds(0),
+    rotate_wait: seconds(0),
+    has_checkpoint: false,
+    opening_takes: seconds(0),
+    ..FLUENTD
+};
 pub const COLLECTOR: Model = Model {
     folder: "pods/",
     scan_every: Duration::from_millis(200),
@@ -118,20 +124,20 @@ impl Shipper {
         if is_scan {
             self.next_scan = now + self.model.scan_every;
             for (path, inode) in disk.glob(self.model.folder).into_iter().filter(|(path, _)| !path.contains(EXCLUDED)) {
-                match self.model.is_slow && !self.tails.contains_key(&inode) {
+                match !self.model.opening_takes.is_zero() && !self.tails.contains_key(&inode) {
                     true => self.unopened.insert(0, path),
                     false => self.find(disk, path, inode),
                 }
             }
-            self.is_starting = false;
         }
         if !self.unopened.is_empty() {
-            let next = self.unopened.pop_if(|_| now.0 % 1_000_000_000 == 0);
+            let next = self.unopened.pop_if(|_| now.0 % self.model.opening_takes.as_nanos() as i64 == 0);
             return next
                 .and_then(|path| Some((disk.resolve(&path)?, path)))
                 .into_iter()
                 .for_each(|(inode, path)| self.find(disk, path, inode));
         }
+        self.is_starting = false;
         for inode in self.tails.keys().copied().collect::<Vec<_>>() {
             if !self.is_paused && (is_scan || !self.model.reopens) {
                 self.read(disk, inode);
