@@ -204,7 +204,9 @@ impl LogFile {
             progress.proved_at.get_or_insert(now);
         }
         let is_skip = |(bytes, seen): &mut (Range<u64>, Range<Time>)| {
-            bytes.end <= self.size && skip.is_some_and(|skip| self.created < skip.found_at && skip.may_explain(seen))
+            // The scan opens files by name, and a later file may have taken one over.
+            let had_its_name = |skip: &Skip| self.created < skip.found_at || self.generation > 0;
+            bytes.end <= self.size && skip.filter(had_its_name).is_some_and(|skip| skip.may_explain(seen))
         };
         if let Some((bytes, _)) = self.disk.first_claim.take_if(is_skip) {
             self.add_gap(bytes);
@@ -271,10 +273,15 @@ impl LogFile {
         // No probe can be made on a full disk.
         let is_unprobed = scanned_at.is_none() && self.tailing.is_polled && started + STARTUP <= look.now;
         let unprobed = is_unprobed.then_some(Restart { started, scanned_by: started + STARTUP, may_skip: true });
-        let Some(restart) = unprobed.or(look.signs.restart).filter(|restart| restart.started > self.checked_until)
+        let Some(restart) = unprobed.or(look.signs.restart).filter(|restart| restart.scanned_by > self.checked_until)
         else {
             return;
         };
+        let may_yet_be_opened = self.tailing.visible_since().is_some_and(|time| time < restart.scanned_by)
+            && look.now < restart.scanned_by + STARTUP;
+        if self.sealed_at.is_some() && !self.tailing.is_touched && may_yet_be_opened {
+            return;
+        }
         self.checked_until = restart.scanned_by;
         let was_there = self.created < restart.scanned_by && (self.tailing.is_touched || self.sealed_at.is_none());
         let was_done = self.read_at().is_some_and(|time| time < restart.started);

@@ -7,7 +7,6 @@ use super::context::{Effects, Look, PodTerms};
 use super::file::{FileState, Location, LogFile};
 use super::job::{ActionResult, DiskAction, Inode};
 use super::names::{Place, RunName};
-use crate::pod::Time;
 
 /// A shipper that has just finished a file needs this long to show it, or it would get the lines twice.
 const OFFER_AFTER: Duration = Duration::from_secs(3);
@@ -73,16 +72,18 @@ impl LogFile {
     }
 
     /// Asks for the copy or the link that the file needs. A copy takes `next_generation`.
-    pub fn make(&mut self, run: RunName, next_generation: &mut u32, now: Time, out: &mut Effects) {
+    pub fn make(&mut self, run: RunName, next_generation: &mut u32, look: &Look, out: &mut Effects) {
         let (inode, is_compressed) = (self.inode, self.is_compressed);
-        if now < self.disk.retry_at {
+        let would_be_skipped =
+            look.checkpoints.iter().filter_map(|view| view.skip).any(|skip| skip.is_under_way(look.now));
+        if look.now < self.disk.retry_at {
             return;
         }
         if self.kept_as.is_none() && self.location != Location::Removed && !is_compressed && !self.disk.cannot_be_linked
         {
             let path = self.disk.making.insert(run.kept_path(self.generation)).clone();
             out.actions.push(DiskAction::Keep { inode, path });
-        } else if let Some(range) = self.gaps.first().cloned() {
+        } else if let Some(range) = self.gaps.first().cloned().filter(|_| !would_be_skipped) {
             let path = self.disk.making.insert(run.kept_path(*next_generation)).clone();
             out.actions.push(DiskAction::Copy { inode, range, is_compressed, path });
             *next_generation += 1;
@@ -93,6 +94,10 @@ impl LogFile {
     pub fn check_offers(&mut self, is_listed: impl Fn(&str) -> bool, look: &Look, out: &mut Effects) {
         let (mut is_in_place, mut lacks_hard_link) = (false, false);
         for path in std::mem::take(&mut self.offers) {
+            if !look.places.contains(&place_of(&path)) {
+                out.actions.push(DiskAction::Withdraw { inode: self.inode, path });
+                continue;
+            }
             let result = look.seen.results.get(&path);
             match result {
                 Some(ActionResult::Made(_)) => self.tailing.show(look.now),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::job::{ActionResult, Activity, DiskAction, FileQuery, Holders, Inode, Observation};
 use super::names::{Place, probe_link, probe_path};
+use super::shippers::STARTUP;
 use crate::pod::Time;
 
 /// Shorter than the 5 s after which Fluent Bit drops a rotated file, read or not.
@@ -23,6 +24,7 @@ const MAX_REOPENING_PAUSE: Duration = Duration::from_secs(6);
 /// After this long with no sign of a shipper, another may have taken its place.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
+#[derive(Default)]
 struct Probe {
     number: u64,
     /// `None` until it has been made.
@@ -31,6 +33,8 @@ struct Probe {
     size: u64,
     /// The looks just before and just after it was opened by a process that has held it since.
     opened: Option<(Time, Time)>,
+    /// The scan that opened it listed the folder after this time.
+    listed_after: Time,
     is_held: bool,
     was_read: bool,
     /// A checkpoint has shown it skipped, so it can't show a second skip.
@@ -98,8 +102,7 @@ impl Probes {
 
     /// Takes over an earlier agent's probe, which the shipper may have open.
     pub fn adopt(&mut self, number: u64, inode: Option<Inode>, is_held: bool, now: Time) {
-        let probe =
-            Probe { number, inode, created: now, size: 0, opened: None, is_held, was_read: false, is_spent: false };
+        let probe = Probe { number, inode, created: now, is_held, ..Probe::default() };
         self.probes.insert(self.probes.partition_point(|other| other.number < number), probe);
         self.watched_since.get_or_insert(now);
         self.next_number = self.next_number.max(number.saturating_add(1));
@@ -154,6 +157,8 @@ impl Probes {
     /// `since` is the time of the look before.
     pub fn observe(&mut self, seen: &Observation, since: Time, now: Time, actions: &mut Vec<DiskAction>) {
         let was_held = self.is_held();
+        // A scan can take long, and the shipper answers no probe during it.
+        let not_scanning_at = if was_held { self.signs[1] } else { since - STARTUP };
         for mut probe in std::mem::take(&mut self.probes) {
             if let Some(ActionResult::Made(inode)) = seen.results.get(&probe_path(self.place, probe.number)) {
                 (probe.inode, probe.created) = (Some(*inode), now);
@@ -164,6 +169,9 @@ impl Probes {
                 // The kubelet removes the link under pods/ every minute.
                 Some(facts) if facts.links > u64::from(self.place == Place::Pods) => {
                     probe.size = facts.size;
+                    if probe.opened.is_none() {
+                        probe.listed_after = not_scanning_at.max(probe.created).min(since);
+                    }
                     let is_open = facts.holders.is_some_and(|holders| holders != Holders::Nobody);
                     self.observe_one(&mut probe, facts.activity.unwrap_or_default(), is_open, was_held, (since, now));
                     self.probes.push(probe);
@@ -222,7 +230,7 @@ impl Probes {
         // One that holds it only for a moment is no shipper.
         if !probe.is_held && before + FIRST_READ <= now {
             probe.is_held = true;
-            self.scanned_at = self.scanned_at.max(after);
+            self.scanned_at = self.scanned_at.max(probe.listed_after);
             if !was_held && !self.reopens {
                 let read_the_probe = Some(probe.was_read || probe.size == 0);
                 self.first_scan =

@@ -87,7 +87,7 @@ impl Run {
                 self.offer(index, name, look);
             }
             if terms.keep_logs {
-                self.files[index].make(name, &mut self.next_generation, look.now, out);
+                self.files[index].make(name, &mut self.next_generation, look, out);
             }
             index += 1;
         }

@@ -119,7 +119,8 @@ impl Tailing {
         self.untouched_at = if self.is_touched { self.untouched_at } else { Some(now) };
         self.closed_since = (facts.holders == Some(Holders::Nobody)).then(|| self.closed_since.unwrap_or(now));
 
-        self.scanned_at.take_if(|time| *time <= signs.left_at);
+        let went_in_mid_scan = !standing.is_in_reach && !self.is_touched && !self.has_ended_its_scan(signs, now);
+        self.scanned_at.take_if(|time| *time <= signs.left_at || went_in_mid_scan);
         let has_scanned = self.visible_since.is_some_and(|since| signs.scanned_at > Some(since.max(signs.left_at)));
         // The kubelet may have removed an offer just after the shipper found it.
         if has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched) {
@@ -186,18 +187,26 @@ impl Tailing {
             let caught_up = Verdict::CaughtUp { is_confirmed: signs.awake_at.is_some() };
             return if was_read && is_a_shipper { caught_up } else { Verdict::Unknown };
         }
+        // It has let go of the probes, so it is away, and any read was someone else's.
+        if signs.scanned_at.is_some() && signs.awake_at.is_none() {
+            return Verdict::Unknown;
+        }
         // A shipper that was paused or killed meanwhile may have dropped the file half read.
         let was_steady =
             signs.stalled_at <= self.busy_at && signs.started <= self.busy_at && !self.was_cut_off(standing, covered);
-        // Fluentd reads each new file as it comes to it, so it can reach a log long after the probe.
-        let has_ended_its_scan =
-            self.scanned_at.is_some_and(|time| time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time));
         let has_looked_again = standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
         match (self.was_found(standing, signs, now), was_read) {
             (true, true) if was_steady => Verdict::CaughtUp { is_confirmed: false },
-            (true, false) if has_ended_its_scan && (!self.is_touched || has_looked_again) => Verdict::PassedOver,
+            (true, false) if self.has_ended_its_scan(signs, now) && (!self.is_touched || has_looked_again) => {
+                Verdict::PassedOver
+            }
             _ => Verdict::Unknown,
         }
+    }
+
+    /// Fluentd reads each new file as it comes to it, so it can reach a log long after the probe.
+    fn has_ended_its_scan(&self, signs: &Signs, now: Time) -> bool {
+        self.scanned_at.is_some_and(|time| time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time))
     }
 
     /// Returns true if a tailer let go of the file in mid-reading, as Fluent Bit does a few seconds after a rotation.
@@ -213,7 +222,7 @@ impl Tailing {
     /// For a file that grows all the time, and so is never at rest. Returns a size that the shipper has reached.
     pub fn keep_pace(&mut self, covered: u64, signs: &Signs, now: Time) -> u64 {
         let (size, since, reads) = self.mark;
-        let has_reached = self.scanned_at.is_some()
+        let has_reached = self.has_ended_its_scan(signs, now)
             && signs.awake_at > Some(since)
             && signs.stalled_at <= since
             && covered.saturating_add(reads.saturating_mul(BYTES_PER_READ)) >= size;

@@ -217,11 +217,13 @@ fn the_agent_is_root_with_the_log_root_mounted_unless_that_is_turned_off() {
 
 #[test]
 fn rights_to_remove_are_granted_only_when_they_are_used() {
+    // Every agent may read its own DaemonSet.
     let extra_rights = |values: Value, role: &str| {
         let objects = render(values);
         let rules = &find(&objects, "ClusterRole", role)["rules"].as_array().unwrap()[3..];
         rules
             .iter()
+            .filter(|rule| (&rule["verbs"], &rule["resourceNames"]) != (&json!(["get"]), &json!(["podhold-agent"])))
             .map(|rule| format!("{} {}", rule["verbs"], rule["resources"]).replace(['"', '[', ']'], ""))
             .collect::<Vec<_>>()
             .join("; ")
