@@ -12,6 +12,7 @@ use crate::shipping::{LogInput, LogJob, LogReport};
 pub type CallId = u64;
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a reply is the most common input")]
 pub enum Input {
     Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),

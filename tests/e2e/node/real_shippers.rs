@@ -97,10 +97,12 @@ fn with_collector(has_checkpoint: bool) {
         stories.shipper.backend.set_down(is_down);
         // The Collector stops once it has read a few batches that it can't send.
         if is_down {
-            stories.env.create("first", pods::running("for n in $(seq 20); do echo first; sleep 0.2; done"));
+            stories.env.create("first", pods::running("for n in $(seq 20); do seq 200; sleep 0.3; done"));
             stories.env.wait_for_phase("first", "Succeeded");
         }
     });
+    // podhold can't read its checkpoint, and so can't tell that it has skipped nothing.
+    stories.allows_repeats = has_checkpoint;
     stories.written_while_the_shipper_restarts();
     stories.read_after_the_pod_and_the_agent_have_gone(15);
 }
