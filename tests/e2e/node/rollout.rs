@@ -54,7 +54,7 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
 
     cluster.load_podhold_image();
     create_token_secrets(&env);
-    assert!(cluster.helm_install(values_with_consumers()).ok().contains("kubectl create job"));
+    assert!(cluster.helm_install(values_with_consumers()).ok().contains("reason=LogsLost"));
 
     let (job, uid) = held_job(&env, "first", json!({}));
     env.wait_for_phase(&job, "Succeeded");
