@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use super::job::{ActionResult, Activity, DiskAction, FileQuery, Holders, Inode, Observation};
 use super::names::{Place, probe_link, probe_path};
-use super::shippers::STARTUP;
 use crate::pod::Time;
 
+/// From the start of a shipper's container to its first scan, where no probe shows that.
+pub const STARTUP: Duration = Duration::from_secs(5);
 /// Shorter than the 5 s after which Fluent Bit drops a rotated file, read or not.
 pub const STALLED_AFTER: Duration = Duration::from_secs(3);
 /// So that a shipper that finds each probe at once does not get a flood of them.

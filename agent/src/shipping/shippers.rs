@@ -3,13 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::job::{DiskAction, LogJob, Observation};
-use super::{names::Place, probes::Probes};
+use super::names::Place;
+use super::probes::{Probes, STARTUP};
 use crate::pod::{Pod, Time, Uid};
 
 /// A shipper's pod is away for less than this in a rollout.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
-/// From the start of a shipper's container to its first scan, where no probe shows that.
-pub const STARTUP: Duration = Duration::from_secs(5);
 /// These mount the log folder, and ship nothing.
 const NOT_SHIPPERS: [&str; 2] = ["kube-proxy", "node-problem-detector"];
 
