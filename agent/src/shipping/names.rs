@@ -123,9 +123,14 @@ pub fn probe_path(place: Place, number: u64) -> String {
 /// Where shippers find the probe.
 pub fn probe_link(place: Place, number: u64) -> String {
     match place {
-        Place::Containers => format!("containers/{PROBE_POD}_podhold_probe-{number:064x}.log"),
+        Place::Containers => probe_link_in("podhold", number),
         Place::Pods => format!("{}/probe/{number}.log", probe_pod_folder()),
     }
+}
+
+/// A name in `containers/`, as if the probe were a log of that namespace.
+pub fn probe_link_in(namespace: &str, number: u64) -> String {
+    format!("containers/{PROBE_POD}_{namespace}_probe-{number:064x}.log")
 }
 
 pub fn probe_pod_folder() -> String {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::job::{ActionResult, Activity, DiskAction, FileQuery, Holders, Inode, Observation};
-use super::names::{Place, probe_link, probe_path};
+use super::names::{Place, probe_link, probe_link_in, probe_path};
 use crate::pod::Time;
 
 /// From the start of a shipper's container to its first scan, where no probe shows that.
@@ -22,6 +22,7 @@ const MAX_SIZE: u64 = 4000;
 /// A shipper that opens a probe so often, with no long pause, opens every file again at each scan.
 const REOPENINGS: u32 = 5;
 const MAX_REOPENING_PAUSE: Duration = Duration::from_secs(6);
+pub const MAX_ALIASES: usize = 64;
 /// After this long with no sign of a shipper, another may have taken its place.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
@@ -40,6 +41,8 @@ struct Probe {
     was_read: bool,
     /// A checkpoint has shown it skipped, so it can't show a second skip.
     is_spent: bool,
+    /// Its links under the names of other namespaces.
+    aliases: Vec<String>,
 }
 
 /// The first scan of a shipper that had been away.
@@ -72,6 +75,8 @@ pub struct Probes {
     /// The kubelet has just removed the probe that the shipper held.
     is_replacing: bool,
     last_seen: Option<Time>,
+    /// The shipper has ignored a probe, as one does whose pattern names certain namespaces.
+    needs_aliases: bool,
     pub stalled_at: Time,
     /// The shipper has scanned the folder after this time.
     pub scanned_at: Time,
@@ -94,6 +99,7 @@ impl Probes {
             reopens: false,
             is_replacing: false,
             last_seen: None,
+            needs_aliases: false,
             stalled_at: Time::default(),
             scanned_at: Time::default(),
             left_at: None,
@@ -102,8 +108,10 @@ impl Probes {
     }
 
     /// Takes over an earlier agent's probe, which the shipper may have open.
-    pub fn adopt(&mut self, number: u64, inode: Option<Inode>, is_held: bool, now: Time) {
-        let probe = Probe { number, inode, created: now, is_held, ..Probe::default() };
+    pub fn adopt(&mut self, number: u64, inode: Option<Inode>, is_held: bool, mut aliases: Vec<String>, now: Time) {
+        aliases.retain(|link| *link != probe_link(self.place, number));
+        self.needs_aliases |= !aliases.is_empty();
+        let probe = Probe { number, inode, created: now, is_held, aliases, ..Probe::default() };
         self.probes.insert(self.probes.partition_point(|other| other.number < number), probe);
         self.watched_since.get_or_insert(now);
         self.next_number = self.next_number.max(number.saturating_add(1));
@@ -191,18 +199,27 @@ impl Probes {
         if has_left {
             (self.stalled_at, self.unanswered_ping) = (now, None);
         }
-        let is_recent = self.last_seen.is_some_and(|time| now < time + STALLED_AFTER + FIRST_READ);
+        let is_recent = self.was_used_within(STALLED_AFTER + FIRST_READ, now);
         self.is_replacing = (was_held || self.is_replacing) && !self.is_held() && !has_left && is_recent;
         let waiting_since = if self.reopens { Some(self.signs[1]) } else { self.unanswered_ping.map(|(time, _)| time) };
         if waiting_since.is_some_and(|time| time + STALLED_AFTER <= now) {
             self.stalled_at = now;
         }
-        if self.last_seen.take_if(|time| *time + FORGET_AFTER <= now).is_some() {
-            (self.reopens, self.unanswered_ping) = (false, None);
-        }
+        self.forget_after(FORGET_AFTER, now);
         let newest_held = self.probes.iter().rposition(|probe| probe.is_held || probe.is_spent).unwrap_or(0);
         for old in self.probes.drain(..newest_held).collect::<Vec<_>>() {
             self.remove(&old, actions);
+        }
+    }
+
+    /// Returns true if a shipper has been here in this time.
+    pub fn was_used_within(&self, time: Duration, now: Time) -> bool {
+        self.last_seen.is_some_and(|seen| now < seen + time)
+    }
+
+    pub fn forget_after(&mut self, silence: Duration, now: Time) {
+        if self.last_seen.take_if(|time| *time + silence <= now).is_some() {
+            (self.reopens, self.unanswered_ping) = (false, None);
         }
     }
 
@@ -283,7 +300,7 @@ impl Probes {
         });
         if needs_new && self.retry_at <= now {
             let number = self.next_number;
-            self.adopt(number, None, false, now);
+            self.adopt(number, None, false, vec![], now);
             let (path, link) = (probe_path(self.place, number), probe_link(self.place, number));
             // The OpenTelemetry Collector would send a last line with no newline.
             actions.push(DiskAction::Create { path: path.clone(), size: usize::from(self.place == Place::Containers) });
@@ -303,9 +320,25 @@ impl Probes {
         }
     }
 
+    /// Links the newest probe under each of these namespaces too, if the shipper has ignored one that was there by
+    /// `scanned_since`.
+    pub fn plan_aliases(&mut self, namespaces: &[Box<str>], scanned_since: Time, actions: &mut Vec<DiskAction>) {
+        let is_held = self.is_held();
+        let Some(probe) = self.probes.last_mut() else { return };
+        self.needs_aliases |= !is_held && probe.created <= scanned_since;
+        for namespace in namespaces.iter().filter(|_| self.needs_aliases) {
+            let path = probe_link_in(namespace, probe.number);
+            if probe.aliases.len() < MAX_ALIASES && !probe.aliases.contains(&path) {
+                probe.aliases.push(path.clone());
+                actions.push(DiskAction::Symlink { path, target: probe_path(self.place, probe.number) });
+            }
+        }
+    }
+
     fn remove(&self, probe: &Probe, actions: &mut Vec<DiskAction>) {
         if let Some(inode) = probe.inode {
-            actions.push(DiskAction::Withdraw { inode, path: probe_link(self.place, probe.number) });
+            let links = probe.aliases.iter().cloned().chain([probe_link(self.place, probe.number)]);
+            actions.extend(links.map(|path| DiskAction::Withdraw { inode, path }));
             actions.push(DiskAction::Remove(probe_path(self.place, probe.number)));
             actions.push(DiskAction::Close(inode));
         }

@@ -4,11 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::job::{DiskAction, LogJob, Observation};
 use super::names::Place;
-use super::probes::{Probes, STARTUP};
+use super::probes::{MAX_ALIASES, Probes, STARTUP};
 use crate::pod::{Pod, Time, Uid};
 
 /// A shipper's pod is away for less than this in a rollout.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+/// No shipper scans less often by default.
+pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
+/// A second shipper that has no pod, and has been silent for this long, has been removed.
+const REMOVED_AFTER: Duration = Duration::from_secs(10);
 /// These mount the log folder, and ship nothing.
 const NOT_SHIPPERS: [&str; 2] = ["kube-proxy", "node-problem-detector"];
 
@@ -34,6 +38,8 @@ pub struct Signs {
     pub no_scan_since: Option<Time>,
     /// They all open every file again at each scan, several times a second.
     pub is_polled: bool,
+    /// There is one in each place, so a read by one says nothing of the other.
+    pub are_two: bool,
     /// When one last ended, and so forgot what it had found.
     pub left_at: Time,
     /// The latest start of a shipper's container.
@@ -56,6 +62,8 @@ pub struct Shippers {
     /// The latest start of a shipper's container: by the node's clock, which keeps it exact, and by the engine's.
     started: (Time, Time),
     restart: Option<Restart>,
+    /// Those of the node's latest pods, the newest last.
+    namespaces: Vec<Box<str>>,
     pub containers: Probes,
     pub under_pods: Probes,
 }
@@ -67,6 +75,7 @@ impl Shippers {
             last_seen: None,
             started: Default::default(),
             restart: None,
+            namespaces: vec![],
             containers: Probes::new(Place::Containers),
             under_pods: Probes::new(Place::Pods),
         }
@@ -74,6 +83,10 @@ impl Shippers {
 
     /// A tenant can forge an image or a label, but not a mount from the host.
     pub fn on_pod(&mut self, pod: &Pod, log_root: &str, now: Time) {
+        if !self.namespaces.contains(&pod.id.namespace) {
+            self.namespaces.drain(..self.namespaces.len().saturating_sub(MAX_ALIASES - 1));
+            self.namespaces.push(pod.id.namespace.clone());
+        }
         let is_log_folder = |path: &str| {
             let root = path.strip_suffix("/pods").or(path.strip_suffix("/containers")).unwrap_or(path);
             root == log_root && !root.is_empty() || root == "/var/log"
@@ -120,6 +133,10 @@ impl Shippers {
     /// Adds the work on probes to the job.
     pub fn plan(&mut self, needs_scan: bool, needs_ping: bool, now: Time, job: &mut LogJob) {
         self.containers.plan(needs_scan, needs_ping, now, &mut job.actions);
+        let scanned_since = now - SLOWEST_SCAN;
+        let has_scanned = self.pods.values().any(|pod| pod.started.is_some()) && self.started.1 <= scanned_since;
+        let scanned_since = if has_scanned && !self.under_pods.is_used() { scanned_since } else { Time::default() };
+        self.containers.plan_aliases(&self.namespaces, scanned_since, &mut job.actions);
         // The kubelet fights this probe, so it is there only while a shipper's pod is.
         if self.has_pod(now) {
             self.under_pods.plan(needs_scan, needs_ping, now, &mut job.actions);
@@ -130,6 +147,10 @@ impl Shippers {
     pub fn observe(&mut self, seen: &Observation, since: Time, now: Time, actions: &mut Vec<DiskAction>) {
         self.containers.observe(seen, since, now, actions);
         self.under_pods.observe(seen, since, now, actions);
+        if self.pods.len() < 2 && self.places().any(|probes| probes.was_used_within(STARTUP, now)) {
+            self.containers.forget_after(REMOVED_AFTER, now);
+            self.under_pods.forget_after(REMOVED_AFTER, now);
+        }
         self.last_seen = if self.pods.is_empty() { self.last_seen } else { Some(now) };
         if let Some(start) =
             self.pods.values().filter_map(|pod| pod.started).max().filter(|start| *start > self.started.0)
@@ -177,6 +198,7 @@ impl Shippers {
             scanned_at: used().map(|probes| probes.scanned_at).min(),
             no_scan_since: used().filter_map(Probes::no_scan_since).min(),
             is_polled: self.under_pods.is_polled() && !self.containers.is_used(),
+            are_two: used().count() == 2,
             left_at: used().filter_map(|probes| probes.left_at).max().unwrap_or_default(),
             started: self.started.1,
             restart: self.restart,

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{shippers::Signs, tailing::SLOWEST_SCAN};
+use super::shippers::{SLOWEST_SCAN, Signs};
 use crate::pod::Time;
 
 /// Where nothing shows more, the shipper's first scan is taken to reach each log this close to the probe.

@@ -4,15 +4,14 @@
 use std::{collections::VecDeque, time::Duration};
 
 use super::job::{FileFacts, Holders};
-use super::{probes::STALLED_AFTER, shippers::Signs};
+use super::probes::STALLED_AFTER;
+use super::shippers::{SLOWEST_SCAN, Signs};
 use crate::pod::Time;
 
 /// With no read for this long, a tailer that is awake has reached the end.
 const QUIET: Duration = Duration::from_secs(1);
 /// `kubectl logs -f` lets go of a log sooner than this after the container's end.
 const OUTLASTS_KUBECTL: Duration = Duration::from_secs(2);
-/// No shipper scans less often by default.
-pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
 /// A tailer that is behind gets at least this much with each read.
 const BYTES_PER_READ: u64 = 16 << 10;
 /// The API server reports a shipper's start sooner than this.
@@ -180,8 +179,8 @@ impl Tailing {
         if is_held {
             // The shipper has not scanned since before the file was opened, so someone else has it.
             let opened_after = self.untouched_at.filter(|_| self.balance > 0).unwrap_or(standing.created);
-            let is_too_new =
-                signs.no_scan_since.is_some_and(|since| since <= opened_after) && self.scanned_at.is_none();
+            let is_too_new = (signs.are_two || signs.no_scan_since.is_some_and(|since| since <= opened_after))
+                && self.scanned_at.is_none();
             let is_a_shipper = standing.sealed_at.is_some_and(|time| time + OUTLASTS_KUBECTL <= now)
                 && (standing.follows_a_tailed_file || !is_too_new);
             let caught_up = Verdict::CaughtUp { is_confirmed: signs.awake_at.is_some() };

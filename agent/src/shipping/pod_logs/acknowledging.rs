@@ -3,7 +3,7 @@
 use super::PodLogs;
 use crate::pod::{Consumer, MAX_POD_CONTAINERS, MAX_UNDRAINED, Time, Undrained, UndrainedReason, earliest};
 use crate::shipping::file::{BLIND_WAIT, FileState, Location, LogFile};
-use crate::shipping::{context::Look, inputs::ShipperKind, tailing::SLOWEST_SCAN};
+use crate::shipping::{context::Look, inputs::ShipperKind, shippers::SLOWEST_SCAN};
 
 impl PodLogs {
     /// A shipper that goes by the list of pods opens no probe. But it finds all of a pod's logs at about the same time.

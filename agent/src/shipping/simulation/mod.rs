@@ -168,6 +168,54 @@ fn an_excluded_log_is_skipped_with_no_wait_beyond_a_scan() {
 }
 
 #[test]
+fn a_shipper_that_tails_only_some_namespaces_holds_up_no_others() {
+    with_each(&[FLUENT_BIT, FLUENT_BIT_WITH_DB].map(|model| Model { only: "_team-a_", ..model }), |world| {
+        world.run(60.0);
+        world.start_agent();
+        let [wanted, other] = ["team-a", "team-b"].map(|namespace| world.start_job_in(namespace, "main"));
+        world.run(3.0);
+        [wanted, other].into_iter().for_each(|job| world.kill(job));
+        world.run(100.0);
+        assert_all_once(world, wanted);
+        assert!(world.jobs[other].results == [LogResult::Skipped] && world.jobs[other].acked_at.is_some());
+    });
+}
+
+#[test]
+fn a_quick_shipper_does_not_take_a_log_from_a_slow_one() {
+    with_each(&[FLUENT_BIT, FLUENT_BIT_WITH_DB], |world| {
+        world.second_shipper = Some(Shipper::new(COLLECTOR));
+        world.run(5.0);
+        for _ in 0..12 {
+            let job = world.start_job("main");
+            world.print(job, 9);
+            world.run(3.0);
+            world.kill(job);
+            world.run(100.0);
+            assert!(world.arrivals(job).0 == 0 && world.jobs[job].acked_at.is_some());
+        }
+    });
+}
+
+#[test]
+fn a_second_shipper_that_has_been_removed_is_not_awaited() {
+    for (model, removed) in [(COLLECTOR, FLUENT_BIT), (FLUENT_BIT_WITH_DB, COLLECTOR)] {
+        with_each(&[model], |world| {
+            world.second_shipper = Some(Shipper::new(removed));
+            world.run(65.0);
+            world.second_shipper.take().unwrap().stop(&mut world.disk);
+            world.run(15.0);
+            let job = world.start_job("main");
+            world.print(job, 9);
+            world.run(62.0);
+            world.kill(job);
+            world.run(15.0);
+            assert_all_once(world, job);
+        });
+    }
+}
+
+#[test]
 fn over_the_cap_the_largest_loses_and_waits_for_nothing() {
     with_each(&[FLUENT_BIT], |world| {
         world.max_kept_bytes = 150_000;

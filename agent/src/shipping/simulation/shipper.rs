@@ -14,6 +14,8 @@ const LINES_PER_STEP: usize = 160;
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
     pub folder: &'static str,
+    /// It tails only the paths that have this in them.
+    pub only: &'static str,
     pub scan_every: Duration,
     /// It lets go of a rotated or removed file after this long, read or not.
     pub rotate_wait: Duration,
@@ -35,6 +37,7 @@ const fn seconds(count: u64) -> Duration {
 
 pub const FLUENT_BIT: Model = Model {
     folder: "containers/",
+    only: "",
     scan_every: seconds(60),
     rotate_wait: seconds(6),
     has_checkpoint: false,
@@ -123,7 +126,12 @@ impl Shipper {
         let is_scan = self.next_scan <= now;
         if is_scan {
             self.next_scan = now + self.model.scan_every;
-            for (path, inode) in disk.glob(self.model.folder).into_iter().filter(|(path, _)| !path.contains(EXCLUDED)) {
+            let only = self.model.only;
+            for (path, inode) in disk
+                .glob(self.model.folder)
+                .into_iter()
+                .filter(|(path, _)| !path.contains(EXCLUDED) && path.contains(only))
+            {
                 match !self.model.opening_takes.is_zero() && !self.tails.contains_key(&inode) {
                     true => self.unopened.insert(0, path),
                     false => self.find(disk, path, inode),

@@ -1,4 +1,4 @@
-//! A node with a kubelet, one shipper and an agent's shipping, in steps of a tenth of a second.
+//! A node with a kubelet, shippers and an agent's shipping, in steps of a tenth of a second.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub struct Job {
 
 impl Job {
     fn folder(&self) -> String {
-        format!("pods/team-a_{}_{}/{}", self.pod.id.name, self.pod.id.uid, self.container())
+        format!("pods/{}_{}_{}/{}", self.pod.id.namespace, self.pod.id.name, self.pod.id.uid, self.container())
     }
 
     pub fn container(&self) -> &str {
@@ -44,8 +44,9 @@ impl Job {
 
     fn link(&self) -> String {
         format!(
-            "containers/{}_team-a_{}-{}.log",
+            "containers/{}_{}_{}-{}.log",
             self.pod.id.name,
+            self.pod.id.namespace,
             self.container(),
             self.pod.containers[0].id.as_ref().unwrap()
         )
@@ -70,6 +71,8 @@ pub struct World {
     pub now: Time,
     pub disk: Disk,
     pub shipper: Shipper,
+    /// It has a pod while it is there.
+    pub second_shipper: Option<Shipper>,
     pub jobs: Vec<Job>,
     pub max_kept_bytes: u64,
     shipper_pod: Pod,
@@ -91,6 +94,7 @@ impl World {
             now: at(1000),
             disk,
             shipper,
+            second_shipper: None,
             jobs: vec![],
             max_kept_bytes,
             shipper_pod,
@@ -128,7 +132,12 @@ impl World {
     }
 
     pub fn start_job(&mut self, name: &str) -> usize {
+        self.start_job_in("team-a", name)
+    }
+
+    pub fn start_job_in(&mut self, namespace: &str, name: &str) -> usize {
         let (number, mut pod) = (self.jobs.len(), running());
+        pod.id.namespace = namespace.into();
         (pod.id.uid, pod.id.name) = (format!("{number:032x}").into(), format!("job-{number}").into());
         pod.containers = Box::new([Container {
             name: name.into(),
@@ -211,6 +220,7 @@ impl World {
             self.now = self.now + STEP;
             self.play_kubelet();
             self.shipper.step(&mut self.disk, self.now);
+            self.second_shipper.iter_mut().for_each(|second| second.step(&mut self.disk, self.now));
             self.show_pods();
             self.run_agent();
         }
@@ -249,6 +259,12 @@ impl World {
     fn show_pods(&mut self) {
         let Some(agent) = &mut self.agent else { return };
         agent.on_pod(&self.shipper_pod, self.now);
+        let mut second = self.shipper_pod.clone();
+        second.id.uid = "second".into();
+        match self.second_shipper {
+            Some(_) => agent.on_pod(&second, self.now),
+            None => agent.on_pod_gone(&second.id.uid, self.now),
+        }
         for job in &self.jobs {
             agent.on_pod(&job.pod, self.now);
             match job.terms() {

@@ -30,7 +30,8 @@ impl Shipping {
             } else {
                 &mut self.shippers.containers
             };
-            probes.adopt(number, Some(*inode), is_held, now);
+            let links = leftovers.symlinks.iter().filter(|(_, target)| target == path).map(|(link, _)| link.clone());
+            probes.adopt(number, Some(*inode), is_held, links.collect(), now);
         }
         (self.stage, self.has_shipper, self.next_look) = (Stage::Running, self.shippers.is_present(now), now);
         self.pods.retain(|_, logs| self.has_shipper || logs.stored.shippers.iter().any(|name| **name != *LOG_SHIPPERS));
