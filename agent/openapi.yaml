@@ -2,7 +2,9 @@ openapi: 3.0.3
 info:
   title: podhold hook
   version: "1"
-  description: Consumers find the stopped pods of one node that wait for them, and acknowledge each.
+  description: >-
+    Consumers ask a node's agent for the stopped pods that wait for them, and acknowledge each.
+    The sweeper takes acknowledgements too, for the pods of every node.
 servers:
   - url: http://127.0.0.1:9740
 security:
@@ -108,7 +110,9 @@ components:
     token:
       type: http
       scheme: bearer
-      description: Any line of the consumer's tokenFile. A consumer without one may call only from loopback.
+      description: >-
+        A token of the consumer's serviceAccount with the audience podhold, or any line of its tokenFile.
+        A consumer with neither may call only from loopback.
   responses:
     BadRequest:
       description: The request is malformed or names an unknown consumer.
@@ -119,7 +123,7 @@ components:
       description: The caller has not proved that it is this consumer.
       content: *error
     NoSuchPod:
-      description: No such pod is on this node. Do not retry.
+      description: There is no such pod, or it is not on this agent's node. Do not retry.
       content: *error
     TooSlow:
       description: The body took more than 10 s to arrive.
@@ -140,6 +144,8 @@ components:
       properties:
         consumer: {type: string}
         uid: {type: string, description: The pod's metadata.uid}
+        namespace: {type: string, description: Required by the sweeper}
+        name: {type: string, description: Required by the sweeper}
     AckResult:
       type: object
       additionalProperties: false
@@ -154,7 +160,7 @@ components:
     Hold:
       type: object
       additionalProperties: false
-      required: [uid, namespace, name, phase, labels, annotations, containers, deadline]
+      required: [uid, namespace, name, phase, labels, annotations, owner, containers, stoppedAt, deadline]
       properties:
         uid: {type: string}
         namespace: {type: string}
@@ -162,6 +168,16 @@ components:
         phase: {type: string, enum: [Pending, Running, Succeeded, Failed, Unknown]}
         labels: {type: object, additionalProperties: {type: string}}
         annotations: {type: object, additionalProperties: {type: string}}
+        owner:
+          description: The pod's controller, or else its first owner
+          type: object
+          nullable: true
+          additionalProperties: false
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            name: {type: string}
+            uid: {type: string}
         containers:
           type: array
           items:
@@ -172,6 +188,9 @@ components:
               name: {type: string}
               id: {type: string, description: The runtime's ID of the latest run}
               restartCount: {type: integer}
+              exitCode: {type: integer, description: Absent unless the latest run has ended}
+              terminationMessage: {type: string, description: Absent unless the latest run has ended}
+        stoppedAt: {type: string, format: date-time, description: The time from which the hold counts}
         deadline: {type: string, format: date-time}
     Error:
       type: object

@@ -126,6 +126,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: podhold-
 subjects:
   - {kind: ServiceAccount, name: podhold-sweeper, namespace: "podhold"}
 ---
+# Source: podhold/templates/sweeper.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: podhold
+  labels:
+    app.kubernetes.io/component: sweeper
+    app.kubernetes.io/instance: podhold
+    app.kubernetes.io/name: podhold
+  namespace: podhold
+spec:
+  selector:
+    app.kubernetes.io/name: podhold
+    app.kubernetes.io/instance: "podhold"
+    app.kubernetes.io/component: sweeper
+  ports:
+    - {name: hook, port: 9740, targetPort: hook}
+---
 # Source: podhold/templates/agent.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -288,6 +306,7 @@ spec:
           args:
             - sweeper
             - --slack=30s
+            - --central-listen=[$(POD_IP)]:9740
             - --metrics-listen=[$(POD_IP)]:9741
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -296,6 +315,7 @@ spec:
             - {name: PODHOLD_LOG_FORMAT, value: text}
             - {name: PODHOLD_LOG_LEVEL, value: info}
           ports:
+            - {name: hook, containerPort: 9740}
             - {name: metrics, containerPort: 9741}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -393,7 +413,8 @@ spec:
     - message: a podhold agent may change no condition but its own
       reason: Forbidden
       expression: >-
-        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, !(c.type in ["podhold.io/Stuck", "podhold.io/Refused"])))
+        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c,
+        !(c.type in ["podhold.io/Hold","podhold.io/Stopped","podhold.io/Released","podhold.io/LogsLost","podhold.io/Undrained","podhold.io/Problems","podhold.io/Stuck","podhold.io/Refused"] || c.type.startsWith("podhold.io/Acked."))))
         .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden

@@ -69,8 +69,8 @@ pub fn finished(second: i64) -> Pod {
 
 impl From<Pod> for Snapshot {
     fn from(pod: Pod) -> Self {
-        let (annotations, hold, lingering, pending, refusal) = Default::default();
-        Self { pod, annotations, hold, lingering, pending, refusal }
+        let (details, hold, lingering, pending, refusal) = Default::default();
+        Self { pod, details, hold, lingering, pending, refusal }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Entry to podhold's own parsers for `tests/fuzz`. It is compiled only for fuzzing and for tests.
 
-use crate::hold::{HoldState, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
+use serde_json::json;
+
+use crate::hold::{FINALIZER, FORMAT_1_TERMS, HoldState, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
 use crate::pod::{LabelSelector, Labels, Time, duration, sanitize};
 use crate::shipping::{Batch, Buffer, Encoding, RecordFormat, last_lines, parse_line, search_wal};
 use crate::{config::Config, engine::Snapshot};
@@ -22,8 +24,11 @@ pub fn parse(input: &[u8]) {
             }
         }
         b'a' => {
-            let keys = [TERMS, STOPPED, RELEASED, UNDRAINED, PROBLEMS, "podhold.io/state.ack.a"];
-            let state = HoldState::read("u1", true, keys.map(|key| (key, &*text)));
+            let kinds = [TERMS, STOPPED, RELEASED, UNDRAINED, PROBLEMS, "podhold.io/Acked.a"];
+            let conditions = kinds.map(|kind| json!({"type": kind, "message": text}));
+            let metadata = json!({"uid": "u1", "finalizers": [FINALIZER], "annotations": {FORMAT_1_TERMS: text}});
+            let pod = json!({"metadata": metadata, "status": {"conditions": conditions}}).to_string();
+            let state = HoldState::read(&serde_json::from_str(&pod).unwrap());
             assert!(text.contains("u1") || state.release.is_none() && state.acks.is_empty());
         }
         b't' => {

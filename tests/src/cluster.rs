@@ -122,7 +122,7 @@ impl Cluster {
             "--cert-dir=.",
             "--service-account-key-file=apiserver.key",
             "--service-account-signing-key-file=apiserver.key",
-            "--service-account-issuer=podhold-tests",
+            "--service-account-issuer=https://kubernetes.default.svc",
             "--token-auth-file=users.csv",
             "--authorization-mode=RBAC",
             "--kubelet-preferred-address-types=InternalIP",

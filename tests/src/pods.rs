@@ -71,9 +71,9 @@ pub fn is_held(pod: &Value) -> bool {
     pod["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(FINALIZER)))
 }
 
-/// One of podhold's stored annotations, or null.
+/// What the condition `podhold.io/FACT` stores, or null.
 pub fn state(pod: &Value, fact: &str) -> Value {
-    let text = pod["metadata"]["annotations"][format!("podhold.io/state.{fact}")].as_str();
+    let text = condition(pod, &format!("podhold.io/{fact}")).and_then(|found| found["message"].as_str());
     text.map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
 }
 

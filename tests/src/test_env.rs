@@ -132,7 +132,7 @@ impl TestEnv {
     /// Returns the stored release.
     #[track_caller]
     pub fn wait_for_release(&self, name: &str) -> Value {
-        pods::state(&self.wait_for(name, "is released", |pod| !pods::is_held(pod)), "released")
+        pods::state(&self.wait_for(name, "is released", |pod| !pods::is_held(pod)), "Released")
     }
 
     #[track_caller]
@@ -166,8 +166,12 @@ impl TestEnv {
     /// Leaves the pod no room for another annotation.
     pub fn fill_annotations(&self, name: &str) {
         let annotations = self.get(name)["metadata"]["annotations"].take();
-        let used: usize =
-            annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
+        let used: usize = annotations
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| key.len() + value.as_str().unwrap().len())
+            .sum();
         self.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
     }
 

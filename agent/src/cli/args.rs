@@ -42,10 +42,11 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct ConfigArgs {
-    /// Configuration file, or - for standard input
-    pub file: PathBuf,
-    /// The file has Helm values for podhold's chart
-    #[arg(long)]
+    /// Configuration file, or - for standard input. With --values there may be several
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// The files have Helm values for podhold's chart, and are merged as Helm does it
+    #[arg(short = 'f', long, overrides_with = "values")]
     pub values: bool,
 }
 
@@ -119,15 +120,18 @@ pub struct SweeperArgs {
     /// How long to give an agent to act before stepping in
     #[arg(long, env = "PODHOLD_SLACK", value_name = "DURATION", default_value = "30s", value_parser = duration::parse, allow_hyphen_values = true)]
     pub slack: Duration,
+    /// Address at which to take central consumers' acknowledgements [default: none]
+    #[arg(long, env = "PODHOLD_CENTRAL_LISTEN", value_name = "IP:PORT", value_parser = address)]
+    pub central_listen: Option<SocketAddr>,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }
 
 #[derive(Args)]
 pub struct StatusArgs {
-    /// Explain this pod
-    #[arg(value_parser = pod_name, conflicts_with_all = ["all_namespaces", "selector", "node", "watch"])]
-    pub pod: Option<String>,
+    /// Explain these pods
+    #[arg(value_name = "POD", value_parser = pod_name, conflicts_with_all = ["all_namespaces", "selector", "node", "watch"])]
+    pub pods: Vec<String>,
     /// Namespace [default: the kubeconfig's]
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,
@@ -182,6 +186,9 @@ pub struct CleanupArgs {
     /// First wait until the admission policy of holdAtCreation has stopped acting
     #[arg(long)]
     pub wait_for_policy: bool,
+    /// Delete this pod of podhold's namespace, such as the one that helm test leaves
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "namespace")]
+    pub delete_pod: Option<String>,
     /// Last, delete the ClusterRole and the ClusterRoleBinding of this name
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub delete_role: Option<String>,

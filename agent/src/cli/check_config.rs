@@ -1,16 +1,20 @@
 //! `podhold check-config`.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::args::ConfigArgs;
 use super::console::{CommandResult, Problems, print};
-use crate::config::{Config, read_config_argument};
+use crate::config::{Config, ConfigText, parse_config};
 use crate::hold::HoldSettings;
-use crate::pod::{Consumer, Phase, Settings, duration, sanitize_path};
+use crate::pod::{Consumer, Phase, Settings, duration};
+
+pub fn read(paths: &[PathBuf]) -> CommandResult<Vec<ConfigText>> {
+    Ok(paths.iter().map(|path| ConfigText::of_argument(path)).collect::<Result<_, _>>()?)
+}
 
 /// Prints the warnings.
-pub fn load(path: &Path, is_values: bool) -> CommandResult<Config> {
-    let (config, warnings) = read_config_argument(path, is_values).map_err(|mut errors| {
+pub fn load(files: &[ConfigText], is_values: bool) -> CommandResult<Config> {
+    let (config, warnings) = parse_config(files, is_values).map_err(|mut errors| {
         if !is_values && errors.iter().any(|error| error.contains(" config: unknown key")) {
             errors.push("if the file has Helm values, give it to check-config or plan with --values".into());
         }
@@ -22,7 +26,8 @@ pub fn load(path: &Path, is_values: bool) -> CommandResult<Config> {
 
 /// Token files are not opened: they exist only where the agent runs.
 pub fn run(args: &ConfigArgs) -> CommandResult {
-    let config = load(&args.file, args.values)?;
+    let files = read(&args.files)?;
+    let config = load(&files, args.values)?;
     let max_hold = config.limits.max_hold;
     for rule in config.hold.iter().filter(|rule| rule.settings.delay.max(rule.settings.ack_timeout) > Some(max_hold)) {
         print(&format!("note: limits.maxHold cuts the holds of {} to {}", rule.name, duration::format(max_hold)));
@@ -37,6 +42,6 @@ pub fn run(args: &ConfigArgs) -> CommandResult {
             print(&format!("note: every hold of {} will expire before consumer {name} has settled", rule.name));
         }
     }
-    print(&format!("{}: ok", sanitize_path(&args.file)));
+    print(&format!("{}: ok", files.iter().map(|file| &*file.source).collect::<Vec<_>>().join(", ")));
     Ok(())
 }

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use super::args::{CleanupArgs, ReleaseArgs};
 use super::console::{CommandResult, print};
 use super::{find_pods::RETRY, install::agent_daemon_sets, release};
-use crate::hold::HoldChange;
-use crate::kube::{Api, ApiError, BuiltRequest, ObjectMetadata, Verb, collection};
+use crate::kube::{Api, ApiError, BuiltRequest, ObjectMetadata, Verb, collection, pod_collection};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
@@ -32,8 +31,15 @@ pub async fn run(api: &Api, args: &CleanupArgs) -> CommandResult {
         Err(error) => return Err(format!("cannot tell whether podhold is still installed: {error}").into()),
     }
     let every_pod = ReleaseArgs { all: true, wait_for_policy: args.wait_for_policy, ..ReleaseArgs::default() };
-    // This leaves no mark, so a later install holds the pods again.
-    release::run(api, &every_pod, |_| HoldChange::Cancel).await?;
+    release::run(api, &every_pod, release::EndHold::Cancel).await?;
+    if let Some(name) = &args.delete_pod {
+        let pods = pod_collection(args.namespace.as_deref());
+        let deleted =
+            RETRY.run(async || api.call(Verb::Delete, pods.delete(name, &DeleteParams::default())).await).await;
+        if let Some(error) = deleted.err().filter(|error| error.code() != 404) {
+            eprintln!("podhold: warning: cannot delete pod {name}: {error}");
+        }
+    }
     match &args.delete_role {
         Some(name) => delete_role(api, name).await.map_err(|error| format!("cannot delete {name}: {error}").into()),
         None => Ok(()),

@@ -8,19 +8,28 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::{sync::watch, task::spawn_local};
 use tracing::{error, info};
 
-use super::args::{AgentArgs, DaemonArgs};
+use super::args::{AgentArgs, SweeperArgs};
 use super::console::{CommandResult, Problems};
 use super::uninstall;
 use crate::config::{Config, ConfigFile};
 use crate::engine::{
     Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker, watch_pods,
 };
-use crate::hook::{Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, Tokens, listen, serve};
+use crate::hook::{Auth, Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, listen, serve};
 use crate::kube::{Api, ClusterChoice, Recorder};
 use crate::{pod::Role, rollouts::AnalysisRunController, shipping::LogStore};
 
+pub enum Process<'a> {
+    Agent(&'a AgentArgs),
+    Sweeper(&'a SweeperArgs),
+}
+
 /// Runs until SIGTERM or SIGINT. An error means that nothing was touched.
-pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: Option<&AgentArgs>) -> CommandResult {
+pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult {
+    let (args, role, agent) = match process {
+        Process::Agent(agent) => (&agent.daemon, Role::Agent, Some(agent)),
+        Process::Sweeper(sweeper) => (&sweeper.daemon, Role::Sweeper { slack: sweeper.slack }, None),
+    };
     let stop = stop_signal().map_err(|error| format!("cannot handle signals: {error}"))?;
     let (dry_run, node) = (args.dry_run, agent.map(|agent| agent.node.clone()));
     let file = OptionFuture::from(args.config.as_deref().map(ConfigFile::read)).await;
@@ -42,17 +51,24 @@ pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: 
 
     let (listener, metrics_address) = listen(args.metrics_listen, "--metrics-listen")?;
     spawn_local(serve(listener, MAX_PROBE_CONNECTIONS, Probes { engine: engine.clone(), metrics: metrics.clone() }));
-    let (mut hook, mut log_worker) = (None, None);
-    if let Some(agent) = agent {
-        let tokens = Tokens::load(&config).await.map_err(Problems)?;
-        let (listener, address) = listen(agent.listen, "--listen")?;
-        hook = Some(address.to_string());
-        let store = LogStore::new(agent.log_root.clone(), agent.host_root.clone(), metrics.clone());
-        log_worker = Some(start_log_worker(store, engine.clone()));
-        spawn_local(tokens.clone().follow(configs.clone()));
-        let routes = Hook::new(&api, agent.node.clone(), engine.clone(), configs.clone(), tokens, new_holds);
-        spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, routes));
-    }
+    let hook = match process {
+        Process::Agent(agent) => {
+            let (listener, address) = listen(agent.listen, "--listen")?;
+            let auth = Auth::start(&api, configs.clone(), engine.clone()).await;
+            let routes = Hook::of_agent(&api, auth, agent.node.clone(), engine.clone(), new_holds);
+            spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, routes));
+            Some(address.to_string())
+        }
+        Process::Sweeper(SweeperArgs { central_listen: Some(address), .. }) => {
+            let (listener, address) = listen(*address, "--central-listen")?;
+            let auth = Auth::start(&api, configs.clone(), engine.clone()).await;
+            spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, Hook::of_sweeper(&api, auth, dry_run)));
+            Some(address.to_string())
+        }
+        Process::Sweeper(_) => None,
+    };
+    let store = agent.map(|agent| LogStore::new(agent.log_root.clone(), agent.host_root.clone(), metrics.clone()));
+    let log_worker = store.map(|store| start_log_worker(store, engine.clone()));
     let version = env!("CARGO_PKG_VERSION");
     info!(role = role.name(), version, node, hook, metrics = %metrics_address, dry_run = dry_run.then_some(true), "started");
 
@@ -60,6 +76,9 @@ pub async fn run(cluster: &ClusterChoice, args: &DaemonArgs, role: Role, agent: 
     metrics.dry_run.set(dry_run.into());
     metrics.config_reloads.init([["ok"], ["error"]]);
     if let Some(file) = file {
+        if !config.is_fallback {
+            file.show_as_in_force(&metrics);
+        }
         spawn_local(file.follow(reloads, metrics));
     }
     for kind in WatchKind::all_for(role) {

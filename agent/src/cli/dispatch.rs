@@ -6,9 +6,10 @@ use clap::{CommandFactory, Parser};
 
 use super::args::{AgentArgs, Cli, Command, SweeperArgs};
 use super::console::{CommandResult, print};
+use super::daemon::Process;
 use super::{check, check_config, cleanup, daemon, plan, release, status};
 use crate::kube::{Api, ClusterChoice};
-use crate::{pod::Role, telemetry::logging};
+use crate::telemetry::logging;
 
 /// Runs the `podhold` command with the process's arguments.
 pub fn main() -> ExitCode {
@@ -39,18 +40,17 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command, cluster: ClusterChoice) -> CommandResult {
     let connect = async |name| Api::connect(name, &cluster).await;
     match command {
-        Command::Agent(args) => daemon::run(&cluster, &args.daemon, Role::Agent, Some(&args)).await,
-        Command::Sweeper(args) => daemon::run(&cluster, &args.daemon, Role::Sweeper { slack: args.slack }, None).await,
+        Command::Agent(args) => daemon::run(&cluster, Process::Agent(&args)).await,
+        Command::Sweeper(args) => daemon::run(&cluster, Process::Sweeper(&args)).await,
         Command::CheckConfig(args) => check_config::run(&args),
         Command::Plan(args) => {
-            let config = check_config::load(&args.config.file, args.config.values)?;
-            plan::run(&connect("plan").await?, &config, &args).await
+            let files = check_config::read(&args.config.files)?;
+            let config = check_config::load(&files, args.config.values)?;
+            plan::run(&connect("plan").await?, &config, &files, &args).await
         }
         Command::Check(args) => check::run(&connect("check").await?, &args).await,
         Command::Status(args) => status::run(&connect("status").await?, &args).await,
-        Command::Release(args) => {
-            release::run(&connect("release").await?, &args, |pod| pod.hold.manual_release(pod)).await
-        }
+        Command::Release(args) => release::run(&connect("release").await?, &args, release::EndHold::ForGood).await,
         Command::Cleanup(args) => cleanup::run(&connect("cleanup").await?, &args).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

@@ -7,11 +7,11 @@ use kube::api::{GetParams, ListParams};
 use serde_json::Value;
 
 use super::find_pods::RETRY;
+use crate::config::{Config, ConfigText, parse_config};
 use crate::engine::Snapshot;
 use crate::kube::{Api, ApiError, Object, Verb, collection, pod_collection};
-use crate::pod::{duration, labels, sanitize};
+use crate::pod::{AGENT_LABELS, duration, labels, sanitize};
 
-const AGENT_LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component=agent";
 const LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component in (agent,sweeper)";
 const USUAL_NAMESPACE: &str = "podhold";
 const MAX_LAST_WORDS: usize = 400;
@@ -60,15 +60,22 @@ impl Install {
         self.pods.iter().filter(is_meant).find(|own| own.is_ready)
     }
 
-    /// Returns the name of the ConfigMap, and the file in it.
-    pub async fn config_text(&self, api: &Api) -> Result<(String, String), ApiError> {
+    pub async fn config_text(&self, api: &Api) -> Result<[ConfigText; 1], ApiError> {
         let name = self.pods.iter().find_map(|own| own.config_map.as_deref());
         let name = name.ok_or_else(|| ApiError::Malformed("podhold's pods mount no ConfigMap named config".into()))?;
         let maps = collection("api/v1", Some(&self.namespace), "configmaps");
         let json = RETRY.run(async || api.call(Verb::Get, maps.get(name, &GetParams::default())).await).await?;
         let text = serde_json::from_slice::<ConfigMap>(&json)?.data.and_then(|mut data| data.remove("config.yaml"));
         let text = text.ok_or(ApiError::Malformed("it has no config.yaml".into()))?;
-        Ok((format!("ConfigMap {}/{name}", self.namespace), text))
+        Ok([ConfigText { source: format!("ConfigMap {}/{name}", self.namespace), text }])
+    }
+
+    /// The error says why it is not known.
+    pub async fn config(&self, api: &Api) -> Result<(Config, ConfigText), String> {
+        let files = self.config_text(api).await.map_err(|error| format!("cannot read the installed one: {error}"))?;
+        let (parsed, [file]) = (parse_config(&files, false), files);
+        let (config, _) = parsed.map_err(|_| format!("{} is not valid; run podhold check", file.source))?;
+        Ok((config, file))
     }
 }
 
@@ -102,6 +109,11 @@ fn item<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
 }
 
 impl OwnPod {
+    /// Returns an agent's node, or words for the sweeper.
+    pub fn place(&self) -> &str {
+        if self.is_agent { self.pod.node.as_deref().unwrap_or("no node") } else { "the sweeper" }
+    }
+
     fn read(json: &[u8]) -> Option<Self> {
         let pod = Snapshot::read(json, None).ok().filter(|pod| !pod.phase.is_terminal())?;
         let whole: Value = serde_json::from_slice(json).ok()?;

@@ -19,8 +19,12 @@ const PASSES: usize = 5;
 const REHOLD_TIME: Duration = Duration::from_secs(1);
 const MAX_NAMED_FAILURES: usize = 20;
 
-/// Gives the change that ends a pod's hold.
-type EndHold = fn(&Snapshot) -> HoldChange;
+#[derive(Clone, Copy, PartialEq)]
+pub enum EndHold {
+    ForGood,
+    /// This leaves no mark, so a later install holds the pod again.
+    Cancel,
+}
 
 pub async fn run(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
     print(&format!("In {}:", api.describe()));
@@ -93,10 +97,13 @@ async fn find_held(
 ) -> CommandResult<Vec<(PodRef, HoldWrite)>> {
     let plan = |pod: Snapshot| {
         let wakes_argo = pod.lingering.as_ref().is_some_and(|lingering| lingering.needs_wake);
-        pod.hold.finalizer.then(|| (pod.id.clone(), HoldWrite { wakes_argo, ..end(&pod).into() }))
+        let change = if end == EndHold::Cancel { HoldChange::Cancel } else { pod.hold.manual_release(&pod) };
+        pod.hold.finalizer.then(|| (pod.id.clone(), HoldWrite { wakes_argo, ..change.into() }))
     };
     let namespace = args.namespace.as_deref();
-    let scope = PodScope { namespace, node: args.node.as_deref(), metadata_only: true, ..PodScope::default() };
+    // The mark names who has not acknowledged, which only the status shows.
+    let metadata_only = end == EndHold::Cancel;
+    let scope = PodScope { namespace, node: args.node.as_deref(), metadata_only, ..PodScope::default() };
     if let Some(name) = &args.pod {
         let pod = match must_exist {
             true => Some(find_pods::one(api, &scope, name).await?),
@@ -128,13 +135,7 @@ async fn release(api: &Api, pod: &PodRef, write: &HoldWrite) -> Result<bool, Api
         Err(error) if error.failure() != Failure::Gone => Err(error),
         _ => Ok(()),
     };
-    let mut result = send(write.clone()).await;
-    if result.as_ref().is_err_and(|error| error.failure() == Failure::TooLarge) {
-        // The terms are of no more use, and take more room than the mark.
-        let change = write.change.release().cloned().map_or(HoldChange::Cancel, HoldChange::ReleaseWithoutTerms);
-        result = send(HoldWrite { change, ..write.clone() }).await;
-    }
-    match result {
+    match send(write.clone()).await {
         Ok(()) => {
             print(&format!("released {pod}"));
             Ok(true)

@@ -2,7 +2,7 @@
 
 use super::install::OwnPod;
 use crate::kube::{Api, ApiError};
-use crate::pod::PodRef;
+use crate::pod::{PodRef, sanitize};
 
 pub struct Scrape(String);
 
@@ -28,6 +28,12 @@ impl Scrape {
         let series = self.0.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
         let wanted = series.filter(|(own, _)| (own.is_empty() || own.starts_with('{')) && own.contains(labels));
         wanted.filter_map(|(_, value)| value.parse::<u64>().ok()).sum()
+    }
+
+    /// Returns the values of the labels of each of a metric's series.
+    pub fn labels(&self, name: &str) -> impl Iterator<Item = Vec<String>> {
+        let series = self.0.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('{'));
+        series.map(|labels| labels.split('"').skip(1).step_by(2).map(|value| sanitize(value, 320)).collect())
     }
 
     /// Reads a gauge for one consumer.

@@ -1,4 +1,4 @@
-//! Deserializes a YAML document, and collects every error with its line and key.
+//! Deserializes a YAML document, which may be merged from several files, and collects every error with its line and key.
 
 use std::fmt;
 
@@ -6,13 +6,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::yaml::{Outline, Shape, key_path, read_yaml};
+use super::yaml::{Outline, Shape, key_path, merge, read_yaml};
 use crate::pod::{alternatives, fingerprint, quoted, sanitize};
 
 const MAX_ERRORS: usize = 50;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConfigError {
+    /// Its place among the files.
+    pub file: usize,
     pub line: u64,
     pub column: u64,
     /// The key, such as `hold[0].delay`. It is empty for the whole document.
@@ -31,7 +33,8 @@ impl fmt::Display for ConfigError {
 pub type Parsed<T> = Result<(T, Vec<ConfigError>), Vec<ConfigError>>;
 
 pub struct Document {
-    outline: Outline,
+    /// One for each file.
+    outlines: Vec<Outline>,
     /// The key under which the part that is being read stands. Paths are given without it.
     pub base: &'static str,
     errors: Vec<ConfigError>,
@@ -39,32 +42,50 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn read<T>(yaml: &str, interpret: impl FnOnce(&mut Self, Value) -> T) -> Parsed<T> {
-        let (root, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
-            let message = format!("not valid YAML: {}", sanitize(&cause, 300));
-            vec![ConfigError { line, column, path: String::new(), message }]
-        })?;
-        let mut document = Self { outline, base: "", errors: vec![], warnings: vec![] };
+    pub fn read<T>(files: &[&str], interpret: impl FnOnce(&mut Self, Value) -> T) -> Parsed<T> {
+        let (mut root, mut outlines) = (Value::Null, vec![]);
+        for (file, yaml) in files.iter().enumerate() {
+            let (value, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
+                let message = format!("not valid YAML: {}", sanitize(&cause, 300));
+                vec![ConfigError { file, line, column, path: String::new(), message }]
+            })?;
+            if !value.is_null() {
+                merge(&mut root, value);
+            }
+            outlines.push(outline);
+        }
+        let mut document = Self { outlines, base: "", errors: vec![], warnings: vec![] };
         let result = interpret(&mut document, root);
         document.errors.sort();
         if document.errors.is_empty() { Ok((result, document.warnings)) } else { Err(document.errors) }
     }
 
-    fn locate(&self, path: &str) -> (String, Option<(u64, u64, Shape)>) {
+    /// Returns the whole path, the last file that sets it, and where it is in that file.
+    fn locate(&self, path: &str) -> (String, usize, Option<(u64, u64, Shape)>) {
         let path = [self.base, path].join(if self.base.is_empty() || path.is_empty() { "" } else { "." });
-        let found = self.outline.get(&fingerprint(&path)).copied();
-        (path, found)
+        // A list comes whole from one file.
+        let list_or_key = fingerprint(&path.split('[').next().unwrap_or_default());
+        let file = self.outlines.iter().rposition(|outline| outline.contains_key(&list_or_key)).unwrap_or(0);
+        let found = self.outlines.get(file).and_then(|outline| outline.get(&fingerprint(&path))).copied();
+        (path, file, found)
     }
 
-    /// `None` if the file has no such key.
+    /// `None` if no file has such a key.
     pub fn shape(&self, path: &str) -> Option<Shape> {
-        self.locate(path).1.map(|(_, _, shape)| shape)
+        self.locate(path).2.map(|(_, _, shape)| shape)
+    }
+
+    /// Returns true if a list of an earlier file is replaced.
+    pub fn replaces_list(&self, path: &str) -> bool {
+        let (path, file, _) = self.locate(path);
+        let has_list = |outline: &Outline| matches!(outline.get(&fingerprint(&path)), Some((.., Shape::List)));
+        self.outlines[..file].iter().any(has_list)
     }
 
     fn finding(&self, path: &str, message: &str) -> ConfigError {
-        let (path, found) = self.locate(path);
+        let (path, file, found) = self.locate(path);
         let (line, column) = found.map_or((1, 1), |(line, column, _)| (line, column));
-        ConfigError { line, column, path, message: sanitize(message, 2048) }
+        ConfigError { file, line, column, path, message: sanitize(message, 2048) }
     }
 
     /// A key has one error, the latest. It has none if a key below it has one, which is then the cause.
@@ -85,7 +106,7 @@ impl Document {
     }
 
     pub fn has_errors_under(&self, path: &str) -> bool {
-        let (path, _) = self.locate(path);
+        let (path, ..) = self.locate(path);
         self.errors.iter().any(|error| error.path.starts_with(&path))
     }
 

@@ -1,16 +1,17 @@
-//! Reads the configuration from its own file, or from a file of Helm values, which is laid over the chart's own.
+//! Reads the configuration from its own file, or from files of Helm values, which are laid over the chart's own.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::document::{Document, Parsed, RULE_KEYS, SETTINGS};
 use super::rule::{Feature, Rule};
 use super::{schema::Config, validate::validate, yaml::key_path};
-use crate::pod::{FromText, parse_variant, sanitize};
+use crate::pod::{ANNOTATION, FromText, parse_variant, sanitize};
 
 /// `config` in the chart's values.yaml. A test compares the two, and the keys below.
-const CHART_DEFAULTS: &str = "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]}], pending: [{timeout: 5m}]}";
+pub const CHART_DEFAULTS: &str = "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]}], pending: [{timeout: 5m}]}";
 /// A file with any other key is not for this chart, and would pass for one that changes nothing.
 const OTHER_VALUES: &[&str] = &[
     "admissionPolicy",
@@ -35,12 +36,12 @@ const HEADINGS: &[&str] = &["USER-SUPPLIED VALUES", "COMPUTED VALUES"];
 
 impl Config {
     pub fn parse(text: &str) -> Parsed<Self> {
-        Document::read(text, read_config)
+        Document::read(&[text], read_config)
     }
 
-    pub fn parse_values(text: &str) -> Parsed<Self> {
+    pub fn parse_values(files: &[&str]) -> Parsed<Self> {
         let (chart, _) = Self::parse(CHART_DEFAULTS)?;
-        Document::read(text, |document, root| {
+        Document::read(files, |document, root| {
             let mut values: BTreeMap<String, Value> = document.deserialize(root);
             let given = values.remove("config").unwrap_or(json!({}));
             if given.is_null() {
@@ -61,11 +62,29 @@ impl Config {
             }
             document.base = "config";
             let config = read_config(document, given);
+            check_for_chart(document, &config);
             // Helm takes a null as a wish to remove the chart's value.
             let hold = if document.shape("hold").is_none() { chart.hold } else { config.hold };
             let pending = if document.shape("pending").is_none() { chart.pending } else { config.pending };
             Self { hold, pending, ..config }
         })
+    }
+}
+
+fn check_for_chart(document: &mut Document, config: &Config) {
+    for list in Feature::VARIANTS.iter().map(|list| list.into_str()) {
+        if document.replaces_list(list) {
+            document.warn(list, "it replaces the list of an earlier file, since Helm does not merge lists");
+        }
+    }
+    for (name, _) in config.consumers.iter().filter(|(_, spec)| spec.calls_the_hook() && !spec.has_credentials()) {
+        let path = key_path("consumers", name);
+        if !document.has_errors_under(&path) {
+            document.reject(
+                &path,
+                "it needs a serviceAccount or a tokenFile: under the chart, no call comes from loopback",
+            );
+        }
     }
 }
 
@@ -114,10 +133,14 @@ fn prepare(document: &mut Document, path: &str, [parent, key]: [&str; 2], value:
     }
 }
 
+/// A rule that is called [`ANNOTATION`] could not be told from a pod's annotations.
 fn name_rules<T: Default>(rules: &mut [Rule<T>], list: Feature) {
     for (index, rule) in rules.iter_mut().enumerate() {
-        rule.name =
-            if rule.name.is_empty() { format!("{}[{index}]", list.into_str()) } else { sanitize(&rule.name, 63) };
+        rule.name = if rule.name.is_empty() || rule.name == ANNOTATION {
+            format!("{}[{index}]", list.into_str())
+        } else {
+            sanitize(&rule.name, 63)
+        };
     }
 }
 

@@ -1,6 +1,6 @@
 //! The keys of the configuration file. Each feature has the settings of its own rules.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -104,11 +104,27 @@ impl Config {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ConsumerSpec {
     pub token_file: Option<PathBuf>,
+    /// As `NAMESPACE/NAME`.
+    pub service_account: Option<String>,
     pub record_format: Option<RecordFormat>,
     pub checkpoint: Option<CheckpointSpec>,
     pub label: Option<AckLabel>,
     #[serde(deserialize_with = "from_text")]
     pub success_only: bool,
+}
+
+impl ConsumerSpec {
+    pub fn is_run_by(&self, account: &str) -> bool {
+        self.service_account.as_deref() == Some(account)
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.token_file.is_some() || self.service_account.is_some()
+    }
+
+    pub fn calls_the_hook(&self) -> bool {
+        self.label.is_none() && self.checkpoint.is_none()
+    }
 }
 
 /// The label's key, and its value if that must be a certain one.
@@ -121,6 +137,13 @@ impl TryFrom<String> for AckLabel {
     fn try_from(text: String) -> Result<Self, String> {
         let (key, value) = text.split_once('=').map_or((&*text, None), |(key, value)| (key, Some(value)));
         Ok(Self(labels::key(key)?, value.map(labels::value).transpose()?))
+    }
+}
+
+impl fmt::Display for AckLabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)?;
+        self.1.iter().try_for_each(|value| write!(f, "={value}"))
     }
 }
 

@@ -48,6 +48,13 @@ fn check_consumers(document: &mut Document, Config { consumers, .. }: &Config) {
         } else if spec.label.is_some() && spec.record_format.is_some() {
             document.reject(&path, "a consumer has either a label or a recordFormat");
         }
+        let is_account = |(namespace, name)| labels::is_dns_label(namespace) && labels::is_dns_name(name);
+        if let Some(account) =
+            spec.service_account.as_ref().filter(|text| !text.split_once('/').is_some_and(is_account))
+        {
+            let message = format!("{} is not a service account; write it as NAMESPACE/NAME", quoted(account));
+            document.reject(&format!("{path}.serviceAccount"), &message);
+        }
         reject_if(document, &format!("{path}.tokenFile"), Shape::BlankText, "must not be empty");
     }
 }

@@ -57,6 +57,16 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
     }
 }
 
+/// As Helm lays one file of values over another: maps are merged, and anything else is replaced, lists too.
+pub fn merge(base: &mut Value, overlay: Value) {
+    match (base, overlay) {
+        (Value::Object(base), Value::Object(overlay)) => {
+            overlay.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, overlay) => *base = overlay,
+    }
+}
+
 pub fn key_path(parent: &str, key: &str) -> String {
     format!("{parent}{}{}", if parent.is_empty() { "" } else { "." }, sanitize(key, 80))
 }

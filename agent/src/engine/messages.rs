@@ -45,13 +45,15 @@ pub enum WatchKind {
     Pending,
     /// The sweeper's: pods that ended with no node.
     Unbound,
+    /// The sweeper's: the agents that are ready.
+    Agents,
 }
 
 impl WatchKind {
     pub fn all_for(role: Role) -> &'static [Self] {
         match role {
             Role::Agent => &[Self::Node],
-            Role::Sweeper { .. } => &[Self::Held, Self::Pending, Self::Unbound],
+            Role::Sweeper { .. } => &[Self::Held, Self::Pending, Self::Unbound, Self::Agents],
         }
     }
 }
@@ -97,6 +99,8 @@ pub enum Report {
     Wrote {
         write: Write,
         since_stop: Option<Duration>,
+        /// For a write that begins a hold or flags a pod: the rule that asks for it.
+        rule: Box<str>,
         /// A dry run held the write back.
         dry_run: bool,
     },

@@ -2,6 +2,7 @@
 //! come out. Only `runner` does I/O.
 
 mod acks;
+mod agents;
 mod consumer_health;
 mod dry_run;
 mod freshness;
@@ -33,6 +34,6 @@ pub use refusal::{Attempt, Refusal};
 #[cfg(test)]
 pub use request::{Failed, Reply, Request};
 pub use runner::{EngineHandle, EventLoop, RequestRunner, read_pod, start_log_worker, watch_pods};
-pub use snapshot::Snapshot;
+pub use snapshot::{Details, Snapshot};
 pub use state::{Engine, EngineOptions};
 pub use views::{HoldItem, HoldsPage};

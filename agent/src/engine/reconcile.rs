@@ -48,8 +48,9 @@ impl Engine {
         }
         match request {
             Request::Write(write) if dry_run::holds_back(tracked, &write, self.options) => {
-                let since_stop = tracked.since_stop(&self.config, now);
-                self.outbox.push_back(tracked.report(Report::Wrote { write, since_stop, dry_run: true }));
+                let (since_stop, rule) =
+                    (tracked.since_stop(&self.config, now), tracked.rule_for(&write, &self.config));
+                self.outbox.push_back(tracked.report(Report::Wrote { write, since_stop, rule, dry_run: true }));
                 self.reconcile_and_enqueue(uid, now);
             }
             request => {

@@ -1,22 +1,35 @@
 //! One version of a pod: what the features share, and what each of them reads from it.
 
-use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::refusal::{REFUSED_CONDITION, Refusal};
-use crate::hold::{FINALIZER, HoldState, Lingering};
+use crate::hold::{HoldState, Lingering};
 use crate::pod::{Pod, STATE_PREFIX, WirePod, parse_variant};
 use crate::{config::condense, pending::PendingStatus};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
     pub pod: Pod,
-    /// All the users' annotations as a JSON object, for consumers. The engine drops them to stay in budget.
-    pub annotations: Option<Box<str>>,
+    /// [`Details`] as JSON. The engine drops them to stay in budget.
+    pub details: Option<Box<str>>,
     pub hold: HoldState,
     pub lingering: Option<Box<Lingering>>,
     pub pending: PendingStatus,
     pub refusal: Option<Box<Refusal>>,
+}
+
+/// What only consumers need of a pod.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Details<'a> {
+    /// Without podhold's own.
+    pub annotations: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
+    pub owner: Value,
+    /// The exit code and the termination message of each container that has ended.
+    pub exits: BTreeMap<Cow<'a, str>, (i32, Cow<'a, str>)>,
 }
 
 impl Snapshot {
@@ -27,13 +40,21 @@ impl Snapshot {
     pub fn new(wire: &WirePod, own_namespace: Option<&str>) -> Self {
         let WirePod { metadata, status, .. } = wire;
         let annotations = metadata.annotations.iter().map(|(key, value)| (&**key, &**value));
-        let (stored, users): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            annotations.partition(|(key, _)| key.starts_with(STATE_PREFIX));
-        let pod = Pod::read(wire, own_namespace, condense(users.iter().map(|(key, value)| (*key, *value))));
+        let users = annotations.filter(|(key, _)| !key.starts_with(STATE_PREFIX));
+        let pod = Pod::read(wire, own_namespace, condense(users.clone()));
+        let owner = metadata.owner().map(
+            |owner| json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}),
+        );
+        let ended = status.all_containers().filter_map(|found| Some((&found.name, found.state.terminated.as_ref()?)));
+        let details = Details {
+            annotations: users.map(|(key, value)| (key.into(), value.into())).collect(),
+            owner: owner.into(),
+            exits: ended.map(|(name, end)| (name.into(), (end.exit_code, end.message.as_str().into()))).collect(),
+        };
         let refused = status.condition(REFUSED_CONDITION, "True");
         Self {
-            annotations: serde_json::to_string(&users).ok().map(|json| json.as_str().into()),
-            hold: HoldState::read(&metadata.uid, metadata.finalizers.iter().any(|name| name == FINALIZER), stored),
+            details: serde_json::to_string(&details).ok().map(|json| json.as_str().into()),
+            hold: HoldState::read(wire),
             lingering: Lingering::read(metadata).map(Box::new),
             pending: PendingStatus::read(wire, pod.phase),
             refusal: refused

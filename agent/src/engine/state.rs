@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::messages::{Action, Input, Report, WatchKind};
 use super::tracked_pod::{RemovalState, TrackedPod};
-use super::{consumer_health::ConsumerHealth, freshness::WATCH_KINDS, scheduler::Scheduler};
+use super::{agents::Agents, consumer_health::ConsumerHealth, freshness::WATCH_KINDS, scheduler::Scheduler};
 use crate::pod::{Role, Time, Uid, earliest};
 use crate::{config::Config, shipping::Shipping, ttl::Owners};
 
@@ -36,12 +36,13 @@ pub struct Engine {
     /// Grows whenever a stopped pod begins to wait for a consumer.
     pub(super) last_position: u64,
     pub(super) owners: Owners,
+    pub(super) agents: Agents,
     pub(super) health: ConsumerHealth,
     pub(super) shipping: Shipping,
     pub(super) outbox: VecDeque<Action>,
     /// Hashes of the UIDs of the pods that the watch last showed going.
     pub(super) recently_gone: VecDeque<u64>,
-    /// The size of the labels and annotations that are kept whole, over all pods.
+    /// The size of the labels and details that are kept whole, over all pods.
     pub(super) annotation_bytes: usize,
 }
 
@@ -58,6 +59,7 @@ impl Engine {
             waiting: BTreeMap::new(),
             last_position: 0,
             owners: Owners::default(),
+            agents: Agents::default(),
             health: ConsumerHealth::default(),
             shipping: Shipping::new(options.dry_run),
             outbox: VecDeque::new(),
@@ -77,14 +79,19 @@ impl Engine {
     pub fn handle(&mut self, input: Input, now: Time) {
         match input {
             Input::Watch(kind, event) => self.on_watch_event(kind, event, now),
-            Input::Config(config) => self.configure(config, now),
+            Input::Config(config) => {
+                if !self.config.is_fallback && config.pending != self.config.pending {
+                    self.agents.reloaded_at = Some(now);
+                }
+                self.configure(config, now);
+            }
             Input::NodeClockIsWrong(is_wrong) => self.node_clock_is_wrong = is_wrong,
             Input::EventBacklog(events) => self.scheduler.event_backlog = events,
             Input::Ack(call, consumer, uid) => self.on_ack(call, consumer, &uid, now),
             Input::Reply(uid, reply) => self.on_reply(&uid, reply, now),
             Input::Logs(input) => self.on_log_input(input, now),
             Input::Contact(contact) => {
-                if self.health.on_contact(contact) {
+                if self.health.on_contact(contact, now) {
                     self.reconcile_all(|tracked| tracked.position.is_some(), now);
                 }
             }

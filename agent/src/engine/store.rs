@@ -15,6 +15,12 @@ impl Engine {
         let watch = &mut self.watches[index];
         let list = watch.list;
         match event {
+            _ if kind == WatchKind::Agents => {
+                watch.listed_once |= matches!(event, WatchEvent::ListDone);
+                if self.agents.on_watch_event(event, now) {
+                    self.reconcile_all(|tracked| tracked.pod.node.is_some() && tracked.pod.is_pending(), now);
+                }
+            }
             WatchEvent::ListStarted { rewound } => {
                 watch.list += 1;
                 if rewound {
@@ -59,7 +65,7 @@ impl Engine {
         // A consumer's label counts once it has been seen, even in an event that is out of date.
         let labelled_by: Vec<_> = self.config.consumers_that_labelled(&pod.labels).cloned().collect();
         let role = self.options.role;
-        let has_cut_labels = trimming::trim(&mut pod, role, &self.config, self.annotation_bytes);
+        let has_cut_labels = trimming::trim(&mut pod, via, role, &self.config, self.annotation_bytes);
         let node_clock_is_wrong = role == Role::Agent && self.node_clock_is_wrong;
         let (tracked, is_replaced) = match self.pods.entry(pod.id.uid.clone()) {
             hash_map::Entry::Vacant(slot) => {
@@ -75,6 +81,7 @@ impl Engine {
             tracked.labels_kept_for = has_cut_labels.then(|| self.config.clone());
         }
         self.owners.track(&tracked.pod.id, old_owner.as_deref(), tracked.pod.awaited_owner.as_deref());
+        self.health.on_stored_acks(&tracked.pod.hold.acks, &self.config);
         labelled_by.iter().for_each(|consumer| tracked.hold.receive(consumer));
         self.annotation_bytes += trimming::budgeted_bytes(&tracked.pod);
         if let Some(write) = tracked.requests.unconfirmed.take_if(|write| write.shows_on(&tracked.pod)) {
@@ -111,7 +118,7 @@ impl Engine {
         }
         self.owners.track(&tracked.pod.id, tracked.pod.awaited_owner.as_deref(), None);
         self.annotation_bytes -= trimming::budgeted_bytes(&tracked.pod);
-        tracked.pod.annotations = None;
+        tracked.pod.details = None;
         // Until the watch too has reported the end, the `TrackedPod` keeps its older events from reviving the pod.
         if !tracked.freshness.is_watched() {
             self.pods.remove(uid);

@@ -404,10 +404,10 @@ fn a_dry_run_takes_back_the_hold_and_the_flag_of_a_rule_that_is_removed() {
 fn annotations_past_the_budget_are_dropped() {
     let mut test = TestEngine::new(WAIT_FOR_A);
     for number in 0..3 {
-        test.hold(numbered(number, edited(finished(0), |pod| pod.annotations = Some("x".repeat(1 << 20).into()))));
+        test.hold(numbered(number, edited(finished(0), |pod| pod.details = Some("x".repeat(1 << 20).into()))));
     }
     let kept: Vec<_> =
-        test.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.annotations.is_some()).collect();
+        test.engine.holds("a", 0, 9, at(0)).items.iter().map(|item| item.pod.details.is_some()).collect();
     assert_eq!(kept, [true, true, false]);
 }
 

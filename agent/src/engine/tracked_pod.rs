@@ -6,9 +6,10 @@ use super::freshness::{Freshness, SeenVia};
 use super::messages::{Action, CallId, Report};
 use super::scheduler::{PodBackoff, QueueId};
 use super::{refusal_streak::Refusals, request::Write, snapshot::Snapshot};
+use crate::config::{Config, Feature, Policy};
 use crate::hold::{HoldTracker, StopObservation};
-use crate::pod::{Consumer, Role, Time};
-use crate::{config::Config, pending::PendingState};
+use crate::pending::{PendingState, PendingWrite};
+use crate::pod::{ANNOTATION, Consumer, Role, Time};
 
 pub struct TrackedPod {
     pub pod: Snapshot,
@@ -120,7 +121,18 @@ impl TrackedPod {
     }
 
     pub fn report_write(&self, write: Write, config: &Config, now: Time) -> Action {
-        self.report(Report::Wrote { write, since_stop: self.since_stop(config, now), dry_run: false })
+        let (since_stop, rule) = (self.since_stop(config, now), self.rule_for(&write, config));
+        self.report(Report::Wrote { write, since_stop, rule, dry_run: false })
+    }
+
+    /// A removal names its rule itself.
+    pub fn rule_for(&self, write: &Write, config: &Config) -> Box<str> {
+        let feature = match write {
+            Write::Hold(write) if write.begins() => Feature::Hold,
+            Write::Pending(PendingWrite::Flag(..)) => Feature::Pending,
+            _ => return Box::default(),
+        };
+        Policy::of(&self.pod, config).matched(feature).rule.map_or(ANNOTATION, |(_, name)| name).into()
     }
 
     pub fn since_stop(&self, config: &Config, now: Time) -> Option<Duration> {

@@ -7,6 +7,7 @@ use crate::{hold::HoldStatus, telemetry::Metrics};
 pub struct HoldItem {
     pub position: u64,
     pub pod: Snapshot,
+    pub stopped: Option<Time>,
     pub deadline: Time,
 }
 
@@ -22,7 +23,8 @@ impl Engine {
             let tracked = self.pods.get(uid)?;
             let HoldStatus::Held(hold) = self.plan(tracked, now).status else { return None };
             let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
-            Some(HoldItem { position: *position, pod: tracked.pod.clone(), deadline })
+            let stopped = tracked.since_stop(&self.config, now).map(|ago| now - ago);
+            Some(HoldItem { position: *position, pod: tracked.pod.clone(), stopped, deadline })
         };
         let items: Vec<_> = self.waiting.range(after.saturating_add(1)..).filter_map(item).take(limit).collect();
         let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position, |item| item.position);
@@ -56,11 +58,14 @@ impl Engine {
         metrics.waiting_for_owners.set(self.owners.waiting_pods() as i64);
         metrics.removal_limit_reached.set(self.scheduler.is_at_removal_limit(now).into());
         metrics.log_shipper_present.set(self.shipping.has_shipper().into());
+        metrics.log_shipper_info.clear();
+        let (shippers, evidence) = self.shipping.shippers();
+        shippers.into_iter().for_each(|name| _ = metrics.log_shipper_info.with([name, evidence]).set(1));
         metrics.kept_log_bytes.set(self.shipping.kept_bytes() as i64);
         metrics.oldest_unread_log_seconds.set(self.shipping.longest_wait(now).as_secs() as i64);
         metrics.forget_idle_namespaces();
         metrics.consumer_refused.clear();
-        for (consumer, is_refused) in self.health.refused(&self.config) {
+        for (consumer, is_refused) in self.health.refused(&self.config, self.options.role, now) {
             metrics.consumer_refused.with([metrics.consumer(&consumer)]).set(is_refused.into());
         }
 

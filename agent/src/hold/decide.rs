@@ -101,7 +101,9 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
     let settled = |status, write| HoldDecision { status, write, wake: None };
     if let Some(release) = &stored.release {
         let change = if stored.finalizer { HoldChange::RemoveFinalizer } else { HoldChange::Keep };
-        let missed_acks = release.outcome.is_none() || !release.missing.is_empty() || stored.has_lost_logs;
+        // The sweeper may have stored an acknowledgement while the release was on its way.
+        let is_any_missing = release.missing.iter().any(|consumer| !stored.acks.contains(consumer));
+        let missed_acks = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
         return settled(HoldStatus::Ended { missed_acks }, change.into());
     }
     let Some(terms) = inputs.terms_in_force().filter(|_| !max_hold.is_zero() || stop.has_come(now)) else {

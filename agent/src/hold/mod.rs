@@ -23,6 +23,6 @@ pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms};
 #[cfg(test)]
 pub use state::{Outcome, Release};
 #[cfg(any(test, fuzzing))]
-pub use state_format::{PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
+pub use state_format::{FORMAT_1_TERMS, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
 pub use stop::{StopObservation, StopTime};
 pub use tracker::HoldTracker;

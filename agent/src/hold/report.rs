@@ -29,17 +29,23 @@ pub fn report_conflict(recorder: &Recorder, pod: &PodRef) {
 }
 
 impl HoldWrite {
-    pub fn report(&self, recorder: &Recorder, pod: &PodRef, since_stop: Option<Duration>, dry_run: Option<bool>) {
+    pub fn report(
+        &self,
+        recorder: &Recorder,
+        pod: &PodRef,
+        rule: &str,
+        since_stop: Option<Duration>,
+        dry_run: Option<bool>,
+    ) {
         let metrics = &recorder.metrics;
         for consumer in &self.acks {
-            metrics.acks.with([metrics.consumer(consumer)]).inc();
-            metrics.consumer_missed.with([metrics.consumer(consumer)]).set(0);
+            metrics.count_ack(consumer, false);
             debug!(%pod, consumer = &**consumer, dry_run, "acknowledged");
         }
         let (outcome, missing) = match &self.change {
             HoldChange::Begin(_) => {
-                metrics.holds.inc();
-                return info!(%pod, dry_run, "held");
+                metrics.holds.with([rule]).inc();
+                return info!(%pod, rule, dry_run, "held");
             }
             HoldChange::Release(Release { outcome: Some(outcome), missing }) => (outcome.into_str(), &missing[..]),
             HoldChange::Cancel => (Outcome::Cancelled.into_str(), &[][..]),
@@ -50,10 +56,7 @@ impl HoldWrite {
         if missing.is_empty() {
             return info!(%pod, outcome, dry_run, "released");
         }
-        for consumer in missing {
-            metrics.missed_acks.with([metrics.consumer(consumer)]).inc();
-            metrics.consumer_missed.with([metrics.consumer(consumer)]).set(1);
-        }
+        missing.iter().for_each(|consumer| metrics.count_ack(consumer, true));
         let (problems, undrained) = (self.problems.as_deref(), self.undrained.as_deref());
         let causes = explain_missing_acks(problems.unwrap_or_default(), undrained.unwrap_or_default());
         let (missing, because) = (missing.join(", "), (!causes.is_empty()).then(|| causes.join("; ")));

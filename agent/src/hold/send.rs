@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::detach::{ARGO_NODE_ID, DELETED_NODE, Detach};
 use super::state::{FINALIZER, HoldWrite};
+use super::state_format::FORMAT_1_TERMS;
 use crate::kube::{ApiError, Failure, PodWriter, Verb, pod_collection};
 use crate::pod::ARGO_COMPLETED;
 
@@ -20,8 +21,12 @@ impl HoldWrite {
             patch["metadata"][if on { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] =
                 json!([FINALIZER]);
         }
-        for (key, value) in self.annotations(&writer.pod.uid) {
-            patch["metadata"]["annotations"][key] = value.into();
+        let conditions = self.conditions(&writer.pod.uid);
+        if !conditions.is_empty() {
+            patch["status"]["conditions"] = conditions.into();
+        }
+        if self.change.terms().is_some() && !self.begins() {
+            patch["metadata"]["annotations"][FORMAT_1_TERMS] = Value::Null;
         }
         if self.conditional { writer.patch_if_unchanged(patch).await } else { writer.patch(patch).await }
     }

@@ -6,7 +6,7 @@ use super::settings::Terms;
 use crate::pod::{Consumer, ConsumerProblem, Time, Undrained};
 
 pub const FINALIZER: &str = "podhold.io/hold";
-/// With their details, so many problems fit in one annotation.
+/// With their details, so many problems fit in one condition.
 pub const MAX_PROBLEMS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,8 +68,6 @@ pub enum HoldChange {
     ClearTerms,
     /// Takes the finalizer off, and marks the hold as ended for good.
     Release(Release),
-    /// The same, for a pod that has room for the mark only in place of its terms.
-    ReleaseWithoutTerms(Release),
     /// Takes the finalizer and the terms off. With no mark, a later configuration can hold the pod again.
     Cancel,
     RemoveFinalizer,
@@ -81,7 +79,7 @@ impl HoldChange {
         match self {
             Self::Keep | Self::SetTerms(_) | Self::ClearTerms => None,
             Self::Begin(_) => Some(true),
-            Self::Release(_) | Self::ReleaseWithoutTerms(_) | Self::Cancel | Self::RemoveFinalizer => Some(false),
+            Self::Release(_) | Self::Cancel | Self::RemoveFinalizer => Some(false),
         }
     }
 
@@ -90,12 +88,12 @@ impl HoldChange {
         match self {
             Self::Keep | Self::Begin(None) | Self::Release(_) | Self::RemoveFinalizer => None,
             Self::Begin(Some(terms)) | Self::SetTerms(terms) => Some(Some(terms)),
-            Self::ClearTerms | Self::ReleaseWithoutTerms(_) | Self::Cancel => Some(None),
+            Self::ClearTerms | Self::Cancel => Some(None),
         }
     }
 
     pub fn release(&self) -> Option<&Release> {
-        if let Self::Release(release) | Self::ReleaseWithoutTerms(release) = self { Some(release) } else { None }
+        if let Self::Release(release) = self { Some(release) } else { None }
     }
 }
 
@@ -108,7 +106,7 @@ pub struct HoldWrite {
     pub lost_logs: bool,
     pub undrained: Option<Vec<Undrained>>,
     pub problems: Option<Vec<ConsumerProblem>>,
-    /// Write the finalizer alone: the pod takes no more annotations.
+    /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,

@@ -1,33 +1,34 @@
-//! The annotations that hold the stored state.
+//! The pod conditions that hold the stored state. Shippers copy a pod's annotations into each record, but not these.
 //!
-//! Each fact has an annotation of its own, so writes commute: none needs a resourceVersion, and one
-//! that arrives late cannot undo a later one. Each value names its format version and the pod's UID.
-
-use std::collections::BTreeMap;
+//! Each fact has a condition of its own, so writes commute: none needs a resourceVersion, and one that arrives late
+//! cannot undo a later one. Each message is JSON that names its format version and the pod's UID.
+//! Format 1 has the same facts in annotations.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use super::settings::Terms;
-use super::state::{HoldState, HoldWrite, MAX_PROBLEMS, Release, StoredTerms};
+use super::state::{FINALIZER, HoldState, HoldWrite, MAX_PROBLEMS, Release, StoredTerms};
 use crate::pod::{
-    Consumer, ConsumerProblem, MAX_CONSUMERS, MAX_UNDRAINED, STATE_PREFIX, Time, Undrained, is_consumer_name, labels,
-    parse_variant,
+    Consumer, ConsumerProblem, MAX_CONSUMERS, MAX_UNDRAINED, STATE_PREFIX, Time, Undrained, WirePod, is_consumer_name,
+    labels, parse_variant,
 };
 
-pub const TERMS: &str = "podhold.io/state.terms";
-pub const STOPPED: &str = "podhold.io/state.stopped";
-pub const RELEASED: &str = "podhold.io/state.released";
-pub const UNDRAINED: &str = "podhold.io/state.undrained";
-pub const PROBLEMS: &str = "podhold.io/state.problems";
-const LOST_LOGS: &str = "podhold.io/state.lost-logs";
-const ACK_PREFIX: &str = "podhold.io/state.ack.";
-const VERSION: u64 = 1;
+pub const TERMS: &str = "podhold.io/Hold";
+pub const STOPPED: &str = "podhold.io/Stopped";
+pub const RELEASED: &str = "podhold.io/Released";
+pub const UNDRAINED: &str = "podhold.io/Undrained";
+pub const PROBLEMS: &str = "podhold.io/Problems";
+const LOST_LOGS: &str = "podhold.io/LogsLost";
+const ACK_PREFIX: &str = "podhold.io/Acked.";
+const VERSION: u64 = 2;
+pub const FORMAT_1_TERMS: &str = "podhold.io/state.terms";
 /// Room for those of two whole configurations.
 const MAX_ACKS: usize = 2 * MAX_CONSUMERS;
 /// Longer than any value that this version writes.
 const MAX_VALUE: usize = 8 * 1024;
 
-/// The fields of every value but the terms. Each annotation has only its own.
+/// The fields of every value but the terms. Each fact has only its own.
 #[derive(Deserialize)]
 struct Fields {
     at: Option<Time>,
@@ -48,7 +49,7 @@ enum Decoded<T> {
     OtherPod,
 }
 
-fn decode<T: DeserializeOwned>(value: &str, uid: &str) -> Decoded<T> {
+fn decode<T: DeserializeOwned>(value: &str, version: u64, uid: &str) -> Decoded<T> {
     #[derive(Deserialize)]
     struct Header<'a> {
         v: u64,
@@ -57,12 +58,13 @@ fn decode<T: DeserializeOwned>(value: &str, uid: &str) -> Decoded<T> {
     match serde_json::from_str::<Header>(value) {
         Err(_) => Decoded::Damaged,
         Ok(header) if header.uid != uid => Decoded::OtherPod,
-        Ok(header) if header.v != VERSION || value.len() > MAX_VALUE => Decoded::Unknown,
+        Ok(header) if header.v != version || value.len() > MAX_VALUE => Decoded::Unknown,
         Ok(_) => serde_json::from_str(value).map_or(Decoded::Unknown, Decoded::Known),
     }
 }
 
-fn encode(payload: impl Serialize, uid: &str) -> String {
+/// It has no time, so that a write that is repeated changes nothing.
+fn condition(kind: &str, payload: impl Serialize, uid: &str) -> Value {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         v: u64,
@@ -70,7 +72,22 @@ fn encode(payload: impl Serialize, uid: &str) -> String {
         #[serde(flatten)]
         payload: T,
     }
-    serde_json::to_string(&Versioned { v: VERSION, uid, payload }).expect("plain data serializes")
+    let message = serde_json::to_string(&Versioned { v: VERSION, uid, payload }).expect("plain data serializes");
+    json!({"type": kind, "status": "True", "message": message})
+}
+
+/// Returns the condition for the fact that an annotation of format 1 has.
+fn condition_for(annotation: &str) -> Option<String> {
+    let kind = match annotation.strip_prefix(STATE_PREFIX)? {
+        "terms" => TERMS,
+        "stopped" => STOPPED,
+        "released" => RELEASED,
+        "undrained" => UNDRAINED,
+        "problems" => PROBLEMS,
+        "lost-logs" => LOST_LOGS,
+        other => return Some(format!("{ACK_PREFIX}{}", other.strip_prefix("ack.")?)),
+    };
+    Some(kind.into())
 }
 
 fn are_consumers(names: &[Consumer]) -> bool {
@@ -78,15 +95,18 @@ fn are_consumers(names: &[Consumer]) -> bool {
 }
 
 impl HoldState {
-    pub fn read<'a>(uid: &str, finalizer: bool, annotations: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let mut state = Self { finalizer, ..Self::default() };
-        for (key, value) in annotations {
-            if key == TERMS {
-                state.terms = read_terms(decode(value, uid), finalizer);
-            } else if key.starts_with(STATE_PREFIX) {
-                state.read_fact(key, decode(value, uid));
+    pub fn read(WirePod { metadata, status, .. }: &WirePod) -> Self {
+        let mut state = Self { finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER), ..Self::default() };
+        for (key, value) in &metadata.annotations {
+            if let Some(kind) = condition_for(key) {
+                state.read_fact(&kind, value, 1, &metadata.uid);
             }
         }
+        for condition in status.conditions.iter().filter(|condition| condition.r#type.starts_with("podhold.io/")) {
+            state.read_fact(&condition.r#type, &condition.message, VERSION, &metadata.uid);
+        }
+        state.acks.sort();
+        state.acks.dedup();
         if state.acks.len() > MAX_ACKS {
             let awaited = state.terms.known().map_or(&[][..], |terms| &terms.wait_for);
             state.acks.sort_by_key(|consumer| !awaited.contains(consumer));
@@ -95,8 +115,15 @@ impl HoldState {
         state
     }
 
-    fn read_fact(&mut self, key: &str, value: Decoded<Fields>) {
-        match (key, value) {
+    fn read_fact(&mut self, kind: &str, value: &str, version: u64, uid: &str) {
+        if kind == TERMS {
+            // New terms remove the annotation. If the pod has both, that was written later, after a rollback.
+            if self.terms == StoredTerms::Absent {
+                self.terms = read_terms(decode(value, version, uid), self.finalizer);
+            }
+            return;
+        }
+        match (kind, decode(value, version, uid)) {
             (RELEASED, Decoded::Known(Fields { outcome: Some(outcome), missing, .. })) if are_consumers(&missing) => {
                 self.release = Some(Release { outcome: parse_variant(&outcome).ok(), missing });
             }
@@ -114,7 +141,9 @@ impl HoldState {
                 let real = consumers.iter().filter(|problem| is_consumer_name(&problem.consumer));
                 self.problems = real.take(MAX_PROBLEMS).map(ConsumerProblem::bounded).collect();
             }
-            (_, Decoded::Known(_)) => self.acks.extend(key.strip_prefix(ACK_PREFIX).map(Into::into)),
+            (_, Decoded::Known(_)) => {
+                self.acks.extend(kind.strip_prefix(ACK_PREFIX).filter(|name| is_consumer_name(name)).map(Into::into));
+            }
             _ => {}
         }
     }
@@ -132,8 +161,8 @@ fn read_terms(value: Decoded<Terms>, finalizer: bool) -> StoredTerms {
 }
 
 impl HoldWrite {
-    /// Returns the annotations to write; `None` removes one.
-    pub fn annotations(&self, uid: &str) -> Vec<(String, Option<String>)> {
+    /// Returns the entries of a strategic merge patch of `status.conditions`.
+    pub fn conditions(&self, uid: &str) -> Vec<Value> {
         #[derive(Serialize)]
         struct Released<'a> {
             outcome: Option<&'a str>,
@@ -143,85 +172,25 @@ impl HoldWrite {
         if self.finalizer_only {
             return vec![];
         }
+        let terms = |terms: Option<&Terms>| match terms {
+            Some(terms) => condition(TERMS, terms, uid),
+            None => json!({"type": TERMS, "$patch": "delete"}),
+        };
         let released = |Release { outcome, missing }: &Release| {
-            encode(Released { outcome: outcome.map(Into::into), missing }, uid)
+            condition(RELEASED, Released { outcome: outcome.map(Into::into), missing }, uid)
         };
         let facts = [
-            (STOPPED, self.stopped.map(|at| encode(BTreeMap::from([("at", at)]), uid))),
-            (LOST_LOGS, self.lost_logs.then(|| encode((), uid))),
-            (RELEASED, self.change.release().map(released)),
-            (PROBLEMS, self.problems.as_ref().map(|all| encode(BTreeMap::from([("consumers", all)]), uid))),
-            (UNDRAINED, self.undrained.as_ref().map(|all| encode(BTreeMap::from([("logs", all)]), uid))),
+            self.change.terms().map(terms),
+            self.stopped.map(|at| condition(STOPPED, json!({"at": at}), uid)),
+            self.lost_logs.then(|| condition(LOST_LOGS, (), uid)),
+            self.problems.as_ref().map(|all| condition(PROBLEMS, json!({"consumers": all}), uid)),
+            self.undrained.as_ref().map(|all| condition(UNDRAINED, json!({"logs": all}), uid)),
+            self.change.release().map(released),
         ];
-        let facts = facts.into_iter().filter(|(_, value)| value.is_some()).map(|(key, value)| (key.into(), value));
-        let terms = self.change.terms().map(|terms| (TERMS.into(), terms.map(|terms| encode(terms, uid))));
-        let acks = self.acks.iter().map(|consumer| (format!("{ACK_PREFIX}{consumer}"), Some(encode((), uid))));
-        facts.chain(terms).chain(acks).collect()
+        let acks = self.acks.iter().map(|consumer| condition(&format!("{ACK_PREFIX}{consumer}"), (), uid));
+        acks.chain(facts.into_iter().flatten()).collect()
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::hold::state::{HoldChange, Outcome};
-    use crate::pod::UndrainedReason;
-
-    /// Format 1 as released: every later version must keep reading these very bytes.
-    const FORMAT_1: &[(&str, &str)] = &[
-        (
-            TERMS,
-            r#"{"v":1,"uid":"u1","waitFor":["a","b"],"successOnly":["a"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#,
-        ),
-        ("podhold.io/state.ack.a", r#"{"v":1,"uid":"u1"}"#),
-        (STOPPED, r#"{"v":1,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#),
-        (RELEASED, r#"{"v":1,"uid":"u1","outcome":"expired","missing":["b"]}"#),
-        (UNDRAINED, r#"{"v":1,"uid":"u1","logs":[{"consumer":"b","container":"main","why":"logMissing"}]}"#),
-    ];
-
-    #[test]
-    fn format_1_is_written_and_read() {
-        let change = HoldWrite {
-            change: HoldChange::SetTerms(Terms {
-                wait_for: vec!["a".into(), "b".into()],
-                delay: Duration::from_millis(1500),
-                ack_timeout: Duration::from_secs(120),
-                keep_logs: true,
-                success_only: vec!["a".into()],
-            }),
-            acks: vec!["a".into()],
-            undrained: Some(vec![Undrained {
-                consumer: "b".into(),
-                container: "main".into(),
-                why: UndrainedReason::LogMissing,
-            }]),
-            stopped: Time::parse("2026-01-02T03:04:05.5Z"),
-            ..HoldWrite::default()
-        };
-        let release = Release { outcome: Some(Outcome::Expired), missing: vec!["b".into()] };
-        let release = HoldWrite::from(HoldChange::Release(release));
-        let written = [change.annotations("u1"), release.annotations("u1")].concat();
-        let written: BTreeMap<_, _> = written.iter().map(|(key, value)| (&**key, value.as_deref().unwrap())).collect();
-        assert_eq!(written, FORMAT_1.iter().copied().collect());
-
-        let mut expected = HoldState::default();
-        change.apply(&mut expected);
-        release.apply(&mut expected);
-        assert_eq!(HoldState::read("u1", false, written), expected);
-    }
-
-    #[test]
-    fn a_copy_on_another_pod_means_nothing() {
-        assert_eq!(HoldState::read("u2", false, FORMAT_1.iter().copied()), HoldState::default());
-    }
-
-    #[test]
-    fn other_versions_and_damage_are_unreadable_not_absent() {
-        let hostile_name = r#"{"v":1,"uid":"u1","waitFor":["a\nb"],"delay":"0s","ackTimeout":"0s"}"#;
-        for value in [r#"{"v":2,"uid":"u1"}"#, r#"{"v":1,"uid":"u1","delay":"soon"}"#, "{", hostile_name] {
-            assert_eq!(HoldState::read("u1", true, [(TERMS, value)]).terms, StoredTerms::Unreadable, "{value}");
-        }
-        assert!(HoldState::read("u1", false, [(RELEASED, r#"{"v":2,"uid":"u1"}"#)]).release.is_some());
-    }
-}
+mod tests;

@@ -25,7 +25,7 @@ pub struct HoldTracker {
     has_reported_conflict: bool,
     /// A write that adds the finalizer got no clear reply, so the pod may be held whatever the copy shows.
     may_be_held: bool,
-    /// The pod has no room for another annotation.
+    /// The pod has no room for another condition.
     is_full: bool,
     refused_releases: u8,
     problem_notes: u8,

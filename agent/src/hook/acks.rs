@@ -1,6 +1,6 @@
 //! `POST /v1/acks`.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -9,9 +9,9 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::server::{HttpRequest, HttpResponse, respond_json};
-use super::{absence::NodePods, auth::Auth, body, error::HookError, tokens::Caller};
+use super::{absence::NodePods, auth::Auth, body, central::CentralAcks, error::HookError, tokens::Caller};
 use crate::engine::{AckResult, EngineHandle};
-use crate::pod::{Consumer, Uid, quoted, sanitize};
+use crate::pod::{Consumer, PodRef, Uid, labels, quoted, sanitize};
 
 const MAX_BODY: usize = 256 * 1024;
 const MAX_ITEMS: usize = 1000;
@@ -24,6 +24,9 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 struct Ack {
     consumer: String,
     uid: String,
+    /// Only the sweeper needs these two.
+    namespace: Option<String>,
+    name: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,19 +54,26 @@ struct OpenAck {
 
 type Submitted = Result<OpenAck, HookError>;
 
+pub enum AckStore {
+    Agent(EngineHandle, Box<NodePods>),
+    Central(Rc<CentralAcks>),
+}
+
 pub struct AcksRoute {
     auth: Auth,
-    engine: EngineHandle,
-    node_pods: NodePods,
+    store: AckStore,
     body_bytes: Arc<Semaphore>,
 }
 
 impl AcksRoute {
-    pub fn new(auth: Auth, engine: EngineHandle, node_pods: NodePods) -> Self {
-        Self { auth, engine, node_pods, body_bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)) }
+    pub fn new(auth: Auth, store: AckStore) -> Self {
+        Self { auth, store, body_bytes: Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)) }
     }
 
     pub async fn post(&self, request: HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
+        if self.auth.config.borrow().is_fallback {
+            return Err(HookError::Unavailable("the sweeper has no valid configuration"));
+        }
         self.auth.require_known_caller(caller)?;
         let read = body::read(request, MAX_BODY, &self.body_bytes, Vec::new(), Vec::extend_from_slice).await?;
         let (bytes, _share) = read.ok_or(HookError::Unavailable("too many acknowledgements are under way"))?;
@@ -82,7 +92,9 @@ impl AcksRoute {
                 items.len()
             )));
         }
-        if !self.engine.is_ready().await {
+        if let AckStore::Agent(engine, _) = &self.store
+            && !engine.is_ready().await
+        {
             return Err(HookError::NotReady);
         }
         let mut submissions = Vec::with_capacity(items.len());
@@ -97,7 +109,7 @@ impl AcksRoute {
     }
 
     async fn submit(&self, item: &[u8], caller: &Caller) -> (Option<String>, Submitted) {
-        let Ack { consumer, uid } = match parse(item) {
+        let Ack { consumer, uid, namespace, name } = match parse(item) {
             Ok(ack) => ack,
             Err(error) => return (None, Err(error)),
         };
@@ -106,7 +118,20 @@ impl AcksRoute {
             Err(error) => return (Some(uid), Err(error)),
         };
         let known_as = Uid::from(uid.to_ascii_lowercase());
-        let answer = self.engine.acknowledge(consumer.clone(), known_as.clone()).await;
+        let namespace = namespace.filter(|text| labels::is_dns_label(text));
+        let answer = match (&self.store, namespace, name.filter(|text| labels::is_dns_name(text))) {
+            (AckStore::Agent(engine, _), ..) => engine.acknowledge(consumer.clone(), known_as.clone()).await,
+            (AckStore::Central(central), Some(namespace), Some(name)) => {
+                let (uid, namespace, name) = (known_as.clone(), namespace.into(), name.into());
+                central
+                    .clone()
+                    .submit(consumer.clone(), PodRef { uid, namespace, name, resource_version: 0, static_uid: None })
+            }
+            (AckStore::Central(_), ..) => {
+                let why = r#"the sweeper needs the pod's "namespace" and "name", exactly as in its metadata"#;
+                return (Some(uid), Err(HookError::Malformed(why.into())));
+            }
+        };
         (Some(uid), Ok(OpenAck { consumer, uid: known_as, answer }))
     }
 
@@ -114,7 +139,12 @@ impl AcksRoute {
         match timeout_at(received + STORE_TIMEOUT, self.result(submitted?, received)).await.ok().flatten() {
             Some(AckResult::Stored) => Ok("stored"),
             Some(AckResult::NothingToStore) => Ok("nothing_to_store"),
-            Some(AckResult::NoSuchPod) => Err(HookError::NoSuchPod),
+            Some(AckResult::NoSuchPod) => Err(HookError::NoSuchPod(match self.store {
+                AckStore::Agent(..) => {
+                    "no pod with this UID is on this node; do not retry. For another node's pod, call podhold's Service"
+                }
+                AckStore::Central(_) => "no pod has this namespace, name and UID; do not retry",
+            })),
             Some(AckResult::NotReady) => Err(HookError::NotReady),
             Some(AckResult::NotSeen) => Err(HookError::Unavailable("the agent has not seen this pod yet")),
             _ => Err(HookError::Unavailable("the API server has not stored the acknowledgement yet")),
@@ -123,13 +153,13 @@ impl AcksRoute {
 
     async fn result(&self, OpenAck { consumer, uid, answer }: OpenAck, received: Instant) -> Option<AckResult> {
         let result = answer.await.ok()?;
-        if result != AckResult::NotSeen {
+        let (AckResult::NotSeen, AckStore::Agent(engine, node_pods)) = (result, &self.store) else {
             return Some(result);
-        }
-        match self.node_pods.contains(&uid, received).await {
+        };
+        match node_pods.contains(&uid, received).await {
             Some(false) => Some(AckResult::NoSuchPod),
             // The watch has usually caught up by now.
-            Some(true) => self.engine.acknowledge(consumer, uid).await.await.ok(),
+            Some(true) => engine.acknowledge(consumer, uid).await.await.ok(),
             None => Some(AckResult::NotSeen),
         }
     }

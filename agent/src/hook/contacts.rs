@@ -36,6 +36,11 @@ impl Contacts {
         self.send(Contact { consumer: consumer.cloned(), refusal: Some(why.into()) });
     }
 
+    /// Call again and again while a consumer would be refused, so that this shows before it calls.
+    pub fn would_refuse(&self, consumer: &Consumer, why: &str) {
+        self.send(Contact { consumer: Some(consumer.clone()), refusal: Some(sanitize(why, MAX_REFUSAL).into()) });
+    }
+
     fn send(&self, contact: Contact) {
         let mut sent = self.sent.borrow_mut();
         if sent.allows((contact.consumer.clone(), contact.refusal.is_some()))

@@ -13,10 +13,12 @@ pub enum HookError {
     UnknownConsumer(String),
     #[error("{0}")]
     Unauthorized(String),
-    #[error("no pod with this UID is on this node; do not retry")]
-    NoSuchPod,
+    #[error("{0}")]
+    NoSuchPod(&'static str),
     #[error("no such route; see /openapi.yaml")]
     NoSuchRoute,
+    #[error("the sweeper takes only acknowledgements; this route is on each node's agent")]
+    OnlyOnAgents,
     #[error("this route takes {0}")]
     WrongMethod(&'static str),
     #[error("the body did not arrive in time")]
@@ -35,8 +37,8 @@ impl HookError {
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
             Self::UnknownConsumer(_) => (StatusCode::BAD_REQUEST, "unknown_consumer"),
             Self::Unauthorized(_) => (StatusCode::UNAUTHORIZED, "unauthorized"),
-            Self::NoSuchPod => (StatusCode::NOT_FOUND, "no_such_pod"),
-            Self::NoSuchRoute => (StatusCode::NOT_FOUND, "no_such_route"),
+            Self::NoSuchPod(_) => (StatusCode::NOT_FOUND, "no_such_pod"),
+            Self::NoSuchRoute | Self::OnlyOnAgents => (StatusCode::NOT_FOUND, "no_such_route"),
             Self::WrongMethod(_) => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too_slow"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),

@@ -11,14 +11,14 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::server::{HttpRequest, HttpResponse, respond_json};
 use super::{auth::Auth, error::HookError, tokens::Caller};
-use crate::engine::{EngineHandle, HoldItem, HoldsPage, Snapshot, read_pod};
+use crate::engine::{Details, EngineHandle, HoldItem, HoldsPage, Snapshot, read_pod};
 use crate::kube::Api;
 use crate::pod::{Consumer, Container, PodRef, Time, duration, quoted};
 
 const MAX_POLLERS: usize = 64;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_ITEMS: usize = 100;
-/// A page ends early once it is this large, or has spent this long fetching annotations.
+/// A page ends early once it is this large, or has spent this long fetching details.
 const FULL_PAGE: usize = 256 * 1024;
 const FETCH_TIME: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -123,12 +123,12 @@ impl HoldsRoute {
 
     async fn render(&self, page: HoldsPage) -> Result<(Vec<Box<RawValue>>, u64), HookError> {
         let (mut items, mut bytes, started) = (Vec::new(), 0, Instant::now());
-        for HoldItem { position, pod, deadline } in page.items {
+        for HoldItem { position, pod, stopped, deadline } in page.items {
             if !items.is_empty() && (bytes > FULL_PAGE || started.elapsed() > FETCH_TIME) {
                 return Ok((items, position - 1));
             }
-            let whole = if pod.annotations.is_some() { Some(pod) } else { self.fetch(&pod.id).await? };
-            if let Some(item) = whole.map(|pod| to_item(&pod, deadline)) {
+            let whole = if pod.details.is_some() { Some(pod) } else { self.fetch(&pod.id).await? };
+            if let Some(item) = whole.map(|pod| to_item(&pod, stopped, deadline)) {
                 bytes += item.get().len();
                 items.push(item);
             }
@@ -136,7 +136,7 @@ impl HoldsRoute {
         Ok((items, page.next))
     }
 
-    /// Reads a pod whose annotations the engine had no room for. `None` if the pod is gone.
+    /// Reads a pod whose details the engine had no room for. `None` if the pod is gone.
     async fn fetch(&self, pod: &PodRef) -> Result<Option<Snapshot>, HookError> {
         let read = async {
             let mut paused_until = self.fetching.lock().await;
@@ -154,10 +154,16 @@ impl HoldsRoute {
     }
 }
 
-fn to_item(pod: &Snapshot, deadline: Time) -> Box<RawValue> {
+fn to_item(pod: &Snapshot, stopped: Option<Time>, deadline: Time) -> Box<RawValue> {
+    let Details { annotations, owner, exits } =
+        pod.details.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let container = |container: &Container| {
         let mut json = json!({"name": container.name, "restartCount": container.restarts});
         container.id.iter().for_each(|id| json["id"] = json!(id));
+        if let Some((exit_code, message)) = exits.get(&*container.name) {
+            json["exitCode"] = json!(exit_code);
+            json["terminationMessage"] = json!(message);
+        }
         json
     };
     let item = json!({
@@ -166,8 +172,10 @@ fn to_item(pod: &Snapshot, deadline: Time) -> Box<RawValue> {
         "name": pod.id.name,
         "phase": pod.phase.into_str(),
         "labels": pod.labels.iter().collect::<Value>(),
-        "annotations": pod.annotations.as_deref().and_then(|json| serde_json::from_str::<Value>(json).ok()),
+        "annotations": annotations,
+        "owner": owner,
         "containers": pod.containers.iter().map(container).collect::<Value>(),
+        "stoppedAt": stopped,
         "deadline": deadline,
     });
     to_raw_value(&item).expect("plain data serializes")

@@ -1,6 +1,7 @@
-//! Sends Warning Events, one at a time, from a bounded queue.
+//! Sends Events, one at a time, from a bounded queue.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
 
 use kube::api::PostParams;
 use serde::Serialize;
@@ -11,13 +12,14 @@ use tracing::warn;
 use super::client::{Api, Verb, collection};
 use super::error::{ApiError, Failure, RetryPolicy};
 use super::event_queue::EventQueue;
-use crate::pod::{Backoff, PodRef, fingerprint, sanitize};
+use crate::pod::{Backoff, PodRef, fingerprint, name_source, sanitize};
 use crate::telemetry::{LogThrottle, Metrics};
 
 pub const STUCK_PENDING: &str = "StuckPending";
 pub const ANNOTATION_IGNORED: &str = "AnnotationIgnored";
 /// For each namespace. A template's typo is on thousands of pods, and a few Events say it all.
 const MAX_ABOUT_ANNOTATIONS: usize = 256;
+const MAX_TTL_EVENTS: usize = 5;
 const RETRY: RetryPolicy = RetryPolicy {
     backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10) },
     max_tries: 30,
@@ -43,8 +45,17 @@ impl From<&PodRef> for InvolvedObject {
     }
 }
 
-struct Warning {
+/// The reasons of the Normal Events, each of which records a removal.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+pub enum RemovalReason {
+    StuckPodFailed,
+    StuckPodDeleted,
+    TtlExpired,
+}
+
+struct Event {
     about: InvolvedObject,
+    is_warning: bool,
     reason: &'static str,
     /// The end of the Event's name.
     hash: u64,
@@ -57,26 +68,55 @@ pub struct Recorder {
     /// Notified whenever an Event has left the queue.
     pub progress: Notify,
     /// A dry run has none, and sends no Events.
-    queue: Option<RefCell<EventQueue<Warning>>>,
+    queue: Option<RefCell<EventQueue<Event>>>,
+    /// When this minute began, and each namespace's `TtlExpired` Events since.
+    ttl_events: RefCell<(Instant, HashMap<Box<str>, usize>)>,
     arrival: Notify,
 }
 
 impl Recorder {
     pub fn start(api: Api, node: Option<String>, dry_run: bool) -> Rc<Self> {
         let (metrics, queue) = (api.metrics.clone(), (!dry_run).then(|| EventQueue::new().into()));
-        let recorder = Rc::new(Self { metrics, progress: Notify::new(), queue, arrival: Notify::new() });
+        let recorder = Rc::new(Self {
+            metrics,
+            progress: Notify::new(),
+            queue,
+            ttl_events: (Instant::now(), HashMap::new()).into(),
+            arrival: Notify::new(),
+        });
         spawn_local(recorder.clone().deliver_all(api, node));
         recorder
     }
 
     /// Warnings with the same object, reason and `topic` are one Event, whichever process sends them.
     pub fn warn(&self, about: impl Into<InvolvedObject>, reason: &'static str, topic: &str, message: &str) {
+        self.send(about.into(), true, reason, topic, message);
+    }
+
+    /// A TTL deletes every pod of a swarm, so only a namespace's first few in each minute get an Event.
+    pub fn record_removal(&self, pod: &PodRef, reason: RemovalReason, rule: &str, why: &str) {
+        if reason == RemovalReason::TtlExpired {
+            let (started, counts) = &mut *self.ttl_events.borrow_mut();
+            if started.elapsed() >= Duration::from_secs(60) {
+                *started = Instant::now();
+                counts.clear();
+            }
+            let count = counts.entry(pod.namespace.clone()).or_default();
+            *count += 1;
+            if *count > MAX_TTL_EVENTS {
+                return;
+            }
+        }
+        let done = if reason == RemovalReason::StuckPodFailed { "Failed" } else { "Deleted" };
+        self.send(pod.into(), false, reason.into(), "", &format!("{done} by podhold ({}): {why}", name_source(rule)));
+    }
+
+    fn send(&self, about: InvolvedObject, is_warning: bool, reason: &'static str, topic: &str, message: &str) {
         let Some(queue) = &self.queue else { return };
-        let about: InvolvedObject = about.into();
         let (lane, hash) = ((about.namespace.to_string(), reason), fingerprint(&(Some(&about.uid), reason, topic)));
         let room = if reason == ANNOTATION_IGNORED { MAX_ABOUT_ANNOTATIONS } else { usize::MAX };
-        if queue.borrow_mut().push(lane, room, Warning { about, reason, hash, message: sanitize(message, MAX_MESSAGE) })
-        {
+        let event = Event { about, is_warning, reason, hash, message: sanitize(message, MAX_MESSAGE) };
+        if queue.borrow_mut().push(lane, room, event) {
             self.arrival.notify_one();
         } else {
             self.metrics.dropped_events.inc();
@@ -92,13 +132,13 @@ impl Recorder {
         let mut throttle = LogThrottle::every_minute();
         while let Some(queue) = &self.queue {
             let next = queue.borrow_mut().pop();
-            let Some(warning) = next else {
+            let Some(event) = next else {
                 self.arrival.notified().await;
                 continue;
             };
             self.progress.notify_one();
             // An Event that is refused is not tried again, so that it holds up no other namespace's.
-            if let Err(error) = deliver(&api, warning, node.as_deref()).await {
+            if let Err(error) = deliver(&api, event, node.as_deref()).await {
                 self.metrics.dropped_events.inc();
                 if throttle.allows(error.code()) {
                     warn!("cannot send an Event: {error}");
@@ -108,13 +148,13 @@ impl Recorder {
     }
 }
 
-async fn deliver(api: &Api, warning: Warning, node: Option<&str>) -> Result<(), ApiError> {
-    let (Warning { about, reason, hash, message }, now) = (warning, api.clock.now());
+async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiError> {
+    let (Event { about, is_warning, reason, hash, message }, now) = (event, api.clock.now());
     let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     let event = json!({
         "metadata": {"name": format!("{stem}.{hash:016x}")},
         "involvedObject": about,
-        "type": "Warning",
+        "type": if is_warning { "Warning" } else { "Normal" },
         "reason": reason,
         "message": message,
         "source": {"component": "podhold", "host": node},

@@ -32,6 +32,7 @@ pub struct WatchSpec {
     pub name: &'static str,
     pub collection: kube::core::Request,
     pub fields: Option<String>,
+    pub labels: Option<String>,
     pub metadata_only: bool,
     /// The newest resourceVersion that this process has written to the collection.
     pub written: Option<watch::Receiver<u64>>,
@@ -41,11 +42,15 @@ pub struct WatchSpec {
 
 impl WatchSpec {
     pub fn new(name: &'static str, collection: kube::core::Request, fields: Option<String>) -> Self {
-        Self { name, collection, fields, metadata_only: false, written: None, if_missing: None }
+        Self { name, collection, fields, labels: None, metadata_only: false, written: None, if_missing: None }
     }
 
     fn watch_request(&self, resource_version: &str) -> BuiltRequest {
-        let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
+        let params = WatchParams {
+            field_selector: self.fields.clone(),
+            label_selector: self.labels.clone(),
+            ..WatchParams::default()
+        };
         let params = params.timeout(fastrand::u32(240..290));
         if self.metadata_only {
             self.collection.watch_metadata(&params, resource_version)
@@ -150,7 +155,11 @@ async fn list(
     next: &NextRequest,
     sink: &mut impl AsyncFnMut(RawEvent),
 ) -> Result<String, ApiError> {
-    let params = ListParams { field_selector: spec.fields.clone(), ..ListParams::default() };
+    let params = ListParams {
+        field_selector: spec.fields.clone(),
+        label_selector: spec.labels.clone(),
+        ..ListParams::default()
+    };
     let params = match next {
         NextRequest::ListAny => params.match_any(),
         NextRequest::ListSince(resource_version) => params.at(resource_version).matching(VersionMatch::NotOlderThan),

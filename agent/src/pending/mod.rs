@@ -30,7 +30,6 @@ pub use flag::Flag;
 pub use lookup::{Unread, has_live_kubelet, read_evidence};
 pub use outlook::PendingOutlook;
 pub use request::{PendingRequest, PendingWrite, Removal, RemovalMethod};
-pub use send::init_metrics;
 pub use settings::{PendingAction, PendingPolicy, PendingSettings};
 pub use state::PendingState;
 pub use status::PendingStatus;

@@ -42,6 +42,8 @@ pub enum Role {
     },
 }
 
+/// Selects the agents' pods and their DaemonSet.
+pub const AGENT_LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component=agent";
 pub const AGENT_FIELD_MANAGER: &str = "podhold-agent";
 pub const SWEEPER_FIELD_MANAGER: &str = "podhold-sweeper";
 

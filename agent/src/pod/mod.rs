@@ -21,7 +21,7 @@ pub use consumer::{
     Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_UNDRAINED, Undrained,
     UndrainedReason, explain_missing_acks, is_consumer_name,
 };
-pub use decision::{AGENT_FIELD_MANAGER, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER};
+pub use decision::{AGENT_FIELD_MANAGER, AGENT_LABELS, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER};
 pub use duration::Timeout;
 pub use explainer::{Explainer, countdown, whole_seconds};
 pub use glob::{glob_matches, globs_overlap};
@@ -32,7 +32,7 @@ pub use owner::{
 };
 pub use owner_kind::OwnerKind;
 pub use selector::LabelSelector;
-pub use settings::{ANNOTATION, Annotation, FromText, Settings, from_text, list_items, set_from_text};
+pub use settings::{ANNOTATION, Annotation, FromText, Settings, from_text, list_items, name_source, set_from_text};
 #[cfg(test)]
 pub use summary::HostAccess;
 pub use summary::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Overrides, Phase, Pod, PodRef, STATE_PREFIX, Uid};

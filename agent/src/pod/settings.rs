@@ -10,6 +10,11 @@ use super::text::quoted;
 /// Stands for the rule's name where the pod's own annotation decided.
 pub const ANNOTATION: &str = "annotation";
 
+/// Returns words such as "rule batch".
+pub fn name_source(rule: &str) -> String {
+    if rule == ANNOTATION { "the pod's annotations".into() } else { format!("rule {rule}") }
+}
+
 /// The rule that decides for a pod, and what the pod's annotations lay over it.
 pub struct Settings<'a, T> {
     /// With its name. `None` where only the pod's annotations opt it in.

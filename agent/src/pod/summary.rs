@@ -9,7 +9,7 @@ use super::time::Time;
 use super::wire::{WireContainer, WireContainerState, WirePod};
 
 pub const ANNOTATION_PREFIX: &str = "podhold.io/";
-/// The annotations in which podhold stores a hold begin with this.
+/// The annotations in which format 1 stores a hold begin with this.
 pub const STATE_PREFIX: &str = "podhold.io/state.";
 /// No node runs so many, but the API server takes a pod with thousands.
 pub const MAX_POD_CONTAINERS: usize = 256;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::job::{DiskAction, LogJob, Observation};
 use super::names::Place;
 use super::probes::{MAX_ALIASES, Probes, STARTUP};
-use crate::pod::{Pod, Time, Uid};
+use crate::pod::{Pod, Time, Uid, labels};
 
 /// A shipper's pod is away for less than this in a rollout.
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
@@ -13,6 +13,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
 /// A second shipper that has no pod, and has been silent for this long, has been removed.
 const REMOVED_AFTER: Duration = Duration::from_secs(10);
+const MAX_NAMED: usize = 8;
 /// These mount the log folder, and ship nothing.
 const NOT_SHIPPERS: [&str; 2] = ["kube-proxy", "node-problem-detector"];
 
@@ -50,6 +51,8 @@ pub struct Signs {
 }
 
 struct ShipperPod {
+    /// Its namespace, and its owner's name or else its own.
+    name: Box<str>,
     /// By the node's clock.
     started: Option<Time>,
     is_fluent_bit: bool,
@@ -99,7 +102,10 @@ impl Shippers {
         {
             Some(access) => {
                 let is_fluent_bit = access.image.contains("fluent-bit");
-                self.pods.insert(pod.id.uid.clone(), ShipperPod { started: access.started, is_fluent_bit });
+                let owner = pod.owner_name.as_deref().and_then(|owner| owner.rsplit('/').next());
+                let name = owner.filter(|name| labels::is_dns_name(name)).unwrap_or(&pod.id.name);
+                let name = format!("{}/{name}", pod.id.namespace).into();
+                self.pods.insert(pod.id.uid.clone(), ShipperPod { name, started: access.started, is_fluent_bit });
             }
             None => self.on_pod_gone(&pod.id.uid, now),
         }
@@ -113,7 +119,15 @@ impl Shippers {
 
     /// A shipper that is no pod shows itself by opening a probe.
     pub fn is_present(&self, now: Time) -> bool {
-        self.has_pod(now) || self.places().any(Probes::is_used)
+        self.has_pod(now) || self.opens_probes()
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.pods.values().map(|pod| &*pod.name).take(MAX_NAMED).collect()
+    }
+
+    pub fn opens_probes(&self) -> bool {
+        self.places().any(Probes::is_used)
     }
 
     pub fn has_pod(&self, now: Time) -> bool {
@@ -127,7 +141,7 @@ impl Shippers {
     /// Until a probe shows where the shipper looks, a log is offered in both places.
     pub fn looks_in(&self, place: Place) -> bool {
         let probes = if place == Place::Containers { &self.containers } else { &self.under_pods };
-        probes.is_used() || !self.places().any(Probes::is_used)
+        probes.is_used() || !self.opens_probes()
     }
 
     /// Adds the work on probes to the job.

@@ -1,7 +1,8 @@
 //! The Prometheus metrics.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
-use std::{collections::HashMap, sync::Mutex};
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -9,8 +10,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::logging;
-use crate::pod::{Consumer, MAX_CONSUMERS};
+use super::{logging, recent::RecentHolds};
+use crate::pod::{ANNOTATION, Consumer, MAX_CONSUMERS};
 
 const HOLD_BUCKETS: [f64; 12] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 95.0, 125.0, 300.0, 605.0, 1800.0];
 const API_BUCKETS: [f64; 8] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -61,6 +62,8 @@ macro_rules! metrics {
             consumers: Mutex<HashMap<Consumer, bool>>,
             /// Each namespace that is a label of the account, with when it last was used and its series' other labels.
             namespaces: Mutex<HashMap<Box<str>, NamespaceUse>>,
+            rules: Mutex<BTreeSet<(&'static str, Box<str>)>>,
+            recent: Mutex<RecentHolds>,
             pub hold_duration: Histogram,
             pub api_duration: Labeled<Histogram, 1>,
             $(pub $name: $kind,)+
@@ -73,6 +76,8 @@ macro_rules! metrics {
                     registry: Registry::with_prefix("podhold"),
                     consumers: Mutex::default(),
                     namespaces: Mutex::default(),
+                    rules: Mutex::default(),
+                    recent: Mutex::default(),
                     hold_duration: Histogram::new(HOLD_BUCKETS),
                     api_duration: Labeled {
                         names: ["verb"],
@@ -98,7 +103,6 @@ metrics! {
         tracked_pods: Gauge = "Pods in this process's memory";
         held_pods: Gauge = "Pods that carry the finalizer";
         overdue_holds: Gauge = "Pods whose hold is over but whose finalizer is still on";
-        holds: Counter = "Times the finalizer was put on";
         missed_pods: Counter = "Pods deleted before the finalizer was on";
         stripped_pods: Counter = "Pods whose finalizer another writer kept removing";
         waiting_removals: Gauge = "Deletes and fails that are due and not yet made";
@@ -119,19 +123,22 @@ metrics! {
     labeled {
         build_info["version"]: Gauge = "Always 1";
         waiting_pods["consumer"]: Gauge = "Stopped pods that wait for a consumer";
+        holds["rule"]: Counter = "Times the finalizer was put on";
         releases["outcome"]: Counter = "Holds ended";
         acks["consumer"]: Counter = "Acknowledgements stored";
         missed_acks["consumer"]: Counter = "Holds that ended without a consumer's acknowledgement";
         consumer_refused["consumer"]: Gauge = "1 while the hook refuses the consumer's requests";
+        recent_holds["consumer", "result"]: Gauge = "Holds of the last 15 minutes that the consumer acked or missed";
         consumer_missed["consumer"]: Gauge = "1 if the latest hold for the consumer ended without it";
         stuck_pods["namespace", "cause"]: Gauge = "Pending pods that are flagged";
-        pending_actions["action"]: Counter = "Actions taken on stuck pods";
-        ttl_deletions["outcome"]: Counter = "Finished pods deleted by their TTL";
-        dry_run_removals["action"]: Counter = "Deletes and fails that a rule with dryRun held back";
+        pending_actions["action", "rule"]: Counter = "Actions taken on stuck pods";
+        ttl_deletions["outcome", "rule"]: Counter = "Finished pods deleted by their TTL";
+        dry_run_removals["action", "rule"]: Counter = "Deletes and fails that a rule with dryRun held back";
         records["consumer", "result"]: Counter = "Records that shippers sent";
         dropped_batches["consumer"]: Counter = "Batches of records thrown away unread, for lack of room or time";
         checkpoint_readable["consumer"]: Gauge = "0 if the latest reads of the checkpoint failed";
         kept_logs["result"]: Counter = "Kept logs offered again or dropped at the cap, and failures to keep one";
+        log_shipper_info["shipper", "evidence"]: Gauge = "Always 1; the node's shippers, and what shows how far they have read";
         logs["namespace", "result"]: Counter = "Container runs of held pods, by what became of their logs";
         lost_log_bytes["namespace", "reason"]: Counter = "Bytes of logs that went unread";
         hook_requests["route", "code"]: Counter = "Requests to the hook";
@@ -139,6 +146,7 @@ metrics! {
         api_errors["verb", "code"]: Counter = "Requests to the API server that failed; code 0 is no answer";
         watch_up["watch"]: Gauge = "1 while the watch is connected";
         watch_lists["watch"]: Counter = "Full lists completed";
+        config_info["hash"]: Gauge = "Always 1; names the configuration file that is in force";
         config_reloads["result"]: Counter = "Changes of the configuration file";
     }
 }
@@ -151,6 +159,36 @@ impl<const N: usize> Labeled<Counter, N> {
 }
 
 impl Metrics {
+    /// Call with the rules of each new configuration, each as its list and its name.
+    /// Their series start at zero, and those of other rules go.
+    pub fn set_rules<'a>(&self, rules: impl Iterator<Item = (&'static str, &'a str)>) {
+        let of_annotations = ["hold", "ttl", "pending"].map(|list| (list, ANNOTATION));
+        let new: BTreeSet<_> = rules.chain(of_annotations).map(|(list, name)| (list, Box::from(name))).collect();
+        let old = std::mem::replace(&mut *self.rules.lock().expect("nothing panics with it"), new.clone());
+        for (list, rule) in old.difference(&new) {
+            self.series_of(list).into_iter().for_each(|(metric, value)| metric.remove([value, rule]));
+            if *list == "hold" {
+                self.holds.remove([rule]);
+            }
+        }
+        for (list, rule) in &new {
+            self.series_of(list).into_iter().for_each(|(metric, value)| metric.init([[value, rule]]));
+            self.holds.init((*list == "hold").then_some([&**rule]));
+        }
+    }
+
+    /// Returns the series that count a rule's flags and removals.
+    fn series_of(&self, list: &str) -> Vec<(&Labeled<Counter, 2>, &'static str)> {
+        let Self { ttl_deletions: ttl, pending_actions: pending, dry_run_removals: dry_run, .. } = self;
+        match list {
+            "ttl" => vec![(ttl, "succeeded"), (ttl, "failed"), (dry_run, "delete")],
+            "pending" => {
+                vec![(pending, "flag"), (pending, "fail"), (pending, "delete"), (dry_run, "fail"), (dry_run, "delete")]
+            }
+            _ => vec![],
+        }
+    }
+
     /// Call with the consumers of each new configuration.
     pub fn set_consumers<'a>(&self, configured: impl Iterator<Item = &'a Consumer>) {
         // These are unknown until the next read or hold, since the consumer's settings may have changed.
@@ -201,7 +239,20 @@ impl Metrics {
         }
     }
 
+    /// Counts an acknowledgement, or a hold that has ended without it.
+    pub fn count_ack(&self, consumer: &Consumer, is_missed: bool) {
+        let consumer = self.consumer(consumer);
+        if is_missed { &self.missed_acks } else { &self.acks }.with([consumer]).inc();
+        self.consumer_missed.with([consumer]).set(is_missed.into());
+        let result = if is_missed { "missed" } else { "acked" };
+        self.recent.lock().expect("nothing panics with it").add(consumer, result, Instant::now());
+    }
+
     pub fn open_metrics(&self) -> String {
+        self.recent_holds.clear();
+        for (consumer, result, count) in self.recent.lock().expect("nothing panics with it").counts(Instant::now()) {
+            self.recent_holds.with([consumer, result]).inc_by(count);
+        }
         self.dropped_log_lines.inc_by(logging::dropped_lines() - self.dropped_log_lines.get());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("writing to a String");

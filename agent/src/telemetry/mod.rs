@@ -2,6 +2,7 @@
 
 pub mod logging;
 mod metrics;
+mod recent;
 mod throttle;
 
 pub use logging::LogFormat;

@@ -13,5 +13,4 @@ pub use outlook::TtlBound;
 pub use outlook::{TtlOutlook, explain_unknown_owner};
 pub use owners::Owners;
 pub use read_owner::owner_has_finished;
-pub use report::init_metrics;
 pub use settings::{TtlPolicy, TtlSettings};

@@ -1,23 +1,20 @@
-//! Logs and counts the deletions.
+//! Logs, counts and records the deletions.
 
 use tracing::info;
 
 use super::decide::TtlDeletion;
+use crate::kube::{Recorder, RemovalReason};
 use crate::pod::{Phase, PodRef};
-use crate::telemetry::Metrics;
-
-pub fn init_metrics(metrics: &Metrics) {
-    metrics.ttl_deletions.init([["succeeded"], ["failed"]]);
-}
 
 impl TtlDeletion {
-    pub fn report(&self, metrics: &Metrics, pod: &PodRef, dry_run: Option<bool>) {
+    pub fn report(&self, recorder: &Recorder, pod: &PodRef, dry_run: Option<bool>) {
         let (rule, outcome) = (&*self.rule, if self.phase == Phase::Succeeded { "succeeded" } else { "failed" });
         if self.dry_run {
-            metrics.dry_run_removals.with(["delete"]).inc();
+            recorder.metrics.dry_run_removals.with(["delete", rule]).inc();
             info!(%pod, rule, dry_run = true, "would delete: its TTL has passed");
         } else {
-            metrics.ttl_deletions.with([outcome]).inc();
+            recorder.metrics.ttl_deletions.with([outcome, rule]).inc();
+            recorder.record_removal(pod, RemovalReason::TtlExpired, rule, "its TTL had passed");
             info!(%pod, rule, outcome, dry_run, "deleted: its TTL has passed");
         }
     }

@@ -140,6 +140,9 @@ subjects:
 {{- if has "fail" $actions }}{{ $_ := set $needs "fail" true }}{{ end }}
 {{- if has "delete" $actions }}{{ $_ := set $needs "deletePending" true }}{{ end }}
 {{- if include "podhold.isOn" .Values.config.analysisRuns }}{{ $_ := set $needs "analysisRuns" true }}{{ end }}
+{{- range $_, $consumer := .Values.config.consumers }}
+{{- if ($consumer).serviceAccount }}{{ $_ := set $needs "reviewTokens" true }}{{ end }}
+{{- end }}
 {{- /* A dry run removes nothing, so it gets no right to. */}}
 {{- if .Values.dryRun }}{{ $needs = omit $needs "deleteFinished" "deletePending" "fail" }}{{ end }}
 {{- toYaml $needs }}

@@ -59,6 +59,7 @@ spec:
       `(variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"])`
       `(variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a))`
       `(variables.isAirflows && k == "already_checked" && k in a && a[k] == "True")` }}
+    {{- /* Format 1 of the state is in annotations. The agents that a rollout has not reached yet still write it. */}}
     {{- $annotations := list `k.startsWith("podhold.io/state.")`
       `(variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted")` }}
     {{- range $field, $own := dict "labels" (join " || " $labels) "annotations" (join " || " $annotations) }}
@@ -78,10 +79,15 @@ spec:
         variables.newOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) ==
         variables.oldOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) &&
         variables.newOwners.all(o, !o.?blockOwnerDeletion.orValue(false) || o in variables.oldOwners))
+    {{- $conditions := list }}
+    {{- range list "Hold" "Stopped" "Released" "LogsLost" "Undrained" "Problems" "Stuck" "Refused" }}
+    {{- $conditions = append $conditions (print "podhold.io/" .) }}
+    {{- end }}
     - message: a podhold agent may change no condition but its own
       reason: Forbidden
       expression: >-
-        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c, !(c.type in ["podhold.io/Stuck", "podhold.io/Refused"])))
+        [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c,
+        !(c.type in {{ toJson $conditions }} || c.type.startsWith("podhold.io/Acked."))))
         .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden

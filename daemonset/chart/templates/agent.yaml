@@ -69,7 +69,7 @@ spec:
         {{- end }}
         - {name: config, configMap: {name: {{ include "podhold.name" . }}-config}}
         {{- with .Values.tokens.existingSecret }}
-        - {name: tokens, secret: {secretName: {{ quote . }}}}
+        - {name: tokens, secret: {secretName: {{ quote . }}, optional: true}}
         {{- end }}
 {{- if not $agent.hostNetwork }}
 ---

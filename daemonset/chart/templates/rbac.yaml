@@ -15,6 +15,9 @@
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 {{- end }}
+{{- if $needs.reviewTokens }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
 {{- if $needs.readOwners }}
 - {apiGroups: [tekton.dev], resources: [taskruns], verbs: [get]}
 - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, mxjobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}

@@ -1,11 +1,4 @@
-{{- /* helm test runs podhold check, with rights that last only as long as it does. */}}
-{{- define "podhold.testHook" -}}
-annotations:
-  helm.sh/hook: test
-  helm.sh/hook-weight: {{ quote . }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-  helm.sh/hook-output-log-policy: hook-failed,hook-succeeded
-{{- end }}
+{{- /* helm test runs podhold check. For --logs, the only test hook must be a Pod, and must outlast the test. */}}
 {{- define "podhold.testRules" -}}
 - {apiGroups: [""], resources: [configmaps, pods/proxy], verbs: [get]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
@@ -13,10 +6,22 @@ annotations:
 {{- end }}
 {{- /* Any other tool would run it at once, before an agent is ready. */}}
 {{- if include "podhold.isUnderHelm" . }}
-{{ include "podhold.account" (list . "test" (include "podhold.testHook" 0) `- {apiGroups: [""], resources: [pods, nodes], verbs: [list]}`) }}
+{{ include "podhold.account" (list . "test" "" `- {apiGroups: [""], resources: [pods, nodes], verbs: [list]}`) }}
 ---
-{{ include "podhold.role" (list . "test" (include "podhold.testHook" 0) (include "podhold.testRules" .)) }}
+{{ include "podhold.role" (list . "test" "" (include "podhold.testRules" .)) }}
 ---
 {{- $args := list "check" (printf "--namespace=%s" .Release.Namespace) }}
-{{ include "podhold.job" (dict "root" . "component" "test" "hook" (include "podhold.testHook" 1) "args" $args) }}
+{{- $job := include "podhold.jobSpec" (dict "root" . "component" "test" "args" $args) | fromYaml }}
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "podhold.metadata" (list . "test") | nindent 2 }}
+  annotations:
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation
+    helm.sh/hook-output-log-policy: hook-failed,hook-succeeded
+    {{- toYaml $job.template.metadata.annotations | nindent 4 }}
+spec:
+  activeDeadlineSeconds: {{ $job.activeDeadlineSeconds }}
+  {{- toYaml $job.template.spec | nindent 2 }}
 {{- end }}

@@ -23,7 +23,11 @@ annotations:
 {{- end }}
 {{- $hook := include "podhold.hook" 0 }}
 {{- $args := list "cleanup" (printf "--namespace=%s" .Release.Namespace) }}
+{{- $ownRules := list }}
 {{- if include "podhold.isUnderHelm" . }}
+{{- $testPod := printf "%s-test" (include "podhold.name" .) }}
+{{- $args = append $args (printf "--delete-pod=%s" $testPod) }}
+{{- $ownRules = append $ownRules (printf `- {apiGroups: [""], resources: [pods], resourceNames: [%s], verbs: [delete]}` $testPod) }}
 {{ include "podhold.account" (list . "uninstall" $hook (include "podhold.uninstallRules" "")) }}
 {{- else }}
 {{- $role := printf "%s-uninstall" (include "podhold.name" .) }}
@@ -32,8 +36,11 @@ annotations:
 {{- end }}
 {{- if include "podhold.holdsAtCreation" . }}
 {{- $args = append $args "--wait-for-policy" }}
+{{- $ownRules = append $ownRules `- {apiGroups: [""], resources: [configmaps], verbs: [create]}` }}
+{{- end }}
+{{- if $ownRules }}
 ---
-{{ include "podhold.role" (list . "uninstall" $hook `- {apiGroups: [""], resources: [configmaps], verbs: [create]}`) }}
+{{ include "podhold.role" (list . "uninstall" $hook (join "\n" $ownRules)) }}
 {{- end }}
 ---
 {{ include "podhold.job" (dict "root" . "component" "uninstall" "hook" (include "podhold.hook" 1) "args" $args "restart" true) }}

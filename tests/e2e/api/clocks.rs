@@ -23,7 +23,7 @@ fn a_node_whose_clock_is_wrong_shortens_and_lengthens_no_hold() {
         env.create_held("job", json!({}));
         set_clock(offset);
         let deadline = assert_full_wait(&env, &agent, offset);
-        env.wait_for("job", "has its stop stored", |pod| !pods::state(pod, "stopped").is_null());
+        env.wait_for("job", "has its stop stored", |pod| !pods::state(pod, "Stopped").is_null());
         agent.restart();
         assert_eq!(seconds_of(&agent.holds("consumer=a")["items"][0]["deadline"]), deadline);
 

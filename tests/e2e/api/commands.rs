@@ -91,7 +91,7 @@ fn release_retries_goes_on_past_a_failure_and_fails_if_a_hold_remains() {
 }
 
 #[test]
-fn release_makes_room_for_its_mark_and_fails_where_the_hold_comes_back() {
+fn release_marks_a_pod_whose_annotations_are_full_and_fails_where_the_hold_comes_back() {
     let env = TestEnv::shared();
     let _agent = env.agent(WAIT_FOR_A);
     let release = |name| run(podhold(&env.cluster.kubeconfig("podhold")).args(["release", "-n", &env.namespace, name]));
@@ -102,7 +102,7 @@ fn release_makes_room_for_its_mark_and_fails_where_the_hold_comes_back() {
 
     env.create_held("unmarkable", json!({}));
     env.refuse_writes_unless(
-        "object.metadata.name != 'canary' && !('podhold.io/state.released' in object.metadata.annotations)",
+        "object.metadata.name != 'canary' && !object.status.conditions.exists(c, c.type == 'podhold.io/Released')",
     );
     assert!(release("unmarkable").failed().contains("its finalizer came back"));
 }

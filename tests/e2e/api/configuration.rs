@@ -11,11 +11,11 @@ fn a_reload_changes_running_pods_and_leaves_stopped_ones() {
     env.finish("stopped");
 
     agent.reconfigure("hold: [{delay: 8m}]");
-    env.wait_for("running", "has the new terms", |pod| pods::state(pod, "terms")["delay"] == "8m");
+    env.wait_for("running", "has the new terms", |pod| pods::state(pod, "Hold")["delay"] == "8m");
     agent.reconfigure("");
     env.wait_for_release("running");
     let stopped = env.get("stopped");
-    assert!(pods::is_held(&stopped) && pods::state(&stopped, "terms")["delay"] == "9m");
+    assert!(pods::is_held(&stopped) && pods::state(&stopped, "Hold")["delay"] == "9m");
 
     agent.reconfigure("hold: [{delay: 8m}]");
     env.wait_for("running", "is held again", pods::is_held);
@@ -53,7 +53,7 @@ fn a_template_carries_its_own_policy_and_a_bad_annotation_gets_one_event() {
     let env = TestEnv::shared();
     let mut agent = env.agent("consumers: {a: }");
     env.create_held("good", pods::annotated(json!({"podhold.io/wait-for": "a", "podhold.io/ack-timeout": "45"})));
-    assert_eq!(pods::state(&env.get("good"), "terms")["ackTimeout"], "45s");
+    assert_eq!(pods::state(&env.get("good"), "Hold")["ackTimeout"], "45s");
 
     env.create("bad", pods::annotated(json!({"podhold.io/delay": "5 min\n\u{1b}[31m"})));
     let message = env.wait_for_event("bad", "AnnotationIgnored");

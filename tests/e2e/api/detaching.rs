@@ -182,7 +182,7 @@ fn with_no_agent_the_sweeper_detaches_long_before_its_slack_is_over_and_wakes_ar
         pods::merge(argo_step(), json!({"metadata": {"finalizers": [pods::FINALIZER]}})),
     );
     wait_until_detached(&env, "step", ARGO_SEES);
-    assert_eq!(pods::state(&env.get("step"), "terms")["delay"], "10m");
+    assert_eq!(pods::state(&env.get("step"), "Hold")["delay"], "10m");
     drop(sweeper);
     let mut sweeper = env.unstarted_sweeper("0s", "limits: {maxHold: 0s}");
     assert_ne!(play_argo(&env, "step", || sweeper.restart()), old);

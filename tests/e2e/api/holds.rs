@@ -96,10 +96,12 @@ fn state_copied_to_a_successor_means_nothing() {
     env.finish("job");
     agent.ack("a", &first).ok();
     env.wait_for_release("job");
-    let copied = env.get("job")["metadata"]["annotations"].clone();
+    let copied = env.get("job")["status"]["conditions"].clone();
     env.delete("job");
 
-    env.create_held("job", pods::annotated(copied));
+    // As a backup tool does that restores the status too.
+    env.create_held("job", json!({}));
+    env.set_status("job", json!({"conditions": copied}));
     env.finish("job");
     assert_eq!(agent.holds("consumer=a&wait=30s")["items"][0]["name"], "job");
     assert_eq!(agent.ack("a", &first).status, 404);
@@ -116,7 +118,7 @@ fn a_finalizer_from_a_template_is_adopted_or_removed() {
     env.create("unselected", from_template("web"));
     let agent = env.agent("consumers: {a: }\nhold: [{match: {labelSelector: app=etl}, waitFor: [a]}]");
     env.wait_for_release("unselected");
-    let pod = env.wait_for("selected", "has terms", |pod| pods::state(pod, "terms")["waitFor"] == json!(["a"]));
+    let pod = env.wait_for("selected", "has terms", |pod| pods::state(pod, "Hold")["waitFor"] == json!(["a"]));
     agent.ack("a", pods::uid(&pod)).ok();
     env.wait_until_gone("selected");
 }
@@ -138,7 +140,7 @@ fn a_stop_with_no_time_is_stored_so_that_a_restart_keeps_the_deadline() {
     let mut agent = env.agent(WAIT_FOR_A);
     env.create_held("rejected", json!({}));
     env.set_status("rejected", json!({"phase": "Failed", "reason": "OutOfcpu"}));
-    env.wait_for("rejected", "has a stop time", |pod| !pods::state(pod, "stopped").is_null());
+    env.wait_for("rejected", "has a stop time", |pod| !pods::state(pod, "Stopped").is_null());
     let deadline = agent.holds("consumer=a")["items"][0]["deadline"].clone();
     assert!(deadline.is_string());
     agent.restart();
@@ -188,7 +190,7 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
     env.finish("job");
     env.finish("held-before");
     agent.wait_for_metric("releases_total{outcome=\"delay\"}", 2);
-    agent.wait_for_metric("pending_actions_total{action=\"flag\"}", 1);
+    agent.wait_for_metric("pending_actions_total{action=\"flag\"", 1);
     assert!(!pods::is_held(&env.get("held-before")));
     assert_eq!(env.writes(), ["patch pods held-before"; 2]);
     agent.wait_for_log("released", 2);
@@ -197,17 +199,17 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
 }
 
 #[test]
-fn a_pod_with_no_room_for_another_annotation_is_still_released() {
-    let env = TestEnv::shared();
+fn a_pod_with_no_room_for_another_condition_is_still_released() {
+    let env = TestEnv::alone();
     let agent = env.agent(WAIT_FOR_A);
-    let uids = ["by-agent", "by-hand"].map(|name| {
-        let uid = env.create_held(name, json!({}));
-        env.fill_annotations(name);
-        env.finish(name);
-        env.delete(name);
-        uid
-    });
-    agent.ack("a", &uids[0]);
-    env.podhold(&["release", "-n", &env.namespace, "by-hand"]).ok();
-    ["by-agent", "by-hand"].iter().for_each(|name| env.wait_until_gone(name));
+    let uid = env.create_held("full", json!({}));
+    env.finish("full");
+    let fits = |bytes: usize| {
+        let filler = json!({"type": "example.com/Filler", "status": "True", "message": "x".repeat(bytes)});
+        env.api.patch(&format!("{}/status", env.path("full")), &json!({"status": {"conditions": [filler]}})).status
+            == 200
+    };
+    (4..22).rev().fold(0, |bytes, power| if fits(bytes + (1 << power)) { bytes + (1 << power) } else { bytes });
+    agent.ack("a", &uid);
+    assert_eq!(env.wait_for_release("full"), json!(null));
 }

@@ -39,7 +39,7 @@ fn an_array_gets_a_result_for_each_item() {
     let results = agent.hook.post("/v1/acks", &acks).ok();
     let codes: Vec<_> = results.as_array().unwrap().iter().map(|result| result["code"].as_str().unwrap()).collect();
     assert_eq!(codes, ["no_such_pod", "unknown_consumer", "malformed", "stored"]);
-    assert_eq!(pods::state(&env.get("job"), "ack.a")["uid"], *uid);
+    assert_eq!(pods::state(&env.get("job"), "Acked.a")["uid"], *uid);
 }
 
 #[test]
@@ -105,8 +105,9 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
         workspace.write(&workspace.unique("tokens"), "secret-b"),
     );
     let config = format!("consumers: {{a: {{tokenFile: {a:?}}}, b: {{tokenFile: {b:?}}}}}");
-    let agent = env.unstarted_agent(&config).env("PODHOLD_LOG_LEVEL", "debug").start();
-    let status = |token: &str| agent.hook.with_token(token).get("/v1/holds?consumer=a").status;
+    let mut agent = env.unstarted_agent(&config).env("PODHOLD_LOG_LEVEL", "debug").start();
+    let hook = agent.hook.clone();
+    let status = |token: &str| hook.with_token(token).get("/v1/holds?consumer=a").status;
     assert_eq!(["secret-old", "secret-new", "secret-b", "secret", ""].map(status), [200, 200, 401, 401, 401]);
     assert_eq!(agent.ack("a", "0000").status, 401);
 
@@ -116,6 +117,11 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
     std::fs::remove_file(a).unwrap();
     until("a missing file refuses all", || status("secret-new") == 401);
     agent.wait_for_log("consumers.a.tokenFile", 1);
+    assert!(!agent.log().contains("secret-"));
+    agent.restart();
+    agent.wait_for_metric("consumer_refused{consumer=\"a\"}", 1);
+    assert_eq!(agent.hook.with_token("secret-b").get("/v1/holds?consumer=b").status, 200);
+    assert!(agent.hook.with_token("secret-new").get("/v1/holds?consumer=a").text.contains("cannot read the tokenFile"));
     assert!(!agent.log().contains("secret-") && !agent.log().contains(&env.cluster.token("podhold")));
 }
 

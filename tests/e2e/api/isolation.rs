@@ -90,7 +90,7 @@ fn a_pending_action_takes_the_next_turn_from_a_backlog_of_ttl_deletes() {
     agent.wait_for_metric("ttl_deletions_total", 1);
     env.create("stuck", json!({}));
     env.set_status("stuck", pods::waiting("InvalidImageName", "bad"));
-    agent.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
+    agent.wait_for_metric("pending_actions_total{action=\"fail\"", 1);
     assert_eq!(agent.metric("ttl_deletions_total"), 1.0);
 }
 

@@ -176,5 +176,5 @@ fn a_file_over_a_limit_is_refused_and_the_limit_named() {
         env.unstarted_agent(&format!("consumers: {{a: {{tokenFile: {tokens:?}}}}}"))
     };
     with_tokens(64 << 10).start();
-    assert!(run(&mut with_tokens((64 << 10) + 1).command).failed().contains("larger than 64 KiB"));
+    with_tokens((64 << 10) + 1).start().wait_for_log("larger than 64 KiB", 1);
 }

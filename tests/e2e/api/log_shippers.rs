@@ -282,7 +282,7 @@ fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
     let node = PlayedNode::new(&format!("{rules}\nlimits: {{keepLogsFor: 4s}}"), false);
     let [kept, unkept] = ["kept", "unkept"].map(|name| node.start(name, "main", 1));
     node.root.env.edit("unkept", json!({"labels": {"unkept": ""}}));
-    node.root.env.wait_for("unkept", "has its new terms", |pod| pods::state(pod, "terms")["keepLogs"].is_null());
+    node.root.env.wait_for("unkept", "has its new terms", |pod| pods::state(pod, "Hold")["keepLogs"].is_null());
     node.kill("unkept", &unkept);
     node.root.remove_pod_folder(&kept);
     node.root.env.set_status("kept", kept.pod_succeeded());

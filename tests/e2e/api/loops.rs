@@ -32,7 +32,7 @@ fn a_pod_that_would_be_replaced_without_limit_is_removed_only_by_a_rule_that_nam
             let advice = format!("name {named} under ownerKinds");
             env.wait_for(&kind.to_lowercase(), "says why it stays", |pod| pods::stuck_message(pod).contains(&advice));
         }
-        let removals = format!("pending_actions_total{{action=\"{action}\"}}");
+        let removals = format!("pending_actions_total{{action=\"{action}\"");
         agent.wait_for_metric(&removals, 7 - spared.len());
         env.wait_until_idle();
         assert!(spared.iter().all(|(_, kind, _)| !is_removed(&env, &kind.to_lowercase())));
@@ -72,7 +72,7 @@ fn a_jobs_pod_is_failed_only_if_its_pod_failure_policy_would_count_that() {
         assert_eq!(is_removed(&env, name), is_failed, "{name}");
     }
     agent.reconfigure("pending: [{match: {ownerKinds: [Job]}, timeout: 0s, action: fail}]");
-    agent.wait_for_metric("pending_actions_total{action=\"fail\"}", 6);
+    agent.wait_for_metric("pending_actions_total{action=\"fail\"", 6);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_loop_that_was_asked_for_leaves_turns_for_another_namespace() {
     (0..150).for_each(|number| stuck_pod(&looping, &format!("web-{number}"), "apps/v1", "ReplicaSet", &json!("u")));
     until("the loop has used up its share", || agent.metric("removal_limit_reached") == 1.0);
     // Counted in the loop's turns, which come a second apart, and not by the clock.
-    let turns = || agent.metric("pending_actions_total{action=\"delete\"}");
+    let turns = || agent.metric("pending_actions_total{action=\"delete\"");
     for name in (0..5).map(|number| format!("job-{number}")) {
         env.create(&name, json!({}));
         env.finish(&name);

@@ -55,9 +55,9 @@ fn status_shows_a_refusal_while_the_hold_lasts_and_a_slow_consumer_costs_no_writ
         env.finish(name);
     }
     assert_eq!(agent.ack("a", pods::uid(&env.get("a"))).status, 401);
-    env.wait_for("a", "has its note", |pod| pods::state(pod, "problems")["consumers"][0]["why"] == "refused");
+    env.wait_for("a", "has its note", |pod| pods::state(pod, "Problems")["consumers"][0]["why"] == "refused");
     assert!(env.podhold(&["status", "-n", &env.namespace, "a"]).ok().contains("must send its token"));
-    assert!(pods::state(&env.get("slow"), "problems").is_null());
+    assert!(pods::state(&env.get("slow"), "Problems").is_null());
 
     assert_eq!(agent.ack("s3cret", "1").status, 400);
     let logged = harness::until("it is logged", || agent.logged("as its name").pop());

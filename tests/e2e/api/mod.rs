@@ -1,6 +1,7 @@
 //! Against a real API server, with no need for root. The tests play the kubelet.
 
 mod analysis_runs;
+mod central;
 mod checkpoints;
 mod clocks;
 mod commands;
@@ -20,6 +21,7 @@ mod loops;
 mod missing_acks;
 mod odd_pods;
 mod openapi;
+mod operating;
 mod overload;
 mod owners;
 mod pending;

@@ -39,6 +39,7 @@ impl Description {
         match (schema["type"].as_str(), value) {
             (None, _) => list("oneOf").iter().filter(|option| self.fits(option, value)).count() == 1,
             (Some("string"), Value::String(_)) => schema["enum"].is_null() || list("enum").contains(value),
+            (Some(_), Value::Null) => schema["nullable"] == true,
             (Some("integer"), _) => value.is_i64(),
             (Some("array"), Value::Array(items)) => items.iter().all(|item| self.fits(&schema["items"], item)),
             (Some("object"), Value::Object(fields)) => {

@@ -12,7 +12,7 @@ pub fn send(agent: &Daemon, records: &[&Value]) {
 }
 
 fn undrained(pod: &Value) -> Vec<String> {
-    let note = pods::state(pod, "undrained");
+    let note = pods::state(pod, "Undrained");
     note["logs"]
         .as_array()
         .into_iter()

@@ -34,7 +34,7 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     label("cached", json!({CACHE_ID: "9"}));
     label("unread", json!({COMPLETED: "true"}));
     ["cached", "unread"].iter().for_each(|name| env.wait_until_gone(name));
-    agent.wait_for_metric("ttl_deletions_total{outcome=\"succeeded\"}", 3);
+    agent.wait_for_metric("ttl_deletions_total{outcome=\"succeeded\"", 3);
     assert!(
         env.find("failed").is_some()
             && agent.wait_for_log("TTL has passed", 3).iter().all(|line| line["rule"] == "kubeflow")
@@ -159,7 +159,7 @@ fn the_sweeper_fails_pods_that_get_no_node() {
             .iter()
             .all(|name| pods::phase(&env.get(name)) == "Pending" && pods::stuck(&env.get(name)).is_none())
     );
-    sweeper.wait_for_metric("pending_actions_total{action=\"fail\"}", 2);
+    sweeper.wait_for_metric("pending_actions_total{action=\"fail\"", 2);
 
     let ungated = now();
     env.api.merge(&env.path("gated"), &json!({"spec": {"schedulingGates": null}})).ok();
@@ -183,5 +183,5 @@ fn with_no_agent_and_no_kubelet_the_sweeper_flags_unflags_and_fails() {
     env.wait_for("starts", "is unflagged", |pod| pods::stuck(pod).is_none());
     wait_until_failed(&env, "doomed", "InvalidImage", "no such name");
     sweeper.wait_for_metric("tracked_pods", 0);
-    sweeper.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
+    sweeper.wait_for_metric("pending_actions_total{action=\"fail\"", 1);
 }

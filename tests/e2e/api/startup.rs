@@ -16,11 +16,6 @@ fn each_fatal_error_is_one_line_that_names_the_cause() {
         ("PODHOLD_METRICS_LISTEN", taken, "(--metrics-listen): Address already in use"),
         ("PODHOLD_CONFIG", "/no/such/config".into(), "cannot read /no/such/config: No such file"),
         ("PODHOLD_CONFIG", file("holds: []"), "holds: unknown key; did you mean hold?"),
-        (
-            "PODHOLD_CONFIG",
-            file("consumers: {a: {tokenFile: /no/such/token}}"),
-            "consumers.a.tokenFile: cannot read /no/such/token",
-        ),
     ];
     for (key, value, cause) in cases {
         let errors = run(&mut env.unstarted_agent("").env(key, value).command).failed();

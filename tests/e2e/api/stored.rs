@@ -71,6 +71,57 @@ fn the_state_on_pods_in_format_1_is_read_whole() {
 }
 
 #[test]
+fn an_upgrade_in_mid_hold_moves_no_deadline_and_loses_no_acknowledgement() {
+    let env = TestEnv::shared();
+    let terms = r#""waitFor":["a","b"],"delay":"0s","ackTimeout":"9m""#;
+    for name in ["running", "stopped", "unselected"] {
+        restore(&env, name, &[("terms", terms), ("ack.a", "")]);
+    }
+    env.edit("unselected", json!({"labels": {"free": ""}}));
+    env.finish("stopped");
+    let status = |name| -> Value {
+        serde_json::from_str(&env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]).ok()).unwrap()
+    };
+    let deadline = status("stopped")["deadline"].take();
+
+    let agent =
+        env.agent("consumers: {a: , b: }\nhold: [{match: {labelSelector: '!free'}, waitFor: [a, b], ackTimeout: 8m}]");
+    let running = env.wait_for("running", "has the new terms", |pod| pods::state(pod, "Hold")["ackTimeout"] == "8m");
+    env.wait_for_release("unselected");
+    assert_eq!(
+        (&status("unselected")["terms"], &env.get("unselected")["status"]["conditions"]),
+        (&Value::Null, &Value::Null)
+    );
+    assert_eq!(status("running")["terms"]["ackTimeout"], "8m", "{running}");
+    assert!(deadline.is_string() && agent.holds("consumer=b")["items"][0]["deadline"] == deadline);
+    env.finish("running");
+    for name in ["running", "stopped"] {
+        agent.ack("b", pods::uid(&env.get(name))).ok();
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
+    }
+}
+
+#[test]
+fn the_state_on_pods_in_format_2_is_read_whole() {
+    let env = TestEnv::shared();
+    let uid = env.create("half-acked", json!({"metadata": {"finalizers": [pods::FINALIZER]}}));
+    let facts = [
+        ("Hold", format!(",{TERMS}")),
+        ("Acked.a", String::new()),
+        ("Stopped", r#","at":"2026-12-25T23:05:01.657891076Z""#.into()),
+        ("Problems", r#","consumers":[{"consumer":"b","why":"refused","detail":"no token"}]"#.into()),
+    ];
+    let conditions = facts.map(|(fact, fields)| {
+        json!({"type": format!("podhold.io/{fact}"), "status": "True", "message": format!(r#"{{"v":2,"uid":"{uid}"{fields}}}"#)})
+    });
+    env.set_status("half-acked", json!({"phase": "Succeeded", "conditions": conditions}));
+    let status = env.podhold(&["status", "-n", &env.namespace, "half-acked", "-o", "json"]).ok();
+    let status: Value = serde_json::from_str(&status).unwrap();
+    assert_eq!((&status["waitingFor"], &status["deadline"]), (&json!(["b"]), &json!("2126-12-01T23:05:01.657891076Z")));
+    assert_eq!(status["problems"][0]["detail"], "no token");
+}
+
+#[test]
 fn kept_logs_in_format_1_are_offered_and_then_removed() {
     let id = "d36a7c5d".repeat(8);
     let lines =

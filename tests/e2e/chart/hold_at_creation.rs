@@ -50,7 +50,7 @@ fn config(rng: &mut Rng) -> Value {
     let hold: Vec<_> = (0..rng.usize(..5)).map(|_| rule(rng)).collect();
     let matchers = json!([matcher(rng), {}]);
     let annotations = some_of(rng, json!({"allow": [[], ["hold"], ["hold", "ttl"], ["ttl"]], "match": matchers}));
-    json!({"consumers": {"a": {}, "b": {}}, "hold": hold, "annotations": annotations, "pending": []})
+    json!({"consumers": {"a": {"label": "a"}, "b": {"label": "b"}}, "hold": hold, "annotations": annotations, "pending": []})
 }
 
 fn pod(rng: &mut Rng) -> Value {
@@ -151,7 +151,7 @@ fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
             .eq([&json!([pods::FINALIZER]); 100])
     );
     let agent = env.agent(&config.to_string());
-    env.wait_for("pod-0", "is adopted", |pod| !pods::state(pod, "terms").is_null());
+    env.wait_for("pod-0", "is adopted", |pod| !pods::state(pod, "Hold").is_null());
     (0..100).for_each(|number| _ = env.finish(&format!("pod-{number}")));
     agent.wait_for_metric("releases_total{outcome=\"delay\"}", 100);
 

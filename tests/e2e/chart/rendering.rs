@@ -77,6 +77,7 @@ fn wrong_values_are_refused_with_their_name() {
         (json!({"agent": {"hostnetwork": false}}), "hostnetwork"),
         (json!({"sweeper": {"slack": "soon"}}), "slack"),
         (json!({"config": {"holds": []}}), "holds"),
+        (json!({"config": {"consumers": {"a": {}}}}), "consumers.a needs a serviceAccount or a tokenFile"),
         (json!({"config": {"consumers": {"a": {"checkpoint": {"path": "/flb.db"}}}}}), "a.checkpoint.path"),
         (
             json!({"config": {"consumers": {"a": {"tokenFile": "/etc/podhold/tokens/a"}}}}),
@@ -129,7 +130,12 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
         patch(json!({"metadata": {"labels": {"podhold.io/stuck": "Slow"}}, "status": condition("podhold.io/Stuck")})),
         200
     );
+    for fact in ["Hold", "Acked.cache", "Stopped", "Released", "LogsLost", "Undrained", "Problems", "Refused"] {
+        assert_eq!(patch(json!({"status": condition(&format!("podhold.io/{fact}"))})), 200, "{fact}");
+    }
     let refused = [
+        json!({"status": condition("podhold.io/Other")}),
+        json!({"status": condition("example.com/Acked.cache")}),
         json!({"metadata": {"finalizers": ["example.com/new"]}}),
         json!({"metadata": {"$deleteFromPrimitiveList/finalizers": ["example.com/other"]}}),
         json!({"metadata": {"labels": {"l": "2"}}}),
@@ -243,6 +249,7 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
         (json!({"pending": [{"action": "delete"}]}), "patch pods; delete pods"),
         (json!({"pending": [{}, {"causes": {"Volume": {"action": "fail"}}}]}), "patch pods; get jobs; get nodes"),
         (json!({"analysisRuns": true}), "patch pods"),
+        (json!({"consumers": {"a": {"serviceAccount": "b/c"}}}), "patch pods; create tokenreviews"),
     ];
     for (config, expected) in cases {
         assert_eq!(extra_rights(json!({"config": config}), "podhold-agent"), expected, "{config}");

@@ -1,6 +1,6 @@
 //! `podhold check` finds each fault of a real install.
 
-use harness::{Http, NODE_ADDRESS, TestEnv, Value, json, podhold, pods, run, until};
+use harness::{Http, NODE_ADDRESS, TestEnv, Value, json, podhold, pods, run, shipper::shipper_pod, until};
 
 fn check(env: &TestEnv) -> (Option<i32>, Vec<Value>) {
     let output = env.podhold(&["check", "-o", "json"]);
@@ -20,6 +20,11 @@ fn wait_for_failure(env: &TestEnv, name: &str, words: &str) {
     });
 }
 
+fn mount(env: &TestEnv, workload: &str, volume: Value) {
+    let patch = json!({"spec": {"template": {"spec": {"volumes": [volume]}}}});
+    env.kubectl(&["--namespace=podhold", "patch", workload, "--patch", &patch.to_string()]).ok();
+}
+
 /// The faults share one install, since an install takes longer than any of them.
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
@@ -33,17 +38,21 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     let config = json!({
         "consumers": {
             "a": {"tokenFile": "/etc/podhold/tokens/a"},
+            "cache": {"label": "cached"},
             "logs": {"checkpoint": {"format": "fluent-bit", "path": "/var/log/typo.db"}},
         },
-        "hold": [{"match": {"labelSelector": "shipped"}, "waitFor": ["logs"], "ackTimeout": "9m"}],
+        "hold": [
+            {"match": {"labelSelector": "shipped"}, "waitFor": ["logs"], "ackTimeout": "9m"},
+            {"match": {"labelSelector": "hasty"}, "waitFor": ["cache"], "ackTimeout": "3s"},
+        ],
         "ttl": [{"match": {"labelSelector": "tidy"}, "afterSuccess": "0s"}],
         "limits": {"removalsPerMinute": 1},
     });
     let values = json!({"config": config, "tokens": {"existingSecret": "tokens"}, "configCheck": {"enabled": false}});
     env.cluster.helm_install(values).ok();
     until("all is well", || env.podhold(&["check"]).stdout.ends_with("podhold is working.\n"));
-    let helm_test = || env.cluster.shell("helm test --namespace podhold podhold 2>&1");
-    assert!(helm_test().ok().contains("podhold is working."));
+    let helm_test = || env.cluster.shell("helm test --logs --namespace podhold podhold");
+    assert!(helm_test().ok().split_once("POD LOGS: podhold-test").unwrap().1.contains("podhold is working."));
 
     for name in ["first", "second"] {
         env.create(name, json!({"metadata": {"labels": {"tidy": ""}}}));
@@ -51,6 +60,22 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     until("status names the rate limit", || {
         let explained = |name| env.podhold(&["status", "-n", &env.namespace, name]).stdout;
         ["first", "second"].iter().any(|name| explained(name).contains("waits for the rate limit"))
+    });
+
+    // The latest pod is not the only one that counts.
+    for (name, labels) in [("missed", json!({"hasty": ""})), ("cached", json!({"hasty": "", "cached": "yes"}))] {
+        env.create(name, json!({"metadata": {"labels": labels}}));
+        env.wait_for(name, "is released", |pod| !pods::state(pod, "Released").is_null());
+    }
+    wait_for_failure(&env, "consumers", "cache missed 1 of 2 holds in the last 15 minutes, on test-node");
+    assert!(env.podhold(&["check"]).stdout.contains("gives these pods the label cached"));
+    env.create("fluent-bit", shipper_pod());
+    let shipper = format!("{}/fluent-bit on 1 node: no checkpoint has been found", env.namespace);
+    until("the shipper is named", || env.podhold(&["check"]).stdout.contains(&shipper));
+    kubectl("create configmap older --from-literal=config.yaml={}");
+    mount(&env, "deployment/podhold-sweeper", json!({"name": "config", "configMap": {"name": "older"}}));
+    until("the process that is behind is named", || {
+        env.podhold(&["check"]).stdout.contains("an older configuration still runs in 1 of 2 pods: podhold-sweeper-")
     });
 
     let (hook, ack) = (Http::new(format!("http://{NODE_ADDRESS}:9740")), json!({"consumer": "a", "uid": "u"}));
@@ -75,9 +100,13 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     kubectl("set env daemonset/podhold-agent PODHOLD_DRY_RUN=true");
     wait_for_failure(&env, "dry-run", "a dry run is on");
     wait_for_failure(&env, "agents", "has crashed, with exit code 1: ");
-    kubectl("delete secret tokens");
+    mount(
+        &env,
+        "daemonset/podhold-agent",
+        json!({"name": "tokens", "secret": {"secretName": "typo", "optional": false}}),
+    );
     kubectl("delete pod -l app.kubernetes.io/component=agent");
-    wait_for_failure(&env, "agents", "secret \"tokens\" not found");
+    wait_for_failure(&env, "agents", "secret \"typo\" not found");
     kubectl("scale deployment/podhold-sweeper --replicas=0");
     wait_for_failure(&env, "sweeper", "there is no sweeper");
 }

@@ -70,7 +70,7 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
         .ok();
     env.cluster.helm_install(json!({})).ok();
     let job = env.create_job("hello", json!({}), json!({}));
-    assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "terms")["waitFor"], json!(["log-shippers"]));
+    assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "Hold")["waitFor"], json!(["log-shippers"]));
     let compressed = Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len();
     say(&format!("The image is {compressed} bytes compressed."));
     assert!((1_000_000..=6_000_000).contains(&compressed));

@@ -28,6 +28,7 @@ fn the_page_runs_as_written() {
         "Terminating",
         "2 logs since the agents started: 2 shipped",
         "Nothing was changed.",
+        "  + ttl: [tidy]\n  + ttl.tidy.afterFailure: 1h\n",
         "uninstalled",
     ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in its place")).1;

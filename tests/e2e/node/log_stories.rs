@@ -208,7 +208,7 @@ impl Stories {
         self.shipper.stop();
         self.start("late");
         self.env.edit("late", json!({"annotations": {"podhold.io/ack-timeout": "5s"}}));
-        self.env.wait_for("late", "has the new terms", |pod| pods::state(pod, "terms")["ackTimeout"] == "5s");
+        self.env.wait_for("late", "has the new terms", |pod| pods::state(pod, "Hold")["ackTimeout"] == "5s");
         self.env.delete("late");
         self.env.wait_until_gone("late");
         self.env.kubectl(&["--namespace=podhold", "rollout", "restart", "daemonset/podhold-agent"]).ok();

@@ -20,7 +20,7 @@ fn every_kind_of_stuck_pod_fails_and_stays_failed() {
     }
     env.wait_for_phase("bad-name", "Failed");
     until("the pull has begun", || !env.events("slow-pull", "Pulling").is_empty());
-    agent.wait_for_metric("pending_actions_total{action=\"fail\"}", 1);
+    agent.wait_for_metric("pending_actions_total{action=\"fail\"", 1);
     assert_eq!(agent.metric("pending_actions_total"), 2.0, "one flag and one fail");
     drop(registry);
     env.delete("slow-pull");
@@ -76,7 +76,7 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     drop(sweeper);
 
     let agent = env.agent(&config);
-    until("the agent does the same", || agent.metric("pending_actions_total{action=\"fail\"}") >= 1.0);
+    until("the agent does the same", || agent.metric("pending_actions_total{action=\"fail\"") >= 1.0);
     env.cluster.node.as_ref().unwrap().set_network(true);
     env.kubectl(&["wait", "--for=condition=Complete", "--timeout=120s", "job/etl"]).ok();
 }

@@ -1,4 +1,4 @@
-use harness::{TestEnv, Value, json, locate, pods, repository, run, snippet, until, until_within};
+use harness::{TestEnv, Value, json, locate, pods, repository, run, snippet, until, until_within, yaml};
 
 fn create_token_secrets(env: &TestEnv) {
     env.kubectl(&["create", "namespace", "podhold"]).ok();
@@ -9,8 +9,7 @@ fn create_token_secrets(env: &TestEnv) {
 }
 
 fn values_with_consumers() -> Value {
-    let consumers =
-        json!({"a": {"tokenFile": "/etc/podhold/tokens/a"}, "b": {"tokenFile": "/etc/podhold/tokens/b"}, "local": {}});
+    let consumers = json!({"a": {"tokenFile": "/etc/podhold/tokens/a"}, "b": {"tokenFile": "/etc/podhold/tokens/b"}});
     let hold = json!([{"match": {"ownerKinds": ["Job"]}, "waitFor": ["a", "b"], "ackTimeout": "9m"}]);
     json!({"tokens": {"existingSecret": "tokens"}, "sweeper": {"slack": "2s"}, "config": {"consumers": consumers, "hold": hold}})
 }
@@ -30,6 +29,20 @@ fn acknowledge_from_a_pod(env: &TestEnv, host: &str, consumer: &str, token: &str
     env.create(&name, json!({"spec": {"containers": [container]}}));
     env.wait_for_phase(&name, "Succeeded");
     env.kubectl(&["logs", &name]).ok()
+}
+
+/// From a pod with the manual's projected token, through the Service. The test node has no DNS.
+fn acknowledge_centrally(env: &TestEnv, ack: &Value) {
+    let service = env.api.get("/api/v1/namespaces/podhold/services/podhold").ok();
+    let script = format!(
+        "until wget -qO- --header \"Authorization: Bearer $(cat /var/run/secrets/podhold/token)\" --post-data '{ack}' \
+         http://{}:9740/v1/acks; do sleep 1; done",
+        service["spec"]["clusterIP"].as_str().unwrap()
+    );
+    let mut spec = yaml(&snippet("docs/hook.md", "Tokens", 1));
+    let container = pods::merge(spec["containers"][0].take(), pods::container("main", &script));
+    env.create("central", json!({"spec": {"containers": [container], "volumes": spec["volumes"]}}));
+    env.wait_for_phase("central", "Succeeded");
 }
 
 fn held_job(env: &TestEnv, name: &str, pod: Value) -> (String, String) {
@@ -59,7 +72,7 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
     let (job, uid) = held_job(&env, "first", json!({}));
     env.wait_for_phase(&job, "Succeeded");
     env.delete(&job);
-    assert!(acknowledge_from_a_pod(&env, "$NODE_ADDRESS", "local", "a", &uid).contains("401"));
+    assert!(acknowledge_from_a_pod(&env, "$NODE_ADDRESS", "b", "a", &uid).contains("401"));
     assert!(acknowledge_from_a_pod(&env, "$NODE_ADDRESS", "a", "a", &uid).contains("stored"));
 
     let status = [
@@ -98,6 +111,8 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
     env.delete(&deleted);
     held_job(&env, "running", pods::running("sleep 9999"));
     assert!(cluster.held_pods() >= 2);
+    env.cluster.shell("helm test --namespace podhold podhold || true").ok();
+    env.api.get("/api/v1/namespaces/podhold/pods/podhold-test").ok();
     run(cluster.tool("helm").args(["uninstall", "--namespace=podhold", "podhold"])).ok();
     assert_eq!(cluster.held_pods(), 0);
     let left = || {
@@ -138,13 +153,17 @@ fn on_the_pod_network_it_is_reached_by_its_service_and_removed_the_gitops_way() 
 
     cluster.load_podhold_image();
     create_token_secrets(&env);
-    let values = pods::merge(values_with_consumers(), json!({"agent": {"hostNetwork": false}}));
+    let by_account = json!({"b": {"tokenFile": null, "serviceAccount": format!("{}/default", env.namespace)}});
+    let values = json!({"agent": {"hostNetwork": false}, "config": {"consumers": by_account}});
+    let values = pods::merge(values_with_consumers(), values);
     cluster.helm_install(values.clone()).ok();
     let service = env.api.get("/api/v1/namespaces/podhold/services/podhold-agent").ok()["spec"].take();
     assert_eq!(service["internalTrafficPolicy"], "Local");
-    let (_, uid) = held_job(&env, "finished", json!({}));
+    let (finished, uid) = held_job(&env, "finished", json!({}));
     let address = service["clusterIP"].as_str().unwrap();
     until("the Service answers", || acknowledge_from_a_pod(&env, address, "a", "a", &uid).contains("stored"));
+    acknowledge_centrally(&env, &json!({"consumer": "b", "namespace": env.namespace, "name": finished, "uid": uid}));
+    assert_eq!(env.wait_for_release(&finished)["outcome"], "acked");
 
     held_job(&env, "running", pods::running("sleep 9999"));
     let agent = cluster.agent_pod();

@@ -149,7 +149,7 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
     assert_eq!(env.wait_for_release("silent")["outcome"], "acked");
     for (name, _) in scripts {
         env.wait_for(name, "waits for the shipper", |pod| {
-            pods::state(pod, "undrained")["logs"][0]["why"] == "lastLineNotSent"
+            pods::state(pod, "Undrained")["logs"][0]["why"] == "lastLineNotSent"
         });
     }
     let _syslog_ng =

@@ -24,8 +24,6 @@ struct Case {
     has_podhold: bool,
     /// Laid under each pod.
     pod: Value,
-    /// More lines for the `kubernetes` filter.
-    filter: &'static str,
 }
 
 pub fn run() {
@@ -33,30 +31,28 @@ pub fn run() {
         return;
     }
     let first = TestEnv::with_node();
-    let case = |name, has_podhold, pod, filter| Case { name, has_podhold, pod, filter };
+    let case = |name, has_podhold, pod| Case { name, has_podhold, pod };
     for case in [
-        case("no podhold on either side", false, json!({}), ""),
-        case("bare pods", true, json!({}), ""),
-        case("bare pods, Annotations Off", true, json!({}), "Annotations Off"),
-        case("6 KB pods", true, batch_pod(&first.node, &[]), ""),
+        case("no podhold on either side", false, json!({})),
+        case("bare pods", true, json!({})),
+        case("6 KB pods", true, batch_pod(&first.node, &[])),
     ] {
         measure(&TestEnv::on(&first.cluster), &case);
     }
 }
 
 /// It tails only that side's pods, and has a database and a port of its own.
-fn start(env: &TestEnv, side: usize, case: &Case) -> Shipper {
+fn start(env: &TestEnv, side: usize) -> Shipper {
     let changes = [
         ("containers/*.log", &format!("containers/{}-*_{}_*.log", SIDES[side], env.namespace)[..]),
         ("HTTP_Port 2020", &format!("HTTP_Port {}", 2020 + side)),
-        ("Name kubernetes\n", &format!("Name kubernetes\n    {}\n", case.filter)),
     ];
     let tail = format!("DB /var/log/{}-{}.db\nRefresh_Interval 1", env.namespace, SIDES[side]);
     Shipper::fluent_bit(&env.cluster, &tail, &changes)
 }
 
 fn measure(env: &TestEnv, case: &Case) {
-    let shippers = [0, 1].map(|side| start(env, side, case));
+    let shippers = [0, 1].map(|side| start(env, side));
     let turns: Vec<_> = (0..TURNS).map(|number| turn(env, case, &shippers, number)).collect();
     let total = |of: fn(&[(f64, usize); 2]) -> f64| turns.iter().map(of).sum::<f64>();
     let (held, other) = (total(|turn| turn[0].0), total(|turn| turn[1].0));

@@ -130,7 +130,7 @@ impl Checker {
                 finished.filter(|time| time.is_string()).unwrap_or(&pod["metadata"]["creationTimestamp"]),
             ));
         }
-        let has_ack = |pod, consumer| !pods::state(pod, &format!("ack.{consumer}")).is_null();
+        let has_ack = |pod, consumer| !pods::state(pod, &format!("Acked.{consumer}")).is_null();
         let released = pods::is_held(&before) && (is_gone || !pods::is_held(pod));
         let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !history.deleted;
         let lost_other = has_other_finalizer(&before) && (is_gone || !has_other_finalizer(pod));

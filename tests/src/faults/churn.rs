@@ -131,10 +131,10 @@ impl Churn<'_> {
             return false;
         }
         // The pod must show it now, or else by the time that any later hold ends.
-        let is_open = |pod: &Value| pods::uid(pod) == uid && pods::state(pod, "released").is_null();
+        let is_open = |pod: &Value| pods::uid(pod) == uid && pods::state(pod, "Released").is_null();
         if let Some(pod) = self.env.find(name).filter(is_open) {
             self.checker.note(uid, |history| history.acks_accepted.extend([consumer]));
-            if pods::is_held(&pod) && pods::state(&pod, &format!("ack.{consumer}")).is_null() {
+            if pods::is_held(&pod) && pods::state(&pod, &format!("Acked.{consumer}")).is_null() {
                 self.checker.violation("acknowledgement lost", &pod);
             }
         }

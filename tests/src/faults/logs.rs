@@ -42,10 +42,15 @@ pub const LOG_KINDS: usize = ROUND.len();
 struct Agent {
     daemon: Daemon,
     results: HashMap<String, HashSet<String>>,
+    /// The first reason for a loss, by pod.
+    losses: HashMap<String, String>,
 }
 
 impl Agent {
     fn collect(&mut self) {
+        for line in self.daemon.logged("logs are lost") {
+            self.losses.entry(line["pod"].as_str().unwrap().into()).or_insert(line["reason"].as_str().unwrap().into());
+        }
         for line in self.daemon.logged("is accounted for") {
             let pod = line["pod"].as_str().unwrap().split_once('/').unwrap().1;
             self.results.entry(pod.into()).or_default().insert(line["result"].as_str().unwrap().into());
@@ -76,7 +81,8 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
         ),
     };
     let daemon = env.unstarted_agent(CONFIG).env("PODHOLD_LOG_LEVEL", "debug").start();
-    let (mut agent, mut report) = (Agent { daemon, results: HashMap::new() }, Report::default());
+    let (mut agent, mut report) =
+        (Agent { daemon, results: HashMap::new(), losses: HashMap::new() }, Report::default());
     // The lines of each pod. While the disk is full no pod prints, since the runtime would drop its lines.
     let (printed, is_over, printing) =
         (Mutex::new(BTreeMap::new()), AtomicBool::new(false), std::sync::RwLock::new(()));
@@ -189,6 +195,9 @@ fn judge(printed: &BTreeMap<String, usize>, shipper: &Shipper, agent: &mut Agent
         std::mem::replace(&mut last, shipper.backend.line_count()) == last
     });
     let arrivals = arrivals();
+    for reason in agent.losses.values() {
+        *report.counts.entry(format!("lost: logs for the reason {reason}")).or_default() += 1;
+    }
     for (pod, lines) in printed {
         let arrived = arrivals.get(pod).into_iter().flat_map(HashMap::values);
         let (missing, twice) =

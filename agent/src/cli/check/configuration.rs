@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use super::finding::{Check, Finding};
 use crate::cli::console::{counted, examples};
 use crate::cli::install::{Install, OwnPod};
-use crate::config::{Config, parse_config};
+use crate::config::{Config, config_hash, parse_config};
 use crate::{cli::scrape::Scrape, kube::Api};
 
 const CONFIGURATION: Check = Check("configuration");
@@ -20,13 +20,13 @@ pub async fn check(api: &Api, install: &Install, scrapes: &[(&OwnPod, Scrape)]) 
         let fix = format!("A corrected file takes a minute or two to arrive. {log} has the errors.");
         CONFIGURATION.failed(format!("the latest reload failed in {}", examples(&invalid)), fix)
     });
-    match install.config_text(api).await.map(|(source, text)| (parse_config(&source, &text, false), source)) {
-        Ok((Ok((config, warnings)), source)) => {
+    match install.config_text(api).await.map(|files| (parse_config(&files, false), files)) {
+        Ok((Ok((config, warnings)), [file])) => {
             let finding = match warnings.is_empty() {
-                true => CONFIGURATION.ok(format!("{source} is valid")),
+                true => CONFIGURATION.ok(format!("{} is valid", file.source)),
                 false => CONFIGURATION.warning(examples(&warnings), "Make sure that this is meant."),
             };
-            (Some(config), refused_reload.unwrap_or(finding))
+            (Some(config), refused_reload.or_else(|| behind(&file.text, scrapes)).unwrap_or(finding))
         }
         Ok((Err(errors), _)) => {
             let fix = "Correct it. Until then each agent keeps its last good one, and fails if it restarts.";
@@ -38,6 +38,21 @@ pub async fn check(api: &Api, install: &Install, scrapes: &[(&OwnPod, Scrape)]) 
         }
         Err(error) => (None, refused_reload.unwrap_or(CONFIGURATION.unchecked("the ConfigMap", &error))),
     }
+}
+
+fn behind(installed: &str, scrapes: &[(&OwnPod, Scrape)]) -> Option<Finding> {
+    let hash = config_hash(installed);
+    let is_behind = |scrape: &Scrape| scrape.labels("config_info").any(|labels| labels != [&*hash]);
+    let describe = |own: &OwnPod| format!("{} ({})", own.pod.id.name, own.place());
+    let names: Vec<_> = scrapes.iter().filter(|(_, scrape)| is_behind(scrape)).map(|(own, _)| describe(own)).collect();
+    let message = format!(
+        "an older configuration still runs in {} of {}: {}",
+        names.len(),
+        counted(scrapes.len(), "pod"),
+        examples(&names)
+    );
+    let fix = "A change takes a minute or two to reach each pod. If this lasts, delete those pods.";
+    (!names.is_empty()).then(|| CONFIGURATION.warning(message, fix))
 }
 
 pub fn dry_run(install: &Install, config: Option<&Config>) -> Finding {

@@ -1,11 +1,14 @@
 //! Checks by the agents' metrics that logs are being saved, and gives their account.
 
+use std::collections::BTreeMap;
+
 use super::finding::{Check, Finding};
 use crate::cli::console::{counted, examples};
 use crate::cli::{install::OwnPod, scrape::Scrape};
 
 const SHIPPERS: Check = Check("shippers");
 const ACCOUNT: Check = Check("logs");
+const MAX_SHIPPERS: usize = 8;
 /// Several times the slowest shipper's scan.
 const MAX_UNREAD_SECONDS: u64 = 300;
 
@@ -48,6 +51,12 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     } else {
         SHIPPERS.ok("each node has one")
     });
+    let mut found = BTreeMap::<_, usize>::new();
+    agents
+        .iter()
+        .flat_map(|(_, scrape)| scrape.labels("log_shipper_info"))
+        .for_each(|labels| *found.entry(labels).or_default() += 1);
+    findings.extend(found.iter().take(MAX_SHIPPERS).filter_map(|(labels, nodes)| describe(labels, *nodes)));
 
     let count = |scrape: &Scrape, result: &str| scrape.sum("logs_total", &format!("result=\"{result}\""));
     let totals = ["shipped", "late", "unverified", "skipped", "lost"]
@@ -64,4 +73,14 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
         }
     });
     findings
+}
+
+fn describe(labels: &[String], nodes: usize) -> Option<Finding> {
+    let [shipper, evidence] = labels else { return None };
+    let evidence = match evidence.as_str() {
+        "checkpoint" => "a checkpoint proves how far it has read",
+        "probes" => "no checkpoint has been found, so podhold goes by what the kernel shows of logs and probes",
+        _ => "no checkpoint has been found and no probe opened, so podhold goes by what the kernel shows of logs",
+    };
+    Some(SHIPPERS.ok(format!("{shipper} on {}: {evidence}", counted(nodes, "node"))))
 }

@@ -76,9 +76,7 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
         (evidence, flag) => {
             let diagnosis = flag.filter(|_| evidence.is_err()).unwrap_or(&diagnosis);
             let fix = match diagnosis.cause {
-                Cause::Volume => {
-                    "Create what is missing, such as the Secret in tokens.existingSecret, or correct the value.".into()
-                }
+                Cause::Volume => "Create what is missing, or correct extraVolumes.".into(),
                 Cause::InvalidImage | Cause::ImagePull => {
                     "Correct image.repository, image.tag or imagePullSecrets.".into()
                 }

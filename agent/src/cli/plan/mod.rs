@@ -1,5 +1,6 @@
 //! `podhold plan`: what a configuration would do to the cluster now. It writes nothing.
 
+mod changes;
 mod items;
 mod render;
 mod report;
@@ -12,20 +13,25 @@ use super::args::{OutputFormat, PlanArgs};
 use super::console::{CommandResult, print_json};
 use super::find_pods::{self, PodScope};
 use super::{install::Install, lookups};
+use crate::config::{Config, ConfigText, list_settings};
 use crate::engine::{Outlook, Snapshot};
 use crate::kube::{Api, ApiError};
-use crate::{config::Config, pending::Evidence, ttl::TtlOutlook};
-use report::PlanReport;
+use crate::{pending::Evidence, ttl::TtlOutlook};
+use {changes::Changes, report::PlanReport};
 
 /// Listing a pod's Events is expensive. Past this many pods, the rest are judged by their status alone.
 const MAX_LOOKUPS: usize = 500;
 const CONCURRENCY: usize = 8;
 
-pub async fn run(api: &Api, config: &Config, args: &PlanArgs) -> CommandResult {
+pub async fn run(api: &Api, config: &Config, files: &[ConfigText], args: &PlanArgs) -> CommandResult {
     let install = Install::find(api, None).await.ok().flatten();
     let own_namespace = install.as_ref().map(|install| &*install.namespace);
     let scope = PodScope { namespace: args.namespace.as_deref(), own_namespace, ..PodScope::default() };
     let (mut report, mut to_look_up, mut unread) = (PlanReport::new(api.describe(), config), 0, 0);
+    match changes(api, install.as_ref(), config, files, args.config.values).await {
+        Ok(changes) => report.changes = changes,
+        Err(why) => report.warnings.push(format!("The changes to the configuration are not shown: {why}.")),
+    }
     let no_evidence = Evidence::default();
     let pick = |pod: Snapshot| {
         let now = api.clock.now();
@@ -35,7 +41,7 @@ pub async fn run(api: &Api, config: &Config, args: &PlanArgs) -> CommandResult {
             pod.awaited_owner.is_some() && outlook.ttl.as_ref().and_then(TtlOutlook::at).is_some_and(|at| at <= now);
         if (is_due || awaits_owner) && to_look_up < MAX_LOOKUPS {
             to_look_up += 1;
-            return Some((Snapshot { annotations: None, ..pod }, outlook.pending.reads_job));
+            return Some((Snapshot { details: None, ..pod }, outlook.pending.reads_job));
         }
         unread += usize::from(is_due || awaits_owner);
         report.add(&pod, &outlook, false, now);
@@ -59,6 +65,26 @@ pub async fn run(api: &Api, config: &Config, args: &PlanArgs) -> CommandResult {
         render::print_plan(&report, now)
     }
     Ok(())
+}
+
+/// Before the first install, values are compared with the chart's defaults.
+async fn changes(
+    api: &Api,
+    install: Option<&Install>,
+    config: &Config,
+    files: &[ConfigText],
+    is_values: bool,
+) -> Result<Option<Changes>, String> {
+    let new = list_settings(config, &files.iter().map(|file| &*file.text).collect::<Vec<_>>(), is_values);
+    if let Some(install) = install {
+        let (installed, file) = install.config(api).await?;
+        let old = list_settings(&installed, &[&file.text], false);
+        return Ok(Some(Changes::new(file.source, installed, &old, &new)));
+    }
+    Ok(Config::parse_values(&["{}"]).ok().filter(|_| is_values).map(|(defaults, _)| {
+        let old = list_settings(&defaults, &[], true);
+        Changes::new("the chart's defaults".into(), defaults, &old, &new)
+    }))
 }
 
 /// Each pod comes with whether to read its Job. Returns a warning for each kind of read that failed.

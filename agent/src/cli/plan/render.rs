@@ -1,5 +1,6 @@
 //! A plan for people to read: the sums first, and then each pod.
 
+use super::changes::{Changes, RuleChange, SettingChange};
 use super::items::PlanItem;
 use super::report::{ActionCounts, PlanReport, RuleMatches};
 use crate::cli::console::{Columns, align, counted, print};
@@ -11,6 +12,7 @@ fn cells<const N: usize>(row: [&str; N]) -> Vec<String> {
 
 pub fn print_plan(report: &PlanReport, now: Time) {
     print(&format!("Plan for {} in {}. Nothing was changed.\n", counted(report.summary.pods, "pod"), report.cluster));
+    report.changes.iter().for_each(print_changes);
     let mut sums = vec![cells(["ACTION", "NOW", "LATER", "DRY RUN"])];
     for (action, ActionCounts { now, later, dry_run }) in &report.summary.actions {
         sums.push(cells([action.into(), &now.to_string(), &later.to_string(), &dry_run.to_string()]));
@@ -35,6 +37,26 @@ pub fn print_plan(report: &PlanReport, now: Time) {
     rows().for_each(|row| columns.fit(&row));
     print("");
     rows().for_each(|row| print(&columns.line(&row)));
+}
+
+fn print_changes(Changes { against, settings, pods, .. }: &Changes) {
+    if settings.is_empty() {
+        return print(&format!("No setting differs from {against}.\n"));
+    }
+    print(&format!("Changes against {against}:"));
+    for SettingChange { path, from, to } in settings {
+        print(&match (from, to) {
+            (Some(from), Some(to)) => format!("  ~ {path}: {from} -> {to}"),
+            (Some(from), None) => format!("  - {path}: {from}"),
+            (None, to) => format!("  + {path}: {}", to.as_deref().unwrap_or_default()),
+        });
+    }
+    let mut rows = vec![cells(["LIST", "RULE BEFORE", "RULE AFTER", "PODS"])];
+    for (RuleChange { list, from, to }, count) in pods {
+        let [from, to] = [from, to].map(|rule| rule.as_deref().unwrap_or("(none)"));
+        rows.push(cells([list, from, to, &count.to_string()]));
+    }
+    print(&if pods.is_empty() { String::new() } else { format!("\n{}\n", align(&rows)) });
 }
 
 fn row(item: &PlanItem, now: Time) -> Vec<String> {

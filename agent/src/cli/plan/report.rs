@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use strum::VariantArray;
 
+use super::changes::Changes;
 use super::items::{self, PlanItem, PlannedAction};
 use crate::config::{Config, Exclusion, Feature};
 use crate::engine::{Outlook, Snapshot};
@@ -16,6 +17,8 @@ const MAX_WARNED_KINDS: usize = 20;
 #[derive(Default, Serialize)]
 pub struct PlanReport {
     pub cluster: String,
+    /// `None` if there is nothing to compare with.
+    pub changes: Option<Changes>,
     pub summary: PlanSummary,
     pub rules: Vec<RuleMatches>,
     pub warnings: Vec<String>,
@@ -65,6 +68,7 @@ impl PlanReport {
 
     pub fn add(&mut self, pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time) {
         self.summary.pods += 1;
+        self.changes.iter_mut().for_each(|changes| changes.add(pod, &outlook.policy, now));
         for feature in Feature::VARIANTS {
             let mut rules = self.rules.iter_mut().filter(|rule| rule.list == feature.into_str());
             if let Some(rule) = outlook.policy.matched(*feature).rule.and_then(|(index, _)| rules.nth(index)) {
@@ -105,6 +109,7 @@ impl PlanReport {
         let order = |item: &PlanItem| (item.action, item.at.map_or(Time::MAX, |at| at.max(now)));
         self.items.sort_by(|a, b| (order(a), &a.namespace, &a.name).cmp(&(order(b), &b.namespace, &b.name)));
 
+        self.warnings.extend(self.changes.iter().flat_map(|changes| changes.warnings(config)));
         let unmatched = self.rules.iter().filter(|rule| rule.pods == 0);
         self.warnings.extend(unmatched.map(|rule| format!("The {} rule {} matches no pod.", rule.list, rule.name)));
         self.warnings

@@ -2,59 +2,77 @@
 
 use std::time::Duration;
 
-use super::actor::Actor;
 use super::report::{Explanation, PodStatus, Reason};
+use super::{actor::Actor, removal};
 use crate::cli::find_pods::{self, PodScope};
 use crate::cli::{check_config, lookups};
-use crate::config::{Config, Feature, parse_config};
+use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
 use crate::pending::{Evidence, PendingAction};
-use crate::pod::{Explainer, sanitize_path};
+use crate::pod::{Explainer, whole_seconds};
 use crate::{cli::args::StatusArgs, cli::console::CommandResult, cli::install::Install, kube::Api};
 
-pub async fn pod(api: &Api, args: &StatusArgs, name: &str) -> CommandResult<PodStatus> {
-    let load = |path| check_config::load(path, false).map(|config| (config, sanitize_path(path)));
-    let given = args.config.as_deref().map(load).transpose()?;
-    let install = match Install::find(api, None).await {
-        Ok(found) => found.ok_or_else(|| "podhold has no pods in this cluster".to_owned()),
-        Err(error) => Err(format!("cannot look for podhold's pods: {error}")),
-    };
-    let own_namespace = install.as_ref().ok().map(|install| &*install.namespace);
-    let scope = PodScope { namespace: args.namespace.as_deref(), own_namespace, ..PodScope::default() };
-    let pod = find_pods::one(api, &scope, name).await?;
-    let installed = match &install {
-        Ok(install) => installed_config(api, install).await,
-        Err(why) => Err(why.clone()),
-    };
-    let is_hypothetical = matches!((&given, &installed), (Some((given, _)), Ok((installed, _))) if given != installed);
-    let config = given.map_or(installed, Ok);
-
-    let max_hold = config.as_ref().map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
-    let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
-    let actor = if is_hypothetical { Actor::OtherConfiguration } else { Actor::find(api, &install, &pod).await };
-    status.why = Some(Box::new(match config {
-        Ok((config, source)) => {
-            Explanation { configuration: source, ..by_config(api, &pod, &status.hold, &config, &actor).await }
-        }
-        Err(why) => {
-            let message = status.hold.explain_stored(&actor.why_idle(&pod), api.clock.now());
-            Explanation {
-                configuration: format!("not known, so neither are the pod's rules. Give --config FILE. ({why})"),
-                hold: Some(Reason { source: None, message, at: status.hold.deadline }),
-                ..Explanation::default()
-            }
-        }
-    }));
-    Ok(status)
+/// What is the same for all the pods that are explained.
+pub struct Context {
+    install: Result<Install, String>,
+    /// With where it is from.
+    config: Result<(Config, String), String>,
+    /// The configuration is not the installed one.
+    is_hypothetical: bool,
 }
 
-async fn installed_config(api: &Api, install: &Install) -> Result<(Config, String), String> {
-    let (source, text) =
-        install.config_text(api).await.map_err(|error| format!("cannot read the installed one: {error}"))?;
-    let (config, _) =
-        parse_config(&source, &text, false).map_err(|_| format!("{source} is not valid; run podhold check"))?;
-    Ok((config, source))
+impl Context {
+    pub async fn read(api: &Api, args: &StatusArgs) -> CommandResult<Self> {
+        let files = check_config::read(args.config.as_slice())?;
+        let load = |file: &ConfigText| check_config::load(&files, false).map(|config| (config, file.source.clone()));
+        let given = files.first().map(load).transpose()?;
+        let install = match Install::find(api, None).await {
+            Ok(found) => found.ok_or_else(|| "podhold has no pods in this cluster".to_owned()),
+            Err(error) => Err(format!("cannot look for podhold's pods: {error}")),
+        };
+        let installed = match &install {
+            Ok(install) => install.config(api).await.map(|(config, file)| (config, file.source)),
+            Err(why) => Err(why.clone()),
+        };
+        let is_hypothetical =
+            matches!((&given, &installed), (Some((given, _)), Ok((installed, _))) if given != installed);
+        Ok(Self { install, config: given.map_or(installed, Ok), is_hypothetical })
+    }
+
+    pub async fn explain(&self, api: &Api, namespace: &str, name: &str) -> CommandResult<PodStatus> {
+        let own_namespace = self.install.as_ref().ok().map(|install| &*install.namespace);
+        let scope = PodScope { namespace: Some(namespace), own_namespace, ..PodScope::default() };
+        let Some(pod) = find_pods::if_present(api, &scope, name).await? else {
+            let removal = removal::find(api, namespace, name, None).await;
+            let history = removal.map(|Reason { message, at, .. }| {
+                let ago = whole_seconds(api.clock.now().since(at.unwrap_or_default()));
+                format!(". {ago} ago, a pod of that name had this Event: {message}")
+            });
+            let history = history.unwrap_or_default();
+            return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
+        };
+        let max_hold = self.config.as_ref().map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
+        let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
+        let actor =
+            if self.is_hypothetical { Actor::OtherConfiguration } else { Actor::find(api, &self.install, &pod).await };
+        let why = match &self.config {
+            Ok((config, source)) => Explanation {
+                configuration: source.clone(),
+                ..by_config(api, &pod, &status.hold, config, &actor).await
+            },
+            Err(why) => {
+                let message = status.hold.explain_stored(&actor.why_idle(&pod), api.clock.now());
+                Explanation {
+                    configuration: format!("not known, so neither are the pod's rules. Give --config FILE. ({why})"),
+                    hold: Some(Reason { source: None, message, at: status.hold.deadline }),
+                    ..Explanation::default()
+                }
+            }
+        };
+        status.why = Some(Box::new(Explanation { removal: removal::of(api, &pod).await, ..why }));
+        Ok(status)
+    }
 }
 
 async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Config, actor: &Actor) -> Explanation {
@@ -100,6 +118,7 @@ async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Co
     let reason = |feature, message, at| Some(Reason { source: policy.matched(feature).source(), message, at });
     Explanation {
         configuration: String::new(),
+        removal: None,
         hold: reason(Feature::Hold, hold_words, summary.deadline),
         ttl: reason(Feature::Ttl, ttl_words, ttl.and_then(|ttl| ttl.at())),
         pending: reason(Feature::Pending, pending_words, pending.at()).filter(|_| pod.is_pending()),

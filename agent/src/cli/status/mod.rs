@@ -2,6 +2,7 @@
 
 mod actor;
 mod explain;
+mod removal;
 mod render;
 mod report;
 mod watch;
@@ -9,20 +10,14 @@ mod watch;
 use std::time::Duration;
 
 use super::args::{OutputFormat, StatusArgs};
-use super::console::{CommandResult, print, print_json};
+use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
 use crate::{engine::Snapshot, kube::Api};
 use report::PodStatus;
 
 pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
-    if let Some(name) = &args.pod {
-        let status = explain::pod(api, args, name).await?;
-        if args.output == OutputFormat::Json {
-            print_json(&status)
-        } else {
-            print(&render::explain(&status, api.clock.now()))
-        }
-        return Ok(());
+    if !args.pods.is_empty() {
+        return explain_all(api, args).await;
     }
     let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(api.default_namespace()));
     let scope =
@@ -50,4 +45,23 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
         _ => print(&render::table(&items, api.clock.now())),
     }
     Ok(())
+}
+
+/// Goes on past a pod that is not there.
+async fn explain_all(api: &Api, args: &StatusArgs) -> CommandResult {
+    let (context, mut items, mut problems) = (explain::Context::read(api, args).await?, vec![], vec![]);
+    for name in &args.pods {
+        match context.explain(api, args.namespace.as_deref().unwrap_or(api.default_namespace()), name).await {
+            Ok(status) => items.push(status),
+            Err(Problems(found)) => problems.extend(found),
+        }
+    }
+    let texts = || items.iter().map(|status| render::explain(status, api.clock.now())).collect::<Vec<_>>();
+    match args.output {
+        OutputFormat::Json if args.pods.len() > 1 => print_json(&serde_json::json!({"items": items})),
+        OutputFormat::Json => items.iter().for_each(print_json),
+        OutputFormat::Table if items.is_empty() => {}
+        OutputFormat::Table => print(&texts().join("\n\n")),
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }

@@ -44,6 +44,7 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
         ("Node:", pod.node.as_deref().unwrap_or("-").into()),
         ("Phase:", format!("{}{}", pod.phase, if pod.deleting { ", being deleted" } else { "" })),
     ];
+    rows.extend(why.and_then(|why| Some(("Removal:", reason(why.removal.as_ref()?)))));
     rows.extend(why.and_then(|why| Some(("Hold:", reason(why.hold.as_ref()?)))));
     rows.extend(pod.hold.rows(now));
     rows.extend(why.and_then(|why| Some(("TTL:", reason(why.ttl.as_ref()?)))));

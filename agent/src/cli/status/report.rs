@@ -21,7 +21,7 @@ pub struct PodStatus {
     pub hold: HoldSummary,
     pub stuck: Option<StuckStatus>,
     pub refused: Option<RefusedStatus>,
-    /// Only for one pod.
+    /// Only for a pod that is named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Box<Explanation>>,
 }
@@ -35,6 +35,8 @@ pub struct Explanation {
     pub hold: Option<Reason>,
     pub ttl: Option<Reason>,
     pub pending: Option<Reason>,
+    /// Present if podhold has failed or deleted the pod.
+    pub removal: Option<Reason>,
     pub ignored_annotations: Vec<String>,
 }
 
@@ -43,7 +45,7 @@ pub struct Reason {
     /// The rule or annotation that selects the pod.
     pub source: Option<String>,
     pub message: String,
-    /// When what the message announces is due.
+    /// When what the message announces is due, or was done.
     pub at: Option<Time>,
 }
 

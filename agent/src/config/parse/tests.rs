@@ -164,7 +164,7 @@ fn a_checkpoint_needs_a_format_and_a_path_that_can_be_mounted() {
 
 #[test]
 fn helm_values_are_laid_over_the_charts_own() {
-    let of = |values: &str| Config::parse_values(values).map(|(config, _)| config);
+    let of = |values: &str| Config::parse_values(&[values]).map(|(config, _)| config);
     let chart =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../daemonset/chart/values.yaml")).unwrap();
     assert_eq!(of(&chart), of(""));
@@ -174,7 +174,12 @@ fn helm_values_are_laid_over_the_charts_own() {
     for wrong in ["ttl: [{afterSuccess: 0s}]", "podhold: {config: {}}", "config:", "config: {ttl: [{dryRun: }]}"] {
         assert!(of(wrong).is_err(), "{wrong}");
     }
-    assert_eq!(Config::parse_values("USER-SUPPLIED VALUES:\ndryRun: true").unwrap().1.len(), 1);
+    assert_eq!(Config::parse_values(&["USER-SUPPLIED VALUES:\ndryRun: true"]).unwrap().1.len(), 1);
+    assert!(
+        of("config: {consumers: {a: }}").unwrap_err()[0].message.contains("it needs a serviceAccount or a tokenFile")
+    );
+    assert!(of("config: {consumers: {a: {serviceAccount: cache}}}").unwrap_err()[0].message.contains("NAMESPACE/NAME"));
+    assert!(of("config: {consumers: {a: {serviceAccount: kubeflow/cache}, b: {label: done}}}").is_ok());
     let errors = of("image: {}\nconfig:\n  hold: [{dryRun: true}]").unwrap_err();
     assert_eq!((errors.len(), errors[0].line, &*errors[0].path), (1, 3, "config.hold[0].dryRun"));
 }

@@ -11,7 +11,7 @@ use crate::engine::snapshot::Snapshot;
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::{RemovalState, TrackedPod};
 use crate::hold::{HoldDecision, HoldInputs, HoldStatus, HoldWrite, StopTime, StoredTerms};
-use crate::pending::PendingInputs;
+use crate::pending::{PendingInputs, PendingRequest};
 use crate::pod::{Decision, Responsibility, Role, Time};
 use crate::ttl::TtlInputs;
 
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         let (pending, ttl) = if tracked.requests.removal == Some(RemovalState::Done) || engine.config.is_fallback {
             (Decision::IDLE, Decision::IDLE)
         } else {
-            (inputs.decide(now), self.ttl(&status))
+            (self.pending(&inputs), self.ttl(&status))
         };
         let attempt = match (pod.to_detach(), &ttl.request) {
             (Some(_), _) => Some(Attempt::Detach),
@@ -116,6 +116,17 @@ impl<'a> Planner<'a> {
             status,
             ignored: if is_first_in_line { std::mem::take(&mut self.policy.ignored) } else { vec![] },
             attempt,
+        }
+    }
+
+    fn pending(&self, inputs: &PendingInputs) -> Decision<PendingRequest> {
+        let (Responsibility::Backup { slack }, Some(node)) = (self.responsibility, &inputs.pod.node) else {
+            return inputs.decide(self.now);
+        };
+        match self.engine.agents.absent_from(node, slack) {
+            None => Decision::IDLE,
+            Some(time) if self.now < time => Decision::wait(time),
+            Some(_) => inputs.decide(self.now),
         }
     }
 

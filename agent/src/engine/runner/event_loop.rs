@@ -10,7 +10,7 @@ use tracing::info;
 use super::{handle::LoopMessage, report::report, requests::RequestRunner};
 use crate::engine::messages::{AckResult, Action, CallId, Input};
 use crate::kube::{Clock, Recorder};
-use crate::{config::Config, engine::state::Engine, hold, pending, shipping::LogJob, ttl};
+use crate::{config::Config, engine::state::Engine, hold, shipping::LogJob, telemetry::Metrics};
 
 /// How long an exit waits for requests in flight. Nothing depends on it: all state is on the pods.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,10 +37,8 @@ impl EventLoop {
         stop: impl Future,
     ) {
         let (mut stop, mut exit_by, recorder) = (pin!(stop), None, self.recorder.clone());
-        for init_metrics in [hold::init_metrics, ttl::init_metrics, pending::init_metrics] {
-            init_metrics(&recorder.metrics);
-        }
-        recorder.metrics.set_consumers(self.engine.config.consumers.keys());
+        hold::init_metrics(&recorder.metrics);
+        set_labels(&recorder.metrics, &self.engine.config);
         while exit_by.is_none() || self.engine.scheduler.in_flight() > 0 {
             let idle_for =
                 self.engine.poll_timeout().map_or(MAX_SLEEP, |wake| wake.since(self.clock.now()).min(MAX_SLEEP));
@@ -48,7 +46,7 @@ impl EventLoop {
                 Some(message) = messages.recv() => self.receive(message),
                 Ok(()) = configs.changed() => {
                     let config = configs.borrow_and_update().clone();
-                    recorder.metrics.set_consumers(config.consumers.keys());
+                    set_labels(&recorder.metrics, &config);
                     self.receive(LoopMessage::Input(Input::Config(config)));
                 }
                 () = recorder.progress.notified() => {}
@@ -96,4 +94,9 @@ impl EventLoop {
         let last = self.engine.last_position;
         self.positions.send_if_modified(|position| std::mem::replace(position, last) != last);
     }
+}
+
+fn set_labels(metrics: &Metrics, config: &Config) {
+    metrics.set_consumers(config.consumers.keys());
+    metrics.set_rules(config.rules().filter(|(.., skip)| !skip).map(|(list, name, ..)| (list.into_str(), name)));
 }

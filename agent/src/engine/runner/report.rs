@@ -7,10 +7,10 @@ use crate::{config::IgnoredAnnotation, engine::messages::Report, engine::request
 
 pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
     match report {
-        Report::Wrote { write, since_stop, dry_run } => match write {
-            Write::Hold(write) => write.report(recorder, pod, since_stop, dry_run.then_some(true)),
-            Write::Pending(write) => write.report(recorder, pod, dry_run.then_some(true)),
-            Write::Ttl(deletion) => deletion.report(&recorder.metrics, pod, dry_run.then_some(true)),
+        Report::Wrote { write, since_stop, rule, dry_run } => match write {
+            Write::Hold(write) => write.report(recorder, pod, &rule, since_stop, dry_run.then_some(true)),
+            Write::Pending(write) => write.report(recorder, pod, &rule, dry_run.then_some(true)),
+            Write::Ttl(deletion) => deletion.report(recorder, pod, dry_run.then_some(true)),
             Write::Detach(_) => info!(%pod, "detached: it is deleted, and now looks gone to its owner"),
             Write::Refusal(_) => {}
         },

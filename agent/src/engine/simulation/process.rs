@@ -6,7 +6,7 @@ use super::{server::ApiServer, settings::SimSettings};
 use crate::engine::messages::{CallId, Input, WatchEvent, WatchKind};
 use crate::engine::state::{Engine, EngineOptions};
 use crate::pod::{Consumer, Phase, Pod, Role, Time, Uid};
-use crate::{engine::snapshot::Snapshot, fixtures::seconds, pending::PendingStatus};
+use crate::{engine::snapshot::Snapshot, fixtures::seconds, hold::HoldState, pending::PendingStatus};
 
 pub struct SimProcess {
     pub role: Role,
@@ -61,15 +61,16 @@ fn event(kind: WatchKind, pod: &Snapshot, exists: bool) -> WatchEvent {
         WatchKind::Node => true,
         WatchKind::Held => pod.hold.finalizer && pod.deletion.is_some(),
         WatchKind::Pending => pod.phase == Phase::Pending,
-        WatchKind::Unbound => false,
+        WatchKind::Unbound | WatchKind::Agents => false,
     };
     match kind {
         _ if !exists || !is_selected => WatchEvent::Gone(pod.id.uid.clone()),
         WatchKind::Held => {
             let without_spec = Pod { node: None, grace: seconds(30), containers: Box::new([]), ..pod.pod.clone() };
             let metadata = Pod { phase: Phase::Unknown, reported_stop: None, status_written: None, ..without_spec };
+            let hold = HoldState { finalizer: true, ..HoldState::default() };
             let pending = PendingStatus { startup: None, ..pod.pending.clone() };
-            WatchEvent::Seen(Box::new(Snapshot { pod: metadata, pending, ..pod.clone() }))
+            WatchEvent::Seen(Box::new(Snapshot { pod: metadata, hold, pending, ..pod.clone() }))
         }
         _ => WatchEvent::Seen(Box::new(pod.clone())),
     }

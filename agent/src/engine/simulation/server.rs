@@ -18,7 +18,7 @@ pub struct SimPod {
     pub stopped: Option<Time>,
     /// When its status first showed the stop, if it has been held ever since. Consumers get their whole wait from then.
     pub reported_while_held: Option<Time>,
-    /// It has no room for another annotation.
+    /// It has no room for another condition.
     pub is_full: bool,
     pub times_stripped: u32,
     has_lingered: bool,
@@ -163,7 +163,7 @@ fn patch(sim: &mut SimPod, write: &Write, now: Time) {
     }
 }
 
-/// Each annotation that a patch names is replaced whole, and the others stay.
+/// Each condition that a patch names is replaced whole, and the others stay.
 fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
     let hold = &mut sim.pod.hold;
     let (finalizer, terms, release) = match write.change.clone() {
@@ -172,7 +172,6 @@ fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
         HoldChange::SetTerms(terms) => (None, Some(StoredTerms::Known(terms)), None),
         HoldChange::ClearTerms => (None, Some(StoredTerms::Absent), None),
         HoldChange::Release(release) => (Some(false), None, Some(release)),
-        HoldChange::ReleaseWithoutTerms(release) => (Some(false), Some(StoredTerms::Absent), Some(release)),
         HoldChange::Cancel => (Some(false), Some(StoredTerms::Absent), None),
         HoldChange::RemoveFinalizer => (Some(false), None, None),
     };

@@ -57,6 +57,8 @@ pub struct Shipping {
     is_inheriting: bool,
     /// By shipper: why its checkpoint can't be read, if it can't.
     checkpoint_errors: BTreeMap<Consumer, Option<Box<str>>>,
+    /// The latest look for a held pod found a checkpoint that can be read.
+    has_checkpoint: bool,
     /// The latest of each shipper.
     skips: BTreeMap<Consumer, Skip>,
     saved_node: Option<NodeState>,
@@ -81,6 +83,7 @@ impl Shipping {
             has_shipper: false,
             is_inheriting: false,
             checkpoint_errors: BTreeMap::new(),
+            has_checkpoint: false,
             skips: BTreeMap::new(),
             saved_node: None,
             actions: vec![],
@@ -242,6 +245,20 @@ impl Shipping {
 
     pub fn has_shipper(&self) -> bool {
         self.has_shipper
+    }
+
+    /// Returns the names of the node's shippers, and the best evidence that podhold has found of their progress.
+    pub fn shippers(&self) -> (Vec<&str>, &'static str) {
+        let mut names = self.shippers.names();
+        names.extend((names.is_empty() && self.has_shipper).then_some("(unknown)"));
+        let evidence = if self.has_checkpoint {
+            "checkpoint"
+        } else if self.shippers.opens_probes() {
+            "probes"
+        } else {
+            "none"
+        };
+        (names, evidence)
     }
 
     pub fn kept_bytes(&self) -> u64 {

@@ -15,6 +15,9 @@ impl Shipping {
         self.shippers.observe(seen, self.last_look, now, &mut self.actions);
         self.check_for_shipper(now);
         let checkpoints = self.read_checkpoints(&seen.checkpoints, now);
+        if self.pods.values().any(|logs| logs.live.is_in_job) {
+            self.has_checkpoint = !checkpoints.is_empty();
+        }
         let places: Vec<_> = Place::VARIANTS.iter().copied().filter(|place| self.shippers.looks_in(*place)).collect();
         let (signs, process_started) = (self.shippers.signs(now), self.started);
         let look = Look {
