@@ -193,9 +193,11 @@ impl Tailing {
         // A shipper that was paused or killed meanwhile may have dropped the file half read.
         let was_steady =
             signs.stalled_at <= self.busy_at && signs.started <= self.busy_at && !self.was_cut_off(standing, covered);
+        let may_yet_be_opened =
+            standing.is_in_reach && self.scanned_at.is_some() && !self.has_ended_its_scan(signs, now);
         let has_looked_again = standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
         match (self.was_found(standing, signs, now), was_read) {
-            (true, true) if was_steady => Verdict::CaughtUp { is_confirmed: false },
+            (true, true) if was_steady && !may_yet_be_opened => Verdict::CaughtUp { is_confirmed: false },
             (true, false) if self.has_ended_its_scan(signs, now) && (!self.is_touched || has_looked_again) => {
                 Verdict::PassedOver
             }

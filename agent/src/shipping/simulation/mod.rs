@@ -311,7 +311,8 @@ fn under_random_faults_the_account_is_true_and_complete() {
     let seeds = std::env::var("PODHOLD_SEEDS").unwrap_or("0..60".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let (mut results, mut faults) = (vec![], vec![]);
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    // These once ended in a wrong result.
+    for seed in (from.parse().unwrap()..to.parse().unwrap()).chain([89, 98, 194, 265, 289, 314, 376]) {
         let world = random_run(seed);
         for (number, job) in world.jobs.iter().enumerate() {
             let (missing, worst) = (world.arrivals(number).0, job.results.iter().max());
