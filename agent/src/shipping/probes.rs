@@ -80,6 +80,8 @@ pub struct Probes {
     pub stalled_at: Time,
     /// The shipper has scanned the folder after this time.
     pub scanned_at: Time,
+    /// The looks just before and just after it last opened a new probe.
+    pub last_scan: Option<(Time, Time)>,
     /// When it last let go of all probes.
     pub left_at: Option<Time>,
     pub first_scan: Option<FirstScan>,
@@ -102,6 +104,7 @@ impl Probes {
             needs_aliases: false,
             stalled_at: Time::default(),
             scanned_at: Time::default(),
+            last_scan: None,
             left_at: None,
             first_scan: None,
         }
@@ -248,6 +251,7 @@ impl Probes {
         // One that holds it only for a moment is no shipper.
         if !probe.is_held && before + FIRST_READ <= now {
             probe.is_held = true;
+            self.last_scan = Some((after, before));
             self.scanned_at = self.scanned_at.max(probe.listed_after);
             if !was_held && !self.reopens {
                 let read_the_probe = Some(probe.was_read || probe.size == 0);

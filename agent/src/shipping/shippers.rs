@@ -37,6 +37,8 @@ pub struct Signs {
     /// They have all scanned after this time. `None` if no shipper opens probes.
     pub scanned_at: Option<Time>,
     pub no_scan_since: Option<Time>,
+    /// The looks around the latest scan, if there is only one shipper.
+    pub last_scan: Option<(Time, Time)>,
     /// They all open every file again at each scan, several times a second.
     pub is_polled: bool,
     /// There is one in each place, so a read by one says nothing of the other.
@@ -212,6 +214,7 @@ impl Shippers {
             scanned_at: used().map(|probes| probes.scanned_at).min(),
             no_scan_since: used().filter_map(Probes::no_scan_since).min(),
             is_polled: self.under_pods.is_polled() && !self.containers.is_used(),
+            last_scan: used().next().filter(|_| used().count() == 1).and_then(|probes| probes.last_scan),
             are_two: used().count() == 2,
             left_at: used().filter_map(|probes| probes.left_at).max().unwrap_or_default(),
             started: self.started.1,

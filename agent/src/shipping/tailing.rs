@@ -121,8 +121,11 @@ impl Tailing {
         let went_in_mid_scan = !standing.is_in_reach && !self.is_touched && !self.has_ended_its_scan(signs, now);
         self.scanned_at.take_if(|time| *time <= signs.left_at || went_in_mid_scan);
         let has_scanned = self.visible_since.is_some_and(|since| signs.scanned_at > Some(since.max(signs.left_at)));
-        // The kubelet may have removed an offer just after the shipper found it.
-        if has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched) {
+        let opened_at = self.opened_at.or((self.balance < 0).then_some(standing.created + QUIET));
+        // A scan shows only a second after it, and by then the kubelet may have removed what it found.
+        let was_opened_with_a_probe = (opened_at.zip(signs.last_scan))
+            .is_some_and(|(time, (after, before))| after.max(signs.left_at) < time && time <= before + QUIET);
+        if was_opened_with_a_probe || has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched) {
             self.scanned_at.get_or_insert(now);
         }
         if self.history.back().is_none_or(|(_, old, size)| (*old, *size) != (covered, facts.size)) {

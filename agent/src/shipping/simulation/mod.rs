@@ -41,6 +41,31 @@ fn a_pod_that_is_killed_before_a_scan_has_every_line_shipped_once_whoever_reads_
 }
 
 #[test]
+fn pods_that_are_killed_around_a_scan_arrive_once_even_if_it_is_the_agents_first() {
+    for (is_first, lives) in [(true, 0.6), (true, 1.5), (false, 0.6), (false, 1.5)] {
+        // Fluent Bit can let go of a removed log this soon.
+        let mut world = World::new(Model { rotate_wait: std::time::Duration::from_millis(500), ..FLUENT_BIT });
+        if is_first {
+            world.kill_agent();
+            world.disk.names.clear();
+            world.disk.symlinks.clear();
+            world.start_agent();
+        }
+        // The next scan comes 9 s after this.
+        world.run(40.0);
+        for _ in 0..20 {
+            let job = world.start_job("main");
+            world.print(job, 9);
+            world.run(lives);
+            world.kill(job);
+        }
+        world.run(100.0);
+        let arrivals: Vec<_> = (0..20).map(|job| world.arrivals(job)).collect();
+        assert_eq!(arrivals, [(0, 0); 20], "{is_first} {lives}");
+    }
+}
+
+#[test]
 fn a_pod_that_is_already_tailed_is_released_within_fifteen_seconds() {
     with_each(&MODELS, |world| {
         let job = world.start_job("main");
