@@ -1,5 +1,6 @@
 # Builds for the builder's own architecture, amd64 or arm64. For both:
 #   docker buildx build --platform linux/amd64,linux/arm64 --tag REPOSITORY:TAG --push .
+# BUILDER is any image that has Rust.
 ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /source

@@ -5,6 +5,9 @@ info:
   description: >-
     Consumers ask a node's agent for the stopped pods that wait for them, and acknowledge each.
     The sweeper takes acknowledgements too, for the pods of every node.
+    Each keeps up to 256 connections and 64 waiting polls. A request's head may be 64 KiB; a larger one gets a bare 431.
+    A connection is closed after 30 s of silence. At the limit, the connection that has stalled longest is closed,
+    and busy ones end after their next answer, so that no client can lock out the others.
 servers:
   - url: http://127.0.0.1:9740
 security:
@@ -15,7 +18,9 @@ paths:
     post:
       operationId: acknowledge
       summary: Say that a consumer needs nothing more from a pod
-      description: Final, repeatable, and allowed before the pod stops. The body is at most 256 KiB.
+      description: >-
+        Final, repeatable, and allowed before the pod stops. The body is at most 256 KiB.
+        It waits up to 10 s for the API server before it gets a 503.
       requestBody:
         required: true
         content:
@@ -76,7 +81,11 @@ paths:
     post:
       operationId: sendRecords
       summary: Send a copy of a shipper's records, in the consumer's recordFormat
-      description: At most 16 MiB, before and after decompression. Content-Encoding may be gzip, deflate or snappy.
+      description: >-
+        A JSON array, JSON lines or protobuf, of at most 16 MiB before and after decompression.
+        Content-Encoding may be gzip, deflate or snappy. A malformed line costs only itself.
+        At most 64 bodies and 17 MiB are read at once. A batch that gets no turn is dropped with a 200,
+        which can only make a hold longer.
       parameters:
         - {name: consumer, in: path, required: true, schema: {type: string}}
       requestBody:
@@ -113,6 +122,7 @@ components:
       description: >-
         A token of the consumer's serviceAccount with the audience podhold, or any line of its tokenFile.
         A consumer with neither may call only from loopback.
+        Tokens that the cluster's published keys do not verify get ten reviews a minute.
   responses:
     BadRequest:
       description: The request is malformed or names an unknown consumer.

@@ -14,8 +14,8 @@ tests:
           - exp_labels: {severity: warning, job: podhold, instance: a}
             exp_annotations:
               summary: podhold on a does not answer.
-              runbook: docs/runbooks.md#podholddown
-              runbook_url: docs/runbooks.md#podholddown
+              runbook: docs/operations.md#podholddown
+              runbook_url: docs/operations.md#podholddown
   - interval: 1m
     input_series:
       - {series: 'podhold_watch_up{watch="held"}', values: '1x10 stale'}
@@ -28,8 +28,8 @@ tests:
           - exp_labels: {severity: critical, watch: held}
             exp_annotations:
               summary: No sweeper runs, so held pods on a lost node stay Terminating.
-              runbook: docs/runbooks.md#podholdsweeperabsent
-              runbook_url: docs/runbooks.md#podholdsweeperabsent
+              runbook: docs/operations.md#podholdsweeperabsent
+              runbook_url: docs/operations.md#podholdsweeperabsent
   - interval: 1m
     input_series:
       - {series: 'podhold_watch_up{instance="a"}', values: '1x5 0x35'}
@@ -42,8 +42,8 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: podhold on a cannot watch the API server.
-              runbook: docs/runbooks.md#podholdwatchdown
-              runbook_url: docs/runbooks.md#podholdwatchdown
+              runbook: docs/operations.md#podholdwatchdown
+              runbook_url: docs/operations.md#podholdwatchdown
   - interval: 1m
     input_series:
       - {series: 'podhold_overdue_holds{instance="a", node="n1"}', values: '3x3 0 2x30'}
@@ -55,8 +55,8 @@ tests:
           - exp_labels: {severity: critical, instance: a, node: n1}
             exp_annotations:
               summary: podhold on n1 cannot remove its finalizers.
-              runbook: docs/runbooks.md#podholdholdsoverdue
-              runbook_url: docs/runbooks.md#podholdholdsoverdue
+              runbook: docs/operations.md#podholdholdsoverdue
+              runbook_url: docs/operations.md#podholdholdsoverdue
   - interval: 1m
     input_series:
       - {series: 'podhold_api_requests_total{instance="a"}', values: '0+10x40'}
@@ -71,8 +71,8 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: Over a tenth of the API requests of podhold on a fail.
-              runbook: docs/runbooks.md#podholdapierrors
-              runbook_url: docs/runbooks.md#podholdapierrors
+              runbook: docs/operations.md#podholdapierrors
+              runbook_url: docs/operations.md#podholdapierrors
   - interval: 1m
     input_series:
       - {series: 'podhold_missed_acks_total{consumer="a"}', values: '0+5x40'}
@@ -87,8 +87,8 @@ tests:
           - exp_labels: {severity: warning, consumer: a}
             exp_annotations:
               summary: Over a tenth of the holds for a end without its acknowledgement.
-              runbook: docs/runbooks.md#podholdconsumermissing
-              runbook_url: docs/runbooks.md#podholdconsumermissing
+              runbook: docs/operations.md#podholdconsumermissing
+              runbook_url: docs/operations.md#podholdconsumermissing
   - interval: 1m
     input_series:
       - {series: 'podhold_missed_pods_total', values: '0x15 1x15 2+3x10'}
@@ -100,8 +100,8 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations:
               summary: Pods are being deleted before podhold can hold them.
-              runbook: docs/runbooks.md#podholdpodsmissed
-              runbook_url: docs/runbooks.md#podholdpodsmissed
+              runbook: docs/operations.md#podholdpodsmissed
+              runbook_url: docs/operations.md#podholdpodsmissed
   - interval: 1m
     input_series:
       - {series: 'podhold_stuck_pods{instance="a", namespace="etl", cause="Volume"}', values: '1x40'}
@@ -113,8 +113,8 @@ tests:
           - exp_labels: {severity: warning, namespace: etl, cause: Volume}
             exp_annotations:
               summary: Pods in etl are stuck in Pending with cause Volume.
-              runbook: docs/runbooks.md#podholdpodsstuck
-              runbook_url: docs/runbooks.md#podholdpodsstuck
+              runbook: docs/operations.md#podholdpodsstuck
+              runbook_url: docs/operations.md#podholdpodsstuck
   - interval: 1m
     input_series:
       - {series: 'podhold_config_valid{instance="a"}', values: '1x5 0x30'}
@@ -127,8 +127,8 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: podhold's configuration is bad, and any agent that restarts will not come back.
-              runbook: docs/runbooks.md#podholdconfiginvalid
-              runbook_url: docs/runbooks.md#podholdconfiginvalid
+              runbook: docs/operations.md#podholdconfiginvalid
+              runbook_url: docs/operations.md#podholdconfiginvalid
   - interval: 1m
     input_series:
       - {series: 'podhold_consumer_refused{node="n1", consumer="a"}', values: '1x20'}
@@ -141,7 +141,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, consumer: a}
             exp_annotations:
               summary: podhold on n1 refuses the requests of a.
-              runbook_url: docs/runbooks.md#podholdconsumerrefused
+              runbook_url: docs/operations.md#podholdconsumerrefused
   - interval: 1m
     input_series:
       - {series: 'podhold_checkpoint_readable{node="n1", consumer="a"}', values: '0x20'}
@@ -154,7 +154,7 @@ tests:
           - exp_labels: {severity: warning, node: n1, consumer: a}
             exp_annotations:
               summary: podhold on n1 cannot read the checkpoint of a.
-              runbook_url: docs/runbooks.md#podholdcheckpointunreadable
+              runbook_url: docs/operations.md#podholdcheckpointunreadable
   - interval: 4m
     input_series:
       - {series: 'podhold_dry_run{node="n1"}', values: '1x400'}
@@ -167,7 +167,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: podhold has been a dry run for a day, so it holds no pod.
-              runbook_url: docs/runbooks.md#podholddryrunlefton
+              runbook_url: docs/operations.md#podholddryrunlefton
   - interval: 1m
     input_series:
       - {series: 'podhold_logs_total{namespace="old", result="lost"}', values: '0x20 1x40'}
@@ -182,11 +182,11 @@ tests:
           - exp_labels: {severity: warning, namespace: old}
             exp_annotations:
               summary: Logs of pods in old were lost.
-              runbook_url: docs/runbooks.md#podholdlogslost
+              runbook_url: docs/operations.md#podholdlogslost
           - exp_labels: {severity: warning, namespace: new}
             exp_annotations:
               summary: Logs of pods in new were lost.
-              runbook_url: docs/runbooks.md#podholdlogslost
+              runbook_url: docs/operations.md#podholdlogslost
       - {alertname: PodholdLogsLost, eval_time: 45m, exp_alerts: []}
   - interval: 1m
     input_series:
@@ -204,11 +204,11 @@ tests:
           - exp_labels: {severity: warning, node: stopped}
             exp_annotations:
               summary: The log shipper on stopped leaves finished logs unread.
-              runbook_url: docs/runbooks.md#podholdshipperstopped
+              runbook_url: docs/operations.md#podholdshipperstopped
       - alertname: PodholdLogRootUnusable
         eval_time: 12m
         exp_alerts:
           - exp_labels: {severity: warning, node: stopped}
             exp_annotations:
               summary: podhold on stopped cannot keep logs.
-              runbook_url: docs/runbooks.md#podholdlogrootunusable
+              runbook_url: docs/operations.md#podholdlogrootunusable

@@ -1,7 +1,7 @@
 //! The `podhold` binary. The crate has no library interface beyond its entry point.
 //!
 //! [`hold`], [`ttl`], [`pending`], [`shipping`] and [`rollouts`] are what podhold does, and [`engine`] joins them.
-//! docs/architecture.md says which module may use which.
+//! CONTRIBUTING.md says which module may use which.
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod cli;

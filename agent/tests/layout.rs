@@ -1,4 +1,4 @@
-//! Keeps the code in the shape that docs/architecture.md describes. Test code is exempt.
+//! Keeps the code in the shape that CONTRIBUTING.md describes. Test code is exempt.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -161,4 +161,22 @@ fn no_files_import_each_other_in_a_circle() {
         left.remove(&module);
     }
     assert!(left.is_empty(), "a circle runs through {:?}", left.keys());
+}
+
+/// The compiler never sees such a file, so nothing else would notice it.
+#[test]
+fn no_file_is_left_out_of_its_folders_module() {
+    let mut folders = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
+    while let Some(folder) = folders.pop() {
+        let roots = [folder.join("lib.rs"), folder.join("mod.rs"), folder.with_extension("rs")];
+        let root = roots.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+        for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
+            let name = path.file_stem().unwrap().to_str().unwrap();
+            if path.extension().is_some_and(|extension| extension == "rs") && !["lib", "main", "mod"].contains(&name) {
+                assert!(root.contains(&format!("mod {name};")) || root.contains(&format!("{name}.rs")), "{path:?}");
+            } else if path.is_dir() {
+                folders.push(path);
+            }
+        }
+    }
 }

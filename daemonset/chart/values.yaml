@@ -22,10 +22,11 @@ config:
     - timeout: 5m
 
 # Puts the finalizer on each pod as it is created, so that none is missed in a rush or a rollout.
-# Needs the MutatingAdmissionPolicy API, which is on from Kubernetes 1.36.
+# Needs the MutatingAdmissionPolicy API, which is on from Kubernetes 1.36. Left out with dryRun or limits.maxHold: 0s.
 holdAtCreation: false
 
 # Runs podhold check-config on the configuration above, in a Job, before each install and upgrade.
+# Helm 4 prints its error. With an older Helm, read the log of the Job podhold-config-check.
 configCheck:
   enabled: true
 
@@ -33,7 +34,9 @@ tokens:
   # A Secret in this namespace. Each of its keys becomes the file /etc/podhold/tokens/KEY.
   existingSecret: ""
 
+# Only log and count what podhold would do.
 dryRun: false
+# text or json; and error, warn, info or debug.
 logFormat: text
 logLevel: info
 # For every container; for example KUBERNETES_SERVICE_HOST, where the Service address needs the pod network.
@@ -47,6 +50,8 @@ agent:
   metricsPort: 9741
   # Where the kubelet keeps pods/ and containers/. With "", nothing is mounted, no log is kept, and the agent is not root.
   logRoot: /var/log
+  # The request covers a full node's pods, and the limit 12,000 pods or a flood of records.
+  # A CPU limit would delay finalizers.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}
@@ -71,9 +76,11 @@ agent:
 
 # Its placement, resources and securityContext also apply to the chart's Jobs.
 sweeper:
+  # How long it gives an agent to act before it steps in.
   slack: 30s
   # More than one are spread over the nodes, and get a disruption budget.
   replicas: 1
+  # Its memory follows the number of Pending pods, and of held pods that are being deleted.
   resources:
     requests: {cpu: 10m, memory: 24Mi}
     limits: {memory: 128Mi}
@@ -105,8 +112,8 @@ monitoring:
   rules:
     enabled: false
     labels: {}
-    # Where you can read docs/runbooks.md. Each alert's runbook_url is this, and its section after a #.
-    runbookUrl: docs/runbooks.md
+    # Where you can read docs/operations.md. Each alert's runbook_url is this, and its section after a #.
+    runbookUrl: docs/operations.md
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false

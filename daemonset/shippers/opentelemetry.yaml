@@ -3,7 +3,7 @@
 # Uses the component names of chart 0.170; older collectors say filelog, k8sattributes and otlphttp.
 #
 # In your own values:
-# - Add PODHOLD_HOST and PODHOLD_TOKEN to `extraEnvs`, as docs/shippers.md shows.
+# - Add PODHOLD_HOST and PODHOLD_TOKEN to `extraEnvs`, as docs/logs.md shows.
 # - Use mode: daemonset with the presets logsCollection and kubernetesAttributes. The second adds k8s.pod.start_time,
 #   podhold's proof that the pod's metadata was found.
 # - Set presets.logsCollection.storeCheckpoints: true and config.receivers.file_log.start_at: beginning. Otherwise the

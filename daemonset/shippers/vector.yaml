@@ -1,5 +1,14 @@
 # Values for the Helm chart vector/vector, for `recordFormat: vector`. They add one sink to your own customConfig.
-# Your own values need a few changes too: see "Records from Vector" in docs/shippers.md.
+#
+# In your own values:
+# - Add PODHOLD_HOST and PODHOLD_TOKEN to `env`, as docs/logs.md shows. From Vector 0.57, also set
+#   VECTOR_DANGEROUSLY_ALLOW_ENV_VAR_INTERPOLATION to "true", which applies to your whole configuration.
+# - The chart drops its default pipeline once customConfig is set. If you have none yet, copy it from Vector's ConfigMap.
+# - If your source is not named kubernetes_logs, change `inputs` below.
+# - A hold lasts at least until the file is found, so lower that source's glob_minimum_cooldown_ms, to 500 for example.
+# - Leave log_namespace and read_from at their defaults, and keep data_dir on the host.
+#
+# Vector waits 30 s for the rest of a last line that has no newline, so that pod is held 30 s longer.
 customConfig:
   sinks:
     podhold:

@@ -5,10 +5,5 @@ mod chart;
 mod node;
 mod repository;
 
-/// A code block of docs/examples.md, so that each case is tested with the very example that the docs give.
-pub fn example(heading: &str, index: usize) -> String {
-    harness::snippet("docs/examples.md", heading, index)
-}
-
 pub const WAIT_FOR_A: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a], ackTimeout: 10m}]";
 pub const WAIT_FOR_BOTH: &str = "consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 10m}]";

@@ -1,17 +1,20 @@
-//! Four pods, one real agent, one throwaway control plane. Run it with `tests/demo`.
+//! Five pods, one real agent, one throwaway control plane. Run it with `tests/demo`.
 
-use harness::{TestEnv, json, now, pods};
+use harness::{PlayedNode, json, pods};
 
 const CONFIG: &str = "\
 consumers:
   indexer: {}
 hold:
-  - match: {labelSelector: demo=ack}
+  - match: {ownerKinds: [Workflow]}
+    waitFor: [log-shippers]
+  - match: {labelSelector: indexed}
     waitFor: [indexer]
-  - match: {labelSelector: demo=delay}
-    delay: 5s
 pending:
-  - timeout: 3s
+  - timeout: never
+    causes: {ImagePull: {timeout: 3s}}
+limits:
+  maxKeptBytes: 10k
 ";
 
 fn show(text: &str) {
@@ -19,13 +22,11 @@ fn show(text: &str) {
 }
 
 fn main() {
-    println!("Starting etcd and an API server on loopback. Your own cluster is not touched.");
-    let env = TestEnv::alone();
-    println!("Starting the agent with this configuration. There is no kubelet: the demo sets each pod's status.");
+    println!("Starting etcd, an API server and the agent on loopback. Your own cluster is not touched.");
+    println!("The demo plays the kubelet and the log shipper. The agent has this configuration:");
     show(CONFIG);
-    let agent = env.agent(CONFIG);
-    let labelled = |value: &str| json!({"metadata": {"labels": {"demo": value}}});
-    let status = |name: &str| show(&env.podhold(&["status", "-n", &env.namespace, name]).ok());
+    let node = PlayedNode::new(CONFIG, true);
+    let (env, agent) = (&node.root.env, &node.agent);
 
     println!("\n1. No rule selects the pod \"unheld\". It finishes and is deleted.");
     env.create("unheld", json!({}));
@@ -34,26 +35,33 @@ fn main() {
     assert!(env.find("unheld").is_none());
     println!("   It vanished with the delete. A reader that comes now finds nothing.");
 
-    println!("\n2. The pod \"indexed\" waits for the consumer \"indexer\". It finishes and is deleted.");
-    let uid = env.create_held("indexed", labelled("ack"));
+    println!("\n2. The pod \"killed\" prints 10 lines, and is deleted before the shipper has found its log.");
+    node.kill("killed", &node.start("killed", "main", 10));
+    println!("   The kubelet has removed the log, but the pod is still there. podhold status killed:");
+    show(&env.podhold(&["status", "-n", &env.namespace, "killed"]).ok());
+    node.scan_once_offered("killed_", 1);
+    env.wait_until_gone("killed");
+    let arrived = node.backend.records("killed:").len();
+    println!("   podhold offered the log that it had kept. The shipper sent {arrived} lines, and the pod went.");
+
+    println!("\n3. The same happens to \"noisy\", whose log is larger than limits.maxKeptBytes. It gets an Event:");
+    node.kill("noisy", &node.start("noisy", "main", 1000));
+    show(&env.wait_for_event("noisy", "LogsLost"));
+    println!("   The account of logs, from the agent's log:");
+    for line in agent.wait_for_log("accounted for", 2) {
+        let [pod, result] = ["pod", "result"].map(|key| line[key].as_str().unwrap());
+        show(&format!("pod={pod} result={result}"));
+    }
+
+    println!("\n4. The pod \"indexed\" waits for the consumer \"indexer\". It finishes and is deleted.");
+    let uid = env.create_held("indexed", json!({"metadata": {"labels": {"indexed": ""}}}));
     env.finish("indexed");
     env.delete("indexed");
-    println!("   It is still there. podhold status indexed:");
-    status("indexed");
-    println!("   The consumer sends POST /v1/acks {}", json!({"consumer": "indexer", "uid": uid}));
-    let sent = now();
+    println!("   It goes when the consumer sends POST /v1/acks {}", json!({"consumer": "indexer", "uid": uid}));
     show(&agent.ack("indexer", &uid).text);
     env.wait_until_gone("indexed");
-    println!("   The pod was gone {:.0} ms later.", (now() - sent) * 1000.0);
 
-    println!("\n3. The pod \"delayed\" is held for 5 s. It finishes and is deleted.");
-    env.create_held("delayed", labelled("delay"));
-    let stopped = env.finish("delayed");
-    env.delete("delayed");
-    env.wait_until_gone("delayed");
-    println!("   It went {:.1} s after it stopped.", now() - stopped);
-
-    println!("\n4. The pod \"stuck\" cannot pull its image. Waiting 3 s for the flag.");
+    println!("\n5. The pod \"stuck\" cannot pull its image. Waiting 3 s for the flag.");
     env.create("stuck", json!({}));
     env.set_status("stuck", pods::waiting("ImagePullBackOff", "Back-off pulling image \"etl:lastest\""));
     let event = env.wait_for_event("stuck", "StuckPending");

@@ -68,13 +68,3 @@ pub fn yaml_documents(text: &str) -> Vec<Value> {
         .filter(|document| !document.is_null())
         .collect()
 }
-
-/// The `index`th code block after a heading in one of the project's pages, so that tests run what the docs show.
-#[track_caller]
-pub fn snippet(page: &str, heading: &str, index: usize) -> String {
-    let text = std::fs::read_to_string(repository().join(page)).unwrap();
-    let (_, section) =
-        text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}"));
-    let block = section.split("```").nth(2 * index + 1).unwrap();
-    block.split_once('\n').unwrap().1.into()
-}

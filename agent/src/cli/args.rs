@@ -6,11 +6,12 @@ use std::{path::PathBuf, time::Duration};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use super::help;
 use crate::pod::{LabelSelector, duration, labels};
 use crate::{kube::ClusterChoice, telemetry::LogFormat};
 
 #[derive(Parser)]
-#[command(name = "podhold", version, about)]
+#[command(name = "podhold", version, about, after_long_help = help::PODHOLD)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -21,20 +22,28 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Manage the pods of one node
+    #[command(after_long_help = help::DAEMON)]
     Agent(AgentArgs),
     /// Do for the whole cluster what no agent can, or has failed to
+    #[command(after_long_help = help::DAEMON)]
     Sweeper(SweeperArgs),
     /// Report each error in a configuration file
+    #[command(after_long_help = help::CHECK_CONFIG)]
     CheckConfig(ConfigArgs),
     /// Show what a configuration would do to the cluster now, and change nothing
+    #[command(after_long_help = help::PLAN)]
     Plan(PlanArgs),
     /// Check that podhold is working
+    #[command(after_long_help = help::CHECK)]
     Check(CheckArgs),
     /// Show held and stuck pods, or explain one pod
+    #[command(after_long_help = help::STATUS)]
     Status(StatusArgs),
     /// End holds for good
+    #[command(after_long_help = help::RELEASE)]
     Release(ReleaseArgs),
     /// After an uninstall, remove every finalizer. Does nothing while podhold is installed
+    #[command(after_long_help = help::CLEANUP)]
     Cleanup(CleanupArgs),
     /// Print a script for shell completion
     Completion { shell: clap_complete::Shell },

@@ -8,6 +8,7 @@ mod console;
 mod daemon;
 mod dispatch;
 mod find_pods;
+mod help;
 mod install;
 mod lookups;
 mod plan;

@@ -1,6 +1,6 @@
 //! What each known owner needs. Holding, deleting or failing a pod is a message to its owner.
 //!
-//! docs/owners.md shows the same table, and the chart grants the right to read each owner that is awaited.
+//! docs/configuration.md shows the same table, and the chart grants the right to read each owner that is awaited.
 
 use std::hash::Hash;
 
@@ -220,7 +220,7 @@ mod tests {
     fn the_manual_and_the_chart_name_every_owner() {
         let read = |path: &str| std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let template = |name| read(&format!("daemonset/chart/templates/{name}"));
-        let (manual, rights, matcher) = (read("docs/owners.md"), template("rbac.yaml"), template("_match.tpl"));
+        let (manual, rights, matcher) = (read("docs/configuration.md"), template("rbac.yaml"), template("_match.tpl"));
         for known @ KnownOwner { group, kind, awaited, relabel, .. } in KNOWN_OWNERS {
             let name = format!("`{}`", Owner::Known(known));
             assert!(manual.lines().any(|row| row.starts_with('|') && row.contains(&name)), "{name}");

@@ -1,7 +1,7 @@
 //! Tells people what became of logs: in the log, the metrics and Events.
 
 use strum::VariantArray;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::account::{LogEvent, LogReport, LogResult, Loss, LossReason, UNKNOWN};
 use crate::{kube::Recorder, pod::PodRef};
@@ -12,6 +12,7 @@ impl LogReport {
         let results = || LogResult::VARIANTS.iter().map(|result| result.into_str()).collect();
         let reasons = || LossReason::VARIANTS.iter().map(|reason| reason.into_str()).collect();
         let namespace = metrics.namespace(&pod.namespace, || [results(), reasons()]);
+        let owner = self.owner.as_deref();
         match self.event {
             LogEvent::Followed => {}
             LogEvent::Offered { container } => {
@@ -21,14 +22,14 @@ impl LogReport {
             LogEvent::KeepingFailed => _ = metrics.kept_logs.with(["error"]).inc(),
             LogEvent::Counted { container, restart, result } => {
                 metrics.logs.with([namespace, result.into_str()]).inc();
-                debug!(%pod, container, restart, result = result.into_str(), "a log is accounted for");
+                info!(%pod, owner, container, restart, result = result.into_str(), "a log is accounted for");
             }
             LogEvent::Lost(Loss { container, restart, bytes, reason }) => {
                 metrics.lost_log_bytes.with([namespace, reason.into_str()]).inc_by(bytes.unwrap_or(0));
                 if matches!(reason, LossReason::MaxKeptBytes | LossReason::MaxKeptFiles | LossReason::DiskPressure) {
                     metrics.kept_logs.with(["dropped"]).inc();
                 }
-                let (owner, why) = (self.owner.as_deref(), reason.explain());
+                let why = reason.explain();
                 warn!(%pod, owner, container, restart, bytes, reason = reason.into_str(), "logs are lost: {why}");
                 let amount = bytes.map_or("All".into(), |bytes| format!("{bytes} bytes"));
                 let owner = owner.map_or("no owner".into(), |owner| format!("owner {owner}"));

@@ -26,7 +26,7 @@ metadata:
   {{- include "podhold.metadata" (list $ "alerts" .labels) | nindent 2 }}
 spec:
   {{- $rules := $.Files.Get "files/alerts.yaml" | fromYaml }}
-  {{- $url := .runbookUrl | default "docs/runbooks.md" }}
+  {{- $url := .runbookUrl | default "docs/operations.md" }}
   {{- range (first $rules.groups).rules }}
   {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $url (lower .alert)) }}
   {{- end }}

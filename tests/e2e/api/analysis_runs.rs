@@ -1,6 +1,4 @@
-use harness::{TestEnv, Value, json, pods, until, yaml};
-
-use crate::example;
+use harness::{TestEnv, Value, blocks, json, pods, until, yaml};
 
 /// `PODHOLD_TEST_ANALYSIS_RUN_CRD` may name a file with Argo Rollouts' own definition.
 fn definition() -> Value {
@@ -18,8 +16,8 @@ fn definition() -> Value {
 #[test]
 fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     let env = TestEnv::alone();
-    let example = |index| example("TTL by outcome, in a template", index);
-    let sweeper = env.sweeper("30s", &example(0));
+    let [config, template] = blocks("docs/workloads.md", "A TTL for AnalysisRuns");
+    let sweeper = env.sweeper("30s", &config);
     until("it has tried twice", || sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0);
     sweeper.wait_for_log("no AnalysisRun CRD", 1);
     sweeper.reconfigure("");
@@ -29,7 +27,7 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     let create = |name: &str, spec: Value| {
         let metrics = json!([{"name": "m", "provider": {}}]);
         let run = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisRun", "metadata": {"name": name}, "spec": {"metrics": metrics}});
-        let run = pods::merge(pods::merge(run, yaml(&example(2))), json!({"spec": spec}));
+        let run = pods::merge(pods::merge(run, yaml(&template)), json!({"spec": spec}));
         until("the definition is served", || env.api.post(&runs, &run).status == 201);
     };
     let strategy = |name: &str| env.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
@@ -41,7 +39,7 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     create("old", json!({}));
     assert_eq!(strategy("old"), Value::Null);
 
-    sweeper.reconfigure(&example(0));
+    sweeper.reconfigure(&config);
     create("new", json!({}));
     sweeper.wait_for_metric("analysis_runs_total", 2);
     let expected = json!({"secondsAfterCompletion": 3600, "secondsAfterSuccess": 2});

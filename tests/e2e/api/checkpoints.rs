@@ -2,10 +2,9 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use harness::log_root::{LogRoot, texts};
 use harness::{Daemon, json, now, pods, shipper::TAIL_TABLE, until};
 use rusqlite::Connection;
-
-use crate::api::log_root::{LogRoot, texts};
 
 fn agent(root: &LogRoot, checkpoint: &str, rule: &str) -> Daemon {
     let config = format!("consumers: {{logs: {{checkpoint: {{{checkpoint}}}}}}}\nhold: [{{waitFor: [logs], {rule}}}]");

@@ -1,8 +1,8 @@
 //! A deleted pod that is held looks gone to its owner. The tests play Argo, Tekton, Airflow and Kubeflow's cache-server.
 
-use harness::{Daemon, TestEnv, Value, json, now, pods, until};
+use harness::{Daemon, TestEnv, Value, blocks, json, now, pods, until};
 
-use crate::{WAIT_FOR_A, example};
+use crate::WAIT_FOR_A;
 
 const COMPLETED: &str = "workflows.argoproj.io/completed";
 const NODE_ID: &str = "workflows.argoproj.io/node-id";
@@ -137,7 +137,8 @@ fn tekton_and_airflow_do_not_find_a_deleted_pod_and_its_rule_still_holds_it() {
 fn the_cache_server_records_steps_that_pod_gc_has_deleted() {
     const CACHE_ID: &str = "pipelines.kubeflow.org/cache_id";
     let env = TestEnv::shared();
-    let agent = env.agent(&example("Kubeflow's cache-server", 0));
+    let [config] = blocks("docs/workloads.md", "Kubeflow's cache-server");
+    let agent = env.agent(&config);
     let step = pods::merge(argo_step(), json!({"metadata": {"labels": {CACHE_ID: ""}}}));
     (0..5).for_each(|number| _ = finished_and_deleted(&env, &format!("step-{number}"), step.clone()));
     until("no pod is left", || {

@@ -2,12 +2,10 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use harness::log_root::{Log, LogRoot, texts};
 use harness::{json, pods, until};
 
-use crate::{
-    api::log_root::{Log, LogRoot, texts},
-    api::records::send,
-};
+use crate::api::records::send;
 
 const KEEP: &str = "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
 

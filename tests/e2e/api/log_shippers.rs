@@ -1,85 +1,12 @@
 //! The built-in consumer `log-shippers`, with a played kubelet and a played tailer on a real disk.
 
-use std::{fs, os::unix::fs::symlink, time::Duration};
+use std::{fs, os::unix::fs::symlink};
 
-use harness::shipper::{PlayedSettings, PlayedTailer, shipper_pod};
-use harness::{Backend, Daemon, json, now, pods, timestamp, until};
-
-use crate::api::log_root::{Log, LogRoot};
+use harness::log_root::{Log, LogRoot};
+use harness::shipper::shipper_pod;
+use harness::{PlayedNode, json, now, pods, until};
 
 const CONFIG: &str = "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers], ackTimeout: 9m}]";
-
-struct PlayedNode {
-    root: LogRoot,
-    agent: Daemon,
-    tailer: PlayedTailer,
-    backend: Backend,
-}
-
-impl PlayedNode {
-    /// The tailer scans only at its start, and when it is told to.
-    fn new(config: &str, has_checkpoint: bool) -> Self {
-        let (root, backend) = (LogRoot::new(), Backend::start());
-        let settings = PlayedSettings { scan_every: Duration::from_secs(9999), has_checkpoint };
-        let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
-        tailer.start();
-        root.env.create("shipper", shipper_pod());
-        let state = json!({"running": {"startedAt": timestamp(now() - 3600.0)}});
-        root.env.set_status(
-            "shipper",
-            json!({"phase": "Running", "containerStatuses": [pods::container_status("main", state)]}),
-        );
-        let agent = root.agent(config);
-        until("there is a probe", || !root.own_links("probe").is_empty());
-        tailer.scan_now();
-        Self { root, agent, tailer, backend }
-    }
-
-    fn start(&self, name: &str, container: &str, lines: usize) -> Log {
-        self.root.env.create_held(
-            name,
-            pods::merge(pods::of_workflow(), json!({"spec": {"containers": [pods::container(container, "true")]}})),
-        );
-        let log = self.root.log(name, container, 0);
-        symlink(&log.path, self.root.link(name, &log)).unwrap();
-        (0..lines).for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
-        self.root.env.set_status(name, log.pod_running());
-        self.root.wait_until_linked(&log, 0);
-        log
-    }
-
-    /// As the kubelet does with a pod that is deleted while it runs.
-    fn kill(&self, name: &str, log: &Log) {
-        self.root.env.delete(name);
-        self.root.remove_pod_folder(log);
-        fs::remove_file(self.root.link(name, log)).unwrap();
-        self.root.env.set_status(name, log.pod_succeeded());
-        self.root.env.force_delete(name);
-    }
-
-    fn scan_once_offered(&self, name: &str, offers: usize) {
-        until("it is offered", || self.root.own_links(name).len() == offers);
-        self.tailer.scan_now();
-    }
-
-    #[track_caller]
-    fn assert_account(&self, result: &str, count: usize) {
-        self.agent.wait_for_metric(
-            &format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", self.root.env.namespace),
-            count,
-        );
-    }
-
-    #[track_caller]
-    fn assert_arrived_once(&self, name: &str, lines: usize) {
-        let mut arrived: Vec<_> =
-            self.backend.records(&format!("{name}:")).iter().map(|record| record["log"].to_string()).collect();
-        let total = arrived.len();
-        arrived.sort();
-        arrived.dedup();
-        assert_eq!((arrived.len(), total), (lines, lines));
-    }
-}
 
 fn in_time(has_checkpoint: bool) -> &'static str {
     if has_checkpoint { "shipped" } else { "unverified" }

@@ -1,8 +1,7 @@
 //! The log, the Event and `status` say why an acknowledgement did not come.
 
+use harness::log_root::LogRoot;
 use harness::{json, pods};
-
-use crate::api::log_root::LogRoot;
 
 #[test]
 fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {

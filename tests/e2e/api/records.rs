@@ -1,8 +1,7 @@
 use std::{fs, process::Command};
 
+use harness::log_root::{Log, LogRoot};
 use harness::{Daemon, Http, Value, in_parallel, json, pods, repository, run, shippers, until};
-
-use crate::api::log_root::{Log, LogRoot};
 
 pub const SHIPPER: &str =
     "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";

@@ -1,6 +1,4 @@
-use harness::{TestEnv, Value, json, now, pods, until, yaml};
-
-use crate::example;
+use harness::{TestEnv, Value, blocks, json, now, pods, until, yaml};
 
 const CACHE_ID: &str = "pipelines.kubeflow.org/cache_id";
 const COMPLETED: &str = "workflows.argoproj.io/completed";
@@ -8,7 +6,8 @@ const COMPLETED: &str = "workflows.argoproj.io/completed";
 #[test]
 fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     let env = TestEnv::shared();
-    let agent = env.agent(&example("Kubeflow's cache-server", 0));
+    let [config] = blocks("docs/workloads.md", "Kubeflow's cache-server");
+    let agent = env.agent(&config);
     let label = |name: &str, labels: Value| env.edit(name, json!({"labels": labels}));
     for name in ["cached", "unread", "failed", "overwritten"] {
         env.create_held(
@@ -26,7 +25,7 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     label("unread", json!({CACHE_ID: "8"}));
 
     env.wait_until_gone("overwritten");
-    assert_eq!(env.wait_for_release("failed")["outcome"], "delay");
+    assert_eq!(env.wait_for_release("failed")["outcome"], "acked");
     assert_eq!(env.wait_for_release("unread")["outcome"], "acked");
     env.wait_until_idle();
     assert!(pods::is_held(&env.get("cached")) && env.find("unread").is_some());
@@ -43,12 +42,8 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
 
 #[test]
 fn five_seconds_after_completion_by_annotation_or_by_rule() {
-    let example = |index| example("Five seconds after completion", index);
-    let cases = [
-        (String::new(), yaml(&example(0)), true),
-        (example(1), json!({}), true),
-        (example(2), pods::of_workflow(), false),
-    ];
+    let [annotation, hold, ttl] = blocks("docs/workloads.md", "Five seconds after completion");
+    let cases = [(String::new(), yaml(&annotation), true), (hold, json!({}), true), (ttl, pods::of_workflow(), false)];
     std::thread::scope(|threads| {
         for (config, pod, is_deleted_by_its_owner) in cases {
             threads.spawn(move || {
@@ -69,10 +64,10 @@ fn five_seconds_after_completion_by_annotation_or_by_rule() {
 
 #[test]
 fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() {
-    let example = |index| example("TTL by outcome, in a template", index);
+    let [config, template] = blocks("docs/workloads.md", "TTL by outcome, in a template");
     let (env, forbidding) = (TestEnv::shared(), TestEnv::shared());
-    let (agent, _forbidding_agent) = (env.agent(&example(0)), forbidding.agent(""));
-    let template = yaml(&example(1));
+    let (agent, _forbidding_agent) = (env.agent(&config), forbidding.agent(""));
+    let template = yaml(&template);
     forbidding.create("succeeded", template.clone());
     env.create("succeeded", template.clone());
     env.create("failed", template.clone());
@@ -136,7 +131,8 @@ fn the_sweeper_fails_pods_that_get_no_node() {
     let env = TestEnv::alone();
     env.cluster.start_controllers();
     env.api.post("/api/v1/nodes", &json!({"metadata": {"name": "tiny"}})).ok();
-    let sweeper = env.sweeper("30s", &example("A claim that does not exist", 0));
+    let [optional_step, _, no_volume] = blocks("docs/workloads.md", "Failing stuck pods");
+    let sweeper = env.sweeper("30s", &no_volume);
     let unbound = |overlay| pods::merge(pods::merge(pods::of_workflow(), json!({"spec": {"nodeName": ""}})), overlay);
     let optional = json!({"metadata": {"labels": {"optional": "true"}}});
     env.create("required", unbound(json!({})));
@@ -151,7 +147,6 @@ fn the_sweeper_fails_pods_that_get_no_node() {
     env.create("optional", unbound(optional));
 
     wait_until_failed(&env, "no-claim", "Volume", "\"absent\" not found");
-    let optional_step = example("An optional step that can't be scheduled", 0);
     sweeper.reconfigure(&optional_step);
     wait_until_failed(&env, "optional", "Unschedulable", "nodes are available");
     assert!(

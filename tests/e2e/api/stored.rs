@@ -3,9 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
+use harness::log_root::{LogRoot, texts};
 use harness::{TestEnv, Value, json, pods, seconds_of, until};
-
-use crate::api::log_root::{LogRoot, texts};
 
 const CONFIG: &str = "consumers: {a: , b: }\nlimits: {maxHold: 36500d}";
 const STOPPED: &str = "2026-12-25T23:05:01Z";

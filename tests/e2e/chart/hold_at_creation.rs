@@ -203,8 +203,8 @@ fn the_documented_rescue_removes_a_policy_that_has_outlived_podhold() {
     env.cluster.helm_install(json!({"config": {"hold": [{}]}, "holdAtCreation": true})).ok();
     env.cluster.wait_for_hold_policy(true);
     env.create_held("before", json!({}));
-    for heading in ["A policy that has outlived podhold", "Rescue with kubectl"] {
-        env.cluster.shell(&harness::snippet("docs/install.md", heading, 0)).ok();
+    for step in harness::blocks::<2>("docs/install.md", "Rescue with kubectl") {
+        env.cluster.shell(&step).ok();
         env.cluster.wait_for_hold_policy(false);
     }
     env.create("after", json!({}));

@@ -20,8 +20,8 @@ fn each_alert_has_a_passing_test_and_a_runbook() {
     for alert in alerts() {
         let name = alert["alert"].as_str().unwrap();
         assert!(read("dashboards/alerts.test.yaml").contains(&format!("alertname: {name}\n")), "{name}");
-        assert_eq!(alert["annotations"]["runbook_url"], format!("docs/runbooks.md#{}", name.to_lowercase()));
-        assert!(read("docs/runbooks.md").contains(&format!("## {name}\n")), "{name}");
+        assert_eq!(alert["annotations"]["runbook_url"], format!("docs/operations.md#{}", name.to_lowercase()));
+        assert!(read("docs/operations.md").contains(&format!("## {name}\n")), "{name}");
     }
     require_prometheus();
     run(Command::new("promtool").args(["test", "rules"]).arg(repository().join("dashboards/alerts.test.yaml"))).ok();
@@ -88,8 +88,10 @@ hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
         .args(["check", "metrics"])
         .stdin(fs::File::open(files.write("metrics", &metrics)).unwrap()));
     assert_eq!((lint.code, lint.stderr.trim()), (Some(0), ""));
+    let manual = read("docs/operations.md");
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE podhold_")?.split(' ').next()) {
-        assert!(read("docs/metrics.md").contains(&format!("`{name}`")), "docs/metrics.md lacks {name}");
+        let mut listed = manual.split('`').map(|code| code.split('{').next().unwrap());
+        assert!(listed.any(|listed| listed == name), "docs/operations.md lacks {name}");
     }
     for alert in alerts() {
         let words = alert["expr"].as_str().unwrap().split(|c: char| !c.is_alphanumeric() && c != '_');

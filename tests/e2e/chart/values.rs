@@ -50,9 +50,9 @@ fn the_openshift_example_changes_the_selinux_type_and_nothing_else() {
     let security = |values: Value| {
         pod_spec(&render(values), "DaemonSet", "podhold-agent")["containers"][0]["securityContext"].clone()
     };
-    let example = harness::yaml(&harness::snippet("docs/platforms.md", "OpenShift", 1));
+    let [example, _] = harness::blocks("docs/install.md", "Platforms");
     let expected = json!({"runAsUser": 0, "runAsNonRoot": false, "seLinuxOptions": {"type": "spc_t"}});
-    assert_eq!(security(example), pods::merge(security(json!({})), expected));
+    assert_eq!(security(harness::yaml(&example)), pods::merge(security(json!({})), expected));
 }
 
 #[test]

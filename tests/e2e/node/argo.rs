@@ -17,7 +17,7 @@ impl Argo {
     fn start() -> Self {
         let env = TestEnv::with_node();
         let [programs, crds] = ["ARGO", "ARGO_CRDS"]
-            .map(|name| PathBuf::from(std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see docs/testing.md")));
+            .map(|name| PathBuf::from(std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see CONTRIBUTING.md")));
         // With etcd 3.4, a watch that names no version, as Argo's does, would end at once and miss brief changes.
         env.cluster.add_api_server_flag("--feature-gates=WatchList=false");
         let (workspace, namespace) = (&env.cluster.workspace, &env.namespace);

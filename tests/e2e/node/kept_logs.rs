@@ -1,9 +1,8 @@
 use std::{fs, path::PathBuf};
 
 use harness::faults::logs::{self, LOG_KINDS};
+use harness::log_root::texts;
 use harness::{Node, TestEnv, json, pods, until, until_within};
-
-use crate::api::log_root::texts;
 
 pub fn entries(node: &Node, folder: &str, part: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(node.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());

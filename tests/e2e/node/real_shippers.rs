@@ -3,9 +3,9 @@
 use std::{net::TcpListener, thread::sleep, time::Duration};
 
 use harness::{
-    Backend, NODE_ADDRESS, TestEnv, Value, in_parallel, json, pods, say,
+    Backend, NODE_ADDRESS, TestEnv, Value, blocks, in_parallel, json, pods, say,
     shipper::{CHECKPOINT, Shipper, TOKEN},
-    snippet, until, until_within,
+    until, until_within,
     workload::{DeleteRunning, Workload},
     yaml,
 };
@@ -125,8 +125,8 @@ fn install_for_vector() -> TestEnv {
     env.kubectl(&["create", "namespace", "podhold"]).ok();
     let secret = json!({"metadata": {"name": "podhold-tokens"}, "stringData": {"shipper": TOKEN}});
     env.api.post("/api/v1/namespaces/podhold/secrets", &secret).ok();
-    let values = yaml(&snippet("docs/shippers.md", "Records", 0));
-    env.cluster.helm_install(pods::merge(values, json!({"holdAtCreation": true}))).ok();
+    let [values, _] = blocks("docs/logs.md", "Records");
+    env.cluster.helm_install(pods::merge(yaml(&values), json!({"holdAtCreation": true}))).ok();
     env.cluster.wait_for_hold_policy(true);
     env
 }

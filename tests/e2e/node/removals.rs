@@ -1,15 +1,13 @@
-use harness::{PlayedOwner, TestEnv, Value, json, pods, until, until_within, yaml};
+use harness::{PlayedOwner, TestEnv, Value, blocks, json, pods, until, until_within, yaml};
 
-use crate::{
-    example,
-    node::pending::{broken_pods, take_network_away},
-};
+use crate::node::pending::{broken_pods, take_network_away};
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn every_kind_of_stuck_pod_fails_and_stays_failed() {
     let env = TestEnv::with_node();
-    let agent = env.agent(&example("A mistyped image name", 0));
+    let [_, bad_image, _] = blocks("docs/workloads.md", "Failing stuck pods");
+    let agent = env.agent(&bad_image);
     // A registry that takes the connection and never answers.
     let registry = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let image = format!("{}/slow:1", registry.local_addr().unwrap());
@@ -54,7 +52,8 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
     let env = TestEnv::with_node();
     let for_web =
         "pending:\n  - {match: {ownerKinds: [ReplicaSet]}, causes: {Network: {timeout: 10s, action: delete}}}";
-    let config = example("A node whose network is not ready", 0).replace("pending:", for_web);
+    let [_, _, no_network] = blocks("docs/workloads.md", "Failing stuck pods");
+    let config = no_network.replace("pending:", for_web);
     take_network_away(&env);
     let template = env.manifest(
         "",
@@ -86,8 +85,9 @@ fn pods_on_a_node_with_no_network_make_way_for_their_owners_next_try() {
 fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_waits_for_a_task_run_and_a_bad_image_fails() {
     let env = TestEnv::with_node();
     env.cluster.load_podhold_image();
+    let [_, bad_image, _] = blocks("docs/workloads.md", "Failing stuck pods");
     let config = pods::merge(
-        yaml(&example("A mistyped image name", 0)),
+        yaml(&bad_image),
         json!({"hold": [{"delay": "0s"}], "ttl": [{"match": {"ownerKinds": ["Job", "TaskRun"]}, "afterCompletion": "0s"}]}),
     );
     env.cluster.helm_install(json!({"config": config})).ok();

@@ -1,4 +1,4 @@
-use harness::{TestEnv, Value, json, locate, pods, repository, run, snippet, until, until_within, yaml};
+use harness::{TestEnv, Value, blocks, json, locate, pods, repository, run, until, until_within, yaml};
 
 fn create_token_secrets(env: &TestEnv) {
     env.kubectl(&["create", "namespace", "podhold"]).ok();
@@ -39,7 +39,8 @@ fn acknowledge_centrally(env: &TestEnv, ack: &Value) {
          http://{}:9740/v1/acks; do sleep 1; done",
         service["spec"]["clusterIP"].as_str().unwrap()
     );
-    let mut spec = yaml(&snippet("docs/hook.md", "Tokens", 1));
+    let [_, spec] = blocks("docs/hook.md", "Tokens");
+    let mut spec = yaml(&spec);
     let container = pods::merge(spec["containers"][0].take(), pods::container("main", &script));
     env.create("central", json!({"spec": {"containers": [container], "volumes": spec["volumes"]}}));
     env.wait_for_phase("central", "Succeeded");
@@ -193,7 +194,8 @@ fn the_manifest_applies_and_the_documented_rescue_removes_only_podholds_finalize
     drop(agent);
     kubectl("delete");
 
-    env.cluster.shell(&snippet("docs/install.md", "Rescue with kubectl", 0)).ok();
+    let [_, rescue] = blocks("docs/install.md", "Rescue with kubectl");
+    env.cluster.shell(&rescue).ok();
     assert_eq!(env.get("running")["metadata"]["finalizers"], json!(["example.com/other"]));
     assert!(env.find("deleted").is_none());
 }

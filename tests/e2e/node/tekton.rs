@@ -11,7 +11,7 @@ const PAUSE: f64 = 20.0;
 
 fn start_tekton(env: &TestEnv) -> Process {
     let [programs, config] = ["TEKTON", "TEKTON_CONFIG"]
-        .map(|name| PathBuf::from(std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see docs/testing.md")));
+        .map(|name| PathBuf::from(std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see CONTRIBUTING.md")));
     let (workspace, node) = (&env.cluster.workspace, env.cluster.node.as_ref().unwrap());
     let files = ["100-namespace", "300-crds", ""].iter().flat_map(|folder| fs::read_dir(config.join(folder)).unwrap());
     let files = files

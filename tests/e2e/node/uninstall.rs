@@ -1,6 +1,8 @@
 //! The chart ends holds when it is uninstalled, and at no other time.
 
-use harness::{TestEnv, Value, json, pods, repository, snippet, until, yaml_documents};
+use harness::{TestEnv, Value, json, pods, repository, until, yaml_documents};
+
+use crate::node::manual::readme_install;
 
 fn held_job(env: &TestEnv, name: &str) -> String {
     let pod = env.create_job(name, json!({}), pods::running("sleep 9999"));
@@ -10,22 +12,15 @@ fn held_job(env: &TestEnv, name: &str) -> String {
 
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
-fn the_readmes_install_works_and_a_second_install_holds_a_running_pod_again() {
+fn a_second_install_holds_a_running_pod_again() {
     let env = TestEnv::with_node();
-    env.cluster.load_podhold_image();
-    // The harness has built the image and the command. container_image.rs tests the Dockerfile.
-    let stand_ins = r#"docker() { echo "docker $*"; }; cargo() { :; }; IMAGE=localhost/podhold"#;
-    let install = format!("cd {}; {stand_ins}\n{}", repository().display(), snippet("README.md", "Install", 1));
-    let output = env.cluster.shell(&install).ok();
-    assert!(
-        output.contains("docker push localhost/podhold:0.1.0") && output.contains("podhold is working."),
-        "{output}"
-    );
+    let install = readme_install(&env);
+    env.cluster.shell(&install).ok();
 
     let pod = held_job(&env, "long");
     assert!(env.podhold(&["cleanup"]).ok().contains("still installed") && pods::is_held(&env.get(&pod)));
     env.cluster.shell("helm uninstall podhold --namespace podhold").ok();
-    assert!(!env.get(&pod)["metadata"]["annotations"].to_string().contains("podhold") && env.cluster.held_pods() == 0);
+    assert!(pods::state(&env.get(&pod), "Released").is_null() && env.cluster.held_pods() == 0);
     env.cluster.shell(&install).ok();
     env.wait_for(&pod, "is held again", pods::is_held);
 }
@@ -58,9 +53,9 @@ fn without_helm_the_chart_applies_twice_and_is_deleted_as_argo_cd_does_it() {
     cluster.shell("kubectl create namespace podhold").ok();
     apply("logLevel=info");
     let pod = held_job(&env, "long");
-    let held = env.wait_for_phase(&pod, "Running")["metadata"].take();
+    let terms = pods::condition(&env.wait_for_phase(&pod, "Running"), "podhold.io/Hold").unwrap().clone();
     let objects = apply("config.limits.maxHold=9m,sweeper.resources.limits.memory=99Mi");
-    assert_eq!(env.get(&pod)["metadata"]["annotations"], held["annotations"]);
+    assert_eq!(pods::condition(&env.get(&pod), "podhold.io/Hold"), Some(&terms));
     assert!(pods::is_held(&env.get(&pod)));
 
     let note =

@@ -36,7 +36,7 @@ fn the_packed_chart_has_the_published_image_and_runbooks_as_its_defaults() {
     let image = &find(&objects, "DaemonSet", "podhold-agent")["spec"]["template"]["spec"]["containers"][0]["image"];
     assert_eq!(*image, format!("registry.example/owner/podhold:{VERSION}"));
     let alert = &find(&objects, "PrometheusRule", "podhold-alerts")["spec"]["groups"][0]["rules"][0];
-    assert_eq!(alert["annotations"]["runbook_url"], "https://code.example/blob/v1/docs/runbooks.md#podholddown");
+    assert_eq!(alert["annotations"]["runbook_url"], "https://code.example/blob/v1/docs/operations.md#podholddown");
 }
 
 #[test]

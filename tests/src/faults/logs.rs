@@ -80,7 +80,7 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
             PlayedSettings { scan_every: Duration::from_secs(SCAN_SECONDS), has_checkpoint },
         ),
     };
-    let daemon = env.unstarted_agent(CONFIG).env("PODHOLD_LOG_LEVEL", "debug").start();
+    let daemon = env.agent(CONFIG);
     let (mut agent, mut report) =
         (Agent { daemon, results: HashMap::new(), losses: HashMap::new() }, Report::default());
     // The lines of each pod. While the disk is full no pod prints, since the runtime would drop its lines.

@@ -48,7 +48,7 @@ pub fn shipper_pod() -> Value {
 }
 
 fn variable(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; see docs/testing.md")).into()
+    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; see CONTRIBUTING.md")).into()
 }
 
 fn default_values(chart: &Path) -> Value {

@@ -5,7 +5,7 @@ use std::{fs, sync::Arc};
 use serde_json::json;
 
 use super::{Shipper, render, variable};
-use crate::{Backend, Cluster, pods, repository, snippet, yaml};
+use crate::{Backend, Cluster, repository, yaml};
 
 impl Shipper {
     pub fn vector(cluster: &Arc<Cluster>) -> Self {
@@ -14,8 +14,9 @@ impl Shipper {
         // Under the names that the Fluent shippers use, so that one tally reads them all.
         let rename = ".log = del(.message)\n.kubernetes.pod_id = .kubernetes.pod_uid\n\
                       .kubernetes.host = .kubernetes.pod_node_name";
-        let own = json!({"role": "Agent", "customConfig": {
+        let values = json!({"role": "Agent", "customConfig": {
             "data_dir": data,
+            "sources": {"kubernetes_logs": {"type": "kubernetes_logs", "glob_minimum_cooldown_ms": 500}},
             "transforms": {"rename": {"type": "remap", "inputs": ["kubernetes_logs"], "source": rename}},
             "sinks": {"backend": {
                 "type": "http",
@@ -25,7 +26,6 @@ impl Shipper {
                 "framing": {"method": "newline_delimited"},
             }},
         }});
-        let values = pods::merge(own, yaml(&snippet("docs/shippers.md", "Records from Vector", 0)));
         let recipe = yaml(&fs::read_to_string(repository().join("daemonset/shippers/vector.yaml")).unwrap());
         for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &[values, recipe]) {
             cluster.workspace.write(&format!("vector.d/{name}"), text);

@@ -64,8 +64,12 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     let listed: Vec<_> =
         totals.iter().filter(|(total, _)| *total > 0).map(|(total, result)| format!("{total} {result}")).collect();
     let all = counted(totals.iter().map(|(total, _)| *total as usize).sum(), "log");
-    let message =
+    let mut message =
         format!("{all} since the agents started{}{}", if listed.is_empty() { "" } else { ": " }, listed.join(", "));
+    // A log has no result until it is read or lost, so the counts alone would hide a shipper that is behind.
+    if let Some(seconds @ 1..) = agents.iter().map(|(_, scrape)| scrape.sum("oldest_unread_log_seconds", "")).max() {
+        message += &format!("; not yet counted: a log that has waited {seconds}s for its shipper");
+    }
     findings.push(match nodes(&|scrape| count(scrape, "lost") > 0).is_empty() {
         true => ACCOUNT.ok(message),
         false => {

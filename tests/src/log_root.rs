@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use harness::{Daemon, TestEnv, Value, Workspace, json, now, pods, until};
+use crate::{Daemon, TestEnv, Value, Workspace, json, now, pods, until};
 
 pub struct LogRoot {
     pub env: TestEnv,
@@ -30,6 +30,7 @@ pub fn texts(path: &Path) -> Option<Vec<String>> {
 }
 
 impl LogRoot {
+    #[expect(clippy::new_without_default, reason = "it starts a cluster")]
     pub fn new() -> Self {
         let files = Workspace::default();
         ["containers", "pods"].iter().for_each(|folder| fs::create_dir(files.path(folder)).unwrap());

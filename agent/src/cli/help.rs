@@ -1,0 +1,81 @@
+//! What `--help` adds below the flags.
+
+pub const PODHOLD: &str = "\
+Only agent, sweeper, release and cleanup write to the cluster. A command that fails names the
+cause and exits with 1, or with 2 for a wrong flag.
+
+Credential plugins, OIDC tokens, and HTTP and SOCKS5 proxies work. podhold never writes to your
+kubeconfig, so if your OIDC provider replaces the refresh token at each use, let kubectl refresh
+an expired token first.
+
+If this program is on your PATH as kubectl-podhold, then `kubectl podhold` works too.";
+
+pub const CHECK: &str = "\
+Checks, and when each fails:
+  install           podhold has no pods.
+  agents, sweeper   An agent is not ready, or no sweeper is.
+  nodes             A node that should have an agent has none.
+  configuration     The ConfigMap is invalid, or a process has refused a reload.
+                    A process that still runs an older configuration gets a warning.
+  dry-run           podhold runs as a dry run. A rule's dryRun, or maxHold: 0s, gets a warning.
+  holds             A hold has outlasted its deadline.
+  refusals          A flag, a delete, a fail or a detaching keeps being refused.
+  log-root          The log root is missing or cannot be written, on a node that has a shipper.
+  shippers          A finished log has waited for a shipper for over five minutes.
+                    A node with no shipper gets a warning.
+  logs              Never. It counts the logs since the agents started. A loss gets a warning.
+  consumers         A consumer is refused, its checkpoint cannot be read, or it has missed half
+                    of its holds in the last 15 minutes. Fewer misses get a warning.
+  hold-at-creation  Never. It says whether the cluster can use holdAtCreation.
+
+Rights: it must list pods, in all namespaces or in the one that -n names. It also lists nodes,
+and in podhold's namespace it lists daemonsets and events, and gets configmaps and pods/proxy.
+What it may not read is marked as unchecked, which is no failure. `helm test` has all of these.
+
+With -o json it prints `ok`, and `checks` with `check`, `result`, `message` and `fix`.";
+
+pub const PLAN: &str = "\
+It prints what differs from the installed configuration, or before the first install from the
+chart's defaults. Then it counts the pods for each action and each rule, gives warnings, and
+lists each action with its time. With -o json these are `changes`, `summary`, `rules`,
+`warnings` and `items`.
+
+It runs the agent's own decisions, and assumes that no pod changes, that every node has an agent,
+and that podhold is not a dry run. It reads Events and owners for up to 500 pods that are due now,
+and judges the others by their status.
+
+With --values, give the files that you give to Helm, in the same order. A later list replaces an
+earlier one. Put quotes round `no` and `0600`, which Helm reads as other types. Keys outside
+`config` are left to Helm to check.";
+
+pub const CHECK_CONFIG: &str = "\
+It prints each error with its line, and notes settings that are valid but probably not meant.
+It needs no cluster, and opens no token file.";
+
+pub const STATUS: &str = "\
+With no POD it lists the pods that are held or stuck, or that show a refusal. It reads only the
+pods, so it works with no agent running. FOR is how long a held pod has been stopped, or a stuck
+one Pending. With -o json the pods are under `items`; with --watch too, each line is one object.
+
+With POD it says which rule or annotation decides the pod's hold, its TTL and its time in Pending,
+what happens next, and what is in the way. With -o json that is under `why`, and several pods are
+under `items`. To see that a deletion waits for the rate limit, it must be allowed to get
+pods/proxy in podhold's namespace.
+
+If podhold has failed or deleted the pod, it names the rule for as long as the pod's Events last.
+A pod that has gone is an error, and has no JSON.";
+
+pub const RELEASE: &str = "\
+It leaves other finalizers alone, retries a write that fails, and goes on past a pod that it cannot
+release. It exits with 1 if a hold remains, or if the node is unknown.";
+
+pub const CLEANUP: &str = "\
+Unlike release it leaves no mark on a pod, so a later install holds a running pod again.
+The chart's uninstall Job runs it.";
+
+pub const DAEMON: &str = "\
+/healthz answers while the main loop runs, whatever the API server does. /readyz answers once the
+first list of pods is in. /metrics has Prometheus's text format, or OpenMetrics on request.
+
+A dry run sends no Events. It stores acknowledgements only for holds that already exist, and
+answers nothing_to_store for any other pod.";
