@@ -197,6 +197,8 @@ impl Stories {
         self.env.delete("outage");
         until("its log has waited for a while", || metric("oldest_unread_log_seconds") >= 12);
         assert!(pods::is_held(&self.env.get("outage")));
+        let check = self.env.podhold(&["check"]).stdout;
+        assert!(check.contains("not yet counted: a log that has waited"), "{check}");
         pause(self, false);
         self.assert_read_in_time(1);
         self.assert_arrived("outage", LINES, Some(&uid));
