@@ -22,7 +22,7 @@ Checks, and when each fails:
   refusals          A flag, a delete, a fail or a detaching keeps being refused.
   log-root          The log root is missing or cannot be written, on a node that has a shipper.
   shippers          A finished log has waited for a shipper for over five minutes.
-                    A node with no shipper gets a warning.
+                    A node whose shipper is missing or not running gets a warning.
   logs              Never. It counts the logs since the agents started. A loss gets a warning.
   consumers         A consumer is refused, its checkpoint cannot be read, or it has missed half
                     of its holds in the last 15 minutes. Fewer misses get a warning.

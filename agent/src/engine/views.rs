@@ -59,8 +59,7 @@ impl Engine {
         metrics.removal_limit_reached.set(self.scheduler.is_at_removal_limit(now).into());
         metrics.log_shipper_present.set(self.shipping.has_shipper().into());
         metrics.log_shipper_info.clear();
-        let (shippers, evidence) = self.shipping.shippers();
-        shippers.into_iter().for_each(|name| _ = metrics.log_shipper_info.with([name, evidence]).set(1));
+        self.shipping.shippers(now).for_each(|labels| _ = metrics.log_shipper_info.with(labels).set(1));
         metrics.kept_log_bytes.set(self.shipping.kept_bytes() as i64);
         metrics.oldest_unread_log_seconds.set(self.shipping.longest_wait(now).as_secs() as i64);
         metrics.forget_idle_namespaces();

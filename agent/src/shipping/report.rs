@@ -17,7 +17,7 @@ impl LogReport {
             LogEvent::Followed => {}
             LogEvent::Offered { container } => {
                 metrics.kept_logs.with(["offered"]).inc();
-                info!(%pod, container, "offering a log that the shipper has missed");
+                info!(%pod, container, "offering a log that the shipper has not read yet");
             }
             LogEvent::KeepingFailed => _ = metrics.kept_logs.with(["error"]).inc(),
             LogEvent::Counted { container, restart, result } => {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use super::account::UNKNOWN;
 use super::job::{DiskAction, LogJob, Observation};
 use super::names::Place;
 use super::probes::{MAX_ALIASES, Probes, STARTUP};
@@ -64,6 +65,8 @@ pub struct Shippers {
     pods: BTreeMap<Uid, ShipperPod>,
     /// When there last was a shipper's pod.
     pub last_seen: Option<Time>,
+    /// The name of the latest shipper whose pod has gone.
+    last_name: Box<str>,
     /// The latest start of a shipper's container: by the node's clock, which keeps it exact, and by the engine's.
     started: (Time, Time),
     restart: Option<Restart>,
@@ -78,6 +81,7 @@ impl Shippers {
         Self {
             pods: BTreeMap::new(),
             last_seen: None,
+            last_name: UNKNOWN.into(),
             started: Default::default(),
             restart: None,
             namespaces: vec![],
@@ -114,8 +118,8 @@ impl Shippers {
     }
 
     pub fn on_pod_gone(&mut self, uid: &Uid, now: Time) {
-        if self.pods.remove(uid).is_some() {
-            self.last_seen = Some(now);
+        if let Some(pod) = self.pods.remove(uid) {
+            (self.last_seen, self.last_name) = (Some(now), pod.name);
         }
     }
 
@@ -124,8 +128,15 @@ impl Shippers {
         self.has_pod(now) || self.opens_probes()
     }
 
-    pub fn names(&self) -> Vec<&str> {
-        self.pods.values().map(|pod| &*pod.name).take(MAX_NAMED).collect()
+    /// Returns each shipper's name, and whether it runs. One whose pod has gone is listed for as long as it is awaited.
+    pub fn list(&self, now: Time) -> Vec<(&str, bool)> {
+        if !self.pods.is_empty() {
+            self.pods.values().map(|pod| (&*pod.name, pod.started.is_some())).take(MAX_NAMED).collect()
+        } else if self.has_pod(now) {
+            vec![(&self.last_name, false)]
+        } else {
+            self.opens_probes().then_some((UNKNOWN, true)).into_iter().collect()
+        }
     }
 
     pub fn opens_probes(&self) -> bool {

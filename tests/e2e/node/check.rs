@@ -69,9 +69,19 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     }
     wait_for_failure(&env, "consumers", "cache missed 1 of 2 holds in the last 15 minutes, on test-node");
     assert!(env.podhold(&["check"]).stdout.contains("gives these pods the label cached"));
+    let wait_for_shipper = |words: &str| {
+        let line = format!("{}/fluent-bit {words}", env.namespace);
+        until(&line, || env.podhold(&["check"]).stdout.contains(&line));
+    };
+    let never_ends = pods::container("init", "trap exit TERM; sleep 9999 & wait");
+    env.create("fluent-bit", pods::merge(shipper_pod(), json!({"spec": {"initContainers": [never_ends]}})));
+    wait_for_shipper("is not running on test-node");
+    kubectl(&format!("delete pod --namespace {} fluent-bit", env.namespace));
     env.create("fluent-bit", shipper_pod());
-    let shipper = format!("{}/fluent-bit on 1 node: no checkpoint has been found", env.namespace);
-    until("the shipper is named", || env.podhold(&["check"]).stdout.contains(&shipper));
+    wait_for_shipper("on 1 node: no checkpoint has been found");
+    kubectl(&format!("delete pod --namespace {} fluent-bit", env.namespace));
+    wait_for_shipper("is not running on test-node");
+    env.create("fluent-bit", shipper_pod());
     kubectl("create configmap older --from-literal=config.yaml={}");
     mount(&env, "deployment/podhold-sweeper", json!({"name": "config", "configMap": {"name": "older"}}));
     until("the process that is behind is named", || {

@@ -85,7 +85,7 @@ fn lateness(env: &TestEnv) {
     show("  the agent's peak memory", format!("{:.1} MiB", peak_mib(agent.process().id())));
     drop(agent);
 
-    if let Some(program) = std::env::var_os("PODHOLD_BENCH_CLEANUP_OPERATOR") {
+    if let Some(program) = std::env::var_os("PODHOLD_TEST_CLEANUP_OPERATOR") {
         let workspace = &env.cluster.workspace;
         workspace.write(".kube/config", std::fs::read(env.cluster.kubeconfig("admin")).unwrap());
         let mut operator = Command::new(program);

@@ -23,7 +23,7 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     };
     let bare = nodes(&|scrape| scrape.is_on("log_shipper_present") == Some(false));
     let unusable = nodes(&|scrape| scrape.is_on("log_root_usable") == Some(false));
-    let stopped = nodes(&|scrape| scrape.sum("oldest_unread_log_seconds", "") > MAX_UNREAD_SECONDS);
+    let behind = nodes(&|scrape| scrape.sum("oldest_unread_log_seconds", "") > MAX_UNREAD_SECONDS);
     let mut findings = vec![];
     if !unusable.is_empty() {
         let message =
@@ -39,24 +39,17 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
             Check("log-root").warning(message, fix)
         });
     }
-    findings.push(if !stopped.is_empty() {
-        let message = format!("finished logs have gone unread for over five minutes on {}", examples(&stopped));
-        SHIPPERS.failed(message, "Read the log of the shipper there. podhold keeps the logs for limits.keepLogsFor.")
-    } else if !bare.is_empty() {
+    if !behind.is_empty() {
+        let message = format!("finished logs have gone unread for over five minutes on {}", examples(&behind));
+        let fix = "Read the log of the shipper there. podhold keeps the logs for limits.keepLogsFor.";
+        findings.push(SHIPPERS.failed(message, fix));
+    }
+    if !bare.is_empty() {
         let message = format!("no log shipper on {}, so there is no log to wait for or keep", examples(&bare));
-        SHIPPERS.warning(
-            message,
-            "Install a shipper that tails /var/log. For one that reads through the API, give the rule a delay.",
-        )
-    } else {
-        SHIPPERS.ok("each node has one")
-    });
-    let mut found = BTreeMap::<_, usize>::new();
-    agents
-        .iter()
-        .flat_map(|(_, scrape)| scrape.labels("log_shipper_info"))
-        .for_each(|labels| *found.entry(labels).or_default() += 1);
-    findings.extend(found.iter().take(MAX_SHIPPERS).filter_map(|(labels, nodes)| describe(labels, *nodes)));
+        let fix = "Install a shipper that tails /var/log. For one that reads through the API, give the rule a delay.";
+        findings.push(SHIPPERS.warning(message, fix));
+    }
+    findings.extend(shippers(agents.iter().map(|(own, scrape)| (own.pod.node.as_deref().unwrap_or_default(), scrape))));
 
     let count = |scrape: &Scrape, result: &str| scrape.sum("logs_total", &format!("result=\"{result}\""));
     let totals = ["shipped", "late", "unverified", "skipped", "lost"]
@@ -79,12 +72,25 @@ pub fn check(scrapes: &[(&OwnPod, Scrape)]) -> Vec<Finding> {
     findings
 }
 
-fn describe(labels: &[String], nodes: usize) -> Option<Finding> {
-    let [shipper, evidence] = labels else { return None };
-    let evidence = match evidence.as_str() {
-        "checkpoint" => "a checkpoint proves how far it has read",
-        "probes" => "no checkpoint has been found, so podhold goes by what the kernel shows of logs and probes",
-        _ => "no checkpoint has been found and no probe opened, so podhold goes by what the kernel shows of logs",
+/// Returns a finding for each shipper and evidence. Those that are not running come first.
+fn shippers<'a>(nodes: impl Iterator<Item = (&'a str, &'a Scrape)>) -> Vec<Finding> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for (node, scrape) in nodes {
+        for labels in scrape.labels("log_shipper_info") {
+            let Ok([shipper, evidence]) = <[String; 2]>::try_from(labels) else { continue };
+            found.entry((evidence != "stopped", shipper, evidence == "checkpoint")).or_default().push(node);
+        }
+    }
+    let describe = |((is_running, shipper, has_checkpoint), nodes): ((bool, String, bool), Vec<&str>)| {
+        if !is_running {
+            let message = format!("{shipper} is not running on {}, so logs wait for it", examples(&nodes));
+            return SHIPPERS.warning(message, "Start it again. If you have removed it, the wait ends in ten minutes.");
+        }
+        let evidence = match has_checkpoint {
+            true => "a checkpoint proves how far it has read",
+            false => "no checkpoint has been found yet; without one, logs that it reads count as unverified",
+        };
+        SHIPPERS.ok(format!("{shipper} on {}: {evidence}", counted(nodes.len(), "node")))
     };
-    Some(SHIPPERS.ok(format!("{shipper} on {}: {evidence}", counted(nodes, "node"))))
+    found.into_iter().take(MAX_SHIPPERS).map(describe).collect()
 }

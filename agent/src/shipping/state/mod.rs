@@ -247,10 +247,8 @@ impl Shipping {
         self.has_shipper
     }
 
-    /// Returns the names of the node's shippers, and the best evidence that podhold has found of their progress.
-    pub fn shippers(&self) -> (Vec<&str>, &'static str) {
-        let mut names = self.shippers.names();
-        names.extend((names.is_empty() && self.has_shipper).then_some("(unknown)"));
+    /// Returns the name of each of the node's shippers, with the best evidence that podhold has found of its progress.
+    pub fn shippers(&self, now: Time) -> impl Iterator<Item = [&str; 2]> {
         let evidence = if self.has_checkpoint {
             "checkpoint"
         } else if self.shippers.opens_probes() {
@@ -258,7 +256,8 @@ impl Shipping {
         } else {
             "none"
         };
-        (names, evidence)
+        let listed = self.shippers.list(now).into_iter();
+        listed.map(move |(name, is_running)| [name, if is_running { evidence } else { "stopped" }])
     }
 
     pub fn kept_bytes(&self) -> u64 {
