@@ -44,7 +44,8 @@ pub fn fail_requests(targets: &[Target], checker: &Checker, mode: ProxyMode) {
         };
         checker.count_most(&format!("{what} at most in 3 s of {mode:?}"), count);
         if count > MAX_REFUSED || ignores_retry_after {
-            checker.violation("too many requests", &json!({what: count, "of": format!("{mode:?}")}));
+            let times: Vec<_> = patches.iter().map(|at| (*at - patches[0]).as_millis() as u64).collect();
+            checker.violation("too many requests", &json!({what: count, "of": format!("{mode:?}"), "patchMs": times}));
         }
     }
 }
