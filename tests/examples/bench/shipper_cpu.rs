@@ -9,37 +9,16 @@ use harness::{TestEnv, Value, json, pods, shipper::Shipper, until, until_within}
 
 use crate::{
     lines::{CONFIG, can_run},
-    measure::{batch_pod, cpu_seconds, show},
+    measure::{cpu_seconds, show},
 };
 
 const SIDES: [&str; 2] = ["a", "b"];
 const GATES: &str = "/run/gates";
-const TURNS: usize = 6;
+/// One turn's ratio varies by about 5%, and the result has to show a cost of 2%.
+const TURNS: usize = 60;
 const PODS: usize = 20;
 /// Few enough that the test node does not rotate a log, which could lose lines.
 const LINES: usize = 5000;
-
-struct Case {
-    name: &'static str,
-    has_podhold: bool,
-    /// Laid under each pod.
-    pod: Value,
-}
-
-pub fn run() {
-    if !can_run() {
-        return;
-    }
-    let first = TestEnv::with_node();
-    let case = |name, has_podhold, pod| Case { name, has_podhold, pod };
-    for case in [
-        case("no podhold on either side", false, json!({})),
-        case("bare pods", true, json!({})),
-        case("6 KB pods", true, batch_pod(&first.node, &[])),
-    ] {
-        measure(&TestEnv::on(&first.cluster), &case);
-    }
-}
 
 /// It tails only that side's pods, and has a database and a port of its own.
 fn start(env: &TestEnv, side: usize) -> Shipper {
@@ -51,15 +30,22 @@ fn start(env: &TestEnv, side: usize) -> Shipper {
     Shipper::fluent_bit(&env.cluster, &tail, &changes)
 }
 
-fn measure(env: &TestEnv, case: &Case) {
+/// The pods have no labels or annotations, so that any cost of podhold's is as large a share as it can be.
+pub fn run() {
+    if !can_run() {
+        return;
+    }
+    let env = &TestEnv::with_node();
     let shippers = [0, 1].map(|side| start(env, side));
-    let turns: Vec<_> = (0..TURNS).map(|number| turn(env, case, &shippers, number)).collect();
+    let turns: Vec<_> = (0..TURNS).map(|number| turn(env, &shippers, number)).collect();
     let total = |of: fn(&[(f64, usize); 2]) -> f64| turns.iter().map(of).sum::<f64>();
     let (held, other) = (total(|turn| turn[0].0), total(|turn| turn[1].0));
     let ratios: Vec<_> = turns.iter().map(|[held, other]| held.0 / other.0).collect();
+    let ratio = held / other;
+    let error = (ratios.iter().map(|turn| (turn - ratio).powi(2)).sum::<f64>() / (TURNS * (TURNS - 1)) as f64).sqrt();
     show(
-        &format!("Fluent Bit's CPU, {}", case.name),
-        format!("{held:.2} s against {other:.2} s: {:.3} times; turns {ratios:.2?}", held / other),
+        "Fluent Bit's CPU",
+        format!("{held:.2} s against {other:.2} s: {ratio:.3} times, with a standard error of {error:.3}"),
     );
     let [held, other] = [total(|turn| turn[0].1 as f64), total(|turn| turn[1].1 as f64)]
         .map(|bytes| bytes / (TURNS * PODS * LINES) as f64);
@@ -78,14 +64,14 @@ fn printing_after(gate: &str) -> Value {
 }
 
 /// The CPU seconds and the bytes shipped: first of the held side, then of the other.
-fn turn(env: &TestEnv, case: &Case, shippers: &[Shipper; 2], number: usize) -> [(f64, usize); 2] {
+fn turn(env: &TestEnv, shippers: &[Shipper; 2], number: usize) -> [(f64, usize); 2] {
     let sides = [number % 2, 1 - number % 2];
-    let agent = case.has_podhold.then(|| env.agent(CONFIG));
+    let agent = env.agent(CONFIG);
     let gate = format!("{}-{number}", env.namespace);
     let names: Vec<_> = (0..2 * PODS).map(|pod| format!("{}-{number}-{pod}", SIDES[pod % 2])).collect();
     for (pod, name) in names.iter().enumerate() {
         let owner = if pod % 2 == sides[0] { pods::of_workflow() } else { json!({}) };
-        env.create(name, pods::merge(pods::merge(case.pod.clone(), printing_after(&gate)), owner));
+        env.create(name, pods::merge(printing_after(&gate), owner));
     }
     // A record's size depends on how much of its pod's status was there at the look-up.
     names.iter().for_each(|name| drop(env.wait_for_phase(name, "Running")));
@@ -96,7 +82,7 @@ fn turn(env: &TestEnv, case: &Case, shippers: &[Shipper; 2], number: usize) -> [
         shippers.iter().all(|shipper| shipper.backend.line_count() == PODS * LINES)
     });
     // The agent reads the checkpoint until it releases, so that time counts too.
-    agent.inspect(|agent| agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS));
+    agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS);
     let after = cpu();
     let bytes = sides.map(|side| shippers[side].backend.clear());
     names.iter().for_each(|name| env.delete(name));
