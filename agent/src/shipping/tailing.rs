@@ -12,6 +12,8 @@ use crate::pod::Time;
 const QUIET: Duration = Duration::from_secs(1);
 /// `kubectl logs -f` lets go of a log sooner than this after the container's end.
 const OUTLASTS_KUBECTL: Duration = Duration::from_secs(2);
+/// A busy tailer opens all the files that a scan finds, and comes to read the last of them sooner than this.
+const FIRST_READ_WITHIN: Duration = Duration::from_secs(5);
 /// A tailer that is behind gets at least this much with each read.
 const BYTES_PER_READ: u64 = 16 << 10;
 /// The API server reports a shipper's start sooner than this.
@@ -172,6 +174,11 @@ impl Tailing {
         }
         let is_held = standing.sealed_at.is_some() && self.closed_since.is_none();
         if self.balance > 0 && self.read_at < self.opened_at && self.closed_since.is_none() {
+            // Skips mostly come with a restart. And a sealed file can wait, since no later line can hide its skip.
+            let can_wait = standing.sealed_at.is_some() && signs.started <= standing.created;
+            if can_wait && self.quiet_for(now) < FIRST_READ_WITHIN {
+                return Verdict::Unknown;
+            }
             // With no probe to answer, only a restart tells a skip from a pause.
             let has_restarted = signs.started > standing.created && self.quiet_for(now) >= 10 * QUIET;
             return if signs.awake_at.is_some() || has_restarted { Verdict::OpenedUnread } else { Verdict::Unknown };
@@ -234,5 +241,30 @@ impl Tailing {
             self.mark = (self.size.unwrap_or(0), now, 0);
         }
         if has_reached { size.max(covered) } else { covered }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_shipper_gets_time_to_read_a_sealed_file_that_it_has_opened() {
+        let at = |seconds| Time::default() + Duration::from_secs(seconds);
+        let opened = Tailing { balance: 1, opened_at: Some(at(20)), busy_at: at(20), ..Tailing::default() };
+        let verdict = |sealed_at, started, now| {
+            let standing = Standing {
+                sealed_at,
+                is_in_reach: true,
+                is_offered: false,
+                follows_a_tailed_file: false,
+                created: at(10),
+            };
+            opened.verdict(standing, &Signs { started, awake_at: Some(now), ..Signs::default() }, 0, now)
+        };
+        assert_eq!(verdict(Some(at(11)), at(1), at(22)), Verdict::Unknown);
+        assert_eq!(verdict(Some(at(11)), at(1), at(25)), Verdict::OpenedUnread);
+        assert_eq!(verdict(Some(at(11)), at(19), at(22)), Verdict::OpenedUnread);
+        assert_eq!(verdict(None, at(1), at(22)), Verdict::OpenedUnread);
     }
 }
