@@ -7,7 +7,8 @@ fn main() {
     // With root the harness installs what is missing.
     let has = |program: &str| {
         is_root
-            || env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).exists())
+            || env::split_paths(&env::var_os("PATH").unwrap_or_default())
+                .any(|folder| folder.join(program).exists())
     };
     let faketime = format!("/usr/lib/{}-linux-gnu/faketime", env::consts::ARCH);
     let conditions = [
@@ -26,7 +27,14 @@ fn main() {
     }
     // These programs are built by hand, so CI has none.
     let is_given = |name: &str| env::var_os(format!("PODHOLD_TEST_{name}")).is_some();
-    for name in ["argo", "collector", "fluent_bit", "fluentd", "tekton", "vector"] {
+    for name in [
+        "argo",
+        "collector",
+        "fluent_bit",
+        "fluentd",
+        "tekton",
+        "vector",
+    ] {
         let program = name.to_uppercase();
         println!("cargo::rustc-check-cfg=cfg(has_{name})");
         println!("cargo::rerun-if-env-changed=PODHOLD_TEST_{program}");

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::engine::{Failed, Reply, Request, Snapshot};
 use crate::pending::{
-    EventMeaning, Evidence, PendingStatus, PodEvent, Scheduling, Startup, StartupProblem, StartupProgress,
+    EventMeaning, Evidence, PendingStatus, PodEvent, Scheduling, Startup, StartupProblem,
+    StartupProgress,
 };
 use crate::pod::{Container, Labels, Owner, Phase, Pod, PodRef, Time};
 use crate::{config::Config, hold::Terms, kube::Failure};
@@ -23,7 +24,13 @@ pub fn config(yaml: &str) -> Config {
 
 pub fn terms(wait_for: &[&str], delay: u64, ack_timeout: u64) -> Terms {
     let wait_for = wait_for.iter().map(|name| (*name).into()).collect();
-    Terms { wait_for, delay: seconds(delay), ack_timeout: seconds(ack_timeout), keep_logs: true, ..Terms::default() }
+    Terms {
+        wait_for,
+        delay: seconds(delay),
+        ack_timeout: seconds(ack_timeout),
+        keep_logs: true,
+        ..Terms::default()
+    }
 }
 
 pub fn container() -> Container {
@@ -64,13 +71,24 @@ pub fn running() -> Pod {
 }
 
 pub fn finished(second: i64) -> Pod {
-    Pod { phase: Phase::Succeeded, reported_stop: Some(at(second)), ..running() }
+    Pod {
+        phase: Phase::Succeeded,
+        reported_stop: Some(at(second)),
+        ..running()
+    }
 }
 
 impl From<Pod> for Snapshot {
     fn from(pod: Pod) -> Self {
         let (details, hold, lingering, pending, refusal) = Default::default();
-        Self { pod, details, hold, lingering, pending, refusal }
+        Self {
+            pod,
+            details,
+            hold,
+            lingering,
+            pending,
+            refusal,
+        }
     }
 }
 
@@ -87,8 +105,18 @@ pub fn waiting(problem: StartupProblem) -> Snapshot {
         is_nominated: false,
         needs_devices: false,
     };
-    let pending = PendingStatus { startup: Some(Box::new(startup)), ..PendingStatus::default() };
-    Snapshot { pending, ..Pod { phase: Phase::Pending, ..running() }.into() }
+    let pending = PendingStatus {
+        startup: Some(Box::new(startup)),
+        ..PendingStatus::default()
+    };
+    Snapshot {
+        pending,
+        ..Pod {
+            phase: Phase::Pending,
+            ..running()
+        }
+        .into()
+    }
 }
 
 pub fn edited(pod: impl Into<Snapshot>, edit: impl FnOnce(&mut Snapshot)) -> Snapshot {
@@ -98,7 +126,12 @@ pub fn edited(pod: impl Into<Snapshot>, edit: impl FnOnce(&mut Snapshot)) -> Sna
 }
 
 pub fn annotated(pod: impl Into<Snapshot>, overrides: &[(&str, &str)]) -> Snapshot {
-    edited(pod, |pod| pod.overrides = overrides.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect())
+    edited(pod, |pod| {
+        pod.overrides = overrides
+            .iter()
+            .map(|(key, value)| ((*key).into(), (*value).into()))
+            .collect()
+    })
 }
 
 pub fn owned(api_version: &str, kind: &str, pod: impl Into<Snapshot>) -> Snapshot {
@@ -107,7 +140,10 @@ pub fn owned(api_version: &str, kind: &str, pod: impl Into<Snapshot>) -> Snapsho
 
 /// The reply to a request that has failed.
 pub fn failed_reply(request: Request, failure: Failure) -> Reply {
-    let failed = Failed { failure, message: String::new() };
+    let failed = Failed {
+        failure,
+        message: String::new(),
+    };
     match request {
         Request::Write(write) => Reply::Write(write, Err(failed)),
         Request::ReadPod => Reply::Pod(Err(failed)),
@@ -119,11 +155,22 @@ pub fn failed_reply(request: Request, failure: Failure) -> Reply {
 
 /// Each Event is a Warning that was stored at second 100, written `Reason` or `Reason@container`.
 pub fn evidence(events: &[&str]) -> Evidence {
-    Evidence { events: Some(events.iter().filter_map(|text| event(text)).collect()), ..Evidence::default() }
+    Evidence {
+        events: Some(events.iter().filter_map(|text| event(text)).collect()),
+        ..Evidence::default()
+    }
 }
 
 fn event(text: &str) -> Option<PodEvent> {
-    let (reason, container) = text.split_once('@').map_or((text, None), |(reason, name)| (reason, Some(name.into())));
+    let (reason, container) = text
+        .split_once('@')
+        .map_or((text, None), |(reason, name)| (reason, Some(name.into())));
     let (meaning, message) = (EventMeaning::of(reason, true)?, format!("about {reason}"));
-    Some(PodEvent { meaning, reason: reason.into(), message, container, stored: Some(at(100)) })
+    Some(PodEvent {
+        meaning,
+        reason: reason.into(),
+        message,
+        container,
+        stored: Some(at(100)),
+    })
 }

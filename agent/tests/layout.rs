@@ -10,8 +10,16 @@ use syn::visit::{self, Visit};
 
 const FEATURES: &[&str] = &["hold", "ttl", "pending", "shipping", "rollouts"];
 /// A folder may use only those of the layers before its own.
-const LAYERS: &[&[&str]] =
-    &[&["pod"], &["telemetry"], &["kube"], FEATURES, &["config"], &["engine"], &["hook"], &["cli"]];
+const LAYERS: &[&[&str]] = &[
+    &["pod"],
+    &["telemetry"],
+    &["kube"],
+    FEATURES,
+    &["config"],
+    &["engine"],
+    &["hook"],
+    &["cli"],
+];
 /// Outside the folders at the edges, only these do I/O or read a clock.
 const WITH_IO: &[&str] = &[
     "config/file",
@@ -58,9 +66,17 @@ struct Names {
 impl Visit<'_> for Names {
     fn visit_item(&mut self, item: &syn::Item) {
         match item {
-            syn::Item::Mod(module) if module.attrs.iter().any(|attr| attr.path().is_ident("cfg")) => return,
+            syn::Item::Mod(module)
+                if module.attrs.iter().any(|attr| attr.path().is_ident("cfg")) =>
+            {
+                return;
+            }
             syn::Item::Mod(module) => self.children.push(module.ident.to_string()),
-            syn::Item::Macro(call) => call.mac.parse_body().iter().for_each(|items| self.visit_file(items)),
+            syn::Item::Macro(call) => call
+                .mac
+                .parse_body()
+                .iter()
+                .for_each(|items| self.visit_file(items)),
             _ => {}
         }
         visit::visit_item(self, item);
@@ -73,7 +89,8 @@ impl Visit<'_> for Names {
     }
 
     fn visit_use_name(&mut self, name: &syn::UseName) {
-        self.paths.push([&self.use_prefix[..], &[name.ident.to_string()]].concat());
+        self.paths
+            .push([&self.use_prefix[..], &[name.ident.to_string()]].concat());
     }
 
     fn visit_use_glob(&mut self, _: &syn::UseGlob) {
@@ -84,7 +101,12 @@ impl Visit<'_> for Names {
 
     fn visit_path(&mut self, path: &syn::Path) {
         if path.segments.len() > 1 {
-            self.paths.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+            self.paths.push(
+                path.segments
+                    .iter()
+                    .map(|segment| segment.ident.to_string())
+                    .collect(),
+            );
         }
         visit::visit_path(self, path);
     }
@@ -93,12 +115,24 @@ impl Visit<'_> for Names {
 fn read_modules() -> BTreeMap<Module, Names> {
     let (mut modules, mut unread) = (BTreeMap::new(), vec![Module::new()]);
     while let Some(module) = unread.pop() {
-        let stem = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module.join("/"));
-        let files = [stem.join("lib.rs"), stem.join("mod.rs"), stem.with_extension("rs")];
-        let text = files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap();
+        let stem = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("src")
+            .join(module.join("/"));
+        let files = [
+            stem.join("lib.rs"),
+            stem.join("mod.rs"),
+            stem.with_extension("rs"),
+        ];
+        let text = files
+            .iter()
+            .find_map(|file| fs::read_to_string(file).ok())
+            .unwrap();
         let mut names = Names::default();
         names.visit_file(&syn::parse_file(&text).unwrap());
-        let files = names.children.iter().filter(|child| text.contains(&format!("mod {child};")));
+        let files = names
+            .children
+            .iter()
+            .filter(|child| text.contains(&format!("mod {child};")));
         unread.extend(files.map(|child| [&module[..], std::slice::from_ref(child)].concat()));
         modules.insert(module, names);
     }
@@ -121,19 +155,33 @@ fn imports() -> BTreeMap<Module, BTreeSet<Module>> {
         Some(target).filter(|target| target != from)
     };
     let of = |(module, names): (&Module, &Names)| {
-        (module.clone(), names.paths.iter().filter_map(|path| resolve(module, path)).collect())
+        (
+            module.clone(),
+            names
+                .paths
+                .iter()
+                .filter_map(|path| resolve(module, path))
+                .collect(),
+        )
     };
     modules.iter().map(of).collect()
 }
 
 #[test]
 fn a_folder_uses_only_those_above_it() {
-    let layer =
-        |module: &Module| LAYERS.iter().position(|names| names.contains(&&*module[0])).expect("a folder in the table");
+    let layer = |module: &Module| {
+        LAYERS
+            .iter()
+            .position(|names| names.contains(&&*module[0]))
+            .expect("a folder in the table")
+    };
     let mut crossings = 0;
     for (from, targets) in imports().iter().filter(|(from, _)| !from.is_empty()) {
         for to in targets {
-            assert!(layer(to) < layer(from) || to[0] == from[0], "{from:?} uses {to:?}");
+            assert!(
+                layer(to) < layer(from) || to[0] == from[0],
+                "{from:?} uses {to:?}"
+            );
             crossings += usize::from(from[0] != to[0]);
         }
     }
@@ -143,8 +191,15 @@ fn a_folder_uses_only_those_above_it() {
 #[test]
 fn decisions_do_no_io_and_read_no_clock() {
     for (module, names) in read_modules() {
-        let found = names.paths.iter().flatten().find(|name| IO_NAMES.contains(&name.as_str()));
-        let is_allowed = WITH_IO.iter().chain(EDGES).any(|start| module.join("/").starts_with(start));
+        let found = names
+            .paths
+            .iter()
+            .flatten()
+            .find(|name| IO_NAMES.contains(&name.as_str()));
+        let is_allowed = WITH_IO
+            .iter()
+            .chain(EDGES)
+            .any(|start| module.join("/").starts_with(start));
         assert!(is_allowed || found.is_none(), "{module:?} uses {found:?}");
     }
 }
@@ -154,10 +209,14 @@ fn no_files_import_each_other_in_a_circle() {
     let mut left = imports();
     loop {
         let is_peelable = |module: &&Module| {
-            left[*module].iter().all(|target| !left.contains_key(target))
+            left[*module]
+                .iter()
+                .all(|target| !left.contains_key(target))
                 || left.values().all(|targets| !targets.contains(*module))
         };
-        let Some(module) = left.keys().find(is_peelable).cloned() else { break };
+        let Some(module) = left.keys().find(is_peelable).cloned() else {
+            break;
+        };
         left.remove(&module);
     }
     assert!(left.is_empty(), "a circle runs through {:?}", left.keys());
@@ -168,12 +227,27 @@ fn no_files_import_each_other_in_a_circle() {
 fn no_file_is_left_out_of_its_folders_module() {
     let mut folders = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
     while let Some(folder) = folders.pop() {
-        let roots = [folder.join("lib.rs"), folder.join("mod.rs"), folder.with_extension("rs")];
-        let root = roots.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
-        for path in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let roots = [
+            folder.join("lib.rs"),
+            folder.join("mod.rs"),
+            folder.with_extension("rs"),
+        ];
+        let root = roots
+            .iter()
+            .find_map(|file| fs::read_to_string(file).ok())
+            .unwrap_or_default();
+        for path in fs::read_dir(&folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+        {
             let name = path.file_stem().unwrap().to_str().unwrap();
-            if path.extension().is_some_and(|extension| extension == "rs") && !["lib", "main", "mod"].contains(&name) {
-                assert!(root.contains(&format!("mod {name};")) || root.contains(&format!("{name}.rs")), "{path:?}");
+            if path.extension().is_some_and(|extension| extension == "rs")
+                && !["lib", "main", "mod"].contains(&name)
+            {
+                assert!(
+                    root.contains(&format!("mod {name};")) || root.contains(&format!("{name}.rs")),
+                    "{path:?}"
+                );
             } else if path.is_dir() {
                 folders.push(path);
             }

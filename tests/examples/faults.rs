@@ -8,8 +8,13 @@ fn main() -> ExitCode {
     let mut args: Vec<_> = std::env::args().skip(1).collect();
     let is_for_logs = args.extract_if(.., |arg| arg == "--logs").count() > 0;
     let usage = "usage: tests/faults [SEED [HOLDS [FAULTS [KIND]]]], or tests/faults --logs [SEED [FAULTS]]";
-    let mut numbers = args.iter().take(3).map(|text| text.parse::<usize>().expect(usage));
-    let seed = numbers.next().unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
+    let mut numbers = args
+        .iter()
+        .take(3)
+        .map(|text| text.parse::<usize>().expect(usage));
+    let seed = numbers
+        .next()
+        .unwrap_or_else(|| fastrand::usize(..1_000_000)) as u64;
     println!("seed {seed}");
     let report = match is_for_logs {
         true => faults::logs::run(seed, numbers.next().unwrap_or(200)),
@@ -20,12 +25,26 @@ fn main() -> ExitCode {
             args.get(3).map(String::as_str),
         ),
     };
-    report.counts.iter().for_each(|(what, count)| println!("{count:>7}  {what}"));
+    report
+        .counts
+        .iter()
+        .for_each(|(what, count)| println!("{count:>7}  {what}"));
     for (fault, (count, recovery)) in &report.faults {
-        let caught_up = if is_for_logs { String::new() } else { format!("; caught up within {recovery:.1?}") };
+        let caught_up = if is_for_logs {
+            String::new()
+        } else {
+            format!("; caught up within {recovery:.1?}")
+        };
         println!("{count:>7}  {fault}{caught_up}");
     }
-    report.violations.iter().for_each(|violation| println!("VIOLATION {violation}"));
+    report
+        .violations
+        .iter()
+        .for_each(|violation| println!("VIOLATION {violation}"));
     println!("{} violations", report.violations.len());
-    if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if report.violations.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

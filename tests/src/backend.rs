@@ -27,7 +27,13 @@ impl Backend {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let backend = Self { port, is_down: Arc::default(), bodies: Arc::default(), lines: Arc::default(), file: None };
+        let backend = Self {
+            port,
+            is_down: Arc::default(),
+            bodies: Arc::default(),
+            lines: Arc::default(),
+            file: None,
+        };
         let server = backend.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -39,12 +45,18 @@ impl Backend {
     }
 
     pub fn file(path: PathBuf) -> Self {
-        Self { file: Some(path), ..Self::start() }
+        Self {
+            file: Some(path),
+            ..Self::start()
+        }
     }
 
     pub fn add(&self, lines: String) {
         let count = lines.lines().count();
-        self.bodies.lock().unwrap().extend((count > 0).then_some(lines));
+        self.bodies
+            .lock()
+            .unwrap()
+            .extend((count > 0).then_some(lines));
         self.lines.fetch_add(count, Relaxed);
     }
 
@@ -59,7 +71,12 @@ impl Backend {
     /// Forgets what has arrived, and returns its size.
     pub fn clear(&self) -> usize {
         self.lines.store(0, Relaxed);
-        self.bodies.lock().unwrap().drain(..).map(|body| body.len()).sum()
+        self.bodies
+            .lock()
+            .unwrap()
+            .drain(..)
+            .map(|body| body.len())
+            .sum()
     }
 
     fn with_text<T>(&self, each: impl FnOnce(&[String]) -> T) -> T {
@@ -76,18 +93,31 @@ impl Backend {
     /// Returns the records that have `text` in them.
     pub fn records(&self, text: &str) -> Vec<Value> {
         self.with_text(|bodies| {
-            let lines = bodies.iter().flat_map(|body| body.split_inclusive('\n')).filter(|line| line.contains(text));
+            let lines = bodies
+                .iter()
+                .flat_map(|body| body.split_inclusive('\n'))
+                .filter(|line| line.contains(text));
             // A file's last line may be half written.
-            lines.filter_map(|line| serde_json::from_str(line).ok()).collect()
+            lines
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .collect()
         })
     }
 
     fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
         loop {
-            let head = (&mut reader).lines().map_while(|line| line.ok().filter(|line| !line.is_empty()));
-            let length =
-                head.filter_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()).last();
+            let head = (&mut reader)
+                .lines()
+                .map_while(|line| line.ok().filter(|line| !line.is_empty()));
+            let length = head
+                .filter_map(|line| {
+                    line.to_lowercase()
+                        .strip_prefix("content-length: ")?
+                        .parse()
+                        .ok()
+                })
+                .last();
             let mut body = vec![0; length.ok_or(io::ErrorKind::UnexpectedEof)?];
             reader.read_exact(&mut body)?;
             let status = if self.is_down.load(Relaxed) { 503 } else { 200 };
@@ -99,7 +129,9 @@ impl Backend {
                     String::from_utf8_lossy(&body).into()
                 });
             }
-            stream.write_all(format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes())?;
+            stream.write_all(
+                format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes(),
+            )?;
         }
     }
 }
@@ -113,9 +145,15 @@ fn from_otlp(request: &Value) -> String {
             .into_iter()
             .find(|pair| pair["key"] == "k8s.pod.uid")
             .unwrap_or_default();
-        for record in items(&logs, "scopeLogs").iter().flat_map(|scope| items(scope, "logRecords")) {
+        for record in items(&logs, "scopeLogs")
+            .iter()
+            .flat_map(|scope| items(scope, "logRecords"))
+        {
             let kubernetes = json!({"pod_id": uid["value"]["stringValue"], "host": ""});
-            lines += &format!("{}\n", json!({"log": record["body"]["stringValue"], "kubernetes": kubernetes}));
+            lines += &format!(
+                "{}\n",
+                json!({"log": record["body"]["stringValue"], "kubernetes": kubernetes})
+            );
         }
     }
     lines

@@ -14,13 +14,19 @@ impl Cluster {
         let rootfs = self.workspace.path("podhold-image");
         let libraries = run(std::process::Command::new("ldd").arg(binary())).stdout;
         fs::create_dir(&rootfs).unwrap();
-        for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+        for library in libraries
+            .split_whitespace()
+            .filter(|word| word.starts_with('/'))
+        {
             let copy = rootfs.join(Path::new(library).strip_prefix("/").unwrap());
             fs::create_dir_all(copy.parent().unwrap()).unwrap();
             fs::copy(library, copy).unwrap();
         }
         fs::copy(binary(), rootfs.join("podhold")).unwrap();
-        self.node.as_ref().unwrap().load_image(&format!("{IMAGE}:0.1.0"), &rootfs, &["/podhold"]);
+        self.node
+            .as_ref()
+            .unwrap()
+            .load_image(&format!("{IMAGE}:0.1.0"), &rootfs, &["/podhold"]);
     }
 
     /// Installs or upgrades the release `podhold`. With a node, waits until it runs.
@@ -30,7 +36,13 @@ impl Cluster {
             values,
         );
         let mut helm = self.tool("helm");
-        helm.args(["upgrade", "--install", "--create-namespace", "--namespace=podhold", "podhold"]);
+        helm.args([
+            "upgrade",
+            "--install",
+            "--create-namespace",
+            "--namespace=podhold",
+            "podhold",
+        ]);
         helm.arg(repository().join("daemonset/chart"))
             .arg("--values")
             .arg(self.workspace.write("values.json", values.to_string()));
@@ -51,7 +63,12 @@ impl Cluster {
                 "--timeout=120s",
                 workload,
             ]));
-            let describe = || run(self.tool("kubectl").args(["--namespace=podhold", "describe", "pods"])).stdout;
+            let describe = || {
+                run(self
+                    .tool("kubectl")
+                    .args(["--namespace=podhold", "describe", "pods"]))
+                .stdout
+            };
             assert_eq!(status.code, Some(0), "{}", describe());
         }
     }
@@ -60,20 +77,27 @@ impl Cluster {
     pub fn wait_for_hold_policy(&self, is_active: bool) {
         let probe = json!({"metadata": {"name": "podhold-probe"}});
         until("the policy has taken effect", || {
-            let answer = self.api.post("/api/v1/namespaces/default/configmaps?dryRun=All", &probe);
+            let answer = self
+                .api
+                .post("/api/v1/namespaces/default/configmaps?dryRun=All", &probe);
             answer.status == 201 && pods::is_held(&answer.json()) == is_active
         });
     }
 
     pub fn agent_pod(&self) -> Value {
         until("there is one agent", || {
-            let mut agents =
-                self.api.items("/api/v1/namespaces/podhold/pods?labelSelector=app.kubernetes.io/component=agent");
+            let mut agents = self.api.items(
+                "/api/v1/namespaces/podhold/pods?labelSelector=app.kubernetes.io/component=agent",
+            );
             agents.pop().filter(|_| agents.is_empty())
         })
     }
 
     pub fn held_pods(&self) -> usize {
-        self.api.items("/api/v1/pods").iter().filter(|pod| pods::is_held(pod)).count()
+        self.api
+            .items("/api/v1/pods")
+            .iter()
+            .filter(|pod| pods::is_held(pod))
+            .count()
     }
 }

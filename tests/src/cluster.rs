@@ -17,7 +17,11 @@ use crate::{
 };
 
 /// `podhold` may do anything but is throttled like any client; `nobody` may do nothing.
-const USERS: [(&str, &str); 3] = [("admin", "system:masters"), ("podhold", "testers"), ("nobody", "testers")];
+const USERS: [(&str, &str); 3] = [
+    ("admin", "system:masters"),
+    ("podhold", "testers"),
+    ("nobody", "testers"),
+];
 /// A benchmark is built with optimisation. Its etcd syncs to disk as a real one does, and its audit log is shorter.
 const IS_BENCHMARK: bool = !cfg!(debug_assertions);
 const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
@@ -48,7 +52,8 @@ fn kubernetes_version() -> &'static str {
 const RECEIVED: &str = "RequestReceived";
 
 fn audit_policy(rule: Value) -> String {
-    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule, {"level": "None"}]}).to_string()
+    json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule, {"level": "None"}]})
+        .to_string()
 }
 
 /// As on GKE, a pod of a critical priority class needs a ResourceQuota for that class.
@@ -87,13 +92,20 @@ impl Cluster {
         let workspace = Workspace::default();
         let node = Node::start(&workspace);
         let cluster = Self::start(workspace, Some(node));
-        until("the node is ready", || cluster.api.get(&format!("/api/v1/nodes/{NODE}")).text.contains("KubeletReady"));
+        until("the node is ready", || {
+            cluster
+                .api
+                .get(&format!("/api/v1/nodes/{NODE}"))
+                .text
+                .contains("KubeletReady")
+        });
         Arc::new(cluster)
     }
 
     fn start(workspace: Workspace, node: Option<Node>) -> Self {
         let secret = format!("{:032x}", fastrand::u128(..));
-        let [etcd_url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let [etcd_url, peer_url] =
+            [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = Command::new(locate("etcd"));
         etcd.current_dir(workspace.folder()).env_clear().envs([
             ("ETCD_LISTEN_CLIENT_URLS", &etcd_url),
@@ -103,13 +115,20 @@ impl Cluster {
         etcd.env("ETCD_UNSAFE_NO_FSYNC", (!IS_BENCHMARK).to_string());
         let mut etcd = workspace.spawn("etcd", &mut etcd);
 
-        workspace
-            .write("users.csv", USERS.map(|(user, group)| format!("{user}-{secret},{user},{user},{group}\n")).concat());
+        workspace.write(
+            "users.csv",
+            USERS
+                .map(|(user, group)| format!("{user}-{secret},{user},{user},{group}\n"))
+                .concat(),
+        );
         let omitted = if IS_BENCHMARK { vec![RECEIVED] } else { vec![] };
         let rule = json!({"level": "Metadata", "users": ["podhold"], "omitStages": omitted});
         workspace.write("audit-policy.json", audit_policy(rule));
-        let (bind, advertise, port) =
-            if node.is_some() { ("0.0.0.0", NODE_ADDRESS, 443) } else { ("127.0.0.1", "127.0.0.1", free_port()) };
+        let (bind, advertise, port) = if node.is_some() {
+            ("0.0.0.0", NODE_ADDRESS, 443)
+        } else {
+            ("127.0.0.1", "127.0.0.1", free_port())
+        };
         let mut command = Command::new(locate("kube-apiserver"));
         command.current_dir(workspace.folder()).env_clear().args([
             &format!("--etcd-servers={etcd_url}"),
@@ -131,7 +150,10 @@ impl Cluster {
             "--audit-log-maxsize=4096",
         ]);
         // 1.34 and 1.35 have this API, but turned off.
-        if ["v1.34.", "v1.35."].iter().any(|minor| kubernetes_version().contains(minor)) {
+        if ["v1.34.", "v1.35."]
+            .iter()
+            .any(|minor| kubernetes_version().contains(minor))
+        {
             command.args([
                 "--feature-gates=MutatingAdmissionPolicy=true",
                 &format!("--runtime-config={BETA_ADMISSION}=true"),
@@ -144,7 +166,9 @@ impl Cluster {
             command.arg("--admission-control-config-file=admission.json");
         }
         let mut api_server = workspace.spawn("kube-apiserver", &mut command);
-        let api = Api(Http::new(format!("https://{advertise}:{port}")).with_token(&format!("admin-{secret}")));
+        let api =
+            Api(Http::new(format!("https://{advertise}:{port}"))
+                .with_token(&format!("admin-{secret}")));
         until_within(180, "the API server is ready", || {
             etcd.assert_running();
             api_server.assert_running();
@@ -160,8 +184,7 @@ impl Cluster {
             workspace,
         };
         for (user, _) in USERS {
-            let access =
-                json!({"server": cluster.api.base, "certificate-authority": cluster.workspace.path("apiserver.crt")});
+            let access = json!({"server": cluster.api.base, "certificate-authority": cluster.workspace.path("apiserver.crt")});
             cluster.write_kubeconfig(user, access, &cluster.token(user));
         }
         let binding = json!({
@@ -169,9 +192,17 @@ impl Cluster {
             "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
             "subjects": [{"kind": "User", "name": "podhold"}],
         });
-        cluster.api.post("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding).ok();
+        cluster
+            .api
+            .post(
+                "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+                &binding,
+            )
+            .ok();
         let as_podhold = cluster.api.with_token(&cluster.token("podhold"));
-        until("the rights take effect", || as_podhold.get("/api/v1/pods").status == 200);
+        until("the rights take effect", || {
+            as_podhold.get("/api/v1/pods").status == 200
+        });
         cluster
     }
 
@@ -180,24 +211,45 @@ impl Cluster {
         self.start_controller_manager("*");
         self.start_component("kube-scheduler", &[]);
         until("the controllers run", || {
-            self.api.get("/api/v1/namespaces/default/serviceaccounts/default").status == 200
+            self.api
+                .get("/api/v1/namespaces/default/serviceaccounts/default")
+                .status
+                == 200
         });
     }
 
     pub fn start_controller_manager(&self, controllers: &str) {
         let controllers = format!("--controllers={controllers}");
-        let keys = ["--root-ca-file=apiserver.crt", "--service-account-private-key-file=apiserver.key"];
+        let keys = [
+            "--root-ca-file=apiserver.crt",
+            "--service-account-private-key-file=apiserver.key",
+        ];
         self.start_component(
             "kube-controller-manager",
-            &[&controllers, keys[0], keys[1], "--flex-volume-plugin-dir=flex"],
+            &[
+                &controllers,
+                keys[0],
+                keys[1],
+                "--flex-volume-plugin-dir=flex",
+            ],
         );
     }
 
     fn start_component(&self, program: &str, flags: &[&str]) {
         let mut command = Command::new(locate(program));
-        command.current_dir(self.workspace.folder()).env_clear().args(flags);
-        command.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]);
-        self.others.lock().unwrap().push(self.workspace.spawn(program, &mut command));
+        command
+            .current_dir(self.workspace.folder())
+            .env_clear()
+            .args(flags);
+        command.args([
+            "--kubeconfig=admin.kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        self.others
+            .lock()
+            .unwrap()
+            .push(self.workspace.spawn(program, &mut command));
     }
 
     /// The command for a second API server on the same etcd, and a client for it with no token.
@@ -205,12 +257,17 @@ impl Cluster {
         let (first, port) = (&self.api_server.lock().unwrap().0, free_port());
         let mut command = Command::new(first.get_program());
         command.current_dir(self.workspace.folder()).env_clear();
-        let rule =
-            json!({"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"], "omitStages": [RECEIVED]});
-        self.workspace.write("second-audit-policy.json", audit_policy(rule));
+        let rule = json!({"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"], "omitStages": [RECEIVED]});
+        self.workspace
+            .write("second-audit-policy.json", audit_policy(rule));
         // The last of each flag counts.
-        command.args(first.get_args()).arg(format!("--secure-port={port}"));
-        command.args(["--audit-policy-file=second-audit-policy.json", "--audit-log-path=second-audit.log"]);
+        command
+            .args(first.get_args())
+            .arg(format!("--secure-port={port}"));
+        command.args([
+            "--audit-policy-file=second-audit-policy.json",
+            "--audit-log-path=second-audit.log",
+        ]);
         (command, Http::new(format!("https://127.0.0.1:{port}")))
     }
 
@@ -239,17 +296,22 @@ impl Cluster {
             "clusters": [{"name": "test", "cluster": access}],
             "users": [{"name": "test", "user": {"token": token}}],
         });
-        self.workspace.write(&format!("{name}.kubeconfig"), config.to_string())
+        self.workspace
+            .write(&format!("{name}.kubeconfig"), config.to_string())
     }
 
     /// The kubeconfig of a new account that has only these rights, given as to `kubectl create clusterrole`.
     /// Another call with the same name changes the rights.
     pub fn account(&self, name: &str, rights: &str) -> PathBuf {
-        let apply = |what: String| format!("kubectl create {what} --dry-run=client -o json | kubectl apply -f - >&2");
+        let apply = |what: String| {
+            format!("kubectl create {what} --dry-run=client -o json | kubectl apply -f - >&2")
+        };
         let script = [
             apply(format!("clusterrole {name} {rights}")),
             apply(format!("serviceaccount {name}")),
-            apply(format!("clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}")),
+            apply(format!(
+                "clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
+            )),
             format!("kubectl create token {name}"),
         ];
         let access = json!({"server": self.api.base, "certificate-authority": self.workspace.path("apiserver.crt")});
@@ -259,28 +321,42 @@ impl Cluster {
     /// kubectl or helm, aimed at this cluster and keeping its files here.
     pub fn tool(&self, program: &str) -> Command {
         let mut command = Command::new(locate(program));
-        command.env_clear().env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
+        command
+            .env_clear()
+            .env("KUBECONFIG", self.kubeconfig("admin"))
+            .env("HOME", self.workspace.folder());
         command
     }
 
     /// Runs a script in which kubectl, helm and podhold are aimed at this cluster.
     pub fn shell(&self, script: &str) -> RunOutput {
         let programs = [locate("kubectl"), locate("helm"), binary()];
-        let path = programs.map(|program| format!("{}:", program.parent().unwrap().display())).concat()
+        let path = programs
+            .map(|program| format!("{}:", program.parent().unwrap().display()))
+            .concat()
             + &std::env::var("PATH").unwrap();
         let mut shell = Command::new("sh");
-        shell.env("PATH", path).env("KUBECONFIG", self.kubeconfig("admin")).env("HOME", self.workspace.folder());
+        shell
+            .env("PATH", path)
+            .env("KUBECONFIG", self.kubeconfig("admin"))
+            .env("HOME", self.workspace.folder());
         run(shell.args(["-ec", script]))
     }
 
     /// The API server's own record of the requests made as the user `podhold`.
     pub fn audit(&self) -> Vec<Value> {
-        self.read_audit("audit.log").into_iter().filter(|entry| entry["stage"] != RECEIVED).collect()
+        self.read_audit("audit.log")
+            .into_iter()
+            .filter(|entry| entry["stage"] != RECEIVED)
+            .collect()
     }
 
     /// The same requests as they arrived. Each is here before its effect can be seen.
     pub fn received(&self) -> Vec<Value> {
-        self.read_audit("audit.log").into_iter().filter(|entry| entry["stage"] == RECEIVED).collect()
+        self.read_audit("audit.log")
+            .into_iter()
+            .filter(|entry| entry["stage"] == RECEIVED)
+            .collect()
     }
 
     /// podhold's patches and deletes through [`Self::another_api_server`], with their bodies.
@@ -290,7 +366,9 @@ impl Cluster {
 
     fn read_audit(&self, file: &str) -> Vec<Value> {
         let log = fs::read_to_string(self.workspace.path(file)).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        log.lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 
     pub fn stop_api_server(&self) {

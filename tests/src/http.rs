@@ -28,7 +28,12 @@ impl HttpResponse {
 
     #[track_caller]
     pub fn ok(&self) -> Value {
-        assert!((200..300).contains(&self.status), "{} {}", self.status, self.text);
+        assert!(
+            (200..300).contains(&self.status),
+            "{} {}",
+            self.status,
+            self.text
+        );
         self.json()
     }
 }
@@ -50,11 +55,18 @@ impl Http {
             .timeout_connect(Some(Duration::from_secs(10)))
             // The peer is a process that the harness has just started on this machine.
             .tls_config(TlsConfig::builder().disable_verification(true).build());
-        Self { agent: config.build().into(), base, token: None }
+        Self {
+            agent: config.build().into(),
+            base,
+            token: None,
+        }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { token: Some(token.into()), ..self.clone() }
+        Self {
+            token: Some(token.into()),
+            ..self.clone()
+        }
     }
 
     pub fn open(
@@ -65,19 +77,56 @@ impl Http {
         body: &[u8],
     ) -> Result<Response<Body>, ureq::Error> {
         let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));
-        let headers = headers.iter().copied().chain(bearer.as_deref().map(|bearer| ("Authorization", bearer)));
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
-        let request = headers.fold(request, |request, (name, value)| request.header(name, value)).body(body)?;
+        let headers = headers
+            .iter()
+            .copied()
+            .chain(bearer.as_deref().map(|bearer| ("Authorization", bearer)));
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.base));
+        let request = headers
+            .fold(request, |request, (name, value)| {
+                request.header(name, value)
+            })
+            .body(body)?;
         let limit = Duration::from_secs(if path.contains("watch=") { 3600 } else { 120 });
-        self.agent.run(self.agent.configure_request(request).timeout_global(Some(limit)).build())
+        self.agent.run(
+            self.agent
+                .configure_request(request)
+                .timeout_global(Some(limit))
+                .build(),
+        )
     }
 
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> HttpResponse {
-        let answer = self.open(method, path, headers, body).and_then(|mut response| {
-            let text = String::from_utf8_lossy(&response.body_mut().with_config().limit(1 << 30).read_to_vec()?).into();
-            Ok(HttpResponse { status: response.status().as_u16(), headers: response.headers().clone(), text })
-        });
-        answer.unwrap_or_else(|error| HttpResponse { status: 0, headers: HeaderMap::new(), text: error.to_string() })
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> HttpResponse {
+        let answer = self
+            .open(method, path, headers, body)
+            .and_then(|mut response| {
+                let text = String::from_utf8_lossy(
+                    &response
+                        .body_mut()
+                        .with_config()
+                        .limit(1 << 30)
+                        .read_to_vec()?,
+                )
+                .into();
+                Ok(HttpResponse {
+                    status: response.status().as_u16(),
+                    headers: response.headers().clone(),
+                    text,
+                })
+            });
+        answer.unwrap_or_else(|error| HttpResponse {
+            status: 0,
+            headers: HeaderMap::new(),
+            text: error.to_string(),
+        })
     }
 
     pub fn get(&self, path: &str) -> HttpResponse {
@@ -85,7 +134,12 @@ impl Http {
     }
 
     pub fn post(&self, path: &str, body: &Value) -> HttpResponse {
-        self.send("POST", path, &[("Content-Type", "application/json")], body.to_string().as_bytes())
+        self.send(
+            "POST",
+            path,
+            &[("Content-Type", "application/json")],
+            body.to_string().as_bytes(),
+        )
     }
 }
 
@@ -110,7 +164,12 @@ impl Api {
     }
 
     pub fn merge(&self, path: &str, patch: &Value) -> HttpResponse {
-        self.send("PATCH", path, &[("Content-Type", "application/merge-patch+json")], patch.to_string().as_bytes())
+        self.send(
+            "PATCH",
+            path,
+            &[("Content-Type", "application/merge-patch+json")],
+            patch.to_string().as_bytes(),
+        )
     }
 
     pub fn delete(&self, path: &str) -> HttpResponse {
@@ -119,14 +178,21 @@ impl Api {
 
     #[track_caller]
     pub fn items(&self, path: &str) -> Vec<Value> {
-        let Value::Array(items) = self.get(path).ok()["items"].take() else { panic!("{path} is not a list") };
+        let Value::Array(items) = self.get(path).ok()["items"].take() else {
+            panic!("{path} is not a list")
+        };
         items
     }
 
     /// Events until the connection ends. `path` has its query, with `watch=1`.
     pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
-        let body =
-            self.open("GET", path, &[], &[]).ok().map(|response| BufReader::new(response.into_body().into_reader()));
-        body.into_iter().flat_map(|body| body.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()))
+        let body = self
+            .open("GET", path, &[], &[])
+            .ok()
+            .map(|response| BufReader::new(response.into_body().into_reader()));
+        body.into_iter().flat_map(|body| {
+            body.lines()
+                .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+        })
     }
 }

@@ -39,5 +39,7 @@ pub use registry::{Registry, RegistryState};
 pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use test_env::TestEnv;
-pub use tools::{debian_packages, locate, repository, require_programs, say, shippers, yaml, yaml_documents};
+pub use tools::{
+    debian_packages, locate, repository, require_programs, say, shippers, yaml, yaml_documents,
+};
 pub use wait::{now, seconds_of, timestamp, until, until_within};

@@ -26,34 +26,57 @@ pub struct Log {
 
 /// What the program printed into this log, if it exists.
 pub fn texts(path: &Path) -> Option<Vec<String>> {
-    Some(fs::read_to_string(path).ok()?.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap().into()).collect())
+    Some(
+        fs::read_to_string(path)
+            .ok()?
+            .lines()
+            .map(|line| line.splitn(4, ' ').nth(3).unwrap().into())
+            .collect(),
+    )
 }
 
 impl LogRoot {
     #[expect(clippy::new_without_default, reason = "it starts a cluster")]
     pub fn new() -> Self {
         let files = Workspace::default();
-        ["containers", "pods"].iter().for_each(|folder| fs::create_dir(files.path(folder)).unwrap());
-        Self { env: TestEnv::shared(), files, last_nanosecond: Cell::new((now() * 1e9) as i128) }
+        ["containers", "pods"]
+            .iter()
+            .for_each(|folder| fs::create_dir(files.path(folder)).unwrap());
+        Self {
+            env: TestEnv::shared(),
+            files,
+            last_nanosecond: Cell::new((now() * 1e9) as i128),
+        }
     }
 
     pub fn agent(&self, config: &str) -> Daemon {
-        self.env.unstarted_agent(config).env("PODHOLD_LOG_ROOT", self.files.folder()).start()
+        self.env
+            .unstarted_agent(config)
+            .env("PODHOLD_LOG_ROOT", self.files.folder())
+            .start()
     }
 
     pub fn log(&self, pod: &str, container: &str, restart: u32) -> Log {
         let log = Log::unwritten(self, pod, container, restart);
-        fs::create_dir_all(log.path.parent().unwrap()).and_then(|()| fs::write(&log.path, "")).unwrap();
+        fs::create_dir_all(log.path.parent().unwrap())
+            .and_then(|()| fs::write(&log.path, ""))
+            .unwrap();
         log
     }
 
     /// Appends a line, and returns the record that Fluent Bit would send for it.
     pub fn print(&self, log: &Log, stream_and_tag: &str, text: &str) -> Value {
-        self.last_nanosecond.set(self.last_nanosecond.get().max((now() * 1e9) as i128) + 1001);
+        self.last_nanosecond
+            .set(self.last_nanosecond.get().max((now() * 1e9) as i128) + 1001);
         let time = jiff::Timestamp::from_nanosecond(self.last_nanosecond.get()).unwrap();
-        let mut file = fs::OpenOptions::new().append(true).create(true).open(&log.path).unwrap();
+        let mut file = fs::OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(&log.path)
+            .unwrap();
         writeln!(file, "{time} {stream_and_tag} {text}").unwrap();
-        let kubernetes = json!({"pod_id": log.uid, "container_name": log.container, "docker_id": log.id});
+        let kubernetes =
+            json!({"pod_id": log.uid, "container_name": log.container, "docker_id": log.id});
         json!({"time": time.to_string(), "stream": &stream_and_tag[..6], "log": text, "kubernetes": kubernetes})
     }
 
@@ -68,27 +91,47 @@ impl LogRoot {
     }
 
     pub fn wait_until_linked(&self, log: &Log, generation: u32) {
-        let link = format!("podhold/{}/{}/{}.{generation}.kept", log.uid, log.container, log.restart);
+        let link = format!(
+            "podhold/{}/{}/{}.{generation}.kept",
+            log.uid, log.container, log.restart
+        );
         until("the log is linked", || self.files.path(&link).exists());
     }
 
     /// Returns podhold's links in `containers/` that have `part` in their names.
     pub fn own_links(&self, part: &str) -> Vec<PathBuf> {
-        let links = fs::read_dir(self.files.path("containers")).unwrap().flatten().map(|entry| entry.path());
-        let is_own = |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
-        links.filter(is_own).filter(|link| link.file_name().unwrap().to_string_lossy().contains(part)).collect()
+        let links = fs::read_dir(self.files.path("containers"))
+            .unwrap()
+            .flatten()
+            .map(|entry| entry.path());
+        let is_own = |link: &PathBuf| {
+            fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"))
+        };
+        links
+            .filter(is_own)
+            .filter(|link| link.file_name().unwrap().to_string_lossy().contains(part))
+            .collect()
     }
 
     /// Returns the UIDs of the pods that have a folder in podhold's.
     pub fn kept_pods(&self) -> Vec<String> {
-        let names =
-            fs::read_dir(self.files.path("podhold")).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        names.filter_map(|name| name.into_string().ok()).filter(|name| name.len() == 36).collect()
+        let names = fs::read_dir(self.files.path("podhold"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
+        names
+            .filter_map(|name| name.into_string().ok())
+            .filter(|name| name.len() == 36)
+            .collect()
     }
 
     /// Where the kubelet links it.
     pub fn link(&self, pod: &str, log: &Log) -> PathBuf {
-        self.files.path(&format!("containers/{pod}_{}_{}-{}.log", self.env.namespace, log.container, log.id))
+        self.files.path(&format!(
+            "containers/{pod}_{}_{}-{}.log",
+            self.env.namespace, log.container, log.id
+        ))
     }
 
     pub fn remove_pod_folder(&self, log: &Log) {
@@ -99,8 +142,17 @@ impl LogRoot {
 impl Log {
     pub fn unwritten(root: &LogRoot, pod: &str, container: &str, restart: u32) -> Self {
         let uid = pods::uid(&root.env.get(pod)).to_owned();
-        let path = root.files.path(&format!("pods/{}_{pod}_{uid}/{container}/{restart}.log", root.env.namespace));
-        Self { uid, container: container.into(), restart, id: format!("{:032x}", fastrand::u128(..)).repeat(2), path }
+        let path = root.files.path(&format!(
+            "pods/{}_{pod}_{uid}/{container}/{restart}.log",
+            root.env.namespace
+        ));
+        Self {
+            uid,
+            container: container.into(),
+            restart,
+            id: format!("{:032x}", fastrand::u128(..)).repeat(2),
+            path,
+        }
     }
 
     pub fn status(&self, state: Value) -> Value {

@@ -12,8 +12,12 @@ pub struct Section {
 
 /// The paths of the pages for users, from the repository's root.
 pub fn pages() -> Vec<String> {
-    let names = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().file_name());
-    let paths = names.map(|name| format!("docs/{}", name.display())).filter(|path| path.ends_with(".md"));
+    let names = fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    let paths = names
+        .map(|name| format!("docs/{}", name.display()))
+        .filter(|path| path.ends_with(".md"));
     paths.chain(["README.md".into()]).collect()
 }
 
@@ -25,8 +29,13 @@ pub fn sections(page: &str) -> Vec<Section> {
     let mut sections: Vec<Section> = vec![];
     for (index, part) in text(page).split("```").enumerate() {
         if index % 2 == 0 {
-            let headings = part.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
-            sections.extend(headings.map(|(_, heading)| Section { heading: heading.into(), blocks: vec![] }));
+            let headings = part
+                .lines()
+                .filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+            sections.extend(headings.map(|(_, heading)| Section {
+                heading: heading.into(),
+                blocks: vec![],
+            }));
         } else if let Some((language, code)) = part.split_once('\n')
             && !["text", "console"].contains(&language)
         {
@@ -39,7 +48,13 @@ pub fn sections(page: &str) -> Vec<Section> {
 /// Takes all of a section's blocks, so that a new one fails the test that should run it.
 #[track_caller]
 pub fn blocks<const N: usize>(page: &str, heading: &str) -> [String; N] {
-    let section = sections(page).into_iter().find(|section| section.heading == heading);
-    let blocks = section.unwrap_or_else(|| panic!("{page} has no {heading:?}")).blocks;
-    blocks.try_into().unwrap_or_else(|_| panic!("{heading:?} in {page} does not have {N} blocks"))
+    let section = sections(page)
+        .into_iter()
+        .find(|section| section.heading == heading);
+    let blocks = section
+        .unwrap_or_else(|| panic!("{page} has no {heading:?}"))
+        .blocks;
+    blocks
+        .try_into()
+        .unwrap_or_else(|_| panic!("{heading:?} in {page} does not have {N} blocks"))
 }

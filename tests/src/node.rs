@@ -22,8 +22,14 @@ const POD_RANGE: &str = "10.77.0.0/16";
 pub const SERVICE_RANGE: &str = "10.78.0.0/24";
 const API_SERVICE_ADDRESS: &str = "10.78.0.1";
 
-const PACKAGES: &[&str] =
-    &["containerd", "runc", "containernetworking-plugins", "busybox-static", "iproute2", "iptables"];
+const PACKAGES: &[&str] = &[
+    "containerd",
+    "runc",
+    "containernetworking-plugins",
+    "busybox-static",
+    "iproute2",
+    "iptables",
+];
 
 pub struct Node {
     sandbox: Process,
@@ -39,15 +45,28 @@ impl Node {
         assert!(has_root(), "the node tier needs root on Linux");
         debian_packages(PACKAGES);
         // Nothing can be downloaded from inside the sandbox's network.
-        for program in
-            ["etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubectl"]
-        {
+        for program in [
+            "etcd",
+            "helm",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-scheduler",
+            "kube-proxy",
+            "kubectl",
+        ] {
             try_locate(program);
         }
         write_settings(workspace);
         let mut start = script("node");
-        start.arg("start").arg(workspace.folder()).arg(locate("kubelet")).args([NODE_ADDRESS, API_SERVICE_ADDRESS]);
-        let mut node = Self { sandbox: workspace.spawn("node", &mut start), folder: workspace.folder().into() };
+        start
+            .arg("start")
+            .arg(workspace.folder())
+            .arg(locate("kubelet"))
+            .args([NODE_ADDRESS, API_SERVICE_ADDRESS]);
+        let mut node = Self {
+            sandbox: workspace.spawn("node", &mut start),
+            folder: workspace.folder().into(),
+        };
         node.set_network(true);
         until("the sandbox has its network", || {
             node.sandbox.assert_running();
@@ -73,7 +92,9 @@ impl Node {
     /// A command that sees the node's files.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("nsenter");
-        command.arg(format!("--mount={}", self.namespace("mnt"))).arg(program);
+        command
+            .arg(format!("--mount={}", self.namespace("mnt")))
+            .arg(program);
         command
     }
 
@@ -84,7 +105,11 @@ impl Node {
 
     pub fn load_image(&self, name: &str, rootfs: &Path, entrypoint: &[&str]) {
         let mut load = self.command(repository().join("tests/scripts/node"));
-        run(load.args(["image", name]).arg(rootfs).arg(json!(entrypoint).to_string())).ok();
+        run(load
+            .args(["image", name])
+            .arg(rootfs)
+            .arg(json!(entrypoint).to_string()))
+        .ok();
     }
 
     /// Without its network configuration the node is like a new one whose CNI has not arrived.
@@ -92,21 +117,29 @@ impl Node {
         let ipam = json!({"type": "host-local", "subnet": POD_RANGE, "dataDir": "/run/addresses", "routes": [{"dst": "0.0.0.0/0"}]});
         let network = json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods", "ipam": ipam}]});
         let file = self.folder.join("cni/pods.conflist");
-        if present { fs::write(file, network.to_string()).unwrap() } else { fs::remove_file(file).unwrap() }
+        if present {
+            fs::write(file, network.to_string()).unwrap()
+        } else {
+            fs::remove_file(file).unwrap()
+        }
     }
 
     /// Kills the kubelet, which the sandbox then starts again.
     pub fn restart_kubelet(&self) {
-        let pid = || fs::read_to_string(self.folder.join("kubelet.pid")).unwrap().trim().to_owned();
+        let pid = || {
+            fs::read_to_string(self.folder.join("kubelet.pid"))
+                .unwrap()
+                .trim()
+                .to_owned()
+        };
         let old = pid();
-        run(Command::new("nsenter").arg(format!("--pid={}", self.namespace("pid_for_children"))).args([
-            "sh",
-            "-c",
-            "kill -9 $0",
-            &old,
-        ]))
+        run(Command::new("nsenter")
+            .arg(format!("--pid={}", self.namespace("pid_for_children")))
+            .args(["sh", "-c", "kill -9 $0", &old]))
         .ok();
-        until("the kubelet is back", || ![old.as_str(), ""].contains(&pid().as_str()));
+        until("the kubelet is back", || {
+            ![old.as_str(), ""].contains(&pid().as_str())
+        });
     }
 }
 

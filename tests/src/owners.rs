@@ -7,9 +7,16 @@ use crate::{Api, TestEnv, pods, until};
 impl TestEnv {
     /// `kubectl wait` fails on one that has no conditions yet.
     pub fn wait_for_crds(&self) {
-        let definitions = || self.api.items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
-        let is_served = |crd: &Value| pods::condition(crd, "Established").is_some_and(|it| it["status"] == "True");
-        until("the CRDs are served", || definitions().iter().all(is_served));
+        let definitions = || {
+            self.api
+                .items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+        };
+        let is_served = |crd: &Value| {
+            pods::condition(crd, "Established").is_some_and(|it| it["status"] == "True")
+        };
+        until("the CRDs are served", || {
+            definitions().iter().all(is_served)
+        });
     }
 }
 
@@ -22,22 +29,32 @@ pub struct PlayedOwner {
 impl PlayedOwner {
     /// Installs the CRD too, if it is missing.
     pub fn create(env: &TestEnv, api_version: &str, kind: &str, name: &str) -> Self {
-        let ((group, version), plural) = (api_version.split_once('/').unwrap(), format!("{}s", kind.to_lowercase()));
+        let ((group, version), plural) = (
+            api_version.split_once('/').unwrap(),
+            format!("{}s", kind.to_lowercase()),
+        );
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+        let versions =
+            json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
         let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
         // A group under k8s.io needs this annotation.
-        let metadata =
-            json!({"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+        let metadata = json!({"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}});
         let definition = json!({"metadata": metadata, "spec": spec});
-        env.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+        env.api.post(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            &definition,
+        );
 
         let collection = format!("/apis/{api_version}/namespaces/{}/{plural}", env.namespace);
         let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
         let created = until("the CRD is served", || {
             Some(env.api.post(&collection, &manifest)).filter(|answer| answer.status != 404)
         });
-        Self { object: created.ok(), path: format!("{collection}/{name}"), api: env.api.clone() }
+        Self {
+            object: created.ok(),
+            path: format!("{collection}/{name}"),
+            api: env.api.clone(),
+        }
     }
 
     pub fn set_status(&self, status: Value) {

@@ -17,7 +17,10 @@ impl PlayedNode {
     /// The tailer scans only at its start, and when it is told to.
     pub fn new(config: &str, has_checkpoint: bool) -> Self {
         let (root, backend) = (LogRoot::new(), Backend::start());
-        let settings = PlayedSettings { scan_every: Duration::from_secs(9999), has_checkpoint };
+        let settings = PlayedSettings {
+            scan_every: Duration::from_secs(9999),
+            has_checkpoint,
+        };
         let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
         tailer.start();
         root.env.create("shipper", shipper_pod());
@@ -29,17 +32,26 @@ impl PlayedNode {
         let agent = root.agent(config);
         until("there is a probe", || !root.own_links("probe").is_empty());
         tailer.scan_now();
-        Self { root, agent, tailer, backend }
+        Self {
+            root,
+            agent,
+            tailer,
+            backend,
+        }
     }
 
     pub fn start(&self, name: &str, container: &str, lines: usize) -> Log {
         self.root.env.create_held(
             name,
-            pods::merge(pods::of_workflow(), json!({"spec": {"containers": [pods::container(container, "true")]}})),
+            pods::merge(
+                pods::of_workflow(),
+                json!({"spec": {"containers": [pods::container(container, "true")]}}),
+            ),
         );
         let log = self.root.log(name, container, 0);
         symlink(&log.path, self.root.link(name, &log)).unwrap();
-        (0..lines).for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
+        (0..lines)
+            .for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
         self.root.env.set_status(name, log.pod_running());
         self.root.wait_until_linked(&log, 0);
         log
@@ -55,22 +67,31 @@ impl PlayedNode {
     }
 
     pub fn scan_once_offered(&self, name: &str, offers: usize) {
-        until("it is offered", || self.root.own_links(name).len() == offers);
+        until("it is offered", || {
+            self.root.own_links(name).len() == offers
+        });
         self.tailer.scan_now();
     }
 
     #[track_caller]
     pub fn assert_account(&self, result: &str, count: usize) {
         self.agent.wait_for_metric(
-            &format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", self.root.env.namespace),
+            &format!(
+                "logs_total{{namespace=\"{}\",result=\"{result}\"}}",
+                self.root.env.namespace
+            ),
             count,
         );
     }
 
     #[track_caller]
     pub fn assert_arrived_once(&self, name: &str, lines: usize) {
-        let mut arrived: Vec<_> =
-            self.backend.records(&format!("{name}:")).iter().map(|record| record["log"].to_string()).collect();
+        let mut arrived: Vec<_> = self
+            .backend
+            .records(&format!("{name}:"))
+            .iter()
+            .map(|record| record["log"].to_string())
+            .collect();
         let total = arrived.len();
         arrived.sort();
         arrived.dedup();

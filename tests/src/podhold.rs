@@ -11,13 +11,26 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Cluster, Http, HttpResponse, NODE, Process, tools::debian_packages, until, until_within};
+use crate::{
+    Cluster, Http, HttpResponse, NODE, Process, tools::debian_packages, until, until_within,
+};
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
 pub fn binary() -> PathBuf {
-    let beside = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("podhold");
+    let beside = || {
+        std::env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .join("podhold")
+    };
     let path = std::env::var_os("PODHOLD_TEST_BINARY").map_or_else(beside, PathBuf::from);
-    assert!(path.exists(), "{} is not built; run the tests with tests/run", path.display());
+    assert!(
+        path.exists(),
+        "{} is not built; run the tests with tests/run",
+        path.display()
+    );
     path
 }
 
@@ -40,9 +53,17 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(cluster: &Arc<Cluster>, args: &[&str], config: &str) -> Self {
         let config_name = cluster.workspace.unique("config");
-        let mut command = cluster.node.as_ref().map_or_else(|| Command::new(binary()), |node| node.command(binary()));
-        command.args(args).env("KUBECONFIG", cluster.kubeconfig("podhold"));
-        command.env("PODHOLD_CONFIG", cluster.workspace.write(&config_name, config));
+        let mut command = cluster
+            .node
+            .as_ref()
+            .map_or_else(|| Command::new(binary()), |node| node.command(binary()));
+        command
+            .args(args)
+            .env("KUBECONFIG", cluster.kubeconfig("podhold"));
+        command.env(
+            "PODHOLD_CONFIG",
+            cluster.workspace.write(&config_name, config),
+        );
         command.envs([
             ("PODHOLD_LISTEN", "127.0.0.1:0"),
             ("PODHOLD_METRICS_LISTEN", "127.0.0.1:0"),
@@ -55,7 +76,14 @@ impl Daemon {
             command.env("PODHOLD_LOG_ROOT", root);
         }
         let nowhere = Http::new(String::new());
-        Self { command, hook: nowhere.clone(), probes: nowhere, process: None, config_name, cluster: cluster.clone() }
+        Self {
+            command,
+            hook: nowhere.clone(),
+            probes: nowhere,
+            process: None,
+            config_name,
+            cluster: cluster.clone(),
+        }
     }
 
     pub fn env(mut self, key: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
@@ -66,11 +94,17 @@ impl Daemon {
     /// Its clock is off by what the file says, such as `+120`, and follows changes of the file.
     pub fn with_clock(self, offset_file: &Path) -> Self {
         debian_packages(&["libfaketime"]);
-        self.env("LD_PRELOAD", format!("/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1", std::env::consts::ARCH))
-            .env("FAKETIME_TIMESTAMP_FILE", offset_file)
-            .env("FAKETIME_NO_CACHE", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-            .env("FAKETIME_DISABLE_SHM", "1")
+        self.env(
+            "LD_PRELOAD",
+            format!(
+                "/usr/lib/{}-linux-gnu/faketime/libfaketime.so.1",
+                std::env::consts::ARCH
+            ),
+        )
+        .env("FAKETIME_TIMESTAMP_FILE", offset_file)
+        .env("FAKETIME_NO_CACHE", "1")
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+        .env("FAKETIME_DISABLE_SHM", "1")
     }
 
     pub fn start(mut self) -> Self {
@@ -86,7 +120,9 @@ impl Daemon {
 
     pub fn wait_until_ready(&self) {
         // A debug build takes some CPU-seconds to list thousands of pods, and shares the cores with other tests.
-        until_within(300, "podhold is ready", || self.probes.get("/readyz").status == 200);
+        until_within(300, "podhold is ready", || {
+            self.probes.get("/readyz").status == 200
+        });
     }
 
     /// Returns once it listens, whether or not it is ready.
@@ -97,7 +133,12 @@ impl Daemon {
             self.process().assert_running();
             self.logged("started").pop()
         });
-        let client = |key: &str| Http::new(format!("http://{}", started[key].as_str().unwrap_or_default()));
+        let client = |key: &str| {
+            Http::new(format!(
+                "http://{}",
+                started[key].as_str().unwrap_or_default()
+            ))
+        };
         (self.hook, self.probes) = (client("hook"), client("metrics"));
     }
 
@@ -115,8 +156,16 @@ impl Daemon {
 
     /// The lines so far whose message contains `text`. Another thread writes them, so they can lag behind what they tell.
     pub fn logged(&self, text: &str) -> Vec<Value> {
-        let has_text = |line: &Value| line["message"].as_str().is_some_and(|message| message.contains(text));
-        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).filter(has_text).collect()
+        let has_text = |line: &Value| {
+            line["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(text))
+        };
+        self.log()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .filter(has_text)
+            .collect()
     }
 
     /// Waits for `count` such lines, and fails if there are more.
@@ -136,12 +185,17 @@ impl Daemon {
     pub fn reconfigure(&self, config: &str) {
         let before = self.metric("config_reloads_total");
         self.write_config(config);
-        until("the file is read", || self.metric("config_reloads_total") > before);
+        until("the file is read", || {
+            self.metric("config_reloads_total") > before
+        });
     }
 
     /// The sum of the series that begin with `podhold_` and then `series`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, prefix) = (self.probes.get("/metrics").text, format!("podhold_{series}"));
+        let (text, prefix) = (
+            self.probes.get("/metrics").text,
+            format!("podhold_{series}"),
+        );
         let values = text
             .lines()
             .filter(|line| line.starts_with(&prefix))
@@ -152,11 +206,14 @@ impl Daemon {
     /// A write is counted once it is answered, which can be after its effect shows on the pod.
     #[track_caller]
     pub fn wait_for_metric(&self, series: &str, value: usize) {
-        until(&format!("{series} is {value}"), || self.metric(series) == value as f64);
+        until(&format!("{series} is {value}"), || {
+            self.metric(series) == value as f64
+        });
     }
 
     pub fn ack(&self, consumer: &str, uid: &str) -> HttpResponse {
-        self.hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
+        self.hook
+            .post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
     }
 
     /// Opens more connections than either port keeps, and sends one byte on each.
@@ -166,7 +223,10 @@ impl Daemon {
             stream.write_all(b"G").unwrap();
             stream
         };
-        repeat_n(&self.hook, 300).chain(repeat_n(&self.probes, 100)).map(stall).collect()
+        repeat_n(&self.hook, 300)
+            .chain(repeat_n(&self.probes, 100))
+            .map(stall)
+            .collect()
     }
 
     pub fn holds(&self, query: &str) -> Value {
@@ -175,7 +235,11 @@ impl Daemon {
 
     /// Returns once the agent has seen the pod stop. An earlier acknowledgement costs a write of its own.
     pub fn wait_until_offered(&self, consumer: &str, uid: &str) {
-        until("the hook offers the pod", || self.holds(&format!("consumer={consumer}")).to_string().contains(uid));
+        until("the hook offers the pod", || {
+            self.holds(&format!("consumer={consumer}"))
+                .to_string()
+                .contains(uid)
+        });
     }
 }
 

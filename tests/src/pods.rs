@@ -13,7 +13,9 @@ pub fn container(name: &str, script: &str) -> Value {
 
 /// Lays `overlay` over `base`, map by map; null removes a key.
 pub fn merge(mut base: Value, overlay: Value) -> Value {
-    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &overlay) else { return overlay };
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &overlay) else {
+        return overlay;
+    };
     for (key, change) in changes {
         let old = fields.remove(key).unwrap_or(json!({}));
         if !change.is_null() {
@@ -33,13 +35,14 @@ pub fn annotated(annotations: Value) -> Value {
 
 /// The owner need not exist, and no garbage collector knows its kind.
 pub fn of_workflow() -> Value {
-    owned_by(&json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "w", "uid": "w"}}))
+    owned_by(
+        &json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "metadata": {"name": "w", "uid": "w"}}),
+    )
 }
 
 pub fn owned_by(owner: &Value) -> Value {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    let reference =
-        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
     json!({"metadata": {"ownerReferences": [reference]}})
 }
 
@@ -68,12 +71,15 @@ pub fn uid(pod: &Value) -> &str {
 }
 
 pub fn is_held(pod: &Value) -> bool {
-    pod["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(FINALIZER)))
+    pod["metadata"]["finalizers"]
+        .as_array()
+        .is_some_and(|finalizers| finalizers.contains(&json!(FINALIZER)))
 }
 
 /// What the condition `podhold.io/FACT` stores, or null.
 pub fn state(pod: &Value, fact: &str) -> Value {
-    let text = condition(pod, &format!("podhold.io/{fact}")).and_then(|found| found["message"].as_str());
+    let text =
+        condition(pod, &format!("podhold.io/{fact}")).and_then(|found| found["message"].as_str());
     text.map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
 }
 
@@ -82,11 +88,16 @@ pub fn stuck(pod: &Value) -> Option<&str> {
 }
 
 pub fn stuck_message(pod: &Value) -> &str {
-    condition(pod, "podhold.io/Stuck").and_then(|flag| flag["message"].as_str()).unwrap_or_default()
+    condition(pod, "podhold.io/Stuck")
+        .and_then(|flag| flag["message"].as_str())
+        .unwrap_or_default()
 }
 
 pub fn condition<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {
-    pod["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+    pod["status"]["conditions"]
+        .as_array()?
+        .iter()
+        .find(|condition| condition["type"] == kind)
 }
 
 pub fn phase(pod: &Value) -> &str {
@@ -99,14 +110,32 @@ pub fn has_stopped(pod: &Value) -> bool {
 
 /// About this many bytes of them.
 pub fn many_labels(bytes: usize) -> Value {
-    (0..bytes / 320).map(|number| (format!("{}.example.com/l{number}", "k".repeat(235)), "v".repeat(63))).collect()
+    (0..bytes / 320)
+        .map(|number| {
+            (
+                format!("{}.example.com/l{number}", "k".repeat(235)),
+                "v".repeat(63),
+            )
+        })
+        .collect()
 }
 
 /// A pod with no node, and 2 KB in each of 16 unknown annotations, in the known ones, in its labels and in its gates.
 pub fn wordy() -> Value {
-    let known = ["delay", "ack-timeout", "wait-for", "skip", "pending-timeout"].map(String::from);
+    let known = [
+        "delay",
+        "ack-timeout",
+        "wait-for",
+        "skip",
+        "pending-timeout",
+    ]
+    .map(String::from);
     let keys = (0..16).map(|number| format!("note-{number}")).chain(known);
-    let annotations: Value = keys.map(|key| (format!("podhold.io/{key}"), "x".repeat(2000))).collect();
-    let gates: Value = (0..32).map(|number| json!({"name": format!("{}{number}", "g".repeat(60))})).collect();
+    let annotations: Value = keys
+        .map(|key| (format!("podhold.io/{key}"), "x".repeat(2000)))
+        .collect();
+    let gates: Value = (0..32)
+        .map(|number| json!({"name": format!("{}{number}", "g".repeat(60))}))
+        .collect();
     json!({"metadata": {"annotations": annotations, "labels": many_labels(2000)}, "spec": {"nodeName": "", "schedulingGates": gates}})
 }

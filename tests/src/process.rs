@@ -23,11 +23,31 @@ pub struct Workspace {
 
 impl Default for Workspace {
     fn default() -> Self {
-        let folder = tempfile::Builder::new().prefix("podhold-test-").tempdir().unwrap().keep();
-        let detached = |command: &mut Command| command.stdout(Stdio::null()).process_group(0).spawn().unwrap();
+        let folder = tempfile::Builder::new()
+            .prefix("podhold-test-")
+            .tempdir()
+            .unwrap()
+            .keep();
+        let detached = |command: &mut Command| {
+            command
+                .stdout(Stdio::null())
+                .process_group(0)
+                .spawn()
+                .unwrap()
+        };
         let leader = detached(Command::new("sleep").arg("86400").stderr(Stdio::null()));
-        let janitor = detached(script("janitor").arg(leader.id().to_string()).arg(&folder).stdin(Stdio::piped()));
-        Self { folder, leader, janitor, serial: AtomicU32::new(0) }
+        let janitor = detached(
+            script("janitor")
+                .arg(leader.id().to_string())
+                .arg(&folder)
+                .stdin(Stdio::piped()),
+        );
+        Self {
+            folder,
+            leader,
+            janitor,
+            serial: AtomicU32::new(0),
+        }
     }
 }
 
@@ -57,15 +77,34 @@ impl Workspace {
         self.spawn_with(name, command, |log| log.try_clone().unwrap().into())
     }
 
-    pub fn spawn_with_stderr(&self, name: &str, command: &mut Command, stderr: impl Into<Stdio>) -> Process {
+    pub fn spawn_with_stderr(
+        &self,
+        name: &str,
+        command: &mut Command,
+        stderr: impl Into<Stdio>,
+    ) -> Process {
         self.spawn_with(name, command, |_| stderr.into())
     }
 
-    fn spawn_with(&self, name: &str, command: &mut Command, stderr: impl FnOnce(&File) -> Stdio) -> Process {
+    fn spawn_with(
+        &self,
+        name: &str,
+        command: &mut Command,
+        stderr: impl FnOnce(&File) -> Stdio,
+    ) -> Process {
         let log = self.path(&format!("{}.log", self.unique(name)));
         let file = File::create(&log).unwrap();
-        command.stdin(Stdio::null()).stderr(stderr(&file)).stdout(file).process_group(self.leader.id() as i32);
-        Process { child: command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")), log }
+        command
+            .stdin(Stdio::null())
+            .stderr(stderr(&file))
+            .stdout(file)
+            .process_group(self.leader.id() as i32);
+        Process {
+            child: command
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot start {name}: {error}")),
+            log,
+        }
     }
 }
 
@@ -94,7 +133,12 @@ impl Process {
     #[track_caller]
     pub fn assert_running(&mut self) {
         let status = self.child.try_wait().unwrap();
-        assert!(status.is_none(), "{} ended with {status:?}:\n{}", self.log.display(), self.tail());
+        assert!(
+            status.is_none(),
+            "{} ended with {status:?}:\n{}",
+            self.log.display(),
+            self.tail()
+        );
     }
 
     pub fn kill(&mut self) {
@@ -148,7 +192,13 @@ impl RunOutput {
 }
 
 pub fn run(command: &mut Command) -> RunOutput {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    RunOutput { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    RunOutput {
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }

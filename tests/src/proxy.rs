@@ -54,7 +54,11 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(upstream: Http) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { url: format!("http://{}", listener.local_addr().unwrap()), upstream, state: Arc::default() };
+        let proxy = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            upstream,
+            state: Arc::default(),
+        };
         let server = proxy.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -68,7 +72,11 @@ impl Proxy {
     /// Leads the user `podhold` through this proxy.
     pub fn kubeconfig(&self, cluster: &Cluster) -> PathBuf {
         let name = cluster.workspace.unique("proxy");
-        cluster.write_kubeconfig(&name, json!({"server": self.url}), &cluster.token("podhold"))
+        cluster.write_kubeconfig(
+            &name,
+            json!({"server": self.url}),
+            &cluster.token("podhold"),
+        )
     }
 
     /// Returns the requests that the previous behaviour refused.
@@ -96,10 +104,14 @@ impl Proxy {
         stream.set_nodelay(true)?;
         let (opened, mut reader) = (Instant::now(), BufReader::new(stream));
         loop {
-            let head: Vec<_> =
-                (&mut reader).lines().map_while(|line| line.ok().filter(|line| !line.is_empty())).collect();
-            let [method, path, _] =
-                head.first().map(|line| line.split(' ').collect::<Vec<_>>()).unwrap_or_default()[..]
+            let head: Vec<_> = (&mut reader)
+                .lines()
+                .map_while(|line| line.ok().filter(|line| !line.is_empty()))
+                .collect();
+            let [method, path, _] = head
+                .first()
+                .map(|line| line.split(' ').collect::<Vec<_>>())
+                .unwrap_or_default()[..]
             else {
                 return Ok(());
             };
@@ -107,7 +119,12 @@ impl Proxy {
                 .iter()
                 .filter_map(|line| line.split_once(": "))
                 .partition(|(name, _)| *name == "content-length");
-            let mut body = vec![0; lengths.first().map_or(0, |(_, length)| length.parse().unwrap())];
+            let mut body = vec![
+                0;
+                lengths
+                    .first()
+                    .map_or(0, |(_, length)| length.parse().unwrap())
+            ];
             reader.read_exact(&mut body)?;
 
             let (mode, is_watch) = (self.mode(stream, opened)?, path.contains("watch="));
@@ -119,46 +136,74 @@ impl Proxy {
                     content,
                 });
             };
-            let refusal =
-                |code: u16| Some((code, format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#)));
+            let refusal = |code: u16| {
+                Some((
+                    code,
+                    format!(r#"{{"kind": "Status", "code": {code}, "message": "injected"}}"#),
+                ))
+            };
             let injected = match mode {
                 ProxyMode::Refuse(code) => refusal(code),
                 ProxyMode::Overloaded => refusal(429),
-                ProxyMode::RefuseSome(code) if method == "PATCH" && path.contains("/pods/refused") => refusal(code),
+                ProxyMode::RefuseSome(code)
+                    if method == "PATCH" && path.contains("/pods/refused") =>
+                {
+                    refusal(code)
+                }
                 ProxyMode::FailOnePatch if method == "PATCH" => {
                     self.set_mode(ProxyMode::Forward);
                     refusal(500)
                 }
-                ProxyMode::Expire if is_watch => {
-                    Some((200, "{\"type\": \"ERROR\", \"object\": {\"kind\": \"Status\", \"code\": 410}}\n".into()))
-                }
+                ProxyMode::Expire if is_watch => Some((
+                    200,
+                    "{\"type\": \"ERROR\", \"object\": {\"kind\": \"Status\", \"code\": 410}}\n"
+                        .into(),
+                )),
                 _ => None,
             };
             if let Some((code, text)) = injected {
                 note_refused();
-                std::thread::sleep(Duration::from_secs(if mode == ProxyMode::Overloaded { 15 } else { 0 }));
-                let retry_after = if code == 429 { "Retry-After: 1\r\n" } else { "" };
+                std::thread::sleep(Duration::from_secs(if mode == ProxyMode::Overloaded {
+                    15
+                } else {
+                    0
+                }));
+                let retry_after = if code == 429 {
+                    "Retry-After: 1\r\n"
+                } else {
+                    ""
+                };
                 stream.write_all(
-                    format!("HTTP/1.1 {code} X\r\n{retry_after}Content-Length: {}\r\n\r\n{text}", text.len())
-                        .as_bytes(),
+                    format!(
+                        "HTTP/1.1 {code} X\r\n{retry_after}Content-Length: {}\r\n\r\n{text}",
+                        text.len()
+                    )
+                    .as_bytes(),
                 )?;
                 continue;
             }
-            let response = self.upstream.open(method, path, &headers, &body).map_err(io::Error::other)?;
+            let response = self
+                .upstream
+                .open(method, path, &headers, &body)
+                .map_err(io::Error::other)?;
             if mode == ProxyMode::LoseReplies && method != "GET" {
                 note_refused();
                 return Ok(());
             }
-            let passed = ["date", "retry-after"]
-                .into_iter()
-                .filter_map(|name| Some(format!("{name}: {}\r\n", response.headers().get(name)?.to_str().ok()?)));
+            let passed = ["date", "retry-after"].into_iter().filter_map(|name| {
+                Some(format!(
+                    "{name}: {}\r\n",
+                    response.headers().get(name)?.to_str().ok()?
+                ))
+            });
             let mut pending = format!(
                 "HTTP/1.1 {} X\r\n{}Transfer-Encoding: chunked\r\n\r\n",
                 response.status().as_u16(),
                 passed.collect::<String>()
             )
             .into_bytes();
-            let (mut source, mut chunk, mut length) = (response.into_body().into_reader(), vec![0; 1 << 16], 1);
+            let (mut source, mut chunk, mut length) =
+                (response.into_body().into_reader(), vec![0; 1 << 16], 1);
             loop {
                 if self.mode(stream, opened)? == ProxyMode::Expire && is_watch {
                     return Ok(());
@@ -168,7 +213,12 @@ impl Proxy {
                     break;
                 }
                 length = source.read(&mut chunk)?;
-                pending = [format!("{length:x}\r\n").as_bytes(), &chunk[..length], b"\r\n"].concat();
+                pending = [
+                    format!("{length:x}\r\n").as_bytes(),
+                    &chunk[..length],
+                    b"\r\n",
+                ]
+                .concat();
             }
         }
     }

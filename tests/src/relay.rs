@@ -24,16 +24,30 @@ impl Relay {
             "server": format!("https://{}", listener.local_addr().unwrap()),
             "certificate-authority": cluster.workspace.path("apiserver.crt"),
         });
-        let kubeconfig =
-            cluster.write_kubeconfig(&cluster.workspace.unique("relay"), access, &cluster.token("podhold"));
-        let (upstream, silences) = (cluster.api.base.replace("https://", ""), Arc::new(AtomicUsize::new(0)));
-        let relay = Self { kubeconfig, silences: silences.clone() };
+        let kubeconfig = cluster.write_kubeconfig(
+            &cluster.workspace.unique("relay"),
+            access,
+            &cluster.token("podhold"),
+        );
+        let (upstream, silences) = (
+            cluster.api.base.replace("https://", ""),
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let relay = Self {
+            kubeconfig,
+            silences: silences.clone(),
+        };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().map(Arc::new) {
-                let (server, before) = (Arc::new(TcpStream::connect(&upstream).unwrap()), silences.load(Relaxed));
+                let (server, before) = (
+                    Arc::new(TcpStream::connect(&upstream).unwrap()),
+                    silences.load(Relaxed),
+                );
                 for (from, to) in [(client.clone(), server.clone()), (server, client)] {
                     let silences = silences.clone();
-                    std::thread::spawn(move || pass_on(&from, &to, || silences.load(Relaxed) > before));
+                    std::thread::spawn(move || {
+                        pass_on(&from, &to, || silences.load(Relaxed) > before)
+                    });
                 }
             }
         });
@@ -46,7 +60,11 @@ impl Relay {
     }
 }
 
-fn pass_on(mut from: &TcpStream, mut to: &TcpStream, is_silent: impl Fn() -> bool) -> io::Result<()> {
+fn pass_on(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    is_silent: impl Fn() -> bool,
+) -> io::Result<()> {
     let mut chunk = vec![0; 1 << 16];
     loop {
         match (from.read(&mut chunk)?, is_silent()) {

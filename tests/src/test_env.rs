@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, seconds_of, timestamp, until};
+use crate::{
+    Api, Cluster, Daemon, NODE, RunOutput, now, podhold, pods, run, seconds_of, timestamp, until,
+};
 
 pub struct TestEnv {
     pub cluster: Arc<Cluster>,
@@ -30,13 +32,32 @@ impl TestEnv {
     pub fn on(cluster: &Arc<Cluster>) -> Self {
         let namespace = cluster.workspace.unique("test");
         let api = cluster.api.clone();
-        api.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).ok();
+        api.post(
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": namespace}}),
+        )
+        .ok();
         if cluster.node.is_some() {
-            let has = |object| api.get(&format!("/api/v1/namespaces/{namespace}/{object}")).status == 200;
-            until("the namespace is set up", || has("serviceaccounts/default") && has("configmaps/kube-root-ca.crt"));
+            let has = |object| {
+                api.get(&format!("/api/v1/namespaces/{namespace}/{object}"))
+                    .status
+                    == 200
+            };
+            until("the namespace is set up", || {
+                has("serviceaccounts/default") && has("configmaps/kube-root-ca.crt")
+            });
         }
-        let node = if cluster.node.is_some() { NODE.into() } else { format!("node-of-{namespace}") };
-        Self { cluster: cluster.clone(), api, namespace, node }
+        let node = if cluster.node.is_some() {
+            NODE.into()
+        } else {
+            format!("node-of-{namespace}")
+        };
+        Self {
+            cluster: cluster.clone(),
+            api,
+            namespace,
+            node,
+        }
     }
 
     pub fn unstarted_agent(&self, config: &str) -> Daemon {
@@ -60,7 +81,11 @@ impl TestEnv {
     }
 
     pub fn kubectl(&self, args: &[&str]) -> RunOutput {
-        run(self.cluster.tool("kubectl").args(["--namespace", &self.namespace]).args(args))
+        run(self
+            .cluster
+            .tool("kubectl")
+            .args(["--namespace", &self.namespace])
+            .args(args))
     }
 
     pub fn collection(&self, resource: &str) -> String {
@@ -85,7 +110,13 @@ impl TestEnv {
     /// Returns the pod's UID.
     #[track_caller]
     pub fn create(&self, name: &str, overlay: Value) -> String {
-        pods::uid(&self.api.post(&self.collection("pods"), &self.manifest(name, overlay)).ok()).into()
+        pods::uid(
+            &self
+                .api
+                .post(&self.collection("pods"), &self.manifest(name, overlay))
+                .ok(),
+        )
+        .into()
     }
 
     #[track_caller]
@@ -99,11 +130,21 @@ impl TestEnv {
     #[track_caller]
     pub fn create_job(&self, name: &str, spec: Value, pod: Value) -> String {
         let unbound = json!({"metadata": {"name": null}, "spec": {"nodeName": null}});
-        let spec = pods::merge(json!({"template": pods::merge(self.manifest(name, pod), unbound)}), spec);
+        let spec = pods::merge(
+            json!({"template": pods::merge(self.manifest(name, pod), unbound)}),
+            spec,
+        );
         let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace);
-        self.api.post(&jobs, &json!({"metadata": {"name": name}, "spec": spec})).ok();
+        self.api
+            .post(&jobs, &json!({"metadata": {"name": name}, "spec": spec}))
+            .ok();
         let pod = until("the Job has a pod", || {
-            self.api.items(&format!("{}?labelSelector=job-name={name}", self.collection("pods"))).pop()
+            self.api
+                .items(&format!(
+                    "{}?labelSelector=job-name={name}",
+                    self.collection("pods")
+                ))
+                .pop()
         });
         pod["metadata"]["name"].as_str().unwrap().into()
     }
@@ -116,23 +157,31 @@ impl TestEnv {
 
     #[track_caller]
     pub fn get(&self, name: &str) -> Value {
-        self.find(name).unwrap_or_else(|| panic!("pod {name} is gone"))
+        self.find(name)
+            .unwrap_or_else(|| panic!("pod {name} is gone"))
     }
 
     #[track_caller]
     pub fn wait_for(&self, name: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
-        until(&format!("pod {name} {what}"), || Some(self.get(name)).filter(&check))
+        until(&format!("pod {name} {what}"), || {
+            Some(self.get(name)).filter(&check)
+        })
     }
 
     #[track_caller]
     pub fn wait_for_phase(&self, name: &str, phase: &str) -> Value {
-        self.wait_for(name, &format!("is {phase}"), |pod| pods::phase(pod) == phase)
+        self.wait_for(name, &format!("is {phase}"), |pod| {
+            pods::phase(pod) == phase
+        })
     }
 
     /// Returns the stored release.
     #[track_caller]
     pub fn wait_for_release(&self, name: &str) -> Value {
-        pods::state(&self.wait_for(name, "is released", |pod| !pods::is_held(pod)), "Released")
+        pods::state(
+            &self.wait_for(name, "is released", |pod| !pods::is_held(pod)),
+            "Released",
+        )
     }
 
     #[track_caller]
@@ -142,7 +191,12 @@ impl TestEnv {
 
     #[track_caller]
     pub fn set_status(&self, name: &str, status: Value) {
-        self.api.patch(&format!("{}/status", self.path(name)), &json!({"status": status})).ok();
+        self.api
+            .patch(
+                &format!("{}/status", self.path(name)),
+                &json!({"status": status}),
+            )
+            .ok();
     }
 
     /// Plays the kubelet, and returns the stop time that the status shows.
@@ -155,7 +209,9 @@ impl TestEnv {
 
     #[track_caller]
     pub fn edit(&self, name: &str, metadata: Value) {
-        self.api.merge(&self.path(name), &json!({"metadata": metadata})).ok();
+        self.api
+            .merge(&self.path(name), &json!({"metadata": metadata}))
+            .ok();
     }
 
     #[track_caller]
@@ -172,54 +228,87 @@ impl TestEnv {
             .flatten()
             .map(|(key, value)| key.len() + value.as_str().unwrap().len())
             .sum();
-        self.edit(name, json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}));
+        self.edit(
+            name,
+            json!({"annotations": {"f": "x".repeat(256 * 1024 - used - 1)}}),
+        );
     }
 
     /// Sets the time of each entry that the pod's managedFields has so far.
     pub fn date_writes(&self, name: &str, time: &str) {
         let mut entries = self.get(name)["metadata"]["managedFields"].take();
-        entries.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["time"] = time.into());
+        entries
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|entry| entry["time"] = time.into());
         // The API server drops a patch that changes nothing but those times.
         let patch = json!({"metadata": {"managedFields": entries, "labels": {"dated": ""}}});
-        let pod = self.api.merge(&format!("{}?fieldManager=dater", self.path(name)), &patch).ok();
+        let pod = self
+            .api
+            .merge(&format!("{}?fieldManager=dater", self.path(name)), &patch)
+            .ok();
         let entries = pod["metadata"]["managedFields"].as_array().unwrap();
-        assert!(entries.len() > 1 && entries.iter().all(|entry| entry["time"] == time || entry["manager"] == "dater"));
+        assert!(
+            entries.len() > 1
+                && entries
+                    .iter()
+                    .all(|entry| entry["time"] == time || entry["manager"] == "dater")
+        );
     }
 
     /// Installs an admission policy that refuses podhold's writes to this namespace's pods unless `allowed` holds.
     pub fn refuse_writes_unless(&self, allowed: &str) {
-        let rule =
-            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
-        let applies = format!("request.namespace == '{}' && request.userInfo.username == 'podhold'", self.namespace);
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods/status"]});
+        let applies = format!(
+            "request.namespace == '{}' && request.userInfo.username == 'podhold'",
+            self.namespace
+        );
         let policy = json!({
             "matchConstraints": {"resourceRules": [rule]},
             "matchConditions": [{"name": "applies", "expression": applies}],
             "validations": [{"expression": allowed, "message": "refused by the test"}],
         });
         let binding = json!({"policyName": self.namespace, "validationActions": ["Deny"]});
-        for (resource, spec) in
-            [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
-        {
+        for (resource, spec) in [
+            ("validatingadmissionpolicies", policy),
+            ("validatingadmissionpolicybindings", binding),
+        ] {
             let object = json!({"metadata": {"name": self.namespace}, "spec": spec});
-            self.api.post(&format!("/apis/admissionregistration.k8s.io/v1/{resource}"), &object).ok();
+            self.api
+                .post(
+                    &format!("/apis/admissionregistration.k8s.io/v1/{resource}"),
+                    &object,
+                )
+                .ok();
         }
         self.create("canary", json!({"spec": {"nodeName": "nowhere"}}));
         let as_podhold = Api(self.api.with_token(&self.cluster.token("podhold")));
-        let (path, flag) = (format!("{}/status?dryRun=All", self.path("canary")), json!({"podhold.io/stuck": "Slow"}));
+        let (path, flag) = (
+            format!("{}/status?dryRun=All", self.path("canary")),
+            json!({"podhold.io/stuck": "Slow"}),
+        );
         until("the policy is in force", || {
-            as_podhold.patch(&path, &json!({"metadata": {"labels": flag}})).status != 200
+            as_podhold
+                .patch(&path, &json!({"metadata": {"labels": flag}}))
+                .status
+                != 200
         });
         self.force_delete("canary");
     }
 
     #[track_caller]
     pub fn force_delete(&self, name: &str) {
-        self.api.delete(&format!("{}?gracePeriodSeconds=0", self.path(name))).ok();
+        self.api
+            .delete(&format!("{}?gracePeriodSeconds=0", self.path(name)))
+            .ok();
     }
 
     pub fn events(&self, name: &str, reason: &str) -> Vec<Value> {
-        self.api
-            .items(&format!("{}?fieldSelector=involvedObject.name={name},reason={reason}", self.collection("events")))
+        self.api.items(&format!(
+            "{}?fieldSelector=involvedObject.name={name},reason={reason}",
+            self.collection("events")
+        ))
     }
 
     /// Returns the message of the one Event with this reason.
@@ -228,7 +317,10 @@ impl TestEnv {
         let events = until(&format!("{name} has an Event {reason}"), || {
             Some(self.events(name, reason)).filter(|events| !events.is_empty())
         });
-        assert!(events.len() == 1 && events[0]["type"] == "Warning", "{events:?}");
+        assert!(
+            events.len() == 1 && events[0]["type"] == "Warning",
+            "{events:?}"
+        );
         events[0]["message"].as_str().unwrap().into()
     }
 
@@ -245,8 +337,11 @@ impl TestEnv {
 
     /// How often podhold has got this object, from the audit log.
     pub fn reads_of(&self, path: &str) -> usize {
-        let is_read =
-            |entry: &&Value| entry["requestURI"].as_str().is_some_and(|uri| uri.trim_end_matches('?') == path);
+        let is_read = |entry: &&Value| {
+            entry["requestURI"]
+                .as_str()
+                .is_some_and(|uri| uri.trim_end_matches('?') == path)
+        };
         self.cluster.audit().iter().filter(is_read).count()
     }
 
@@ -260,21 +355,32 @@ impl TestEnv {
                 && object["namespace"] == *self.namespace
                 && object["name"] == name
         };
-        let last = self.cluster.received().into_iter().rfind(is_write).expect("podhold has written to the pod");
+        let last = self
+            .cluster
+            .received()
+            .into_iter()
+            .rfind(is_write)
+            .expect("podhold has written to the pod");
         seconds_of(&last["requestReceivedTimestamp"])
     }
 
     /// podhold's writes in this namespace, from the audit log, as `verb resource name`.
     pub fn writes(&self) -> Vec<String> {
-        let is_write = |entry: &Value| !matches!(entry["verb"].as_str(), Some("get" | "list" | "watch"));
-        let entries = self
-            .cluster
-            .received()
-            .into_iter()
-            .filter(|entry| is_write(entry) && entry["objectRef"]["namespace"] == *self.namespace);
+        let is_write =
+            |entry: &Value| !matches!(entry["verb"].as_str(), Some("get" | "list" | "watch"));
+        let entries =
+            self.cluster.received().into_iter().filter(|entry| {
+                is_write(entry) && entry["objectRef"]["namespace"] == *self.namespace
+            });
         let describe = |entry: Value| {
-            let parts = [&entry["verb"], &entry["objectRef"]["resource"], &entry["objectRef"]["name"]];
-            parts.map(|part| part.as_str().unwrap_or_default()).join(" ")
+            let parts = [
+                &entry["verb"],
+                &entry["objectRef"]["resource"],
+                &entry["objectRef"]["name"],
+            ];
+            parts
+                .map(|part| part.as_str().unwrap_or_default())
+                .join(" ")
         };
         entries.map(describe).collect()
     }
@@ -282,12 +388,17 @@ impl TestEnv {
     /// Returns once a running agent has acted on every change made so far, which a test of
     /// "nothing happens" needs. It plants podhold's own label on a new pod and waits for its removal.
     pub fn wait_until_idle(&self) {
-        let marker_env = Self { node: self.node.clone(), ..Self::on(&self.cluster) };
+        let marker_env = Self {
+            node: self.node.clone(),
+            ..Self::on(&self.cluster)
+        };
         marker_env.create(
             "marker",
             json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold", "podhold.io/stuck": "Gated"}}}),
         );
-        marker_env.wait_for("marker", "is unflagged", |pod| pods::stuck(pod) != Some("Gated"));
+        marker_env.wait_for("marker", "is unflagged", |pod| {
+            pods::stuck(pod) != Some("Gated")
+        });
         marker_env.force_delete("marker");
     }
 }

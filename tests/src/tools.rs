@@ -34,8 +34,15 @@ pub fn try_locate(program: &str) -> Option<PathBuf> {
 
 fn installed_by(name: &str, what: &str) -> Option<PathBuf> {
     let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    let output = script(name).arg(what).stderr(Stdio::inherit()).output().unwrap();
-    output.status.success().then(|| String::from_utf8(output.stdout).unwrap().trim().into())
+    let output = script(name)
+        .arg(what)
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8(output.stdout).unwrap().trim().into())
 }
 
 /// The folder of `tests/scripts/shippers KIND`.
@@ -46,12 +53,22 @@ pub fn shippers(kind: &str) -> PathBuf {
 /// Installs those that are missing.
 pub fn debian_packages(packages: &[&str]) {
     let _alone = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
-    assert!(script("debian-packages").args(packages).status().unwrap().success(), "cannot install {packages:?}");
+    assert!(
+        script("debian-packages")
+            .args(packages)
+            .status()
+            .unwrap()
+            .success(),
+        "cannot install {packages:?}"
+    );
 }
 
 /// Installs Debian's `packages` unless the programs are on `PATH`.
 pub fn require_programs(programs: &[&str], packages: &[&str]) {
-    if programs.iter().any(|program| Command::new(program).arg("--version").output().is_err()) {
+    if programs
+        .iter()
+        .any(|program| Command::new(program).arg("--version").output().is_err())
+    {
         debian_packages(packages);
     }
 }

@@ -112,10 +112,20 @@ pub struct AgentArgs {
     #[arg(long, env = "PODHOLD_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9740", value_parser = address)]
     pub listen: SocketAddr,
     /// Folder that holds the kubelet's pods/ and containers/
-    #[arg(long, env = "PODHOLD_LOG_ROOT", value_name = "FOLDER", default_value = "/var/log")]
+    #[arg(
+        long,
+        env = "PODHOLD_LOG_ROOT",
+        value_name = "FOLDER",
+        default_value = "/var/log"
+    )]
     pub log_root: PathBuf,
     /// Folder under which the host's paths of checkpoints are mounted
-    #[arg(long, env = "PODHOLD_HOST_ROOT", value_name = "FOLDER", default_value = "/")]
+    #[arg(
+        long,
+        env = "PODHOLD_HOST_ROOT",
+        value_name = "FOLDER",
+        default_value = "/"
+    )]
     pub host_root: PathBuf,
     /// Name of this agent's DaemonSet. If that is gone when the agent is stopped, it removes its files from the node
     #[arg(long, env = "PODHOLD_DAEMON_SET", value_name = "NAME", value_parser = object_name)]

@@ -39,8 +39,17 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 /// "a, b, c, d, e and 7 more".
 pub fn examples(names: &[impl AsRef<str>]) -> String {
-    let shown = names.iter().take(MAX_EXAMPLES).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > MAX_EXAMPLES { format!("{shown} and {} more", names.len() - MAX_EXAMPLES) } else { shown }
+    let shown = names
+        .iter()
+        .take(MAX_EXAMPLES)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if names.len() > MAX_EXAMPLES {
+        format!("{shown} and {} more", names.len() - MAX_EXAMPLES)
+    } else {
+        shown
+    }
 }
 
 /// The widths of a table's columns. They grow to fit each row that they are shown.
@@ -50,11 +59,18 @@ pub struct Columns(Vec<usize>);
 impl Columns {
     pub fn fit(&mut self, row: &[String]) {
         self.0.resize(row.len(), 0);
-        self.0.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        self.0
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
     }
 
     pub fn line(&self, row: &[String]) -> String {
-        let line: String = row.iter().zip(&self.0).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let line: String = row
+            .iter()
+            .zip(&self.0)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
         line.trim_end().into()
     }
 }
@@ -62,5 +78,8 @@ impl Columns {
 pub fn align(rows: &[Vec<String>]) -> String {
     let mut columns = Columns::default();
     rows.iter().for_each(|row| columns.fit(row));
-    rows.iter().map(|row| columns.line(row)).collect::<Vec<_>>().join("\n")
+    rows.iter()
+        .map(|row| columns.line(row))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -13,7 +13,8 @@ use super::console::{CommandResult, Problems};
 use super::uninstall;
 use crate::config::{Config, ConfigFile};
 use crate::engine::{
-    Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker, watch_pods,
+    Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker,
+    watch_pods,
 };
 use crate::hook::{Auth, Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, listen, serve};
 use crate::kube::{Api, ClusterChoice, Recorder};
@@ -28,20 +29,33 @@ pub enum Process<'a> {
 pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult {
     let (args, role, agent) = match process {
         Process::Agent(agent) => (&agent.daemon, Role::Agent, Some(agent)),
-        Process::Sweeper(sweeper) => (&sweeper.daemon, Role::Sweeper { slack: sweeper.slack }, None),
+        Process::Sweeper(sweeper) => (
+            &sweeper.daemon,
+            Role::Sweeper {
+                slack: sweeper.slack,
+            },
+            None,
+        ),
     };
     let stop = stop_signal().map_err(|error| format!("cannot handle signals: {error}"))?;
     let (dry_run, node) = (args.dry_run, agent.map(|agent| agent.node.clone()));
     let file = OptionFuture::from(args.config.as_deref().map(ConfigFile::read)).await;
-    let config = Arc::new(match file.as_ref().map_or_else(|| Ok(Config::default()), ConfigFile::load) {
-        // The sweeper is all that ends holds when the agents fail on the same file.
-        Err(errors) if role != Role::Agent => {
-            let errors = errors.join("; ");
-            error!("ending holds by their stored terms, and doing nothing else, until this is fixed: {errors}");
-            Config::fallback()
-        }
-        loaded => loaded.map_err(Problems)?,
-    });
+    let config = Arc::new(
+        match file
+            .as_ref()
+            .map_or_else(|| Ok(Config::default()), ConfigFile::load)
+        {
+            // The sweeper is all that ends holds when the agents fail on the same file.
+            Err(errors) if role != Role::Agent => {
+                let errors = errors.join("; ");
+                error!(
+                    "ending holds by their stored terms, and doing nothing else, until this is fixed: {errors}"
+                );
+                Config::fallback()
+            }
+            loaded => loaded.map_err(Problems)?,
+        },
+    );
     let api = Api::connect(role.name(), cluster).await?;
     let metrics = api.metrics.clone();
     let (engine, messages) = EngineHandle::new();
@@ -50,7 +64,14 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
     let (positions, new_holds) = watch::channel(0);
 
     let (listener, metrics_address) = listen(args.metrics_listen, "--metrics-listen")?;
-    spawn_local(serve(listener, MAX_PROBE_CONNECTIONS, Probes { engine: engine.clone(), metrics: metrics.clone() }));
+    spawn_local(serve(
+        listener,
+        MAX_PROBE_CONNECTIONS,
+        Probes {
+            engine: engine.clone(),
+            metrics: metrics.clone(),
+        },
+    ));
     let hook = match process {
         Process::Agent(agent) => {
             let (listener, address) = listen(agent.listen, "--listen")?;
@@ -59,15 +80,28 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
             spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, routes));
             Some(address.to_string())
         }
-        Process::Sweeper(SweeperArgs { central_listen: Some(address), .. }) => {
+        Process::Sweeper(SweeperArgs {
+            central_listen: Some(address),
+            ..
+        }) => {
             let (listener, address) = listen(*address, "--central-listen")?;
             let auth = Auth::start(&api, configs.clone(), engine.clone()).await;
-            spawn_local(serve(listener, MAX_HOOK_CONNECTIONS, Hook::of_sweeper(&api, auth, dry_run)));
+            spawn_local(serve(
+                listener,
+                MAX_HOOK_CONNECTIONS,
+                Hook::of_sweeper(&api, auth, dry_run),
+            ));
             Some(address.to_string())
         }
         Process::Sweeper(_) => None,
     };
-    let store = agent.map(|agent| LogStore::new(agent.log_root.clone(), agent.host_root.clone(), metrics.clone()));
+    let store = agent.map(|agent| {
+        LogStore::new(
+            agent.log_root.clone(),
+            agent.host_root.clone(),
+            metrics.clone(),
+        )
+    });
     let log_worker = store.map(|store| start_log_worker(store, engine.clone()));
     let version = env!("CARGO_PKG_VERSION");
     info!(role = role.name(), version, node, hook, metrics = %metrics_address, dry_run = dry_run.then_some(true), "started");
@@ -82,15 +116,31 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
         spawn_local(file.follow(reloads, metrics));
     }
     for kind in WatchKind::all_for(role) {
-        spawn_local(watch_pods(api.clone(), *kind, node.clone(), own_writes.clone(), engine.clone()));
+        spawn_local(watch_pods(
+            api.clone(),
+            *kind,
+            node.clone(),
+            own_writes.clone(),
+            engine.clone(),
+        ));
     }
     let recorder = Recorder::start(api.clone(), node, dry_run);
     if role != Role::Agent {
         let (api, recorder, reported) = (api.clone(), recorder.clone(), HashSet::new());
-        spawn_local(follow_analysis_runs(AnalysisRunController { api, recorder, dry_run, reported }, configs.clone()));
+        spawn_local(follow_analysis_runs(
+            AnalysisRunController {
+                api,
+                recorder,
+                dry_run,
+                reported,
+            },
+            configs.clone(),
+        ));
     }
     let (log_jobs, log_worker) = log_worker.unzip();
-    let log_root = agent.map(|agent| agent.log_root.to_string_lossy()).unwrap_or_default();
+    let log_root = agent
+        .map(|agent| agent.log_root.to_string_lossy())
+        .unwrap_or_default();
     let mut is_uninstalled = false;
     // The loop goes on meanwhile, so that its watch is up to date.
     let stop = async {
@@ -100,10 +150,16 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
         }
     };
     let event_loop = EventLoop {
-        engine: Engine::new(EngineOptions { role, dry_run }, config, fastrand::u64(..), api.clock.now())
-            .with_log_root(&log_root),
+        engine: Engine::new(
+            EngineOptions { role, dry_run },
+            config,
+            fastrand::u64(..),
+            api.clock.now(),
+        )
+        .with_log_root(&log_root),
         clock: api.clock.clone(),
-        requests: RequestRunner::new(api.clone(), role.field_manager(), engine.clone(), written).into(),
+        requests: RequestRunner::new(api.clone(), role.field_manager(), engine.clone(), written)
+            .into(),
         recorder,
         log_jobs,
         positions,
@@ -119,14 +175,26 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
     Ok(())
 }
 
-async fn follow_analysis_runs(mut controller: AnalysisRunController, mut configs: watch::Receiver<Arc<Config>>) {
-    while configs.wait_for(|config| config.analysis_runs).await.is_ok() {
-        controller.run_until(configs.wait_for(|config| !config.analysis_runs)).await;
+async fn follow_analysis_runs(
+    mut controller: AnalysisRunController,
+    mut configs: watch::Receiver<Arc<Config>>,
+) {
+    while configs
+        .wait_for(|config| config.analysis_runs)
+        .await
+        .is_ok()
+    {
+        controller
+            .run_until(configs.wait_for(|config| !config.analysis_runs))
+            .await;
     }
 }
 
 fn stop_signal() -> std::io::Result<impl Future> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -21,20 +21,38 @@ pub fn main() -> ExitCode {
         _ => None,
     };
     // One thread is plenty for one node's pods, and the smallest.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(|error| format!("cannot start: {error}").into()).and_then(|runtime| {
-        let outcome = tokio::task::LocalSet::new().block_on(&runtime, execute(command, cluster));
-        // A name look-up or a file read that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    for problem in outcome.as_ref().err().into_iter().flat_map(|problems| &problems.0) {
-        if log.is_some() { tracing::error!("{problem}") } else { eprintln!("podhold: {problem}") }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let outcome = runtime
+        .map_err(|error| format!("cannot start: {error}").into())
+        .and_then(|runtime| {
+            let outcome =
+                tokio::task::LocalSet::new().block_on(&runtime, execute(command, cluster));
+            // A name look-up or a file read that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    for problem in outcome
+        .as_ref()
+        .err()
+        .into_iter()
+        .flat_map(|problems| &problems.0)
+    {
+        if log.is_some() {
+            tracing::error!("{problem}")
+        } else {
+            eprintln!("podhold: {problem}")
+        }
     }
     if let Some(log) = log {
         log.flush();
     }
-    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if outcome.is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 async fn execute(command: Command, cluster: ClusterChoice) -> CommandResult {
@@ -50,7 +68,9 @@ async fn execute(command: Command, cluster: ClusterChoice) -> CommandResult {
         }
         Command::Check(args) => check::run(&connect("check").await?, &args).await,
         Command::Status(args) => status::run(&connect("status").await?, &args).await,
-        Command::Release(args) => release::run(&connect("release").await?, &args, release::EndHold::ForGood).await,
+        Command::Release(args) => {
+            release::run(&connect("release").await?, &args, release::EndHold::ForGood).await
+        }
         Command::Cleanup(args) => cleanup::run(&connect("cleanup").await?, &args).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

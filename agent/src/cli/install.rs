@@ -12,7 +12,8 @@ use crate::engine::Snapshot;
 use crate::kube::{Api, ApiError, Object, Verb, collection, pod_collection};
 use crate::pod::{AGENT_LABELS, duration, labels, sanitize};
 
-const LABELS: &str = "app.kubernetes.io/name=podhold,app.kubernetes.io/component in (agent,sweeper)";
+const LABELS: &str =
+    "app.kubernetes.io/name=podhold,app.kubernetes.io/component in (agent,sweeper)";
 const USUAL_NAMESPACE: &str = "podhold";
 const MAX_LAST_WORDS: usize = 400;
 
@@ -38,14 +39,21 @@ impl Install {
     pub async fn find(api: &Api, namespace: Option<&str>) -> Result<Option<Self>, ApiError> {
         let mut pods = match own_pods(api, namespace).await {
             Err(error) if error.code() == 403 && namespace.is_none() => {
-                own_pods(api, Some(USUAL_NAMESPACE)).await.ok().filter(|pods| !pods.is_empty()).ok_or(error)?
+                own_pods(api, Some(USUAL_NAMESPACE))
+                    .await
+                    .ok()
+                    .filter(|pods| !pods.is_empty())
+                    .ok_or(error)?
             }
             found => found?,
         };
         // Anyone can put podhold's labels on a pod.
         let mut counts = BTreeMap::<_, usize>::new();
-        pods.iter().for_each(|own| *counts.entry(own.pod.id.namespace.clone()).or_default() += 1);
-        let likeliest = counts.into_iter().max_by_key(|(name, count)| (&**name == USUAL_NAMESPACE, *count));
+        pods.iter()
+            .for_each(|own| *counts.entry(own.pod.id.namespace.clone()).or_default() += 1);
+        let likeliest = counts
+            .into_iter()
+            .max_by_key(|(name, count)| (&**name == USUAL_NAMESPACE, *count));
         Ok(likeliest.map(|(namespace, _)| {
             pods.retain(|own| own.pod.id.namespace == namespace);
             Self { namespace, pods }
@@ -55,33 +63,62 @@ impl Install {
     /// Returns the ready process that acts on a pod of this node. For a pod with none, that is the sweeper.
     pub fn in_charge_of(&self, node: Option<&str>) -> Option<&OwnPod> {
         let is_meant = |own: &&OwnPod| {
-            if node.is_some() { own.is_agent && own.pod.node.as_deref() == node } else { !own.is_agent }
+            if node.is_some() {
+                own.is_agent && own.pod.node.as_deref() == node
+            } else {
+                !own.is_agent
+            }
         };
         self.pods.iter().filter(is_meant).find(|own| own.is_ready)
     }
 
     pub async fn config_text(&self, api: &Api) -> Result<[ConfigText; 1], ApiError> {
         let name = self.pods.iter().find_map(|own| own.config_map.as_deref());
-        let name = name.ok_or_else(|| ApiError::Malformed("podhold's pods mount no ConfigMap named config".into()))?;
+        let name = name.ok_or_else(|| {
+            ApiError::Malformed("podhold's pods mount no ConfigMap named config".into())
+        })?;
         let maps = collection("api/v1", Some(&self.namespace), "configmaps");
-        let json = RETRY.run(async || api.call(Verb::Get, maps.get(name, &GetParams::default())).await).await?;
-        let text = serde_json::from_slice::<ConfigMap>(&json)?.data.and_then(|mut data| data.remove("config.yaml"));
+        let json = RETRY
+            .run(async || {
+                api.call(Verb::Get, maps.get(name, &GetParams::default()))
+                    .await
+            })
+            .await?;
+        let text = serde_json::from_slice::<ConfigMap>(&json)?
+            .data
+            .and_then(|mut data| data.remove("config.yaml"));
         let text = text.ok_or(ApiError::Malformed("it has no config.yaml".into()))?;
-        Ok([ConfigText { source: format!("ConfigMap {}/{name}", self.namespace), text }])
+        Ok([ConfigText {
+            source: format!("ConfigMap {}/{name}", self.namespace),
+            text,
+        }])
     }
 
     /// The error says why it is not known.
     pub async fn config(&self, api: &Api) -> Result<(Config, ConfigText), String> {
-        let files = self.config_text(api).await.map_err(|error| format!("cannot read the installed one: {error}"))?;
+        let files = self
+            .config_text(api)
+            .await
+            .map_err(|error| format!("cannot read the installed one: {error}"))?;
         let (parsed, [file]) = (parse_config(&files, false), files);
-        let (config, _) = parsed.map_err(|_| format!("{} is not valid; run podhold check", file.source))?;
+        let (config, _) =
+            parsed.map_err(|_| format!("{} is not valid; run podhold check", file.source))?;
         Ok((config, file))
     }
 }
 
-pub async fn agent_daemon_sets(api: &Api, namespace: Option<&str>) -> Result<Vec<Object>, ApiError> {
+pub async fn agent_daemon_sets(
+    api: &Api,
+    namespace: Option<&str>,
+) -> Result<Vec<Object>, ApiError> {
     let daemon_sets = collection("apis/apps/v1", namespace, "daemonsets");
-    list(api, &daemon_sets, &ListParams::default().labels(AGENT_LABELS), |json| serde_json::from_slice(json).ok()).await
+    list(
+        api,
+        &daemon_sets,
+        &ListParams::default().labels(AGENT_LABELS),
+        |json| serde_json::from_slice(json).ok(),
+    )
+    .await
 }
 
 async fn list<T>(
@@ -92,7 +129,10 @@ async fn list<T>(
 ) -> Result<Vec<T>, ApiError> {
     let list = async || {
         let mut items = Vec::new();
-        api.list(collection.list(params), async |json| items.extend(read(json))).await?;
+        api.list(collection.list(params), async |json| {
+            items.extend(read(json))
+        })
+        .await?;
         Ok(items)
     };
     RETRY.run(list).await
@@ -100,35 +140,71 @@ async fn list<T>(
 
 async fn own_pods(api: &Api, namespace: Option<&str>) -> Result<Vec<OwnPod>, ApiError> {
     // This reads the API server's cache. From etcd it would read every pod of the cluster.
-    list(api, &pod_collection(namespace), &ListParams::default().labels(LABELS).match_any(), OwnPod::read).await
+    list(
+        api,
+        &pod_collection(namespace),
+        &ListParams::default().labels(LABELS).match_any(),
+        OwnPod::read,
+    )
+    .await
 }
 
 /// Returns the item of a list whose `key` has this value, or null.
 fn item<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
-    list.as_array().into_iter().flatten().rfind(|item| item[key] == value).unwrap_or(&Value::Null)
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .rfind(|item| item[key] == value)
+        .unwrap_or(&Value::Null)
 }
 
 impl OwnPod {
     /// Returns an agent's node, or words for the sweeper.
     pub fn place(&self) -> &str {
-        if self.is_agent { self.pod.node.as_deref().unwrap_or("no node") } else { "the sweeper" }
+        if self.is_agent {
+            self.pod.node.as_deref().unwrap_or("no node")
+        } else {
+            "the sweeper"
+        }
     }
 
     fn read(json: &[u8]) -> Option<Self> {
-        let pod = Snapshot::read(json, None).ok().filter(|pod| !pod.phase.is_terminal())?;
+        let pod = Snapshot::read(json, None)
+            .ok()
+            .filter(|pod| !pod.phase.is_terminal())?;
         let whole: Value = serde_json::from_slice(json).ok()?;
-        let container = Some(item(&whole["spec"]["containers"], "name", "podhold")).filter(|found| !found.is_null())?;
+        let container = Some(item(&whole["spec"]["containers"], "name", "podhold"))
+            .filter(|found| !found.is_null())?;
         let status = item(&whole["status"]["containerStatuses"], "name", "podhold");
-        let args = || container["args"].as_array().into_iter().flatten().filter_map(|arg| arg.as_str());
+        let args = || {
+            container["args"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|arg| arg.as_str())
+        };
         let dry_run = item(&container["env"], "name", "PODHOLD_DRY_RUN")["value"].as_str();
-        let is_on = |text: &str| ["true", "t", "yes", "y", "on", "1"].contains(&text.to_lowercase().as_str());
+        let is_on = |text: &str| {
+            ["true", "t", "yes", "y", "on", "1"].contains(&text.to_lowercase().as_str())
+        };
         let ended = [&status["state"], &status["lastState"]].map(|state| &state["terminated"]);
-        let last_words = ended.into_iter().find(|ended| ended.is_object()).map(|ended| {
-            let words = ended["message"].as_str().and_then(|log| log.lines().next_back()).or(ended["reason"].as_str());
-            format!("exit code {}: {}", ended["exitCode"], sanitize(words.unwrap_or_default(), MAX_LAST_WORDS))
-        });
+        let last_words = ended
+            .into_iter()
+            .find(|ended| ended.is_object())
+            .map(|ended| {
+                let words = ended["message"]
+                    .as_str()
+                    .and_then(|log| log.lines().next_back())
+                    .or(ended["reason"].as_str());
+                format!(
+                    "exit code {}: {}",
+                    ended["exitCode"],
+                    sanitize(words.unwrap_or_default(), MAX_LAST_WORDS)
+                )
+            });
         let ready = item(&whole["status"]["conditions"], "type", "Ready");
-        let config_map = item(&whole["spec"]["volumes"], "name", "config")["configMap"]["name"].as_str();
+        let config_map =
+            item(&whole["spec"]["volumes"], "name", "config")["configMap"]["name"].as_str();
         Some(Self {
             is_agent: pod.labels.get("app.kubernetes.io/component") == Some("agent"),
             is_ready: status["ready"] == true
@@ -137,7 +213,9 @@ impl OwnPod {
             dry_run: args().any(|arg| arg == "--dry-run") || dry_run.is_some_and(is_on),
             slack: args().find_map(|arg| duration::parse(arg.strip_prefix("--slack=")?).ok()),
             metrics_port: item(&container["ports"], "name", "metrics")["containerPort"].as_u64(),
-            config_map: config_map.filter(|name| labels::is_dns_name(name)).map(Into::into),
+            config_map: config_map
+                .filter(|name| labels::is_dns_name(name))
+                .map(Into::into),
             last_words,
             pod,
         })

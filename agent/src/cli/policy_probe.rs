@@ -23,11 +23,16 @@ pub async fn wait_until_inactive(api: &Api) -> Result<(), String> {
     let mut last_active = started;
     while last_active.elapsed() < QUIET {
         let probe = RETRY.run(async || is_active(api).await).await;
-        if probe.map_err(|error| format!("cannot tell whether the admission policy still acts: {error}"))? {
+        if probe.map_err(|error| {
+            format!("cannot tell whether the admission policy still acts: {error}")
+        })? {
             last_active = Instant::now();
         }
         if last_active > started + MAX_WAIT {
-            return Err("the MutatingAdmissionPolicy of holdAtCreation still holds new pods; delete it".into());
+            return Err(
+                "the MutatingAdmissionPolicy of holdAtCreation still holds new pods; delete it"
+                    .into(),
+            );
         }
         tokio::time::sleep(BETWEEN_PROBES).await;
         api.reconnect(Duration::ZERO);
@@ -36,8 +41,20 @@ pub async fn wait_until_inactive(api: &Api) -> Result<(), String> {
 }
 
 async fn is_active(api: &Api) -> Result<bool, ApiError> {
-    let collection = kube::core::Request::new(ConfigMap::url_path(&(), Some(api.default_namespace())));
-    let request = collection.create(&PostParams { dry_run: true, ..PostParams::default() }, PROBE.into());
+    let collection =
+        kube::core::Request::new(ConfigMap::url_path(&(), Some(api.default_namespace())));
+    let request = collection.create(
+        &PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        },
+        PROBE.into(),
+    );
     let probe: ConfigMap = serde_json::from_slice(&api.call(Verb::Create, request).await?)?;
-    Ok(probe.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER))
+    Ok(probe
+        .metadata
+        .finalizers
+        .iter()
+        .flatten()
+        .any(|name| name == FINALIZER))
 }

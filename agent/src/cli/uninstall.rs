@@ -23,11 +23,19 @@ pub async fn is_under_way(api: &Api, daemon_set: &str, engine: &EngineHandle) ->
             Ok(found) => found.is_none_or(|found| found.metadata.deletion_timestamp.is_some()),
             // An uninstall takes all of the agent's rights, and not just this one.
             Err(error) if is_refused(error.code()) => {
-                let list = pod_collection(api.own_namespace()).list_metadata(&ListParams::default().limit(1));
-                let has_no_rights = api.call(Verb::List, list).await.is_err_and(|error| is_refused(error.code()));
+                let list = pod_collection(api.own_namespace())
+                    .list_metadata(&ListParams::default().limit(1));
+                let has_no_rights = api
+                    .call(Verb::List, list)
+                    .await
+                    .is_err_and(|error| is_refused(error.code()));
                 sleep(WATCH_LAG).await;
                 // A token also dies with a pod that is deleted by force.
-                has_no_rights && engine.query(|engine, _| engine.is_own_pod_terminating()).await == Some(true)
+                has_no_rights
+                    && engine
+                        .query(|engine, _| engine.is_own_pod_terminating())
+                        .await
+                        == Some(true)
             }
             Err(_) => false,
         }
@@ -39,8 +47,14 @@ pub fn clean_node(log_root: &Path) {
     match remove_everything(log_root) {
         Ok(0) => info!("podhold is being uninstalled, so its files are removed from the node"),
         Ok(unread) => {
-            warn!(unread, "podhold is being uninstalled, so its files are removed from the node, with unread logs")
+            warn!(
+                unread,
+                "podhold is being uninstalled, so its files are removed from the node, with unread logs"
+            )
         }
-        Err(error) => warn!("cannot remove podhold's files under {}: {error}", sanitize_path(log_root)),
+        Err(error) => warn!(
+            "cannot remove podhold's files under {}: {error}",
+            sanitize_path(log_root)
+        ),
     }
 }

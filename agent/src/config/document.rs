@@ -25,7 +25,11 @@ pub struct ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.path.is_empty() { "" } else { ": " };
-        write!(f, "{}:{}: {}{separator}{}", self.line, self.column, self.path, self.message)
+        write!(
+            f,
+            "{}:{}: {}{separator}{}",
+            self.line, self.column, self.path, self.message
+        )
     }
 }
 
@@ -47,26 +51,53 @@ impl Document {
         for (file, yaml) in files.iter().enumerate() {
             let (value, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
                 let message = format!("not valid YAML: {}", sanitize(&cause, 300));
-                vec![ConfigError { file, line, column, path: String::new(), message }]
+                vec![ConfigError {
+                    file,
+                    line,
+                    column,
+                    path: String::new(),
+                    message,
+                }]
             })?;
             if !value.is_null() {
                 merge(&mut root, value);
             }
             outlines.push(outline);
         }
-        let mut document = Self { outlines, base: "", errors: vec![], warnings: vec![] };
+        let mut document = Self {
+            outlines,
+            base: "",
+            errors: vec![],
+            warnings: vec![],
+        };
         let result = interpret(&mut document, root);
         document.errors.sort();
-        if document.errors.is_empty() { Ok((result, document.warnings)) } else { Err(document.errors) }
+        if document.errors.is_empty() {
+            Ok((result, document.warnings))
+        } else {
+            Err(document.errors)
+        }
     }
 
     /// Returns the whole path, the last file that sets it, and where it is in that file.
     fn locate(&self, path: &str) -> (String, usize, Option<(u64, u64, Shape)>) {
-        let path = [self.base, path].join(if self.base.is_empty() || path.is_empty() { "" } else { "." });
+        let path = [self.base, path].join(if self.base.is_empty() || path.is_empty() {
+            ""
+        } else {
+            "."
+        });
         // A list comes whole from one file.
         let list_or_key = fingerprint(&path.split('[').next().unwrap_or_default());
-        let file = self.outlines.iter().rposition(|outline| outline.contains_key(&list_or_key)).unwrap_or(0);
-        let found = self.outlines.get(file).and_then(|outline| outline.get(&fingerprint(&path))).copied();
+        let file = self
+            .outlines
+            .iter()
+            .rposition(|outline| outline.contains_key(&list_or_key))
+            .unwrap_or(0);
+        let found = self
+            .outlines
+            .get(file)
+            .and_then(|outline| outline.get(&fingerprint(&path)))
+            .copied();
         (path, file, found)
     }
 
@@ -78,22 +109,32 @@ impl Document {
     /// Returns true if a list of an earlier file is replaced.
     pub fn replaces_list(&self, path: &str) -> bool {
         let (path, file, _) = self.locate(path);
-        let has_list = |outline: &Outline| matches!(outline.get(&fingerprint(&path)), Some((.., Shape::List)));
+        let has_list =
+            |outline: &Outline| matches!(outline.get(&fingerprint(&path)), Some((.., Shape::List)));
         self.outlines[..file].iter().any(has_list)
     }
 
     fn finding(&self, path: &str, message: &str) -> ConfigError {
         let (path, file, found) = self.locate(path);
         let (line, column) = found.map_or((1, 1), |(line, column, _)| (line, column));
-        ConfigError { file, line, column, path, message: sanitize(message, 2048) }
+        ConfigError {
+            file,
+            line,
+            column,
+            path,
+            message: sanitize(message, 2048),
+        }
     }
 
     /// A key has one error, the latest. It has none if a key below it has one, which is then the cause.
     pub fn reject(&mut self, path: &str, message: &str) {
         let new = self.finding(path, message);
         self.errors.retain(|old| old.path != new.path);
-        let is_below =
-            |old: &ConfigError| old.path.strip_prefix(&new.path).is_some_and(|rest| rest.starts_with(['.', '[']));
+        let is_below = |old: &ConfigError| {
+            old.path
+                .strip_prefix(&new.path)
+                .is_some_and(|rest| rest.starts_with(['.', '[']))
+        };
         if self.errors.len() < MAX_ERRORS && !self.errors.iter().any(is_below) {
             self.errors.push(new);
         }
@@ -107,7 +148,9 @@ impl Document {
 
     pub fn has_errors_under(&self, path: &str) -> bool {
         let (path, ..) = self.locate(path);
-        self.errors.iter().any(|error| error.path.starts_with(&path))
+        self.errors
+            .iter()
+            .any(|error| error.path.starts_with(&path))
     }
 
     /// serde stops at the first error. So each key that has one is taken out, and the rest is read again.
@@ -125,7 +168,8 @@ impl Document {
                         pointer += &format!("/{index}");
                     }
                     Segment::Map { key } => {
-                        if !(key == SETTINGS && path.ends_with(']') && !pointer.ends_with(SETTINGS)) {
+                        if !(key == SETTINGS && path.ends_with(']') && !pointer.ends_with(SETTINGS))
+                        {
                             path = key_path(&path, key);
                         }
                         last_key = Some((pointer.clone(), key));
@@ -135,17 +179,21 @@ impl Document {
                 }
             }
             let message = error.inner().to_string();
-            let is_empty = !path.ends_with(']') && root.pointer(&pointer).is_some_and(Value::is_null);
+            let is_empty =
+                !path.ends_with(']') && root.pointer(&pointer).is_some_and(Value::is_null);
             match &last_key {
                 // A key with nothing after it counts as absent.
                 Some((_, key)) if is_empty && message.starts_with("invalid type: null") => {
                     remove_nulls(&mut root, key);
                     continue;
                 }
-                Some((parent, key)) => self.reject(&path, &reword(&message, key, parent.ends_with(SETTINGS))),
+                Some((parent, key)) => {
+                    self.reject(&path, &reword(&message, key, parent.ends_with(SETTINGS)))
+                }
                 None => self.reject(&path, &reword(&message, "", false)),
             }
-            let removed = last_key.and_then(|(parent, key)| root.pointer_mut(&parent)?.as_object_mut()?.remove(key));
+            let removed = last_key
+                .and_then(|(parent, key)| root.pointer_mut(&parent)?.as_object_mut()?.remove(key));
             if removed.is_none() {
                 break;
             }
@@ -165,7 +213,9 @@ fn remove_nulls(value: &mut Value, key: &str) {
         Value::Array(items) => items.iter_mut().for_each(|item| remove_nulls(item, key)),
         Value::Object(entries) => {
             entries.retain(|name, value| name != key || !value.is_null());
-            entries.values_mut().for_each(|value| remove_nulls(value, key));
+            entries
+                .values_mut()
+                .for_each(|value| remove_nulls(value, key));
         }
         _ => {}
     }
@@ -183,17 +233,30 @@ fn reword(message: &str, key: &str, is_in_rule: bool) -> String {
     };
     if found.starts_with("unknown field") {
         choices.extend(RULE_KEYS.iter().filter(|_| is_in_rule));
-        let letters = |word: &str| word.to_lowercase().replace(['-', '_'], "").trim_end_matches('s').to_owned();
+        let letters = |word: &str| {
+            word.to_lowercase()
+                .replace(['-', '_'], "")
+                .trim_end_matches('s')
+                .to_owned()
+        };
         match choices.iter().find(|known| letters(known) == letters(key)) {
             Some(known) => format!("unknown key; did you mean {known}?"),
             None => format!("unknown key; expected {}", alternatives(choices)),
         }
     } else if let Some(word) = found.strip_prefix("unknown variant ") {
-        format!("{} is not one of {}", quoted(word.trim_matches('`')), alternatives(choices))
+        format!(
+            "{} is not one of {}",
+            quoted(word.trim_matches('`')),
+            alternatives(choices)
+        )
     } else if let Some(found) = found.strip_prefix("invalid type: ") {
-        let found = found.strip_prefix("string ").map_or(shape(found).into(), |text| sanitize(text, 80));
+        let found = found
+            .strip_prefix("string ")
+            .map_or(shape(found).into(), |text| sanitize(text, 80));
         format!("expected {}, found {found}", shape(expected))
     } else {
-        message.replace("missing field", "it needs the key").replace('`', "")
+        message
+            .replace("missing field", "it needs the key")
+            .replace('`', "")
     }
 }

@@ -9,7 +9,10 @@ use super::schema::{AckLabel, Config};
 use crate::pod::{LabelSelector, OwnerKind, Timeout};
 use crate::shipping::RecordFormat;
 
-const CHART_SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../daemonset/chart/values.schema.json");
+const CHART_SCHEMA: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../daemonset/chart/values.schema.json"
+);
 
 macro_rules! written_as {
     ($($kind:ty => $json_type:tt),+) => {
@@ -33,8 +36,12 @@ fn as_podhold_reads(schema: &Value) -> Value {
     // An optional value is a choice between that value and null.
     let schema = schema["anyOf"].get(0).unwrap_or(schema);
     let is_duration = schema["properties"]["nanos"].is_object();
-    let has_type =
-        |name| schema["type"] == name || schema["type"].as_array().is_some_and(|all| all.contains(&json!(name)));
+    let has_type = |name| {
+        schema["type"] == name
+            || schema["type"]
+                .as_array()
+                .is_some_and(|all| all.contains(&json!(name)))
+    };
     if let Some(choices) = schema["enum"].as_array() {
         json!({"enum": choices.iter().filter(|choice| !choice.is_null()).chain([&Value::Null]).collect::<Vec<_>>()})
     } else if has_type("array") {
@@ -44,10 +51,15 @@ fn as_podhold_reads(schema: &Value) -> Value {
     } else if schema["additionalProperties"].is_object() {
         json!({"type": ["object", "null"], "additionalProperties": as_podhold_reads(&schema["additionalProperties"])})
     } else if let Some(properties) = schema["properties"].as_object().filter(|_| !is_duration) {
-        let (keys, values): (Vec<_>, Vec<_>) =
-            properties.iter().map(|(key, value)| (key, as_podhold_reads(value))).unzip();
+        let (keys, values): (Vec<_>, Vec<_>) = properties
+            .iter()
+            .map(|(key, value)| (key, as_podhold_reads(value)))
+            .unzip();
         // Every cause has the same settings, which need not be repeated.
-        if values.iter().all(|value| *value == values[0] && value["properties"].is_object()) {
+        if values
+            .iter()
+            .all(|value| *value == values[0] && value["properties"].is_object())
+        {
             return json!({"type": ["object", "null"], "propertyNames": {"enum": keys}, "additionalProperties": values[0]});
         }
         let properties: Value = keys.into_iter().zip(values).collect();
@@ -59,24 +71,36 @@ fn as_podhold_reads(schema: &Value) -> Value {
 
 /// Puts each short object on one line.
 fn print(value: &Value, indent: &str) -> String {
-    let Some(entries) = value.as_object().filter(|_| value.to_string().len() > 80) else { return value.to_string() };
+    let Some(entries) = value.as_object().filter(|_| value.to_string().len() > 80) else {
+        return value.to_string();
+    };
     let inner = format!("{indent}  ");
-    let lines: Vec<_> =
-        entries.iter().map(|(key, value)| format!("{inner}\"{key}\": {}", print(value, &inner))).collect();
+    let lines: Vec<_> = entries
+        .iter()
+        .map(|(key, value)| format!("{inner}\"{key}\": {}", print(value, &inner)))
+        .collect();
     format!("{{\n{}\n{indent}}}", lines.join(",\n"))
 }
 
 #[test]
 fn the_charts_schema_is_made_from_the_types() {
-    let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+    let generator = SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator();
     let mut config = as_podhold_reads(generator.into_root_schema_for::<Config>().as_value());
     config["type"] = "object".into();
     let chart = fs::read_to_string(CHART_SCHEMA).unwrap();
     let (before, rest) = chart.split_once("\n    \"config\": ").unwrap();
     let (_, after) = rest.split_once("\n    }").unwrap();
-    let wanted = format!("{before}\n    \"config\": {}{after}", print(&config, "    "));
+    let wanted = format!(
+        "{before}\n    \"config\": {}{after}",
+        print(&config, "    ")
+    );
     if std::env::var_os("PODHOLD_UPDATE_SCHEMA").is_some() {
         return fs::write(CHART_SCHEMA, wanted).unwrap();
     }
-    assert!(chart == wanted, "run PODHOLD_UPDATE_SCHEMA=1 cargo test -p podhold json_schema");
+    assert!(
+        chart == wanted,
+        "run PODHOLD_UPDATE_SCHEMA=1 cargo test -p podhold json_schema"
+    );
 }

@@ -45,28 +45,50 @@ impl Config {
             let mut values: BTreeMap<String, Value> = document.deserialize(root);
             let given = values.remove("config").unwrap_or(json!({}));
             if given.is_null() {
-                document.reject("config", "it is empty; leave it out to keep the chart's rules");
+                document.reject(
+                    "config",
+                    "it is empty; leave it out to keep the chart's rules",
+                );
                 return chart;
             }
             let dry_run = values.remove("dryRun").filter(|value| !value.is_null());
             match dry_run.map(|value| bool::from_text(value.as_str().unwrap_or_default())) {
-                Some(Ok(true)) => document
-                    .warn("dryRun", "with it podhold only logs what it would do; a plan shows what it does without"),
+                Some(Ok(true)) => document.warn(
+                    "dryRun",
+                    "with it podhold only logs what it would do; a plan shows what it does without",
+                ),
                 Some(Err(why)) => document.reject("dryRun", &why),
                 Some(Ok(false)) | None => {}
             }
-            for key in
-                values.keys().map(String::as_str).filter(|key| !OTHER_VALUES.contains(key) && !HEADINGS.contains(key))
+            for key in values
+                .keys()
+                .map(String::as_str)
+                .filter(|key| !OTHER_VALUES.contains(key) && !HEADINGS.contains(key))
             {
-                document.reject(&key_path("", key), "podhold's chart has no such value; the rules go under config");
+                document.reject(
+                    &key_path("", key),
+                    "podhold's chart has no such value; the rules go under config",
+                );
             }
             document.base = "config";
             let config = read_config(document, given);
             check_for_chart(document, &config);
             // Helm takes a null as a wish to remove the chart's value.
-            let hold = if document.shape("hold").is_none() { chart.hold } else { config.hold };
-            let pending = if document.shape("pending").is_none() { chart.pending } else { config.pending };
-            Self { hold, pending, ..config }
+            let hold = if document.shape("hold").is_none() {
+                chart.hold
+            } else {
+                config.hold
+            };
+            let pending = if document.shape("pending").is_none() {
+                chart.pending
+            } else {
+                config.pending
+            };
+            Self {
+                hold,
+                pending,
+                ..config
+            }
         })
     }
 }
@@ -74,10 +96,17 @@ impl Config {
 fn check_for_chart(document: &mut Document, config: &Config) {
     for list in Feature::VARIANTS.iter().map(|list| list.into_str()) {
         if document.replaces_list(list) {
-            document.warn(list, "it replaces the list of an earlier file, since Helm does not merge lists");
+            document.warn(
+                list,
+                "it replaces the list of an earlier file, since Helm does not merge lists",
+            );
         }
     }
-    for (name, _) in config.consumers.iter().filter(|(_, spec)| spec.calls_the_hook() && !spec.has_credentials()) {
+    for (name, _) in config
+        .consumers
+        .iter()
+        .filter(|(_, spec)| spec.calls_the_hook() && !spec.has_credentials())
+    {
         let path = key_path("consumers", name);
         if !document.has_errors_under(&path) {
             document.reject(
@@ -103,7 +132,9 @@ fn read_config(document: &mut Document, mut root: Value) -> Config {
 fn prepare(document: &mut Document, path: &str, [parent, key]: [&str; 2], value: &mut Value) {
     let is_rule = key == "-" && parse_variant::<Feature>(parent).is_ok();
     let is_named = key != "-" && matches!(parent, "consumers" | "causes");
-    let is_section = is_rule || is_named || matches!(key, "" | "match" | "annotations" | "limits" | "checkpoint");
+    let is_section = is_rule
+        || is_named
+        || matches!(key, "" | "match" | "annotations" | "limits" | "checkpoint");
     // serde would take a list for a section's values in their order.
     if is_section && !value.is_object() && !value.is_null() {
         document.reject(path, "expected keys with values");
@@ -120,11 +151,17 @@ fn prepare(document: &mut Document, path: &str, [parent, key]: [&str; 2], value:
         }
         Value::Object(entries) => {
             for (name, entry) in entries.iter_mut() {
-                prepare(document, &key_path(path, name), [if is_named { "*" } else { key }, name], entry);
+                prepare(
+                    document,
+                    &key_path(path, name),
+                    [if is_named { "*" } else { key }, name],
+                    entry,
+                );
             }
             if is_rule {
-                let (own, settings) =
-                    std::mem::take(entries).into_iter().partition(|(key, _)| RULE_KEYS.contains(&&**key));
+                let (own, settings) = std::mem::take(entries)
+                    .into_iter()
+                    .partition(|(key, _)| RULE_KEYS.contains(&&**key));
                 *entries = own;
                 entries.insert(SETTINGS.into(), Value::Object(settings));
             }

@@ -32,7 +32,10 @@ impl<'a> Policy<'a> {
             matched[*feature as usize].exclude_if(true, Exclusion::SkipAnnotation);
         }
         let [hold, ttl, pending] = &mut matched;
-        ttl.exclude_if(is_invalid(Feature::Hold) || is_invalid(Feature::Ttl), Exclusion::InvalidAnnotation);
+        ttl.exclude_if(
+            is_invalid(Feature::Hold) || is_invalid(Feature::Ttl),
+            Exclusion::InvalidAnnotation,
+        );
         let mut only_flagged = is_invalid(Feature::Pending).then_some(Exclusion::InvalidAnnotation);
         if pod.exempt {
             for reason in [&mut hold.excluded, &mut ttl.excluded, &mut only_flagged] {
@@ -41,14 +44,19 @@ impl<'a> Policy<'a> {
         }
         let ttl_policy = ttl.settings(&config.ttl, pod, overrides.ttl).map(TtlPolicy);
         ttl.exclude_if(
-            ttl_policy.as_ref().is_some_and(|policy| policy.needs_owner_named(pod)),
+            ttl_policy
+                .as_ref()
+                .is_some_and(|policy| policy.needs_owner_named(pod)),
             Exclusion::UnknownOwner,
         );
         let pending = pending.settings(&config.pending, pod, overrides.pending);
         Self {
-            hold: hold.settings(&config.hold, pod, overrides.hold).map(|settings| config.terms(&settings)),
+            hold: hold
+                .settings(&config.hold, pod, overrides.hold)
+                .map(|settings| config.terms(&settings)),
             ttl: ttl_policy.filter(|_| ttl.excluded.is_none()),
-            pending: pending.map(|settings| PendingPolicy::new(pod, settings, only_flagged.is_none())),
+            pending: pending
+                .map(|settings| PendingPolicy::new(pod, settings, only_flagged.is_none())),
             only_flagged,
             ignored: overrides.ignored,
             matched,
@@ -62,24 +70,36 @@ impl<'a> Policy<'a> {
     /// Call once a rule with `dryRun` has logged the pod's removal, so that it is not logged again.
     pub fn end_dry_runs(&mut self) {
         self.ttl.take_if(|ttl| ttl.is_dry_run());
-        self.pending.iter_mut().for_each(|pending| pending.may_remove &= !pending.is_dry_run());
+        self.pending
+            .iter_mut()
+            .for_each(|pending| pending.may_remove &= !pending.is_dry_run());
     }
 }
 
 impl Config {
     pub fn terms(&self, settings: &Settings<HoldSettings>) -> Terms {
-        let is_success_only = |name: &str| self.consumers.get(name).is_some_and(|spec| spec.success_only);
+        let is_success_only = |name: &str| {
+            self.consumers
+                .get(name)
+                .is_some_and(|spec| spec.success_only)
+        };
         Terms::new(settings, self.limits.max_hold, is_success_only)
     }
 }
 
 /// A hold delays a StatefulSet's replacement pod, so a broad rule must not catch one by accident.
 fn match_hold<'a>(pod: &Pod, config: &'a Config, annotated: &HoldSettings) -> MatchedRule<'a> {
-    let waits_for_name = pod.owner.as_ref().is_some_and(|owner| KnownOwner::waits_for_name(owner.group_and_kind().1));
+    let waits_for_name = pod
+        .owner
+        .as_ref()
+        .is_some_and(|owner| KnownOwner::waits_for_name(owner.group_and_kind().1));
     let needs_naming = waits_for_name && *annotated == HoldSettings::default();
     let may_apply = |rule: &Rule<_>| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod);
     let mut matched = MatchedRule::find(&config.hold, pod, annotated, may_apply);
-    if needs_naming && matched.rule.is_none() && config.hold.iter().any(|rule| rule.matcher.matches(pod)) {
+    if needs_naming
+        && matched.rule.is_none()
+        && config.hold.iter().any(|rule| rule.matcher.matches(pod))
+    {
         matched.excluded = Some(Exclusion::StatefulSet);
     }
     matched

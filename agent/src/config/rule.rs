@@ -34,7 +34,11 @@ pub struct RuleMatch {
 
 impl RuleMatch {
     pub fn matches(&self, pod: &Pod) -> bool {
-        let in_any = |patterns: &[String]| patterns.iter().any(|pattern| glob_matches(pattern, &pod.id.namespace));
+        let in_any = |patterns: &[String]| {
+            patterns
+                .iter()
+                .any(|pattern| glob_matches(pattern, &pod.id.namespace))
+        };
         (self.namespaces.is_empty() || in_any(&self.namespaces))
             && !in_any(&self.exclude_namespaces)
             && (self.owner_kinds.is_empty() || self.names_owner_of(pod))
@@ -42,7 +46,9 @@ impl RuleMatch {
     }
 
     pub fn names_owner_of(&self, pod: &Pod) -> bool {
-        pod.owner.as_ref().is_some_and(|owner| self.owner_kinds.iter().any(|kind| kind.matches(owner)))
+        pod.owner
+            .as_ref()
+            .is_some_and(|owner| self.owner_kinds.iter().any(|kind| kind.matches(owner)))
     }
 }
 
@@ -78,13 +84,20 @@ impl<'a> MatchedRule<'a> {
         annotated: &T,
         may_apply: impl Fn(&Rule<T>) -> bool,
     ) -> Self {
-        let found = rules.iter().enumerate().find(|(_, rule)| may_apply(rule) && rule.matcher.matches(pod));
+        let found = rules
+            .iter()
+            .enumerate()
+            .find(|(_, rule)| may_apply(rule) && rule.matcher.matches(pod));
         let is_annotated = *annotated != T::default();
         let excluded = match found {
             Some((_, rule)) => rule.skip.then_some(Exclusion::SkipRule),
             None => (!is_annotated).then_some(Exclusion::NoRule),
         };
-        Self { rule: found.map(|(index, rule)| (index, rule.name.as_str())), is_annotated, excluded }
+        Self {
+            rule: found.map(|(index, rule)| (index, rule.name.as_str())),
+            is_annotated,
+            excluded,
+        }
     }
 
     /// The first reason that applies is the one that is told.
@@ -95,17 +108,32 @@ impl<'a> MatchedRule<'a> {
     }
 
     /// `None` if the pod is excluded.
-    pub fn settings<T: Default>(&self, rules: &'a [Rule<T>], pod: &Pod, annotated: T) -> Option<Settings<'a, T>> {
+    pub fn settings<T: Default>(
+        &self,
+        rules: &'a [Rule<T>],
+        pod: &Pod,
+        annotated: T,
+    ) -> Option<Settings<'a, T>> {
         let rule = self.rule.map(|(index, _)| &rules[index]);
         let names_owner = rule.is_some_and(|rule| rule.matcher.names_owner_of(pod));
         let rule = rule.map(|rule| (&*rule.name, &rule.settings));
-        self.excluded.is_none().then_some(Settings { rule, annotated, names_owner })
+        self.excluded.is_none().then_some(Settings {
+            rule,
+            annotated,
+            names_owner,
+        })
     }
 
     /// Names what selects the pod.
     pub fn source(&self) -> Option<String> {
         match (self.rule, self.is_annotated) {
-            _ if !matches!(self.excluded, None | Some(Exclusion::InvalidAnnotation | Exclusion::UnknownOwner)) => None,
+            _ if !matches!(
+                self.excluded,
+                None | Some(Exclusion::InvalidAnnotation | Exclusion::UnknownOwner)
+            ) =>
+            {
+                None
+            }
             (Some((_, rule)), true) => Some(format!("rule {rule}, and the pod's annotations")),
             (Some((_, rule)), false) => Some(format!("rule {rule}")),
             (None, _) => Some("the pod's annotations".into()),
@@ -117,14 +145,26 @@ impl<'a> MatchedRule<'a> {
             Exclusion::Exempt => "the pod is exempt, as mirror pods and podhold's own are".into(),
             Exclusion::NoRule => format!("no {} rule matches", list.into_str()),
             Exclusion::SkipRule => {
-                format!("the pod is exempt by rule {}, which has skip: true", self.rule.unwrap_or_default().1)
+                format!(
+                    "the pod is exempt by rule {}, which has skip: true",
+                    self.rule.unwrap_or_default().1
+                )
             }
-            Exclusion::SkipAnnotation => "the pod is exempt by its annotation podhold.io/skip".into(),
+            Exclusion::SkipAnnotation => {
+                "the pod is exempt by its annotation podhold.io/skip".into()
+            }
             Exclusion::InvalidAnnotation => {
-                "suspended, because an invalid annotation may have been meant to keep the pod".into()
+                "suspended, because an invalid annotation may have been meant to keep the pod"
+                    .into()
             }
-            Exclusion::StatefulSet => "a StatefulSet's pod is held only by a rule that names that kind".into(),
-            Exclusion::UnknownOwner => pod.owner.as_ref().map(explain_unknown_owner).unwrap_or_default(),
+            Exclusion::StatefulSet => {
+                "a StatefulSet's pod is held only by a rule that names that kind".into()
+            }
+            Exclusion::UnknownOwner => pod
+                .owner
+                .as_ref()
+                .map(explain_unknown_owner)
+                .unwrap_or_default(),
         }
     }
 }

@@ -10,8 +10,15 @@ use crate::shipping::{CheckpointSpec, RecordFormat, ShippingSettings};
 use crate::{hold::HoldSettings, pending::PendingSettings, ttl::TtlSettings};
 
 const MAX_REMOVALS: usize = 100_000;
-const SIZE_UNITS: [(&str, u64); 7] =
-    [("Ki", 1 << 10), ("Mi", 1 << 20), ("Gi", 1 << 30), ("k", 1_000), ("M", 1_000_000), ("G", 1_000_000_000), ("", 1)];
+const SIZE_UNITS: [(&str, u64); 7] = [
+    ("Ki", 1 << 10),
+    ("Mi", 1 << 20),
+    ("Gi", 1 << 30),
+    ("k", 1_000),
+    ("M", 1_000_000),
+    ("G", 1_000_000_000),
+    ("", 1),
+];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -37,7 +44,10 @@ impl Default for Config {
             consumers: BTreeMap::new(),
             hold: vec![],
             ttl: vec![],
-            pending: vec![Rule { name: "default".into(), ..Rule::default() }],
+            pending: vec![Rule {
+                name: "default".into(),
+                ..Rule::default()
+            }],
             annotations: AnnotationSettings::default(),
             analysis_runs: false,
             limits: Limits::default(),
@@ -50,33 +60,71 @@ impl Config {
     /// A sweeper whose file is bad runs on this. It ends holds by their stored terms, and does nothing else.
     pub fn fallback() -> Self {
         // Any rule might have selected a pod that has no terms yet.
-        let settings = HoldSettings { delay: Some(Limits::default().max_hold), ..HoldSettings::default() };
-        let hold_all = Rule { name: "fallback".into(), settings, ..Rule::default() };
-        Self { hold: vec![hold_all], is_fallback: true, ..Self::default() }
+        let settings = HoldSettings {
+            delay: Some(Limits::default().max_hold),
+            ..HoldSettings::default()
+        };
+        let hold_all = Rule {
+            name: "fallback".into(),
+            settings,
+            ..Rule::default()
+        };
+        Self {
+            hold: vec![hold_all],
+            is_fallback: true,
+            ..Self::default()
+        }
     }
 
     /// Returns the rules of all three lists, without their settings.
     pub fn rules(&self) -> impl Iterator<Item = (Feature, &str, &RuleMatch, bool)> {
-        (self.hold.iter().map(|rule| (Feature::Hold, &*rule.name, &rule.matcher, rule.skip)))
-            .chain(self.ttl.iter().map(|rule| (Feature::Ttl, &*rule.name, &rule.matcher, rule.skip)))
-            .chain(self.pending.iter().map(|rule| (Feature::Pending, &*rule.name, &rule.matcher, rule.skip)))
+        (self
+            .hold
+            .iter()
+            .map(|rule| (Feature::Hold, &*rule.name, &rule.matcher, rule.skip)))
+        .chain(
+            self.ttl
+                .iter()
+                .map(|rule| (Feature::Ttl, &*rule.name, &rule.matcher, rule.skip)),
+        )
+        .chain(
+            self.pending
+                .iter()
+                .map(|rule| (Feature::Pending, &*rule.name, &rule.matcher, rule.skip)),
+        )
     }
 
     /// Returns the label keys that any `match` reads.
     pub fn selector_keys(&self) -> impl Iterator<Item = &str> {
-        let matchers = self.rules().map(|(_, _, matcher, _)| matcher).chain([&self.annotations.matcher]);
+        let matchers = self
+            .rules()
+            .map(|(_, _, matcher, _)| matcher)
+            .chain([&self.annotations.matcher]);
         matchers.flat_map(|matcher| matcher.selector.keys())
     }
 
     pub fn consumers_that_labelled(&self, labels: &Labels) -> impl Iterator<Item = &Consumer> {
-        let has_labelled = |spec: &ConsumerSpec| spec.label.as_ref().is_some_and(|label| label.is_among(labels));
-        self.consumers.iter().filter(move |(_, spec)| has_labelled(spec)).map(|(consumer, _)| consumer)
+        let has_labelled = |spec: &ConsumerSpec| {
+            spec.label
+                .as_ref()
+                .is_some_and(|label| label.is_among(labels))
+        };
+        self.consumers
+            .iter()
+            .filter(move |(_, spec)| has_labelled(spec))
+            .map(|(consumer, _)| consumer)
     }
 
     pub fn shipping(&self) -> ShippingSettings {
-        let consumers =
-            self.consumers.iter().map(|(name, spec)| (name, spec.checkpoint.as_ref(), spec.record_format.is_some()));
-        ShippingSettings::new(consumers, self.limits.max_kept_bytes, self.limits.keep_logs_for)
+        let consumers = self
+            .consumers
+            .iter()
+            .map(|(name, spec)| (name, spec.checkpoint.as_ref(), spec.record_format.is_some()));
+        ShippingSettings::new(
+            consumers,
+            self.limits.max_kept_bytes,
+            self.limits.keep_logs_for,
+        )
     }
 
     /// Checks a name in `waitFor`.
@@ -84,13 +132,24 @@ impl Config {
         if name == LOG_SHIPPERS || self.consumers.contains_key(name) {
             return Ok(());
         }
-        let known = alternatives(self.consumers.keys().map(|known| &**known).chain([LOG_SHIPPERS]));
-        Err(format!("unknown consumer {}: expected {known}", quoted(name)))
+        let known = alternatives(
+            self.consumers
+                .keys()
+                .map(|known| &**known)
+                .chain([LOG_SHIPPERS]),
+        );
+        Err(format!(
+            "unknown consumer {}: expected {known}",
+            quoted(name)
+        ))
     }
 
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
         self.consumers.get_key_value(name).ok_or_else(|| {
-            let (name, known) = (quoted(name), alternatives(self.consumers.keys().map(|known| &**known)));
+            let (name, known) = (
+                quoted(name),
+                alternatives(self.consumers.keys().map(|known| &**known)),
+            );
             match self.consumers.len() {
                 0 => format!("unknown consumer {name}: the configuration declares none"),
                 _ => format!("unknown consumer {name}: expected {known}"),
@@ -135,8 +194,13 @@ pub struct AckLabel(String, Option<String>);
 impl TryFrom<String> for AckLabel {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
-        let (key, value) = text.split_once('=').map_or((&*text, None), |(key, value)| (key, Some(value)));
-        Ok(Self(labels::key(key)?, value.map(labels::value).transpose()?))
+        let (key, value) = text
+            .split_once('=')
+            .map_or((&*text, None), |(key, value)| (key, Some(value)));
+        Ok(Self(
+            labels::key(key)?,
+            value.map(labels::value).transpose()?,
+        ))
     }
 }
 
@@ -149,7 +213,11 @@ impl fmt::Display for AckLabel {
 
 impl AckLabel {
     fn is_among(&self, labels: &Labels) -> bool {
-        labels.get(&self.0).is_some_and(|value| self.1.as_ref().map_or(!value.is_empty(), |wanted| wanted == value))
+        labels.get(&self.0).is_some_and(|value| {
+            self.1
+                .as_ref()
+                .map_or(!value.is_empty(), |wanted| wanted == value)
+        })
     }
 }
 
@@ -164,7 +232,10 @@ pub struct AnnotationSettings {
 
 impl Default for AnnotationSettings {
     fn default() -> Self {
-        Self { allow: vec![Feature::Hold], matcher: RuleMatch::default() }
+        Self {
+            allow: vec![Feature::Hold],
+            matcher: RuleMatch::default(),
+        }
     }
 }
 
@@ -195,14 +266,31 @@ impl Default for Limits {
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let in_unit = |(suffix, unit)| text.strip_suffix(suffix)?.parse::<u64>().ok()?.checked_mul(unit);
-    let problem = || D::Error::custom(format!("{} is not a size; write it like 512Mi or 2Gi", quoted(&text)));
+    let in_unit = |(suffix, unit)| {
+        text.strip_suffix(suffix)?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(unit)
+    };
+    let problem = || {
+        D::Error::custom(format!(
+            "{} is not a size; write it like 512Mi or 2Gi",
+            quoted(&text)
+        ))
+    };
     SIZE_UNITS.into_iter().find_map(in_unit).ok_or_else(problem)
 }
 
 fn removals<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let problem =
-        || D::Error::custom(format!("expected a whole number from 0 to {MAX_REMOVALS}, found {}", quoted(&text)));
-    text.parse().ok().filter(|count| *count <= MAX_REMOVALS).ok_or_else(problem)
+    let problem = || {
+        D::Error::custom(format!(
+            "expected a whole number from 0 to {MAX_REMOVALS}, found {}",
+            quoted(&text)
+        ))
+    };
+    text.parse()
+        .ok()
+        .filter(|count| *count <= MAX_REMOVALS)
+        .ok_or_else(problem)
 }

@@ -15,29 +15,53 @@ pub type SettingsList = BTreeMap<String, String>;
 /// `texts` are the valid files that gave `config`.
 pub fn list_settings(config: &Config, texts: &[&str], is_values: bool) -> SettingsList {
     let read = |text: &str| read_yaml(text).map(|(root, _)| root).unwrap_or_default();
-    let mut root = if is_values { read(CHART_DEFAULTS) } else { Value::Null };
+    let mut root = if is_values {
+        read(CHART_DEFAULTS)
+    } else {
+        Value::Null
+    };
     for mut file in texts.iter().map(|text| read(text)) {
-        if let Some(given) = if is_values { file.get_mut("config").map(Value::take) } else { Some(file) } {
+        if let Some(given) = if is_values {
+            file.get_mut("config").map(Value::take)
+        } else {
+            Some(file)
+        } {
             merge(&mut root, given);
         }
     }
     let mut list = SettingsList::new();
     for feature in Feature::VARIANTS {
         let key = feature.into_str();
-        let names: Vec<_> = config.rules().filter(|(list, ..)| list == feature).map(|(_, name, ..)| name).collect();
+        let names: Vec<_> = config
+            .rules()
+            .filter(|(list, ..)| list == feature)
+            .map(|(_, name, ..)| name)
+            .collect();
         list.extend((!names.is_empty()).then(|| (key.into(), format!("[{}]", names.join(", ")))));
-        let Some(Value::Array(rules)) = root.get_mut(key).map(Value::take) else { continue };
+        let Some(Value::Array(rules)) = root.get_mut(key).map(Value::take) else {
+            continue;
+        };
         for (index, (name, mut rule)) in names.iter().zip(rules).enumerate() {
             rule.as_object_mut().map(|rule| rule.remove("name"));
             // Two rules may share a name.
             let is_by_place = name.starts_with(&format!("{key}[")) || names[..index].contains(name);
-            let path = if is_by_place { format!("{key}[{index}]") } else { format!("{key}.{name}") };
+            let path = if is_by_place {
+                format!("{key}[{index}]")
+            } else {
+                format!("{key}.{name}")
+            };
             flatten(path, &rule, &mut list);
         }
     }
     let consumers: Vec<_> = config.consumers.keys().map(|name| &**name).collect();
-    list.extend((!consumers.is_empty()).then(|| ("consumers".into(), format!("[{}]", consumers.join(", ")))));
-    root.as_object().into_iter().flatten().for_each(|(key, value)| flatten(key.clone(), value, &mut list));
+    list.extend(
+        (!consumers.is_empty())
+            .then(|| ("consumers".into(), format!("[{}]", consumers.join(", ")))),
+    );
+    root.as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| flatten(key.clone(), value, &mut list));
     list
 }
 
@@ -45,9 +69,18 @@ fn flatten(path: String, value: &Value, list: &mut SettingsList) {
     let text = match value {
         Value::Null => return,
         Value::Object(entries) => {
-            return entries.iter().for_each(|(key, entry)| flatten(format!("{path}.{key}"), entry, list));
+            return entries
+                .iter()
+                .for_each(|(key, entry)| flatten(format!("{path}.{key}"), entry, list));
         }
-        Value::Array(items) => format!("[{}]", items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items
+                .iter()
+                .filter_map(Value::as_str)
+                .collect::<Vec<_>>()
+                .join(", ")
+        ),
         single => single.as_str().unwrap_or_default().into(),
     };
     list.insert(sanitize(&path, 300), sanitize(&text, 1000));

@@ -45,14 +45,27 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
             max_recorded_anchor_bytes: MAX_TEXT,
         },
     };
-    let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(yaml, options).map_err(|error| {
-        let (line, column) = error.location().map_or((1, 1), |location| (location.line(), location.column()));
-        (line, column, error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
-    })?;
+    let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(yaml, options)
+        .map_err(|error| {
+            let (line, column) = error
+                .location()
+                .map_or((1, 1), |location| (location.line(), location.column()));
+            (
+                line,
+                column,
+                error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            )
+        })?;
     let (mut documents, mut outline) = (documents.into_iter(), Outline::new());
-    let root = documents.next().map_or(json!({}), |root| to_value(root, Location::UNKNOWN, "", yaml, &mut outline));
+    let root = documents.next().map_or(json!({}), |root| {
+        to_value(root, Location::UNKNOWN, "", yaml, &mut outline)
+    });
     match documents.next() {
-        Some(second) => Err((second.referenced.line(), 1, "a second document begins here; give only one".into())),
+        Some(second) => Err((
+            second.referenced.line(),
+            1,
+            "a second document begins here; give only one".into(),
+        )),
         None => Ok((root, outline)),
     }
 }
@@ -61,17 +74,29 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
 pub fn merge(base: &mut Value, overlay: Value) {
     match (base, overlay) {
         (Value::Object(base), Value::Object(overlay)) => {
-            overlay.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+            overlay
+                .into_iter()
+                .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
         }
         (base, overlay) => *base = overlay,
     }
 }
 
 pub fn key_path(parent: &str, key: &str) -> String {
-    format!("{parent}{}{}", if parent.is_empty() { "" } else { "." }, sanitize(key, 80))
+    format!(
+        "{parent}{}{}",
+        if parent.is_empty() { "" } else { "." },
+        sanitize(key, 80)
+    )
 }
 
-fn to_value(node: Spanned<Node>, at: Location, path: &str, yaml: &str, outline: &mut Outline) -> Value {
+fn to_value(
+    node: Spanned<Node>,
+    at: Location,
+    path: &str,
+    yaml: &str,
+    outline: &mut Outline,
+) -> Value {
     let value = match node.value {
         Node::Null => Value::Null,
         Node::Text(text) => text.trim().into(),
@@ -81,17 +106,31 @@ fn to_value(node: Spanned<Node>, at: Location, path: &str, yaml: &str, outline: 
                 .byte_offset()
                 .zip(span.byte_len())
                 .and_then(|(at, length)| yaml.get(at as usize..(at + length) as usize));
-            spelling.unwrap_or_default().trim_matches(['"', '\'']).into()
+            spelling
+                .unwrap_or_default()
+                .trim_matches(['"', '\''])
+                .into()
         }
         Node::List(items) => {
-            let items =
-                items.into_iter().enumerate().map(|(index, item)| (item.referenced, item, format!("{path}[{index}]")));
-            items.map(|(at, item, path)| to_value(item, at, &path, yaml, outline)).collect()
+            let items = items
+                .into_iter()
+                .enumerate()
+                .map(|(index, item)| (item.referenced, item, format!("{path}[{index}]")));
+            items
+                .map(|(at, item, path)| to_value(item, at, &path, yaml, outline))
+                .collect()
         }
         Node::Map(entries) => {
-            let entries = entries.into_iter().map(|(key, value)| (key_path(path, &key.value), key, value));
+            let entries = entries
+                .into_iter()
+                .map(|(key, value)| (key_path(path, &key.value), key, value));
             entries
-                .map(|(path, key, value)| (key.value, to_value(value, key.referenced, &path, yaml, outline)))
+                .map(|(path, key, value)| {
+                    (
+                        key.value,
+                        to_value(value, key.referenced, &path, yaml, outline),
+                    )
+                })
                 .collect()
         }
     };
@@ -103,7 +142,10 @@ fn to_value(node: Spanned<Node>, at: Location, path: &str, yaml: &str, outline: 
         text if text == "" => Shape::BlankText,
         _ => Shape::Text,
     };
-    outline.insert(fingerprint(&path), (at.line().max(1), at.column().max(1), shape));
+    outline.insert(
+        fingerprint(&path),
+        (at.line().max(1), at.column().max(1), shape),
+    );
     value
 }
 
@@ -139,7 +181,12 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("any YAML value")
     }
 
-    typed!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    typed!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64)
+    );
 
     fn visit_str<E>(self, text: &str) -> Result<Node, E> {
         Ok(Node::Text(text.into()))
@@ -150,10 +197,14 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| seq.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+        std::iter::from_fn(|| seq.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::Map)
     }
 }

@@ -26,7 +26,8 @@ impl Engine {
         self.reconcile_and_enqueue(uid, now);
 
         if let Some(tracked) = self.pods.get_mut(uid)
-            && (self.scheduler.is_release_paused(&tracked.pod.id, now) || tracked.callers.len() > MAX_CALLERS)
+            && (self.scheduler.is_release_paused(&tracked.pod.id, now)
+                || tracked.callers.len() > MAX_CALLERS)
         {
             tracked.refuse_acks(&mut self.outbox);
         }
@@ -51,6 +52,10 @@ impl TrackedPod {
     }
 
     pub fn refuse_acks(&mut self, outbox: &mut VecDeque<Action>) {
-        outbox.extend(self.callers.drain(..).map(|(call, _)| Action::Answer(call, AckResult::CannotStoreNow)));
+        outbox.extend(
+            self.callers
+                .drain(..)
+                .map(|(call, _)| Action::Answer(call, AckResult::CannotStoreNow)),
+        );
     }
 }

@@ -30,14 +30,20 @@ impl Agents {
             WatchEvent::ListStarted { .. } => self.list += 1,
             WatchEvent::Seen(agent) => {
                 if let Some(node) = &agent.node
-                    && self.ready.insert(agent.id.uid.clone(), (node.clone(), self.list)).is_none()
+                    && self
+                        .ready
+                        .insert(agent.id.uid.clone(), (node.clone(), self.list))
+                        .is_none()
                 {
                     self.nodes.entry(node.clone()).or_default().0 += 1;
                 }
             }
             WatchEvent::Gone(uid) => return self.remove(&uid, now),
             WatchEvent::ListDone => {
-                let unlisted = self.ready.iter().filter(|(_, (_, list))| *list != self.list);
+                let unlisted = self
+                    .ready
+                    .iter()
+                    .filter(|(_, (_, list))| *list != self.list);
                 for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
                     self.remove(&uid, now);
                 }
@@ -50,9 +56,14 @@ impl Agents {
     }
 
     fn remove(&mut self, uid: &Uid, now: Time) -> bool {
-        let Some((node, _)) = self.ready.remove(uid) else { return false };
-        self.nodes.entry(node).and_modify(|found| *found = (found.0 - 1, now));
-        self.nodes.retain(|_, (count, left_at)| *count > 0 || now < *left_at + FORGET_AFTER);
+        let Some((node, _)) = self.ready.remove(uid) else {
+            return false;
+        };
+        self.nodes
+            .entry(node)
+            .and_modify(|found| *found = (found.0 - 1, now));
+        self.nodes
+            .retain(|_, (count, left_at)| *count > 0 || now < *left_at + FORGET_AFTER);
         true
     }
 
@@ -62,6 +73,7 @@ impl Agents {
     pub fn absent_from(&self, node: &str, slack: Duration) -> Option<Time> {
         let (count, left_at) = self.nodes.get(node).copied().unwrap_or_default();
         let has_spread_at = self.reloaded_at.map(|time| time + CONFIG_SPREADS_IN);
-        (self.is_listed && count == 0).then(|| (left_at + slack).max(has_spread_at.unwrap_or_default()))
+        (self.is_listed && count == 0)
+            .then(|| (left_at + slack).max(has_spread_at.unwrap_or_default()))
     }
 }

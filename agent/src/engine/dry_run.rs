@@ -26,9 +26,15 @@ pub fn holds_back(tracked: &mut TrackedPod, write: &Write, options: EngineOption
         Write::Hold(_) if tracked.pod.hold.finalizer => return false,
         Write::Hold(write) if write.begins() => requests.hold_preview = Some(HoldPreview::Began),
         // A hold that is cancelled can begin again.
-        Write::Hold(write) => requests.hold_preview = write.change.release().map(|_| HoldPreview::Ended),
-        Write::Pending(PendingWrite::Flag(diagnosis, _)) => tracked.pending.previewed_flag = Some(diagnosis.cause),
-        Write::Ttl(_) | Write::Pending(PendingWrite::Remove(_)) => requests.removal = Some(RemovalState::Done),
+        Write::Hold(write) => {
+            requests.hold_preview = write.change.release().map(|_| HoldPreview::Ended)
+        }
+        Write::Pending(PendingWrite::Flag(diagnosis, _)) => {
+            tracked.pending.previewed_flag = Some(diagnosis.cause)
+        }
+        Write::Ttl(_) | Write::Pending(PendingWrite::Remove(_)) => {
+            requests.removal = Some(RemovalState::Done)
+        }
         Write::Pending(PendingWrite::Unflag) => tracked.pending.previewed_flag = None,
         Write::Detach(_) | Write::Refusal(_) => {}
     }

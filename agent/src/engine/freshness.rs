@@ -33,7 +33,8 @@ impl Freshness {
             lists: [0; WATCH_KINDS],
             gone: false,
             read_at: is_whole.then_some(now),
-            stale_since: (!is_whole).then(|| pod.deletion.map_or(now, |deletion| deletion.min(now))),
+            stale_since: (!is_whole)
+                .then(|| pod.deletion.map_or(now, |deletion| deletion.min(now))),
             newest_resource_version: pod.id.resource_version,
         }
     }
@@ -46,7 +47,8 @@ impl Freshness {
     pub fn observe(&mut self, known: u64, seen: u64, via: SeenVia, now: Time) -> bool {
         self.newest_resource_version = self.newest_resource_version.max(seen);
         // The reply to a write often overtakes the watch.
-        let is_newer = seen > known || seen == known && (via == SeenVia::Reply || self.read_at.is_none());
+        let is_newer =
+            seen > known || seen == known && (via == SeenVia::Reply || self.read_at.is_none());
         let replaces = is_newer && via != SeenVia::Metadata;
         if replaces {
             (self.read_at, self.stale_since) = (Some(now), None);

@@ -12,7 +12,10 @@ use crate::shipping::{LogInput, LogJob, LogReport};
 pub type CallId = u64;
 
 #[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "a reply is the most common input")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a reply is the most common input"
+)]
 pub enum Input {
     Watch(WatchKind, WatchEvent),
     Config(Arc<Config>),

@@ -14,21 +14,34 @@ const MAX_REPORTED_ANNOTATIONS: usize = 16;
 
 impl Engine {
     pub(super) fn reconcile_all(&mut self, wanted: impl Fn(&TrackedPod) -> bool, now: Time) {
-        self.uids(wanted).iter().for_each(|uid| self.reconcile_and_enqueue(uid, now));
+        self.uids(wanted)
+            .iter()
+            .for_each(|uid| self.reconcile_and_enqueue(uid, now));
     }
 
     pub(super) fn reconcile_and_enqueue(&mut self, uid: &Uid, now: Time) {
         let request = self.reconcile(uid, now);
-        let Some(tracked) = self.pods.get_mut(uid).filter(|tracked| !tracked.freshness.gone) else { return };
+        let Some(tracked) = self
+            .pods
+            .get_mut(uid)
+            .filter(|tracked| !tracked.freshness.gone)
+        else {
+            return;
+        };
         let requests = &mut tracked.requests;
         // With removals turned off nothing would ever empty their queue.
-        let is_served = |queue: &QueueId| !queue.priority.is_removal() || self.config.limits.removals_per_minute > 0;
-        let queue =
-            request.as_ref().map(|request| QueueId::of(request, &tracked.pod, &requests.backoff)).filter(is_served);
+        let is_served = |queue: &QueueId| {
+            !queue.priority.is_removal() || self.config.limits.removals_per_minute > 0
+        };
+        let queue = request
+            .as_ref()
+            .map(|request| QueueId::of(request, &tracked.pod, &requests.backoff))
+            .filter(is_served);
         if let Some(request) = request
             && queue.is_some_and(|queue| requests.queued != Some(queue))
         {
-            self.scheduler.push(&request, &tracked.pod, &requests.backoff, now);
+            self.scheduler
+                .push(&request, &tracked.pod, &requests.backoff, now);
         }
         requests.queued = queue;
     }
@@ -36,30 +49,45 @@ impl Engine {
     /// Decides once more at the head of the queue, so that what is sent is never out of date.
     pub(super) fn dispatch(&mut self, uid: &Uid, queue: QueueId, now: Time) {
         match self.pods.get_mut(uid) {
-            Some(tracked) if tracked.requests.queued == Some(queue) => tracked.requests.queued = None,
+            Some(tracked) if tracked.requests.queued == Some(queue) => {
+                tracked.requests.queued = None
+            }
             // The pod left this queue after it had joined it.
             _ => return,
         }
-        let Some(request) = self.reconcile(uid, now) else { return };
-        let Some(tracked) = self.pods.get_mut(uid) else { return };
+        let Some(request) = self.reconcile(uid, now) else {
+            return;
+        };
+        let Some(tracked) = self.pods.get_mut(uid) else {
+            return;
+        };
         // The request changed while it was queued, so it goes through its new queue's limit.
         if QueueId::of(&request, &tracked.pod, &tracked.requests.backoff) != queue {
             return self.reconcile_and_enqueue(uid, now);
         }
         match request {
             Request::Write(write) if dry_run::holds_back(tracked, &write, self.options) => {
-                let (since_stop, rule) =
-                    (tracked.since_stop(&self.config, now), tracked.rule_for(&write, &self.config));
-                self.outbox.push_back(tracked.report(Report::Wrote { write, since_stop, rule, dry_run: true }));
+                let (since_stop, rule) = (
+                    tracked.since_stop(&self.config, now),
+                    tracked.rule_for(&write, &self.config),
+                );
+                self.outbox.push_back(tracked.report(Report::Wrote {
+                    write,
+                    since_stop,
+                    rule,
+                    dry_run: true,
+                }));
                 self.reconcile_and_enqueue(uid, now);
             }
             request => {
                 if let Request::ReadOwner(owner) = &request {
                     self.owners.read_started(&tracked.pod.id, owner);
                 }
-                self.scheduler.started(queue, &request, &tracked.pod.id, now);
+                self.scheduler
+                    .started(queue, &request, &tracked.pod.id, now);
                 tracked.requests.is_in_flight = true;
-                self.outbox.push_back(Action::Send(tracked.pod.id.clone(), request));
+                self.outbox
+                    .push_back(Action::Send(tracked.pod.id.clone(), request));
             }
         }
     }
@@ -69,7 +97,11 @@ impl Engine {
         if let Some(wake) = self.pods.get_mut(uid)?.wake.take() {
             self.timers.remove(&(wake, uid.clone()));
         }
-        let plan = self.pods.get(uid).filter(|tracked| !tracked.freshness.gone).map(|tracked| self.plan(tracked, now));
+        let plan = self
+            .pods
+            .get(uid)
+            .filter(|tracked| !tracked.freshness.gone)
+            .map(|tracked| self.plan(tracked, now));
         let tracked = self.pods.get_mut(uid)?;
         // A pod that no watch shows counts as gone once it needs nothing more.
         let is_in_sight = tracked.freshness.is_watched() || tracked.freshness.stale_since.is_some();
@@ -102,7 +134,12 @@ impl Engine {
 }
 
 impl TrackedPod {
-    fn report_hold_trouble(&mut self, status: &HoldStatus, outbox: &mut VecDeque<Action>, now: Time) {
+    fn report_hold_trouble(
+        &mut self,
+        status: &HoldStatus,
+        outbox: &mut VecDeque<Action>,
+        now: Time,
+    ) {
         if self.hold.on_status(status, self.is_held()) {
             outbox.push_back(self.report(Report::Missed));
         }
@@ -118,7 +155,11 @@ fn report_ignored_annotations(
     outbox: &mut VecDeque<Action>,
     now: Time,
 ) {
-    if tracked.pod.reported_stop.is_some_and(|stop| stop + MAX_REPORTED_AGE <= now) {
+    if tracked
+        .pod
+        .reported_stop
+        .is_some_and(|stop| stop + MAX_REPORTED_AGE <= now)
+    {
         return;
     }
     for ignored in ignored {
@@ -132,9 +173,19 @@ fn report_ignored_annotations(
 
 /// Each pod has one request at a time, and a repeated one waits.
 fn one_at_a_time(requests: &RequestState, next: Decision<Request>, now: Time) -> Decision<Request> {
-    match next.request.as_ref().and_then(|request| requests.backoff.blocks(request, now)) {
-        _ if requests.is_in_flight => Decision { request: None, ..next },
-        Some(until) => Decision { request: None, wake: earliest(next.wake, Some(until)) },
+    match next
+        .request
+        .as_ref()
+        .and_then(|request| requests.backoff.blocks(request, now))
+    {
+        _ if requests.is_in_flight => Decision {
+            request: None,
+            ..next
+        },
+        Some(until) => Decision {
+            request: None,
+            wake: earliest(next.wake, Some(until)),
+        },
         None => next,
     }
 }

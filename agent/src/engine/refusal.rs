@@ -7,7 +7,18 @@ use crate::{pending::PendingAction, pod::sanitize};
 pub const REFUSED_CONDITION: &str = "podhold.io/Refused";
 const MAX_MESSAGE: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[strum(const_into_str)]
 pub enum Attempt {
     Flag,
@@ -35,7 +46,10 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(attempt: Attempt, message: &str) -> Self {
-        Self { attempt, message: sanitize(message, MAX_MESSAGE) }
+        Self {
+            attempt,
+            message: sanitize(message, MAX_MESSAGE),
+        }
     }
 
     pub fn event_reason(&self) -> &'static str {

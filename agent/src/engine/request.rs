@@ -87,7 +87,10 @@ impl Write {
     pub fn apply(&self, pod: &mut Snapshot) {
         match self {
             Self::Hold(write) => write.apply(&mut pod.hold),
-            Self::Detach(_) => pod.lingering.iter_mut().for_each(|lingering| lingering.detach = Detach::default()),
+            Self::Detach(_) => pod
+                .lingering
+                .iter_mut()
+                .for_each(|lingering| lingering.detach = Detach::default()),
             Self::Pending(write) => write.apply(&mut pod.pod, &mut pod.pending),
             Self::Ttl(_) => _ = pod.deletion.get_or_insert_default(),
             Self::Refusal(refusal) => pod.refusal = refusal.clone().map(Box::new),
@@ -127,7 +130,9 @@ impl Write {
 
     pub fn counts_toward_limit(&self) -> bool {
         match self {
-            Self::Pending(PendingWrite::Remove(removal)) if removal.method == RemovalMethod::PhaseAfterDeadline => {
+            Self::Pending(PendingWrite::Remove(removal))
+                if removal.method == RemovalMethod::PhaseAfterDeadline =>
+            {
                 false
             }
             _ => matches!(self.attempt(), Some(Attempt::Delete | Attempt::Fail)),
@@ -143,7 +148,11 @@ impl Write {
     pub fn is_conditional(&self) -> bool {
         matches!(
             self,
-            Self::Hold(HoldWrite { conditional: true, .. }) | Self::Ttl(_) | Self::Pending(PendingWrite::Remove(_))
+            Self::Hold(HoldWrite {
+                conditional: true,
+                ..
+            }) | Self::Ttl(_)
+                | Self::Pending(PendingWrite::Remove(_))
         )
     }
 }

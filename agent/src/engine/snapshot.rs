@@ -38,34 +38,50 @@ impl Snapshot {
     }
 
     pub fn new(wire: &WirePod, own_namespace: Option<&str>) -> Self {
-        let WirePod { metadata, status, .. } = wire;
-        let annotations = metadata.annotations.iter().map(|(key, value)| (&**key, &**value));
+        let WirePod {
+            metadata, status, ..
+        } = wire;
+        let annotations = metadata
+            .annotations
+            .iter()
+            .map(|(key, value)| (&**key, &**value));
         let users = annotations.filter(|(key, _)| !key.starts_with(STATE_PREFIX));
         let pod = Pod::read(wire, own_namespace, condense(users.clone()));
         let owner = metadata.owner().map(
             |owner| json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}),
         );
-        let ended = status.all_containers().filter_map(|found| Some((&found.name, found.state.terminated.as_ref()?)));
+        let ended = status
+            .all_containers()
+            .filter_map(|found| Some((&found.name, found.state.terminated.as_ref()?)));
         let details = Details {
-            annotations: users.map(|(key, value)| (key.into(), value.into())).collect(),
+            annotations: users
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
             owner: owner.into(),
-            exits: ended.map(|(name, end)| (name.into(), (end.exit_code, end.message.as_str().into()))).collect(),
+            exits: ended
+                .map(|(name, end)| (name.into(), (end.exit_code, end.message.as_str().into())))
+                .collect(),
         };
         let refused = status.condition(REFUSED_CONDITION, "True");
         Self {
-            details: serde_json::to_string(&details).ok().map(|json| json.as_str().into()),
+            details: serde_json::to_string(&details)
+                .ok()
+                .map(|json| json.as_str().into()),
             hold: HoldState::read(wire),
             lingering: Lingering::read(metadata).map(Box::new),
             pending: PendingStatus::read(wire, pod.phase),
-            refusal: refused
-                .and_then(|shown| Some(Refusal::new(parse_variant(&shown.reason).ok()?, &shown.message).into())),
+            refusal: refused.and_then(|shown| {
+                Some(Refusal::new(parse_variant(&shown.reason).ok()?, &shown.message).into())
+            }),
             pod,
         }
     }
 
     /// Returns what is left to do until the deleted pod looks gone to its owner.
     pub fn to_detach(&self) -> Option<&Lingering> {
-        self.lingering.as_deref().filter(|lingering| !lingering.detach.is_empty())
+        self.lingering
+            .as_deref()
+            .filter(|lingering| !lingering.detach.is_empty())
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::messages::{Action, Input, Report, WatchKind};
 use super::tracked_pod::{RemovalState, TrackedPod};
-use super::{agents::Agents, consumer_health::ConsumerHealth, freshness::WATCH_KINDS, scheduler::Scheduler};
+use super::{
+    agents::Agents, consumer_health::ConsumerHealth, freshness::WATCH_KINDS, scheduler::Scheduler,
+};
 use crate::pod::{Role, Time, Uid, earliest};
 use crate::{config::Config, shipping::Shipping, ttl::Owners};
 
@@ -100,8 +102,13 @@ impl Engine {
 
     fn configure(&mut self, config: Arc<Config>, now: Time) {
         for tracked in self.pods.values_mut() {
-            tracked.requests.removal.take_if(|removal| *removal == RemovalState::PreviewedByRule);
-            config.consumers_that_labelled(&tracked.pod.labels).for_each(|consumer| tracked.hold.receive(consumer));
+            tracked
+                .requests
+                .removal
+                .take_if(|removal| *removal == RemovalState::PreviewedByRule);
+            config
+                .consumers_that_labelled(&tracked.pod.labels)
+                .for_each(|consumer| tracked.hold.receive(consumer));
         }
         self.scheduler.removals.per_minute = config.limits.removals_per_minute;
         self.health.forget_removed(&config);
@@ -135,17 +142,26 @@ impl Engine {
 
     pub fn poll_timeout(&self) -> Option<Time> {
         let next_timer = self.timers.first().map(|(due, _)| *due);
-        earliest(next_timer, earliest(self.scheduler.poll_timeout(), self.shipping.poll_timeout()))
+        earliest(
+            next_timer,
+            earliest(self.scheduler.poll_timeout(), self.shipping.poll_timeout()),
+        )
     }
 
     pub fn is_ready(&self) -> bool {
-        WatchKind::all_for(self.options.role).iter().all(|kind| self.watches[*kind as usize].listed_once)
+        WatchKind::all_for(self.options.role)
+            .iter()
+            .all(|kind| self.watches[*kind as usize].listed_once)
     }
 
     /// The UIDs are sorted, so that a run depends on its inputs alone.
     pub(super) fn uids(&self, wanted: impl Fn(&TrackedPod) -> bool) -> Vec<Uid> {
-        let mut uids: Vec<_> =
-            self.pods.iter().filter(|(_, tracked)| wanted(tracked)).map(|(uid, _)| uid.clone()).collect();
+        let mut uids: Vec<_> = self
+            .pods
+            .iter()
+            .filter(|(_, tracked)| wanted(tracked))
+            .map(|(uid, _)| uid.clone())
+            .collect();
         uids.sort_unstable();
         uids
     }

@@ -60,10 +60,16 @@ pub enum HoldPreview {
 impl TrackedPod {
     pub fn new(mut pod: Snapshot, via: SeenVia, node_clock_is_wrong: bool, now: Time) -> Self {
         let (mut hold, mut pending) = (HoldTracker::default(), PendingState::default());
-        let seen = StopObservation { saw_it_stop: false, is_held: pod.hold.finalizer, node_clock_is_wrong };
+        let seen = StopObservation {
+            saw_it_stop: false,
+            is_held: pod.hold.finalizer,
+            node_clock_is_wrong,
+        };
         hold.observe(None, &pod, seen, now);
         pending.observe(None, &mut pod.pending, node_clock_is_wrong, now);
-        pod.lingering.iter_mut().for_each(|lingering| lingering.since = now);
+        pod.lingering
+            .iter_mut()
+            .for_each(|lingering| lingering.since = now);
         Self {
             freshness: Freshness::new(&pod, via, now),
             pod,
@@ -87,33 +93,57 @@ impl TrackedPod {
         node_clock_is_wrong: bool,
         now: Time,
     ) -> bool {
-        let since = self.pod.lingering.as_ref().map_or(now, |lingering| lingering.since);
-        pod.lingering.iter_mut().for_each(|lingering| lingering.since = since);
+        let since = self
+            .pod
+            .lingering
+            .as_ref()
+            .map_or(now, |lingering| lingering.since);
+        pod.lingering
+            .iter_mut()
+            .for_each(|lingering| lingering.since = since);
         // The metadata is enough to detach a pod, so the newest version counts for that even if it is not whole.
         if pod.id.resource_version >= self.freshness.newest_resource_version {
             self.pod.lingering = pod.lingering.take();
         }
-        if !self.freshness.observe(self.pod.id.resource_version, pod.id.resource_version, via, now) {
+        if !self.freshness.observe(
+            self.pod.id.resource_version,
+            pod.id.resource_version,
+            via,
+            now,
+        ) {
             return false;
         }
         if self.pod.phase != pod.phase {
             self.pending.on_phase_change();
         }
-        self.pending.observe(Some(&self.pod.pending), &mut pod.pending, node_clock_is_wrong, now);
+        self.pending.observe(
+            Some(&self.pod.pending),
+            &mut pod.pending,
+            node_clock_is_wrong,
+            now,
+        );
         // The sweeper reads a pod only now and then, so when it finds a stop says nothing.
-        let seen =
-            StopObservation { saw_it_stop: role == Role::Agent, is_held: pod.hold.finalizer, node_clock_is_wrong };
-        self.hold.observe(Some((&self.pod, &self.pod.hold)), &pod, seen, now);
+        let seen = StopObservation {
+            saw_it_stop: role == Role::Agent,
+            is_held: pod.hold.finalizer,
+            node_clock_is_wrong,
+        };
+        self.hold
+            .observe(Some((&self.pod, &self.pod.hold)), &pod, seen, now);
         // All copies share one allocation of the UID.
         pod.id.uid = self.pod.id.uid.clone();
-        self.pod = Snapshot { lingering: self.pod.lingering.take(), ..pod };
+        self.pod = Snapshot {
+            lingering: self.pod.lingering.take(),
+            ..pod
+        };
         true
     }
 
     /// Returns true if the finalizer is on, or would be but for a dry run.
     pub fn is_held(&self) -> bool {
         let stored = &self.pod.hold;
-        stored.finalizer || self.requests.hold_preview == Some(HoldPreview::Began) && stored.release.is_none()
+        stored.finalizer
+            || self.requests.hold_preview == Some(HoldPreview::Began) && stored.release.is_none()
     }
 
     pub fn report(&self, report: Report) -> Action {
@@ -122,7 +152,12 @@ impl TrackedPod {
 
     pub fn report_write(&self, write: Write, config: &Config, now: Time) -> Action {
         let (since_stop, rule) = (self.since_stop(config, now), self.rule_for(&write, config));
-        self.report(Report::Wrote { write, since_stop, rule, dry_run: false })
+        self.report(Report::Wrote {
+            write,
+            since_stop,
+            rule,
+            dry_run: false,
+        })
     }
 
     /// A removal names its rule itself.
@@ -132,11 +167,19 @@ impl TrackedPod {
             Write::Pending(PendingWrite::Flag(..)) => Feature::Pending,
             _ => return Box::default(),
         };
-        Policy::of(&self.pod, config).matched(feature).rule.map_or(ANNOTATION, |(_, name)| name).into()
+        Policy::of(&self.pod, config)
+            .matched(feature)
+            .rule
+            .map_or(ANNOTATION, |(_, name)| name)
+            .into()
     }
 
     pub fn since_stop(&self, config: &Config, now: Time) -> Option<Duration> {
-        let stop = self.hold.stop_time(&self.pod, &self.pod.hold, config.limits.max_hold, now);
-        stop.time().filter(|_| stop.has_come(now)).map(|stopped| now.since(stopped))
+        let stop = self
+            .hold
+            .stop_time(&self.pod, &self.pod.hold, config.limits.max_hold, now);
+        stop.time()
+            .filter(|_| stop.has_come(now))
+            .map(|stopped| now.since(stopped))
     }
 }

@@ -13,7 +13,9 @@ const BUDGET: usize = 2 << 20;
 const MAX_LABEL_BYTES: usize = 1 << 10;
 
 pub fn budgeted_bytes(pod: &Snapshot) -> usize {
-    pod.details.as_ref().map_or(0, |json| json.len() + pod.labels.bytes())
+    pod.details
+        .as_ref()
+        .map_or(0, |json| json.len() + pod.labels.bytes())
 }
 
 /// `used` is what the other pods take of the budget. Returns true if the labels now suit only this configuration.
@@ -27,7 +29,11 @@ pub fn trim(pod: &mut Snapshot, via: SeenVia, role: Role, config: &Config, used:
     let cuts_labels = pod.details.is_none() && pod.labels.bytes() > MAX_LABEL_BYTES;
     if cuts_labels {
         let keys: HashSet<_> = config.selector_keys().chain([ARGO_COMPLETED]).collect();
-        pod.labels = pod.labels.iter().filter(|(key, _)| keys.contains(key)).collect();
+        pod.labels = pod
+            .labels
+            .iter()
+            .filter(|(key, _)| keys.contains(key))
+            .collect();
     }
     cuts_labels
 }
@@ -40,7 +46,10 @@ fn trim_for_sweeper(pod: &mut Snapshot, via: SeenVia) {
     pod.hold.undrained = vec![];
     pod.hold.problems = vec![];
     if pod.is_pending() {
-        pod.hold = HoldState { finalizer: pod.hold.finalizer, ..HoldState::default() };
+        pod.hold = HoldState {
+            finalizer: pod.hold.finalizer,
+            ..HoldState::default()
+        };
     }
     // Stored terms are all that the sweeper needs of a pod that is going, and by its metadata it decides nothing.
     if pod.deletion.is_some() && pod.hold.terms != StoredTerms::Absent || via == SeenVia::Metadata {
@@ -49,6 +58,12 @@ fn trim_for_sweeper(pod: &mut Snapshot, via: SeenVia) {
         pod.owner = None;
     }
     if let StoredTerms::Known(terms) = &pod.hold.terms {
-        pod.hold.acks = pod.hold.acks.iter().filter(|ack| terms.wait_for.contains(ack)).cloned().collect();
+        pod.hold.acks = pod
+            .hold
+            .acks
+            .iter()
+            .filter(|ack| terms.wait_for.contains(ack))
+            .cloned()
+            .collect();
     }
 }

@@ -21,62 +21,117 @@ impl Engine {
     pub fn holds(&self, consumer: &str, after: u64, limit: usize, now: Time) -> HoldsPage {
         let item = |(position, uid): (&u64, &Uid)| {
             let tracked = self.pods.get(uid)?;
-            let HoldStatus::Held(hold) = self.plan(tracked, now).status else { return None };
-            let deadline = hold.deadline.filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
+            let HoldStatus::Held(hold) = self.plan(tracked, now).status else {
+                return None;
+            };
+            let deadline = hold
+                .deadline
+                .filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
             let stopped = tracked.since_stop(&self.config, now).map(|ago| now - ago);
-            Some(HoldItem { position: *position, pod: tracked.pod.clone(), stopped, deadline })
+            Some(HoldItem {
+                position: *position,
+                pod: tracked.pod.clone(),
+                stopped,
+                deadline,
+            })
         };
-        let items: Vec<_> = self.waiting.range(after.saturating_add(1)..).filter_map(item).take(limit).collect();
-        let next = items.last().filter(|_| items.len() == limit).map_or(self.last_position, |item| item.position);
+        let items: Vec<_> = self
+            .waiting
+            .range(after.saturating_add(1)..)
+            .filter_map(item)
+            .take(limit)
+            .collect();
+        let next = items
+            .last()
+            .filter(|_| items.len() == limit)
+            .map_or(self.last_position, |item| item.position);
         HoldsPage { items, next }
     }
 
     /// Returns true if the watch shows an agent's pod that is being deleted, and is still there.
     pub fn is_own_pod_terminating(&self) -> bool {
         let is_agent = |pod: &Snapshot| {
-            pod.exempt && pod.owner.as_ref().is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet")
+            pod.exempt
+                && pod
+                    .owner
+                    .as_ref()
+                    .is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet")
         };
-        self.pods
-            .values()
-            .any(|tracked| !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod))
+        self.pods.values().any(|tracked| {
+            !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod)
+        })
     }
 
     pub fn pod_count(&self) -> usize {
-        self.pods.values().filter(|tracked| !tracked.freshness.gone).count()
+        self.pods
+            .values()
+            .filter(|tracked| !tracked.freshness.gone)
+            .count()
     }
 
     /// The gauges are set at each scrape, so they cannot drift.
     pub fn set_gauges(&self, metrics: &Metrics, now: Time) {
         let pods = || self.pods.values().filter(|tracked| !tracked.freshness.gone);
-        let count =
-            |wanted: fn(&RequestState) -> bool| pods().filter(|tracked| wanted(&tracked.requests)).count() as i64;
+        let count = |wanted: fn(&RequestState) -> bool| {
+            pods().filter(|tracked| wanted(&tracked.requests)).count() as i64
+        };
         metrics.tracked_pods.set(self.pod_count() as i64);
-        metrics.refused_pods.set(count(|requests| requests.refusals.is_lasting()));
         metrics
-            .waiting_removals
-            .set(count(|requests| requests.queued.is_some_and(|queue| queue.priority.is_removal())));
-        metrics.waiting_for_owners.set(self.owners.waiting_pods() as i64);
-        metrics.removal_limit_reached.set(self.scheduler.is_at_removal_limit(now).into());
-        metrics.log_shipper_present.set(self.shipping.has_shipper().into());
+            .refused_pods
+            .set(count(|requests| requests.refusals.is_lasting()));
+        metrics.waiting_removals.set(count(|requests| {
+            requests
+                .queued
+                .is_some_and(|queue| queue.priority.is_removal())
+        }));
+        metrics
+            .waiting_for_owners
+            .set(self.owners.waiting_pods() as i64);
+        metrics
+            .removal_limit_reached
+            .set(self.scheduler.is_at_removal_limit(now).into());
+        metrics
+            .log_shipper_present
+            .set(self.shipping.has_shipper().into());
         metrics.log_shipper_info.clear();
-        self.shipping.shippers(now).for_each(|labels| _ = metrics.log_shipper_info.with(labels).set(1));
-        metrics.kept_log_bytes.set(self.shipping.kept_bytes() as i64);
-        metrics.oldest_unread_log_seconds.set(self.shipping.longest_wait(now).as_secs() as i64);
+        self.shipping
+            .shippers(now)
+            .for_each(|labels| _ = metrics.log_shipper_info.with(labels).set(1));
+        metrics
+            .kept_log_bytes
+            .set(self.shipping.kept_bytes() as i64);
+        metrics
+            .oldest_unread_log_seconds
+            .set(self.shipping.longest_wait(now).as_secs() as i64);
         metrics.forget_idle_namespaces();
         metrics.consumer_refused.clear();
         for (consumer, is_refused) in self.health.refused(&self.config, self.options.role, now) {
-            metrics.consumer_refused.with([metrics.consumer(&consumer)]).set(is_refused.into());
+            metrics
+                .consumer_refused
+                .with([metrics.consumer(&consumer)])
+                .set(is_refused.into());
         }
 
         // The sweeper leaves to the agents' counts what is theirs, so that a sum over the cluster is right.
         let is_agent = self.options.role == Role::Agent;
         metrics.stuck_pods.clear();
-        for tracked in pods().filter(|tracked| tracked.pod.phase == Phase::Pending && tracked.freshness.is_watched()) {
+        for tracked in pods()
+            .filter(|tracked| tracked.pod.phase == Phase::Pending && tracked.freshness.is_watched())
+        {
             let Snapshot { pod, pending, .. } = &tracked.pod;
-            let flag = pending.flag.as_ref().filter(|flag| is_agent || flag.by_sweeper || pod.node.is_none());
-            let previewed = tracked.pending.previewed_flag.filter(|_| is_agent || pod.node.is_none());
+            let flag = pending
+                .flag
+                .as_ref()
+                .filter(|flag| is_agent || flag.by_sweeper || pod.node.is_none());
+            let previewed = tracked
+                .pending
+                .previewed_flag
+                .filter(|_| is_agent || pod.node.is_none());
             if let Some(cause) = previewed.or(flag.and_then(|flag| flag.cause())) {
-                metrics.stuck_pods.with([&pod.id.namespace, cause.into_str()]).inc();
+                metrics
+                    .stuck_pods
+                    .with([&pod.id.namespace, cause.into_str()])
+                    .inc();
             }
         }
         metrics.waiting_pods.clear();
@@ -89,7 +144,10 @@ impl Engine {
                 continue;
             };
             for consumer in hold.missing.iter().filter(|_| tracked.position.is_some()) {
-                metrics.waiting_pods.with([metrics.consumer(consumer)]).inc();
+                metrics
+                    .waiting_pods
+                    .with([metrics.consumer(consumer)])
+                    .inc();
             }
         }
     }

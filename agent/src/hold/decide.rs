@@ -22,29 +22,69 @@ pub struct HoldInputs<'a> {
 impl<'a> HoldInputs<'a> {
     /// Returns the inputs of a process that knows only what the pod shows.
     /// One that has no configuration knows no `max_hold`.
-    pub fn at_first_sight(pod: &'a Pod, stored: &'a HoldState, max_hold: Duration, now: Time) -> Self {
+    pub fn at_first_sight(
+        pod: &'a Pod,
+        stored: &'a HoldState,
+        max_hold: Duration,
+        now: Time,
+    ) -> Self {
         let stop = StopTime::at_first_sight(pod, stored, max_hold, now);
-        Self { pod, stored, is_held: stored.finalizer, wanted: None, received: &[], stop, max_hold }
+        Self {
+            pod,
+            stored,
+            is_held: stored.finalizer,
+            wanted: None,
+            received: &[],
+            stop,
+            max_hold,
+        }
     }
 
     pub fn stored_hold(&self) -> Option<Hold> {
-        self.stored.terms.known().map(|terms| self.hold(terms.clone()))
+        self.stored
+            .terms
+            .known()
+            .map(|terms| self.hold(terms.clone()))
     }
 
     fn hold(&self, terms: Terms) -> Hold {
-        let Self { pod, stored, received, stop, max_hold, .. } = *self;
-        let is_missing = |consumer: &&Consumer| !stored.acks.contains(consumer) && !received.contains(consumer);
-        let missing: Vec<_> = terms.awaited(pod.phase).filter(is_missing).cloned().collect();
+        let Self {
+            pod,
+            stored,
+            received,
+            stop,
+            max_hold,
+            ..
+        } = *self;
+        let is_missing =
+            |consumer: &&Consumer| !stored.acks.contains(consumer) && !received.contains(consumer);
+        let missing: Vec<_> = terms
+            .awaited(pod.phase)
+            .filter(is_missing)
+            .cloned()
+            .collect();
         let after = |wait: Duration| stop.time().map(|stopped| stopped + wait.min(max_hold));
         let deadline = after(terms.longest_wait(pod.phase));
-        let end = if missing.is_empty() { after(terms.delay) } else { deadline };
-        Hold { terms, missing, deadline, end }
+        let end = if missing.is_empty() {
+            after(terms.delay)
+        } else {
+            deadline
+        };
+        Hold {
+            terms,
+            missing,
+            deadline,
+            end,
+        }
     }
 
     fn terms_in_force(&self) -> Option<Terms> {
         match &self.stored.terms {
             _ if self.pod.exempt => None,
-            StoredTerms::Unreadable => Some(Terms { delay: self.max_hold, ..Terms::default() }),
+            StoredTerms::Unreadable => Some(Terms {
+                delay: self.max_hold,
+                ..Terms::default()
+            }),
             StoredTerms::Known(stored) if self.pod.is_ending() => Some(stored.clone()),
             _ => self.wanted.cloned(),
         }
@@ -61,7 +101,10 @@ impl<'a> HoldInputs<'a> {
         };
         // An unconditional write could arrive late, and end a hold that a later configuration began. A pod that stopped
         // with no terms has none to lose, and constant edits must not keep its finalizer on.
-        HoldWrite { conditional: (has_terms || !self.pod.is_ending()) && !self.max_hold.is_zero(), ..change.into() }
+        HoldWrite {
+            conditional: (has_terms || !self.pod.is_ending()) && !self.max_hold.is_zero(),
+            ..change.into()
+        }
     }
 }
 
@@ -97,44 +140,93 @@ pub struct HoldDecision {
 }
 
 pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
-    let HoldInputs { pod, stored, is_held, stop, max_hold, .. } = *inputs;
-    let settled = |status, write| HoldDecision { status, write, wake: None };
+    let HoldInputs {
+        pod,
+        stored,
+        is_held,
+        stop,
+        max_hold,
+        ..
+    } = *inputs;
+    let settled = |status, write| HoldDecision {
+        status,
+        write,
+        wake: None,
+    };
     if let Some(release) = &stored.release {
-        let change = if stored.finalizer { HoldChange::RemoveFinalizer } else { HoldChange::Keep };
+        let change = if stored.finalizer {
+            HoldChange::RemoveFinalizer
+        } else {
+            HoldChange::Keep
+        };
         // The sweeper may have stored an acknowledgement while the release was on its way.
-        let is_any_missing = release.missing.iter().any(|consumer| !stored.acks.contains(consumer));
+        let is_any_missing = release
+            .missing
+            .iter()
+            .any(|consumer| !stored.acks.contains(consumer));
         let missed_acks = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
         return settled(HoldStatus::Ended { missed_acks }, change.into());
     }
-    let Some(terms) = inputs.terms_in_force().filter(|_| !max_hold.is_zero() || stop.has_come(now)) else {
+    let Some(terms) = inputs
+        .terms_in_force()
+        .filter(|_| !max_hold.is_zero() || stop.has_come(now))
+    else {
         return settled(HoldStatus::Free, inputs.cancel());
     };
 
     let hold = inputs.hold(terms);
-    let Hold { ref terms, ref missing, deadline, end } = hold;
-    let has_passed = |time: Option<Time>| time.is_some_and(|time| time <= now || max_hold.is_zero());
-    let ended = HoldStatus::Ended { missed_acks: !missing.is_empty() };
+    let Hold {
+        ref terms,
+        ref missing,
+        deadline,
+        end,
+    } = hold;
+    let has_passed =
+        |time: Option<Time>| time.is_some_and(|time| time <= now || max_hold.is_zero());
+    let ended = HoldStatus::Ended {
+        missed_acks: !missing.is_empty(),
+    };
     if !is_held && stored.terms == StoredTerms::Absent && has_passed(deadline) {
         return settled(ended, HoldWrite::default());
     }
     if !is_held && pod.deletion.is_some() {
-        return settled(if has_passed(end) { ended } else { HoldStatus::Missed }, HoldWrite::default());
+        return settled(
+            if has_passed(end) {
+                ended
+            } else {
+                HoldStatus::Missed
+            },
+            HoldWrite::default(),
+        );
     }
 
-    let is_news = |consumer: &&Consumer| !stored.acks.contains(consumer) && stored.may_await(pod, consumer);
+    let is_news =
+        |consumer: &&Consumer| !stored.acks.contains(consumer) && stored.may_await(pod, consumer);
     let acks = inputs.received.iter().filter(is_news).cloned().collect();
-    let mut write = HoldWrite { acks, stopped: stop.unstored(), ..HoldWrite::default() };
+    let mut write = HoldWrite {
+        acks,
+        stopped: stop.unstored(),
+        ..HoldWrite::default()
+    };
     if has_passed(end) {
-        let outcome = match (terms.awaited(pod.phase).next().is_none(), missing.is_empty()) {
+        let outcome = match (
+            terms.awaited(pod.phase).next().is_none(),
+            missing.is_empty(),
+        ) {
             (true, _) => Outcome::Delay,
             (false, true) => Outcome::Acked,
             (false, false) => Outcome::Expired,
         };
-        write.change = HoldChange::Release(Release { outcome: Some(outcome), missing: hold.missing });
+        write.change = HoldChange::Release(Release {
+            outcome: Some(outcome),
+            missing: hold.missing,
+        });
         return settled(ended, write);
     }
     match &stored.terms {
-        old if !is_held => write.change = HoldChange::Begin((*old == StoredTerms::Absent).then(|| terms.clone())),
+        old if !is_held => {
+            write.change = HoldChange::Begin((*old == StoredTerms::Absent).then(|| terms.clone()))
+        }
         StoredTerms::Absent => write.change = HoldChange::SetTerms(terms.clone()),
         // The pod may have stopped since it was seen, which would have frozen the stored terms.
         // Anything else goes first and unconditionally, so that a pod under constant edits can't delay it.
@@ -145,27 +237,57 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
         StoredTerms::Known(_) | StoredTerms::Unreadable => {}
     }
     let wake = if stop.has_come(now) { end } else { stop.time() };
-    HoldDecision { status: HoldStatus::Held(hold), write, wake }
+    HoldDecision {
+        status: HoldStatus::Held(hold),
+        write,
+        wake,
+    }
 }
 
 /// Decides what an agent would have `slack` ago, but only for a hold that blocks a deletion.
 /// With `needs_terms`, a pod that has none gets them.
 pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time) -> HoldDecision {
-    let (stored, HoldDecision { status, write, wake }) = (inputs.stored, decide(inputs, now - slack));
+    let (
+        stored,
+        HoldDecision {
+            status,
+            write,
+            wake,
+        },
+    ) = (inputs.stored, decide(inputs, now - slack));
     if !stored.finalizer || inputs.pod.deletion.is_none() {
-        return HoldDecision { status, write: HoldWrite::default(), wake: None };
+        return HoldDecision {
+            status,
+            write: HoldWrite::default(),
+            wake: None,
+        };
     }
     let change = match write.change {
-        HoldChange::SetTerms(_) if needs_terms && stored.terms == StoredTerms::Absent => write.change,
+        HoldChange::SetTerms(_) if needs_terms && stored.terms == StoredTerms::Absent => {
+            write.change
+        }
         _ if !write.ends() => HoldChange::Keep,
         _ if stored.release.is_some() => HoldChange::RemoveFinalizer,
         change => {
-            let missing = change.release().map(|release| release.missing.clone()).unwrap_or_default();
-            HoldChange::Release(Release { outcome: Some(Outcome::Swept), missing })
+            let missing = change
+                .release()
+                .map(|release| release.missing.clone())
+                .unwrap_or_default();
+            HoldChange::Release(Release {
+                outcome: Some(Outcome::Swept),
+                missing,
+            })
         }
     };
-    let write = HoldWrite { stopped: write.stopped, ..change.into() };
-    HoldDecision { status, write, wake: wake.map(|wake| wake + slack) }
+    let write = HoldWrite {
+        stopped: write.stopped,
+        ..change.into()
+    };
+    HoldDecision {
+        status,
+        write,
+        wake: wake.map(|wake| wake + slack),
+    }
 }
 
 impl HoldState {
@@ -180,9 +302,19 @@ impl HoldState {
         if self.release.is_some() {
             return HoldChange::RemoveFinalizer;
         }
-        let awaited = self.terms.known().into_iter().flat_map(|terms| terms.awaited(pod.phase));
-        let missing = awaited.filter(|consumer| !self.acks.contains(consumer)).cloned().collect();
-        HoldChange::Release(Release { outcome: Some(Outcome::Manual), missing })
+        let awaited = self
+            .terms
+            .known()
+            .into_iter()
+            .flat_map(|terms| terms.awaited(pod.phase));
+        let missing = awaited
+            .filter(|consumer| !self.acks.contains(consumer))
+            .cloned()
+            .collect();
+        HoldChange::Release(Release {
+            outcome: Some(Outcome::Manual),
+            missing,
+        })
     }
 }
 

@@ -57,16 +57,30 @@ impl Lingering {
         relabels.extend(label(AIRFLOW.marker).map(|_| &AIRFLOW));
 
         let is_argos = relabels.contains(&&ARGO) && label(ARGO.key).is_some();
-        let is_woken = metadata.annotations.get(ARGO_NODE_ID).is_some_and(|id| id == DELETED_NODE);
-        relabels.retain(|relabel| label(relabel.key) != relabel.value && (**relabel != ARGO || is_argos && !is_woken));
-        let blocked =
-            metadata.owner_references.iter().filter(|owner| owner.block_owner_deletion && owner.uid.len() <= MAX_UID);
+        let is_woken = metadata
+            .annotations
+            .get(ARGO_NODE_ID)
+            .is_some_and(|id| id == DELETED_NODE);
+        relabels.retain(|relabel| {
+            label(relabel.key) != relabel.value && (**relabel != ARGO || is_argos && !is_woken)
+        });
+        let blocked = metadata
+            .owner_references
+            .iter()
+            .filter(|owner| owner.block_owner_deletion && owner.uid.len() <= MAX_UID);
         let detach = Detach {
             relabels,
-            blocked_owners: blocked.take(MAX_BLOCKED_OWNERS).map(|owner| owner.uid.as_str().into()).collect(),
+            blocked_owners: blocked
+                .take(MAX_BLOCKED_OWNERS)
+                .map(|owner| owner.uid.as_str().into())
+                .collect(),
         };
         let needs_wake = is_argos && !(is_woken && label(ARGO.key) == Some("false"));
-        (needs_wake || !detach.is_empty()).then_some(Self { detach, needs_wake, since: Time::default() })
+        (needs_wake || !detach.is_empty()).then_some(Self {
+            detach,
+            needs_wake,
+            since: Time::default(),
+        })
     }
 
     pub fn is_hidden_from_argo(&self) -> bool {

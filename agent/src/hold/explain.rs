@@ -8,7 +8,8 @@ use super::decide::{Hold, HoldInputs, HoldStatus};
 use super::settings::Terms;
 use super::state::{HoldState, StoredTerms};
 use crate::pod::{
-    Consumer, ConsumerProblem, Explainer, Pod, Time, Undrained, countdown, duration, explain_missing_acks, sanitize,
+    Consumer, ConsumerProblem, Explainer, Pod, Time, Undrained, countdown, duration,
+    explain_missing_acks, sanitize,
 };
 
 /// What the pod alone shows of its hold. The fields are part of the JSON output of `podhold status`.
@@ -33,19 +34,39 @@ impl HoldSummary {
     pub fn new(pod: &Pod, stored: &HoldState, max_hold: Duration, now: Time) -> Self {
         let inputs = HoldInputs::at_first_sight(pod, stored, max_hold, now);
         // A stop that can be dated only as "now" has no time yet.
-        let stopped_at = inputs.stop.time().filter(|_| inputs.stop.unstored() != Some(now));
+        let stopped_at = inputs
+            .stop
+            .time()
+            .filter(|_| inputs.stop.unstored() != Some(now));
         let hold = inputs.stored_hold().filter(|_| stored.finalizer);
         Self {
             held: stored.finalizer,
             terms: stored.terms.known().cloned(),
             acked: stored.acks.clone(),
-            undrained: stored.undrained.iter().filter(|log| !stored.acks.contains(&log.consumer)).cloned().collect(),
-            problems: stored.problems.iter().filter(|note| !stored.acks.contains(&note.consumer)).cloned().collect(),
+            undrained: stored
+                .undrained
+                .iter()
+                .filter(|log| !stored.acks.contains(&log.consumer))
+                .cloned()
+                .collect(),
+            problems: stored
+                .problems
+                .iter()
+                .filter(|note| !stored.acks.contains(&note.consumer))
+                .cloned()
+                .collect(),
             stopped_at: stopped_at.filter(|_| inputs.stop.has_come(now)),
             deadline: stopped_at.and(hold.as_ref().and_then(|hold| hold.end)),
             waiting_for: hold.map(|hold| hold.missing).unwrap_or_default(),
-            outcome: stored.release.as_ref().map(|release| release.outcome.map_or("unknown", Into::into)),
-            missing: stored.release.iter().flat_map(|release| release.missing.clone()).collect(),
+            outcome: stored
+                .release
+                .as_ref()
+                .map(|release| release.outcome.map_or("unknown", Into::into)),
+            missing: stored
+                .release
+                .iter()
+                .flat_map(|release| release.missing.clone())
+                .collect(),
             lost_logs: stored.has_lost_logs,
         }
     }
@@ -53,23 +74,46 @@ impl HoldSummary {
     /// Returns each title with its text.
     pub fn rows(&self, now: Time) -> Vec<(&'static str, String)> {
         let mut rows = vec![];
-        if let Some(Terms { wait_for, delay, ack_timeout, .. }) = &self.terms {
+        if let Some(Terms {
+            wait_for,
+            delay,
+            ack_timeout,
+            ..
+        }) = &self.terms
+        {
             let mut text = format!("delay {}", duration::format(*delay));
             if !wait_for.is_empty() {
-                text += &format!("; wait up to {} for {}", duration::format(*ack_timeout), consumer_names(wait_for));
+                text += &format!(
+                    "; wait up to {} for {}",
+                    duration::format(*ack_timeout),
+                    consumer_names(wait_for)
+                );
             }
             rows.push(("Terms:", text));
         }
-        let lists =
-            [("Acknowledged:", &self.acked), ("Waiting for:", &self.waiting_for), ("Ended without:", &self.missing)];
-        for (title, consumers) in lists.into_iter().filter(|(_, consumers)| !consumers.is_empty()) {
+        let lists = [
+            ("Acknowledged:", &self.acked),
+            ("Waiting for:", &self.waiting_for),
+            ("Ended without:", &self.missing),
+        ];
+        for (title, consumers) in lists
+            .into_iter()
+            .filter(|(_, consumers)| !consumers.is_empty())
+        {
             rows.push((title, consumer_names(consumers)));
         }
-        rows.extend(
-            self.lost_logs.then(|| ("Logs:", "some are lost; the pod's LogsLost Events say which and why".into())),
-        );
+        rows.extend(self.lost_logs.then(|| {
+            (
+                "Logs:",
+                "some are lost; the pod's LogsLost Events say which and why".into(),
+            )
+        }));
         let causes = explain_missing_acks(&self.problems, &self.undrained);
-        rows.extend(causes.iter().map(|cause| ("Because:", sanitize(cause, 600))));
+        rows.extend(
+            causes
+                .iter()
+                .map(|cause| ("Because:", sanitize(cause, 600))),
+        );
         for (title, time) in [("Stopped:", self.stopped_at), ("Ends by:", self.deadline)] {
             rows.extend(time.map(|time| (title, format!("{time} ({})", countdown(time, now)))));
         }
@@ -81,9 +125,13 @@ impl HoldSummary {
         match (self.held, self.outcome) {
             (false, Some(outcome)) => format!("ended ({outcome})"),
             (false, None) => "not held".into(),
-            _ if self.terms.is_none() => "the finalizer is on, with no terms that this version can read".into(),
+            _ if self.terms.is_none() => {
+                "the finalizer is on, with no terms that this version can read".into()
+            }
             _ if self.deadline.is_some_and(|deadline| deadline < now) => {
-                format!("overdue: it should have been released, but {why_idle}. podhold release ends it")
+                format!(
+                    "overdue: it should have been released, but {why_idle}. podhold release ends it"
+                )
             }
             _ if self.stopped_at.is_none() => "held; its clock starts when the pod stops".into(),
             _ if self.waiting_for.is_empty() => "held until its delay has passed".into(),
@@ -103,14 +151,18 @@ impl HoldSummary {
         let is_waiting = self.deadline.is_none_or(|deadline| now <= deadline);
         match (status, &explainer.excluded) {
             (HoldStatus::Held(_), _)
-                if is_waiting && let Some(name) = self.waiting_for.iter().find(|name| !is_configured(name)) =>
+                if is_waiting
+                    && let Some(name) =
+                        self.waiting_for.iter().find(|name| !is_configured(name)) =>
             {
                 format!(
                     "held for {}, which is no longer configured, so the hold runs to its deadline",
                     sanitize(name, 63)
                 )
             }
-            (HoldStatus::Free, _) if self.held => format!("its finalizer should come off, but {why_idle}"),
+            (HoldStatus::Free, _) if self.held => {
+                format!("its finalizer should come off, but {why_idle}")
+            }
             (HoldStatus::Held(_), _) if self.held && inputs.stored.terms == StoredTerms::Absent => {
                 format!("the finalizer is on, and its terms should be stored, but {why_idle}")
             }
@@ -118,26 +170,42 @@ impl HoldSummary {
             (HoldStatus::Free, Some(why)) => format!("not held: {why}"),
             _ if inputs.max_hold.is_zero() => "not held: limits.maxHold is 0s".into(),
             (HoldStatus::Free, None) => "not held: it has no node, and so no logs".into(),
-            (HoldStatus::Missed, _) => "not held: its deletion began before the finalizer was on".into(),
-            (HoldStatus::Ended { .. }, _) => "not held: its deadline passed before any agent held it".into(),
+            (HoldStatus::Missed, _) => {
+                "not held: its deletion began before the finalizer was on".into()
+            }
+            (HoldStatus::Ended { .. }, _) => {
+                "not held: its deadline passed before any agent held it".into()
+            }
             (HoldStatus::Held(_), _) => format!("not held: it should be, but {why_idle}"),
         }
     }
 }
 
 pub fn consumer_names(consumers: &[Consumer]) -> String {
-    if consumers.is_empty() { "-".into() } else { sanitize(&consumers.join(","), 2048) }
+    if consumers.is_empty() {
+        "-".into()
+    } else {
+        sanitize(&consumers.join(","), 2048)
+    }
 }
 
 impl Hold {
     /// Describes the hold for a line of `podhold plan`.
     pub fn describe(&self, now: Time) -> String {
         let missing = sanitize(&self.missing.join(","), 200);
-        let wait = if missing.is_empty() { self.terms.delay } else { self.terms.delay.max(self.terms.ack_timeout) };
+        let wait = if missing.is_empty() {
+            self.terms.delay
+        } else {
+            self.terms.delay.max(self.terms.ack_timeout)
+        };
         let end = match self.end {
             Some(end) => format!("ends {}", countdown(end, now)),
             None => format!("ends {} after it stops", duration::format(wait)),
         };
-        if missing.is_empty() { end } else { format!("waits for {missing}; {end} at the latest") }
+        if missing.is_empty() {
+            end
+        } else {
+            format!("waits for {missing}; {end} at the latest")
+        }
     }
 }

@@ -7,7 +7,10 @@ use crate::pod::{Backoff, Time};
 
 /// A controller that overwrites the finalizers by accident does so once or twice.
 const PROMPT_ADDS: u8 = 3;
-const BACKOFF: Backoff = Backoff { first: Duration::from_secs(10), max: Duration::from_secs(300) };
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_secs(10),
+    max: Duration::from_secs(300),
+};
 /// A finalizer that stayed on this long was not contested.
 const UNCONTESTED: Duration = Duration::from_secs(10);
 
@@ -21,8 +24,14 @@ pub struct FinalizerConflict {
 
 impl FinalizerConflict {
     pub fn on_write(&mut self, write: &HoldWrite, now: Time) {
-        let Some(is_add) = write.change.finalizer() else { return };
-        self.adds_in_a_row = if is_add { self.adds_in_a_row.saturating_add(1) } else { 0 };
+        let Some(is_add) = write.change.finalizer() else {
+            return;
+        };
+        self.adds_in_a_row = if is_add {
+            self.adds_in_a_row.saturating_add(1)
+        } else {
+            0
+        };
         self.last_add = now;
     }
 
@@ -36,7 +45,8 @@ impl FinalizerConflict {
 
     /// Returns when the finalizer may go on again, if not now.
     pub fn blocks_until(&self, now: Time) -> Option<Time> {
-        let until = self.last_add + BACKOFF.delay(self.adds_in_a_row.checked_sub(PROMPT_ADDS)?.into());
+        let until =
+            self.last_add + BACKOFF.delay(self.adds_in_a_row.checked_sub(PROMPT_ADDS)?.into());
         (now < until).then_some(until)
     }
 }

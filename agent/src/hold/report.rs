@@ -13,8 +13,12 @@ const STRIPPED: &str = "the finalizer podhold.io/hold keeps being stripped by an
     look for a second podhold with other rules, or a controller or webhook that overwrites finalizers";
 
 pub fn init_metrics(metrics: &Metrics) {
-    let by_podhold = Outcome::VARIANTS.iter().filter(|outcome| **outcome != Outcome::Manual);
-    metrics.releases.init(by_podhold.map(|outcome| [outcome.into_str()]));
+    let by_podhold = Outcome::VARIANTS
+        .iter()
+        .filter(|outcome| **outcome != Outcome::Manual);
+    metrics
+        .releases
+        .init(by_podhold.map(|outcome| [outcome.into_str()]));
 }
 
 pub fn report_missed(recorder: &Recorder, pod: &PodRef) {
@@ -47,7 +51,10 @@ impl HoldWrite {
                 metrics.holds.with([rule]).inc();
                 return info!(%pod, rule, dry_run, "held");
             }
-            HoldChange::Release(Release { outcome: Some(outcome), missing }) => (outcome.into_str(), &missing[..]),
+            HoldChange::Release(Release {
+                outcome: Some(outcome),
+                missing,
+            }) => (outcome.into_str(), &missing[..]),
             HoldChange::Cancel => (Outcome::Cancelled.into_str(), &[][..]),
             _ => return,
         };
@@ -56,12 +63,20 @@ impl HoldWrite {
         if missing.is_empty() {
             return info!(%pod, outcome, dry_run, "released");
         }
-        missing.iter().for_each(|consumer| metrics.count_ack(consumer, true));
+        missing
+            .iter()
+            .for_each(|consumer| metrics.count_ack(consumer, true));
         let (problems, undrained) = (self.problems.as_deref(), self.undrained.as_deref());
-        let causes = explain_missing_acks(problems.unwrap_or_default(), undrained.unwrap_or_default());
-        let (missing, because) = (missing.join(", "), (!causes.is_empty()).then(|| causes.join("; ")));
+        let causes =
+            explain_missing_acks(problems.unwrap_or_default(), undrained.unwrap_or_default());
+        let (missing, because) = (
+            missing.join(", "),
+            (!causes.is_empty()).then(|| causes.join("; ")),
+        );
         warn!(%pod, outcome, missing, because, dry_run, "released");
-        let because = because.map(|causes| format!("; {causes}")).unwrap_or_default();
+        let because = because
+            .map(|causes| format!("; {causes}"))
+            .unwrap_or_default();
         recorder.warn(
             pod,
             "HoldExpired",

@@ -18,8 +18,11 @@ impl HoldWrite {
         }
         let mut patch = json!({"metadata": {}});
         if let Some(on) = self.change.finalizer() {
-            patch["metadata"][if on { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] =
-                json!([FINALIZER]);
+            patch["metadata"][if on {
+                "finalizers"
+            } else {
+                "$deleteFromPrimitiveList/finalizers"
+            }] = json!([FINALIZER]);
         }
         let conditions = self.conditions(&writer.pod.uid);
         if !conditions.is_empty() {
@@ -28,22 +31,50 @@ impl HoldWrite {
         if self.change.terms().is_some() && !self.begins() {
             patch["metadata"]["annotations"][FORMAT_1_TERMS] = Value::Null;
         }
-        if self.conditional { writer.patch_if_unchanged(patch).await } else { writer.patch(patch).await }
+        if self.conditional {
+            writer.patch_if_unchanged(patch).await
+        } else {
+            writer.patch(patch).await
+        }
     }
 }
 
 impl Detach {
     /// Sends two patches, so that a refusal of one does not keep the other from being stored.
     pub async fn send(&self, writer: &PodWriter<'_>) -> Result<Option<Bytes>, ApiError> {
-        let (Self { relabels, blocked_owners }, mut stored) = (self, Ok(None));
+        let (
+            Self {
+                relabels,
+                blocked_owners,
+            },
+            mut stored,
+        ) = (self, Ok(None));
         if !relabels.is_empty() {
-            let labels: Value = relabels.iter().map(|relabel| (relabel.key, relabel.value)).collect();
-            stored = writer.patch(json!({"metadata": {"labels": labels}})).await.map(Some);
+            let labels: Value = relabels
+                .iter()
+                .map(|relabel| (relabel.key, relabel.value))
+                .collect();
+            stored = writer
+                .patch(json!({"metadata": {"labels": labels}}))
+                .await
+                .map(Some);
         }
-        if !blocked_owners.is_empty() && stored.as_ref().err().is_none_or(|error| error.failure() == Failure::Refused) {
-            let owners: Value =
-                blocked_owners.iter().map(|uid| json!({"uid": uid, "blockOwnerDeletion": false})).collect();
-            stored = stored.and(writer.patch(json!({"metadata": {"ownerReferences": owners}})).await.map(Some));
+        if !blocked_owners.is_empty()
+            && stored
+                .as_ref()
+                .err()
+                .is_none_or(|error| error.failure() == Failure::Refused)
+        {
+            let owners: Value = blocked_owners
+                .iter()
+                .map(|uid| json!({"uid": uid, "blockOwnerDeletion": false}))
+                .collect();
+            stored = stored.and(
+                writer
+                    .patch(json!({"metadata": {"ownerReferences": owners}}))
+                    .await
+                    .map(Some),
+            );
         }
         stored
     }
@@ -56,8 +87,8 @@ async fn wake_argo(writer: &PodWriter<'_>) -> Result<(), ApiError> {
     match writer.patch(wake.clone()).await {
         // If a read works and the second try hangs too, a webhook is holding it up.
         Err(error) if error.code() == 0 => {
-            let read =
-                pod_collection(Some(&writer.pod.namespace)).get_metadata(&writer.pod.name, &GetParams::default());
+            let read = pod_collection(Some(&writer.pod.namespace))
+                .get_metadata(&writer.pod.name, &GetParams::default());
             writer.api.call(Verb::Get, read).await?;
             writer.patch(wake).await.ok();
         }

@@ -4,7 +4,9 @@ use std::{hash::Hash, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::{Annotation, Consumer, Phase, Settings, duration, from_text, list_items, set_from_text};
+use crate::pod::{
+    Annotation, Consumer, Phase, Settings, duration, from_text, list_items, set_from_text,
+};
 
 /// Longer than the 60 s that common shippers take to notice a new file.
 const DEFAULT_DELAY: Duration = Duration::from_secs(90);
@@ -29,8 +31,12 @@ impl HoldSettings {
             settings.wait_for = Some(list_items(text).map(Into::into).collect());
             Ok(())
         }),
-        ("delay", |settings, text| set_from_text(&mut settings.delay, text)),
-        ("ack-timeout", |settings, text| set_from_text(&mut settings.ack_timeout, text)),
+        ("delay", |settings, text| {
+            set_from_text(&mut settings.delay, text)
+        }),
+        ("ack-timeout", |settings, text| {
+            set_from_text(&mut settings.ack_timeout, text)
+        }),
     ];
 }
 
@@ -51,26 +57,48 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn new(settings: &Settings<HoldSettings>, max_hold: Duration, is_success_only: impl Fn(&str) -> bool) -> Self {
+    pub fn new(
+        settings: &Settings<HoldSettings>,
+        max_hold: Duration,
+        is_success_only: impl Fn(&str) -> bool,
+    ) -> Self {
         let mut wait_for = settings.get_or(|hold| hold.wait_for.clone(), vec![]);
         wait_for.sort();
         wait_for.dedup();
-        let default_delay = if wait_for.is_empty() { DEFAULT_DELAY } else { Duration::ZERO };
+        let default_delay = if wait_for.is_empty() {
+            DEFAULT_DELAY
+        } else {
+            Duration::ZERO
+        };
         Self {
-            delay: settings.get_or(|hold| hold.delay, default_delay).min(max_hold),
-            ack_timeout: settings.get_or(|hold| hold.ack_timeout, DEFAULT_ACK_TIMEOUT).min(max_hold),
+            delay: settings
+                .get_or(|hold| hold.delay, default_delay)
+                .min(max_hold),
+            ack_timeout: settings
+                .get_or(|hold| hold.ack_timeout, DEFAULT_ACK_TIMEOUT)
+                .min(max_hold),
             keep_logs: settings.get_or(|hold| hold.keep_logs, true),
-            success_only: wait_for.iter().filter(|name| is_success_only(name)).cloned().collect(),
+            success_only: wait_for
+                .iter()
+                .filter(|name| is_success_only(name))
+                .cloned()
+                .collect(),
             wait_for,
         }
     }
 
     pub fn awaited(&self, phase: Phase) -> impl Iterator<Item = &Consumer> {
-        self.wait_for.iter().filter(move |consumer| phase != Phase::Failed || !self.success_only.contains(consumer))
+        self.wait_for
+            .iter()
+            .filter(move |consumer| phase != Phase::Failed || !self.success_only.contains(consumer))
     }
 
     /// From the stop to the deadline.
     pub fn longest_wait(&self, phase: Phase) -> Duration {
-        if self.awaited(phase).next().is_none() { self.delay } else { self.delay.max(self.ack_timeout) }
+        if self.awaited(phase).next().is_none() {
+            self.delay
+        } else {
+            self.delay.max(self.ack_timeout)
+        }
     }
 }

@@ -20,7 +20,11 @@ pub enum StoredTerms {
 
 impl StoredTerms {
     pub fn known(&self) -> Option<&Terms> {
-        if let Self::Known(terms) = self { Some(terms) } else { None }
+        if let Self::Known(terms) = self {
+            Some(terms)
+        } else {
+            None
+        }
     }
 }
 
@@ -93,7 +97,11 @@ impl HoldChange {
     }
 
     pub fn release(&self) -> Option<&Release> {
-        if let Self::Release(release) = self { Some(release) } else { None }
+        if let Self::Release(release) = self {
+            Some(release)
+        } else {
+            None
+        }
     }
 }
 
@@ -116,13 +124,20 @@ pub struct HoldWrite {
 
 impl From<HoldChange> for HoldWrite {
     fn from(change: HoldChange) -> Self {
-        Self { change, ..Self::default() }
+        Self {
+            change,
+            ..Self::default()
+        }
     }
 }
 
 impl HoldWrite {
     pub fn is_empty(&self) -> bool {
-        *self == Self { conditional: self.conditional, ..Self::default() }
+        *self
+            == Self {
+                conditional: self.conditional,
+                ..Self::default()
+            }
     }
 
     pub fn begins(&self) -> bool {
@@ -140,15 +155,21 @@ impl HoldWrite {
             return;
         }
         if let Some(terms) = self.change.terms() {
-            state.terms = terms.cloned().map_or(StoredTerms::Absent, StoredTerms::Known);
+            state.terms = terms
+                .cloned()
+                .map_or(StoredTerms::Absent, StoredTerms::Known);
         }
         for consumer in &self.acks {
             if !state.acks.contains(consumer) {
                 state.acks.push(consumer.clone());
             }
         }
-        self.undrained.iter().for_each(|undrained| state.undrained.clone_from(undrained));
-        self.problems.iter().for_each(|problems| state.problems.clone_from(problems));
+        self.undrained
+            .iter()
+            .for_each(|undrained| state.undrained.clone_from(undrained));
+        self.problems
+            .iter()
+            .for_each(|problems| state.problems.clone_from(problems));
         state.has_lost_logs |= self.lost_logs;
         state.stopped = self.stopped.or(state.stopped);
         state.release = self.change.release().cloned().or(state.release.take());

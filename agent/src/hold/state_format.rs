@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::settings::Terms;
 use super::state::{FINALIZER, HoldState, HoldWrite, MAX_PROBLEMS, Release, StoredTerms};
 use crate::pod::{
-    Consumer, ConsumerProblem, MAX_CONSUMERS, MAX_UNDRAINED, STATE_PREFIX, Time, Undrained, WirePod, is_consumer_name,
-    labels, parse_variant,
+    Consumer, ConsumerProblem, MAX_CONSUMERS, MAX_UNDRAINED, STATE_PREFIX, Time, Undrained,
+    WirePod, is_consumer_name, labels, parse_variant,
 };
 
 pub const TERMS: &str = "podhold.io/Hold";
@@ -72,7 +72,12 @@ fn condition(kind: &str, payload: impl Serialize, uid: &str) -> Value {
         #[serde(flatten)]
         payload: T,
     }
-    let message = serde_json::to_string(&Versioned { v: VERSION, uid, payload }).expect("plain data serializes");
+    let message = serde_json::to_string(&Versioned {
+        v: VERSION,
+        uid,
+        payload,
+    })
+    .expect("plain data serializes");
     json!({"type": kind, "status": "True", "message": message})
 }
 
@@ -95,21 +100,39 @@ fn are_consumers(names: &[Consumer]) -> bool {
 }
 
 impl HoldState {
-    pub fn read(WirePod { metadata, status, .. }: &WirePod) -> Self {
-        let mut state = Self { finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER), ..Self::default() };
+    pub fn read(
+        WirePod {
+            metadata, status, ..
+        }: &WirePod,
+    ) -> Self {
+        let mut state = Self {
+            finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
+            ..Self::default()
+        };
         for (key, value) in &metadata.annotations {
             if let Some(kind) = condition_for(key) {
                 state.read_fact(&kind, value, 1, &metadata.uid);
             }
         }
-        for condition in status.conditions.iter().filter(|condition| condition.r#type.starts_with("podhold.io/")) {
-            state.read_fact(&condition.r#type, &condition.message, VERSION, &metadata.uid);
+        for condition in status
+            .conditions
+            .iter()
+            .filter(|condition| condition.r#type.starts_with("podhold.io/"))
+        {
+            state.read_fact(
+                &condition.r#type,
+                &condition.message,
+                VERSION,
+                &metadata.uid,
+            );
         }
         state.acks.sort();
         state.acks.dedup();
         if state.acks.len() > MAX_ACKS {
             let awaited = state.terms.known().map_or(&[][..], |terms| &terms.wait_for);
-            state.acks.sort_by_key(|consumer| !awaited.contains(consumer));
+            state
+                .acks
+                .sort_by_key(|consumer| !awaited.contains(consumer));
             state.acks = state.acks[..MAX_ACKS].into();
         }
         state
@@ -124,25 +147,53 @@ impl HoldState {
             return;
         }
         match (kind, decode(value, version, uid)) {
-            (RELEASED, Decoded::Known(Fields { outcome: Some(outcome), missing, .. })) if are_consumers(&missing) => {
-                self.release = Some(Release { outcome: parse_variant(&outcome).ok(), missing });
+            (
+                RELEASED,
+                Decoded::Known(Fields {
+                    outcome: Some(outcome),
+                    missing,
+                    ..
+                }),
+            ) if are_consumers(&missing) => {
+                self.release = Some(Release {
+                    outcome: parse_variant(&outcome).ok(),
+                    missing,
+                });
             }
             (RELEASED, Decoded::Known(_) | Decoded::Unknown) => {
-                self.release = Some(Release { outcome: None, missing: vec![] });
+                self.release = Some(Release {
+                    outcome: None,
+                    missing: vec![],
+                });
             }
             (STOPPED, Decoded::Known(fields)) => self.stopped = fields.at,
             (LOST_LOGS, Decoded::Known(_)) => self.has_lost_logs = true,
             (UNDRAINED, Decoded::Known(Fields { logs, .. })) => {
-                let is_real =
-                    |log: &&Undrained| is_consumer_name(&log.consumer) && labels::is_dns_label(&log.container);
-                self.undrained = logs.iter().filter(is_real).take(MAX_UNDRAINED).cloned().collect();
+                let is_real = |log: &&Undrained| {
+                    is_consumer_name(&log.consumer) && labels::is_dns_label(&log.container)
+                };
+                self.undrained = logs
+                    .iter()
+                    .filter(is_real)
+                    .take(MAX_UNDRAINED)
+                    .cloned()
+                    .collect();
             }
             (PROBLEMS, Decoded::Known(Fields { consumers, .. })) => {
-                let real = consumers.iter().filter(|problem| is_consumer_name(&problem.consumer));
-                self.problems = real.take(MAX_PROBLEMS).map(ConsumerProblem::bounded).collect();
+                let real = consumers
+                    .iter()
+                    .filter(|problem| is_consumer_name(&problem.consumer));
+                self.problems = real
+                    .take(MAX_PROBLEMS)
+                    .map(ConsumerProblem::bounded)
+                    .collect();
             }
             (_, Decoded::Known(_)) => {
-                self.acks.extend(kind.strip_prefix(ACK_PREFIX).filter(|name| is_consumer_name(name)).map(Into::into));
+                self.acks.extend(
+                    kind.strip_prefix(ACK_PREFIX)
+                        .filter(|name| is_consumer_name(name))
+                        .map(Into::into),
+                );
             }
             _ => {}
         }
@@ -151,7 +202,9 @@ impl HoldState {
 
 fn read_terms(value: Decoded<Terms>, finalizer: bool) -> StoredTerms {
     match value {
-        Decoded::Known(terms) if are_consumers(&terms.wait_for) && are_consumers(&terms.success_only) => {
+        Decoded::Known(terms)
+            if are_consumers(&terms.wait_for) && are_consumers(&terms.success_only) =>
+        {
             StoredTerms::Known(terms)
         }
         Decoded::Known(_) | Decoded::Unknown => StoredTerms::Unreadable,
@@ -177,17 +230,32 @@ impl HoldWrite {
             None => json!({"type": TERMS, "$patch": "delete"}),
         };
         let released = |Release { outcome, missing }: &Release| {
-            condition(RELEASED, Released { outcome: outcome.map(Into::into), missing }, uid)
+            condition(
+                RELEASED,
+                Released {
+                    outcome: outcome.map(Into::into),
+                    missing,
+                },
+                uid,
+            )
         };
         let facts = [
             self.change.terms().map(terms),
-            self.stopped.map(|at| condition(STOPPED, json!({"at": at}), uid)),
+            self.stopped
+                .map(|at| condition(STOPPED, json!({"at": at}), uid)),
             self.lost_logs.then(|| condition(LOST_LOGS, (), uid)),
-            self.problems.as_ref().map(|all| condition(PROBLEMS, json!({"consumers": all}), uid)),
-            self.undrained.as_ref().map(|all| condition(UNDRAINED, json!({"logs": all}), uid)),
+            self.problems
+                .as_ref()
+                .map(|all| condition(PROBLEMS, json!({"consumers": all}), uid)),
+            self.undrained
+                .as_ref()
+                .map(|all| condition(UNDRAINED, json!({"logs": all}), uid)),
             self.change.release().map(released),
         ];
-        let acks = self.acks.iter().map(|consumer| condition(&format!("{ACK_PREFIX}{consumer}"), (), uid));
+        let acks = self
+            .acks
+            .iter()
+            .map(|consumer| condition(&format!("{ACK_PREFIX}{consumer}"), (), uid));
         acks.chain(facts.into_iter().flatten()).collect()
     }
 }

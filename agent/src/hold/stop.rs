@@ -49,19 +49,30 @@ fn credible_report(pod: &Pod, strict: bool, now: Time) -> Option<Time> {
     let written = pod.status_written.map(|written| written.min(now));
     let is_ahead = reported > written.unwrap_or(now) + ROUNDING;
     let is_late = written.is_some_and(|written| reported + MAX_REPORT_DELAY <= written);
-    if is_ahead || strict && is_late { None } else { Some(reported) }
+    if is_ahead || strict && is_late {
+        None
+    } else {
+        Some(reported)
+    }
 }
 
 /// Dates the stop of a pod that has just been found stopped.
 pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> StopSource {
     // On a node with a wrong clock, `now` can be up to a second behind the API server.
-    let now = pod.status_written.filter(|written| (now..=now + ROUNDING).contains(written)).unwrap_or(now);
+    let now = pod
+        .status_written
+        .filter(|written| (now..=now + ROUNDING).contains(written))
+        .unwrap_or(now);
     // With no hold no consumer is waiting, so a report that is merely late is still true.
     let strict = seen.is_held || seen.node_clock_is_wrong;
     let report = credible_report(pod, strict, now).filter(|_| !seen.node_clock_is_wrong);
     if seen.saw_it_stop && strict {
         let is_prompt = report.is_some_and(|reported| now < reported + MAX_REPORT_DELAY);
-        return if is_prompt { StopSource::Reported } else { StopSource::Observed(now) };
+        return if is_prompt {
+            StopSource::Reported
+        } else {
+            StopSource::Observed(now)
+        };
     }
     match (report, pod.reported_stop, pod.status_written) {
         (Some(_), ..) => StopSource::Reported,
@@ -80,21 +91,38 @@ pub fn redate_stop(old: &Pod, new: &Pod, is_held: bool, now: Time) -> StopSource
 }
 
 impl StopTime {
-    pub fn of(pod: &Pod, stored: &HoldState, source: StopSource, max_hold: Duration, now: Time) -> Self {
+    pub fn of(
+        pod: &Pod,
+        stored: &HoldState,
+        source: StopSource,
+        max_hold: Duration,
+        now: Time,
+    ) -> Self {
         if !pod.phase.is_terminal() {
-            return pod.deletion.map_or(Self::NotYet, |deletion| Self::Assumed(deletion + pod.grace.min(max_hold)));
+            return pod.deletion.map_or(Self::NotYet, |deletion| {
+                Self::Assumed(deletion + pod.grace.min(max_hold))
+            });
         }
         // A stop in the far future would hold the pod until then.
-        match (stored.stopped.filter(|at| *at <= now + MAX_STORED_AHEAD), source, pod.reported_stop) {
+        match (
+            stored.stopped.filter(|at| *at <= now + MAX_STORED_AHEAD),
+            source,
+            pod.reported_stop,
+        ) {
             (Some(stored), ..) => Self::At(stored),
-            (None, StopSource::Reported, reported) => reported.map_or(Self::Unstored(now), Self::At),
+            (None, StopSource::Reported, reported) => {
+                reported.map_or(Self::Unstored(now), Self::At)
+            }
             (None, StopSource::Observed(at), _) => Self::Unstored(at.min(now + ROUNDING)),
         }
     }
 
     /// What a process that starts now would make of the pod.
     pub fn at_first_sight(pod: &Pod, stored: &HoldState, max_hold: Duration, now: Time) -> Self {
-        let seen = StopObservation { is_held: stored.finalizer, ..StopObservation::default() };
+        let seen = StopObservation {
+            is_held: stored.finalizer,
+            ..StopObservation::default()
+        };
         Self::of(pod, stored, date_stop(pod, seen, now), max_hold, now)
     }
 
@@ -106,7 +134,11 @@ impl StopTime {
     }
 
     pub fn unstored(self) -> Option<Time> {
-        if let Self::Unstored(at) = self { Some(at) } else { None }
+        if let Self::Unstored(at) = self {
+            Some(at)
+        } else {
+            None
+        }
     }
 
     pub fn has_come(self, now: Time) -> bool {
@@ -128,24 +160,106 @@ mod tests {
         // Reported, written, saw it stop, held, wrong clock; and podhold's own time, at second 1000.
         let cases = [
             ("prompt", 998, 999, true, true, false, None),
-            ("a slow kubelet, or a clock behind", 880, 1000, true, true, false, Some(1000)),
+            (
+                "a slow kubelet, or a clock behind",
+                880,
+                1000,
+                true,
+                true,
+                false,
+                Some(1000),
+            ),
             ("a clock ahead", 1120, 1000, true, true, false, Some(1000)),
-            ("the agent was cut off", 880, 880, true, true, false, Some(1000)),
-            ("a clock slightly wrong", 998, 1000, true, true, true, Some(1000)),
-            ("podhold's clock a little late", 1120, 1001, true, true, true, Some(1001)),
+            (
+                "the agent was cut off",
+                880,
+                880,
+                true,
+                true,
+                false,
+                Some(1000),
+            ),
+            (
+                "a clock slightly wrong",
+                998,
+                1000,
+                true,
+                true,
+                true,
+                Some(1000),
+            ),
+            (
+                "podhold's clock a little late",
+                1120,
+                1001,
+                true,
+                true,
+                true,
+                Some(1001),
+            ),
             ("after a restart", 880, 881, false, true, false, None),
-            ("reported late, with no agent there", 700, 950, false, true, false, Some(951)),
-            ("a clock ahead, with no agent there", 990, 870, false, true, false, Some(871)),
-            ("reported late, and not held", 700, 1000, true, false, false, None),
-            ("a clock behind, and not held", 700, 950, false, false, true, Some(951)),
-            ("a clock slightly wrong, with no agent there", 948, 950, false, false, true, Some(951)),
+            (
+                "reported late, with no agent there",
+                700,
+                950,
+                false,
+                true,
+                false,
+                Some(951),
+            ),
+            (
+                "a clock ahead, with no agent there",
+                990,
+                870,
+                false,
+                true,
+                false,
+                Some(871),
+            ),
+            (
+                "reported late, and not held",
+                700,
+                1000,
+                true,
+                false,
+                false,
+                None,
+            ),
+            (
+                "a clock behind, and not held",
+                700,
+                950,
+                false,
+                false,
+                true,
+                Some(951),
+            ),
+            (
+                "a clock slightly wrong, with no agent there",
+                948,
+                950,
+                false,
+                false,
+                true,
+                Some(951),
+            ),
         ];
-        for (case, reported, written, saw_it_stop, is_held, node_clock_is_wrong, expected) in cases {
-            let pod = Pod { status_written: Some(at(written)), ..finished(reported) };
-            let seen = StopObservation { saw_it_stop, is_held, node_clock_is_wrong };
+        for (case, reported, written, saw_it_stop, is_held, node_clock_is_wrong, expected) in cases
+        {
+            let pod = Pod {
+                status_written: Some(at(written)),
+                ..finished(reported)
+            };
+            let seen = StopObservation {
+                saw_it_stop,
+                is_held,
+                node_clock_is_wrong,
+            };
             assert_eq!(
                 date_stop(&pod, seen, at(1000)),
-                expected.map(at).map_or(StopSource::Reported, StopSource::Observed),
+                expected
+                    .map(at)
+                    .map_or(StopSource::Reported, StopSource::Observed),
                 "{case}"
             );
         }
@@ -153,7 +267,11 @@ mod tests {
 
     #[test]
     fn a_long_grace_period_is_cut_to_max_hold() {
-        let pod = Pod { deletion: Some(at(10)), grace: seconds(86_400), ..running() };
+        let pod = Pod {
+            deletion: Some(at(10)),
+            grace: seconds(86_400),
+            ..running()
+        };
         assert_eq!(
             StopTime::at_first_sight(&pod, &HoldState::default(), seconds(3), at(10)),
             StopTime::Assumed(at(13))

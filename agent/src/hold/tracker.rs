@@ -39,12 +39,21 @@ impl HoldTracker {
     }
 
     /// `old` is the copy that the pod replaces. `seen.is_held` says whether the pod has the finalizer.
-    pub fn observe(&mut self, old: Option<(&Pod, &HoldState)>, pod: &Pod, seen: StopObservation, now: Time) {
+    pub fn observe(
+        &mut self,
+        old: Option<(&Pod, &HoldState)>,
+        pod: &Pod,
+        seen: StopObservation,
+        now: Time,
+    ) {
         self.stop = match (self.stop, old) {
             _ if !pod.phase.is_terminal() => None,
             (None, _) => {
                 let is_held = seen.is_held || self.lacks_finalizer;
-                Some((now, date_stop(pod, StopObservation { is_held, ..seen }, now)))
+                Some((
+                    now,
+                    date_stop(pod, StopObservation { is_held, ..seen }, now),
+                ))
             }
             (Some((first_seen, StopSource::Reported)), Some((old, _))) => {
                 Some((first_seen, redate_stop(old, pod, seen.is_held, now)))
@@ -56,18 +65,34 @@ impl HoldTracker {
         }
     }
 
-    pub fn stop_time(&self, pod: &Pod, stored: &HoldState, max_hold: Duration, now: Time) -> StopTime {
-        StopTime::of(pod, stored, self.stop.map_or(StopSource::Reported, |(_, source)| source), max_hold, now)
+    pub fn stop_time(
+        &self,
+        pod: &Pod,
+        stored: &HoldState,
+        max_hold: Duration,
+        now: Time,
+    ) -> StopTime {
+        StopTime::of(
+            pod,
+            stored,
+            self.stop.map_or(StopSource::Reported, |(_, source)| source),
+            max_hold,
+            now,
+        )
     }
 
     pub fn on_stored(&mut self, write: &HoldWrite, now: Time) {
         self.conflict.on_write(write, now);
-        self.problem_notes = self.problem_notes.saturating_add(write.problems.is_some().into());
+        self.problem_notes = self
+            .problem_notes
+            .saturating_add(write.problems.is_some().into());
     }
 
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
         match failure {
-            Failure::Refused if write.ends() => self.refused_releases = self.refused_releases.saturating_add(1),
+            Failure::Refused if write.ends() => {
+                self.refused_releases = self.refused_releases.saturating_add(1)
+            }
             Failure::TooLarge => self.is_full = true,
             Failure::Unavailable { .. } => self.may_be_held |= write.begins(),
             _ => {}
@@ -99,20 +124,35 @@ impl HoldTracker {
 
     /// Returns what a note on the pod needs to know: when the pod was seen to stop, and how many it has had.
     pub fn note_history(&self) -> Option<(Time, u8)> {
-        self.stop.filter(|_| !self.is_full).map(|(first_seen, _)| (first_seen, self.problem_notes))
+        self.stop
+            .filter(|_| !self.is_full)
+            .map(|(first_seen, _)| (first_seen, self.problem_notes))
     }
 
     /// Fits the write to what has come of earlier ones.
     pub fn adjust(&self, inputs: &HoldInputs, decision: &mut HoldDecision, now: Time) {
-        let (HoldInputs { pod, stored, .. }, HoldDecision { status, write, wake }) = (inputs, decision);
+        let (
+            HoldInputs { pod, stored, .. },
+            HoldDecision {
+                status,
+                write,
+                wake,
+            },
+        ) = (inputs, decision);
         // It is too late to hold the pod, but a write whose reply was lost may have done so. An acknowledgement must
         // then be on the pod before its 200.
         let is_too_late = matches!(status, HoldStatus::Ended { .. } | HoldStatus::Missed);
         if self.may_be_held && is_too_late && stored.release.is_none() && write.is_empty() {
-            write.acks = self.received.iter().filter(|name| !stored.acks.contains(name)).cloned().collect();
+            write.acks = self
+                .received
+                .iter()
+                .filter(|name| !stored.acks.contains(name))
+                .cloned()
+                .collect();
         }
         // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
-        let refuses_mark = self.is_full || pod.deletion.is_some() && self.refused_releases >= MAX_REFUSED_RELEASES;
+        let refuses_mark =
+            self.is_full || pod.deletion.is_some() && self.refused_releases >= MAX_REFUSED_RELEASES;
         if refuses_mark && write.change.release().is_some() {
             write.finalizer_only = true;
             if !stored.finalizer {

@@ -12,7 +12,10 @@ use crate::kube::{Api, Object, REQUEST_TIMEOUT, pod_collection};
 use crate::pod::{Backoff, fingerprint};
 
 /// All callers that wait share one list, and a caller that keeps naming unknown pods gets ever fewer.
-const BETWEEN_LISTS: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(4) };
+const BETWEEN_LISTS: Backoff = Backoff {
+    first: Duration::from_millis(50),
+    max: Duration::from_secs(4),
+};
 const QUIET: Duration = Duration::from_secs(30);
 /// A caller waits this long.
 /// The list goes on without it, so that a late 429 is seen, and no second list adds to the load.
@@ -37,7 +40,11 @@ struct Listing {
 
 impl NodePods {
     pub fn new(api: Api, node: String) -> Self {
-        Self { api, node, last: Mutex::default() }
+        Self {
+            api,
+            node,
+            last: Mutex::default(),
+        }
     }
 
     /// By a list that began after `since`. `None` if the API server did not say.
@@ -62,17 +69,25 @@ impl NodePods {
                 }
             }
             let running = Some(spawn_local(list(self.api.clone(), self.node.clone())));
-            *last = Some(Listing { started: Instant::now(), streak, running, uids: None });
+            *last = Some(Listing {
+                started: Instant::now(),
+                streak,
+                running,
+                uids: None,
+            });
         }
     }
 }
 
 async fn list(api: Api, node: String) -> ListedUids {
     // With no resourceVersion the list is as new as etcd.
-    let request = pod_collection(None).list_metadata(&ListParams::default().fields(&format!("spec.nodeName={node}")));
+    let request = pod_collection(None)
+        .list_metadata(&ListParams::default().fields(&format!("spec.nodeName={node}")));
     let mut uids = HashSet::new();
     let note = async |json: &[u8]| {
-        uids.extend(serde_json::from_slice::<Object>(json).map(|pod| fingerprint(&pod.metadata.uid)));
+        uids.extend(
+            serde_json::from_slice::<Object>(json).map(|pod| fingerprint(&pod.metadata.uid)),
+        );
     };
     let listed = tokio::select! {
         listed = timeout(REQUEST_TIMEOUT, api.list(request, note)) => listed,

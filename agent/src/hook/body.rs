@@ -31,22 +31,40 @@ pub async fn read<S>(
         let reserve = |bytes: usize| budget.clone().try_acquire_many_owned(bytes as u32).ok();
         let mut kept = reserve(0).map(|share| (store, share));
         while body.size_hint().lower().saturating_add(size) <= limit as u64 {
-            let Some(frame) = body.frame().await else { return Ok(kept) };
-            let frame = frame.map_err(|error| HookError::Malformed(format!("cannot read the body: {error}")))?;
+            let Some(frame) = body.frame().await else {
+                return Ok(kept);
+            };
+            let frame = frame
+                .map_err(|error| HookError::Malformed(format!("cannot read the body: {error}")))?;
             let chunk = frame.into_data().unwrap_or_default();
             size += chunk.len() as u64;
-            kept = kept.filter(|_| size <= limit as u64).and_then(|(mut store, mut share)| {
-                share.merge(reserve(chunk.len().min((size as usize).saturating_sub(FREE_BYTES)))?);
-                push(&mut store, &chunk);
-                Some((store, share))
-            });
+            kept = kept
+                .filter(|_| size <= limit as u64)
+                .and_then(|(mut store, mut share)| {
+                    share.merge(reserve(
+                        chunk.len().min((size as usize).saturating_sub(FREE_BYTES)),
+                    )?);
+                    push(&mut store, &chunk);
+                    Some((store, share))
+                });
         }
-        let limit = if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
-        Err(HookError::TooLarge(format!("the body is larger than {limit}")))
+        let limit = if limit < 1 << 20 {
+            format!("{} KiB", limit >> 10)
+        } else {
+            format!("{} MiB", limit >> 20)
+        };
+        Err(HookError::TooLarge(format!(
+            "the body is larger than {limit}"
+        )))
     };
-    let result = timeout(BODY_TIMEOUT, reading).await.unwrap_or(Err(HookError::TooSlow));
+    let result = timeout(BODY_TIMEOUT, reading)
+        .await
+        .unwrap_or(Err(HookError::TooSlow));
     if matches!(result, Err(HookError::TooLarge(_))) && !(awaits_permission && size == 0) {
-        let _ = timeout(LINGER, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        let _ = timeout(LINGER, async {
+            while let Some(Ok(_)) = body.frame().await {}
+        })
+        .await;
     }
     result
 }

@@ -25,7 +25,13 @@ pub struct CentralAcks {
 
 impl CentralAcks {
     pub fn new(api: Api, config: watch::Receiver<Arc<Config>>, dry_run: bool) -> Self {
-        Self { api, config, dry_run, turns: Semaphore::new(MAX_AT_ONCE), throttle: LogThrottle::every_minute().into() }
+        Self {
+            api,
+            config,
+            dry_run,
+            turns: Semaphore::new(MAX_AT_ONCE),
+            throttle: LogThrottle::every_minute().into(),
+        }
     }
 
     /// The work ends when the receiver is dropped.
@@ -38,7 +44,9 @@ impl CentralAcks {
             };
             match self.store(consumer, &pod).await {
                 Ok(result) => _ = answer.send(result),
-                Err(error) if error.failure() == Failure::Gone => _ = answer.send(AckResult::NoSuchPod),
+                Err(error) if error.failure() == Failure::Gone => {
+                    _ = answer.send(AckResult::NoSuchPod)
+                }
                 Err(error) => {
                     if self.throttle.borrow_mut().allows(error.code()) {
                         warn!(%pod, "cannot store an acknowledgement: {error}");
@@ -53,15 +61,26 @@ impl CentralAcks {
     }
 
     async fn store(&self, consumer: Consumer, id: &PodRef) -> Result<AckResult, ApiError> {
-        let Some(pod) = read_pod(&self.api, id).await? else { return Ok(AckResult::NoSuchPod) };
+        let Some(pod) = read_pod(&self.api, id).await? else {
+            return Ok(AckResult::NoSuchPod);
+        };
         if pod.hold.acks.contains(&consumer) {
             return Ok(AckResult::Stored);
         }
         if !self.may_matter(&pod, &consumer) {
             return Ok(AckResult::NothingToStore);
         }
-        let write = HoldWrite { acks: vec![consumer.clone()], ..HoldWrite::default() };
-        write.send(&PodWriter { api: &self.api, manager: SWEEPER_FIELD_MANAGER, pod: id }).await?;
+        let write = HoldWrite {
+            acks: vec![consumer.clone()],
+            ..HoldWrite::default()
+        };
+        write
+            .send(&PodWriter {
+                api: &self.api,
+                manager: SWEEPER_FIELD_MANAGER,
+                pod: id,
+            })
+            .await?;
         self.api.metrics.count_ack(&consumer, false);
         Ok(AckResult::Stored)
     }
@@ -72,6 +91,8 @@ impl CentralAcks {
         }
         // The consumer may be quicker than the agent.
         let wanted = Policy::of(pod, &self.config.borrow()).hold;
-        !self.dry_run && pod.deletion.is_none() && wanted.is_some_and(|terms| terms.wait_for.contains(consumer))
+        !self.dry_run
+            && pod.deletion.is_none()
+            && wanted.is_some_and(|terms| terms.wait_for.contains(consumer))
     }
 }

@@ -46,7 +46,11 @@ pub struct ConnectionLimit {
 
 impl ConnectionLimit {
     pub fn new(max: usize) -> Self {
-        Self { max, open: RefCell::default(), last_eviction: Cell::default() }
+        Self {
+            max,
+            open: RefCell::default(),
+            last_eviction: Cell::default(),
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -60,24 +64,49 @@ impl ConnectionLimit {
         while self.is_full() && !self.evict() {
             sleep(RECHECK).await;
         }
-        let connection =
-            Arc::new(Connection { state: Mutex::new((Awaiting::Request, Instant::now())), evicted: Notify::new() });
+        let connection = Arc::new(Connection {
+            state: Mutex::new((Awaiting::Request, Instant::now())),
+            evicted: Notify::new(),
+        });
         self.open.borrow_mut().push(Arc::downgrade(&connection));
         connection
     }
 
     fn evict(&self) -> bool {
-        let is_under_pressure = self.last_eviction.get().is_some_and(|at| at.elapsed() < PRESSURE_LASTS);
-        let max_stall = if is_under_pressure { MAX_STALL_UNDER_PRESSURE } else { MAX_STALL };
+        let is_under_pressure = self
+            .last_eviction
+            .get()
+            .is_some_and(|at| at.elapsed() < PRESSURE_LASTS);
+        let max_stall = if is_under_pressure {
+            MAX_STALL_UNDER_PRESSURE
+        } else {
+            MAX_STALL
+        };
         let mut open = self.open.borrow_mut();
-        let states =
-            || open.iter().enumerate().filter_map(|(index, connection)| Some((connection.upgrade()?.get(), index)));
+        let states = || {
+            open.iter()
+                .enumerate()
+                .filter_map(|(index, connection)| Some((connection.upgrade()?.get(), index)))
+        };
         // A connection that is sending a body goes only if those make up most of the crowd.
-        let idle = states().filter(|((awaiting, _), _)| *awaiting == Awaiting::Request).count();
-        let bodies = states().filter(|((awaiting, _), _)| *awaiting == Awaiting::Body).count();
-        let crowd = if bodies > idle { Awaiting::Body } else { Awaiting::Request };
-        let longest = states().filter(|((awaiting, _), _)| *awaiting == crowd).min();
-        let Some((_, index)) = longest.filter(|((_, since), _)| since.elapsed() >= max_stall) else { return false };
+        let idle = states()
+            .filter(|((awaiting, _), _)| *awaiting == Awaiting::Request)
+            .count();
+        let bodies = states()
+            .filter(|((awaiting, _), _)| *awaiting == Awaiting::Body)
+            .count();
+        let crowd = if bodies > idle {
+            Awaiting::Body
+        } else {
+            Awaiting::Request
+        };
+        let longest = states()
+            .filter(|((awaiting, _), _)| *awaiting == crowd)
+            .min();
+        let Some((_, index)) = longest.filter(|((_, since), _)| since.elapsed() >= max_stall)
+        else {
+            return false;
+        };
         if let Some(connection) = open.swap_remove(index).upgrade() {
             connection.evicted.notify_one();
         }

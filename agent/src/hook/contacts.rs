@@ -20,11 +20,18 @@ pub struct Contacts {
 
 impl Contacts {
     pub fn new(engine: EngineHandle) -> Self {
-        Self { engine, sent: LogThrottle::every(REPEAT_TO_ENGINE).into(), logged: LogThrottle::every_minute().into() }
+        Self {
+            engine,
+            sent: LogThrottle::every(REPEAT_TO_ENGINE).into(),
+            logged: LogThrottle::every_minute().into(),
+        }
     }
 
     pub fn accepted(&self, consumer: &Consumer) {
-        self.send(Contact { consumer: Some(consumer.clone()), refusal: None });
+        self.send(Contact {
+            consumer: Some(consumer.clone()),
+            refusal: None,
+        });
     }
 
     /// `consumer` is `None` unless the caller named one that is configured.
@@ -33,12 +40,18 @@ impl Contacts {
         if self.logged.borrow_mut().allows(consumer.cloned()) {
             warn!(consumer = consumer.map(|name| &**name), %from, "refusing a request to the hook: {why}");
         }
-        self.send(Contact { consumer: consumer.cloned(), refusal: Some(why.into()) });
+        self.send(Contact {
+            consumer: consumer.cloned(),
+            refusal: Some(why.into()),
+        });
     }
 
     /// Call again and again while a consumer would be refused, so that this shows before it calls.
     pub fn would_refuse(&self, consumer: &Consumer, why: &str) {
-        self.send(Contact { consumer: Some(consumer.clone()), refusal: Some(sanitize(why, MAX_REFUSAL).into()) });
+        self.send(Contact {
+            consumer: Some(consumer.clone()),
+            refusal: Some(sanitize(why, MAX_REFUSAL).into()),
+        });
     }
 
     fn send(&self, contact: Contact) {

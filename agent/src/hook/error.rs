@@ -49,14 +49,19 @@ impl HookError {
 
     pub fn into_response(self) -> HttpResponse {
         let (status, code) = self.status_and_code();
-        let mut response = respond_json(status, &serde_json::json!({"code": code, "error": self.to_string()}));
+        let mut response = respond_json(
+            status,
+            &serde_json::json!({"code": code, "error": self.to_string()}),
+        );
         let (name, value) = match self {
             Self::NotReady | Self::Unavailable(_) => (RETRY_AFTER, "1"),
             Self::Unauthorized(_) => (WWW_AUTHENTICATE, "Bearer"),
             Self::WrongMethod(method) => (ALLOW, method),
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
         response
     }
 }

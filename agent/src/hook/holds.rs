@@ -50,29 +50,65 @@ pub struct HoldsRoute {
 }
 
 impl HoldsRoute {
-    pub fn new(auth: Auth, engine: EngineHandle, api: Api, positions: watch::Receiver<u64>) -> Self {
+    pub fn new(
+        auth: Auth,
+        engine: EngineHandle,
+        api: Api,
+        positions: watch::Receiver<u64>,
+    ) -> Self {
         let fetching = Mutex::new(Instant::now());
-        Self { auth, engine, api, fetching, positions, epoch: fastrand::u32(..), pollers: RefCell::default() }
+        Self {
+            auth,
+            engine,
+            api,
+            fetching,
+            positions,
+            epoch: fastrand::u32(..),
+            pollers: RefCell::default(),
+        }
     }
 
-    pub async fn get(&self, request: &HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
-        let HoldsQuery { consumer, mut after, wait, limit } = self.query(request.uri().query().unwrap_or_default())?;
+    pub async fn get(
+        &self,
+        request: &HttpRequest,
+        caller: &Caller,
+    ) -> Result<HttpResponse, HookError> {
+        let HoldsQuery {
+            consumer,
+            mut after,
+            wait,
+            limit,
+        } = self.query(request.uri().query().unwrap_or_default())?;
         let consumer = self.auth.authorize(caller, &consumer)?;
-        let _permit = self.admit(&consumer).ok_or(HookError::Unavailable("too many callers are waiting"))?;
+        let _permit = self
+            .admit(&consumer)
+            .ok_or(HookError::Unavailable("too many callers are waiting"))?;
         let wait_until = Instant::now() + wait;
         let mut positions = self.positions.clone();
         loop {
             positions.mark_unchanged();
             let consumer = consumer.clone();
-            let found = self
-                .engine
-                .query(move |engine, now| engine.is_ready().then(|| engine.holds(&consumer, after, limit, now)));
-            let (items, next) = self.render(found.await.flatten().ok_or(HookError::NotReady)?).await?;
+            let found = self.engine.query(move |engine, now| {
+                engine
+                    .is_ready()
+                    .then(|| engine.holds(&consumer, after, limit, now))
+            });
+            let (items, next) = self
+                .render(found.await.flatten().ok_or(HookError::NotReady)?)
+                .await?;
             after = next;
-            if !items.is_empty() || !matches!(timeout_at(wait_until, positions.changed()).await, Ok(Ok(()))) {
+            if !items.is_empty()
+                || !matches!(
+                    timeout_at(wait_until, positions.changed()).await,
+                    Ok(Ok(()))
+                )
+            {
                 return Ok(respond_json(
                     StatusCode::OK,
-                    &HoldsResponse { items, next: format!("{:x}-{next}", self.epoch) },
+                    &HoldsResponse {
+                        items,
+                        next: format!("{:x}-{next}", self.epoch),
+                    },
                 ));
             }
         }
@@ -82,7 +118,11 @@ impl HoldsRoute {
     fn admit(&self, consumer: &Consumer) -> Option<Rc<()>> {
         let mut pollers = self.pollers.borrow_mut();
         pollers.retain(|_, polls| Rc::strong_count(polls) > 1);
-        let is_full = pollers.values().map(|polls| Rc::strong_count(polls) - 1).sum::<usize>() >= MAX_POLLERS;
+        let is_full = pollers
+            .values()
+            .map(|polls| Rc::strong_count(polls) - 1)
+            .sum::<usize>()
+            >= MAX_POLLERS;
         if is_full && pollers.contains_key(consumer) {
             None
         } else {
@@ -91,27 +131,49 @@ impl HoldsRoute {
     }
 
     fn query(&self, text: &str) -> Result<HoldsQuery, HookError> {
-        let mut query = HoldsQuery { consumer: String::new(), after: 0, wait: Duration::ZERO, limit: MAX_ITEMS };
-        for (key, value) in form_urlencoded::parse(text.as_bytes()).filter(|(_, value)| !value.is_empty()) {
-            let bad = |why: &str| HookError::Malformed(format!("query parameter {}: {why}", quoted(&key)));
+        let mut query = HoldsQuery {
+            consumer: String::new(),
+            after: 0,
+            wait: Duration::ZERO,
+            limit: MAX_ITEMS,
+        };
+        for (key, value) in
+            form_urlencoded::parse(text.as_bytes()).filter(|(_, value)| !value.is_empty())
+        {
+            let bad = |why: &str| {
+                HookError::Malformed(format!("query parameter {}: {why}", quoted(&key)))
+            };
             match &*key {
                 "consumer" => query.consumer = value.into_owned(),
                 "after" => {
-                    query.after =
-                        self.position(&value).ok_or_else(|| bad("not a cursor from an earlier answer's \"next\""))?
+                    query.after = self
+                        .position(&value)
+                        .ok_or_else(|| bad("not a cursor from an earlier answer's \"next\""))?
                 }
-                "wait" => query.wait = duration::parse(&value).map_err(|why| bad(&why))?.min(MAX_WAIT),
+                "wait" => {
+                    query.wait = duration::parse(&value)
+                        .map_err(|why| bad(&why))?
+                        .min(MAX_WAIT)
+                }
                 "limit" => {
-                    query.limit =
-                        value.parse().ok().filter(|limit| *limit > 0).ok_or_else(|| bad("not a positive number"))?
+                    query.limit = value
+                        .parse()
+                        .ok()
+                        .filter(|limit| *limit > 0)
+                        .ok_or_else(|| bad("not a positive number"))?
                 }
                 _ => return Err(bad("unknown; expected consumer, after, wait or limit")),
             }
         }
         if query.consumer.is_empty() {
-            return Err(HookError::Malformed("query parameter \"consumer\" is missing".into()));
+            return Err(HookError::Malformed(
+                "query parameter \"consumer\" is missing".into(),
+            ));
         }
-        Ok(HoldsQuery { limit: query.limit.min(MAX_ITEMS), ..query })
+        Ok(HoldsQuery {
+            limit: query.limit.min(MAX_ITEMS),
+            ..query
+        })
     }
 
     /// An earlier process's cursor starts from the beginning: better twice than never.
@@ -123,11 +185,21 @@ impl HoldsRoute {
 
     async fn render(&self, page: HoldsPage) -> Result<(Vec<Box<RawValue>>, u64), HookError> {
         let (mut items, mut bytes, started) = (Vec::new(), 0, Instant::now());
-        for HoldItem { position, pod, stopped, deadline } in page.items {
+        for HoldItem {
+            position,
+            pod,
+            stopped,
+            deadline,
+        } in page.items
+        {
             if !items.is_empty() && (bytes > FULL_PAGE || started.elapsed() > FETCH_TIME) {
                 return Ok((items, position - 1));
             }
-            let whole = if pod.details.is_some() { Some(pod) } else { self.fetch(&pod.id).await? };
+            let whole = if pod.details.is_some() {
+                Some(pod)
+            } else {
+                self.fetch(&pod.id).await?
+            };
             if let Some(item) = whole.map(|pod| to_item(&pod, stopped, deadline)) {
                 bytes += item.get().len();
                 items.push(item);
@@ -144,7 +216,11 @@ impl HoldsRoute {
                 return None;
             }
             let result = read_pod(&self.api, pod).await;
-            result.map_err(|error| *paused_until = Instant::now() + error.retry_after().unwrap_or_default()).ok()
+            result
+                .map_err(|error| {
+                    *paused_until = Instant::now() + error.retry_after().unwrap_or_default()
+                })
+                .ok()
         };
         timeout(FETCH_TIMEOUT, read)
             .await
@@ -155,8 +231,15 @@ impl HoldsRoute {
 }
 
 fn to_item(pod: &Snapshot, stopped: Option<Time>, deadline: Time) -> Box<RawValue> {
-    let Details { annotations, owner, exits } =
-        pod.details.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let Details {
+        annotations,
+        owner,
+        exits,
+    } = pod
+        .details
+        .as_deref()
+        .and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default();
     let container = |container: &Container| {
         let mut json = json!({"name": container.name, "restartCount": container.restarts});
         container.id.iter().for_each(|id| json["id"] = json!(id));

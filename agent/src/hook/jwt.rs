@@ -2,8 +2,8 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents,
-    UnparsedPublicKey,
+    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, RSA_PKCS1_2048_8192_SHA256,
+    RsaPublicKeyComponents, UnparsedPublicKey,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -46,17 +46,27 @@ impl<'a> Jwt<'a> {
     pub fn parse(token: &'a [u8]) -> Option<Self> {
         let (signed, signature) = str::from_utf8(token).ok()?.rsplit_once('.')?;
         let claims = serde_json::from_slice(&decode(signed.split_once('.')?.1)).ok()?;
-        Some(Self { claims, signed, signature: decode(signature) })
+        Some(Self {
+            claims,
+            signed,
+            signature: decode(signature),
+        })
     }
 
     /// Returns the account that the token claims to be of, as `NAMESPACE/NAME`.
     pub fn account(&self) -> String {
-        self.claims.sub.trim_start_matches("system:serviceaccount:").replacen(':', "/", 1)
+        self.claims
+            .sub
+            .trim_start_matches("system:serviceaccount:")
+            .replacen(':', "/", 1)
     }
 
     pub fn is_for(&self, audience: &str) -> bool {
         let given = &self.claims.aud;
-        given == audience || given.as_array().is_some_and(|all| all.iter().any(|one| one == audience))
+        given == audience
+            || given
+                .as_array()
+                .is_some_and(|all| all.iter().any(|one| one == audience))
     }
 
     pub fn is_signed_by(&self, set: &KeySet) -> bool {
@@ -64,10 +74,15 @@ impl<'a> Jwt<'a> {
         set.keys.iter().any(|key| {
             let point = || [vec![4], decode(&key.x), decode(&key.y)].concat();
             let verified = match key.alg.as_str() {
-                "ES256" => UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point()).verify(signed, signature),
-                "ES384" => UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point()).verify(signed, signature),
+                "ES256" => UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point())
+                    .verify(signed, signature),
+                "ES384" => UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point())
+                    .verify(signed, signature),
                 _ => {
-                    let key = RsaPublicKeyComponents { n: decode(&key.n), e: decode(&key.e) };
+                    let key = RsaPublicKeyComponents {
+                        n: decode(&key.n),
+                        e: decode(&key.e),
+                    };
                     key.verify(&RSA_PKCS1_2048_8192_SHA256, signed, signature)
                 }
             };

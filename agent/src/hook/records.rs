@@ -13,7 +13,9 @@ use super::{auth::Auth, body, error::HookError, tokens::Caller};
 use crate::engine::{EngineHandle, Input};
 use crate::kube::{Api, system_time};
 use crate::pod::{Consumer, quoted};
-use crate::shipping::{Batch, Buffer, DecodeError, Encoding, LogInput, MAX_BODY, RecordCounts, RecordFormat};
+use crate::shipping::{
+    Batch, Buffer, DecodeError, Encoding, LogInput, MAX_BODY, RecordCounts, RecordFormat,
+};
 use crate::telemetry::LogThrottle;
 
 pub const RECORDS_PATH: &str = "/v1/records/";
@@ -73,7 +75,12 @@ impl RecordsRoute {
             (0, RecordCounts { no_time: 1.., .. }) => {
                 "carry no usable time; send the log line's own time, as RFC 3339 or whole nanoseconds"
             }
-            (0, RecordCounts { no_metadata: 1.., .. }) => {
+            (
+                0,
+                RecordCounts {
+                    no_metadata: 1.., ..
+                },
+            ) => {
                 "carry no pod metadata; copy them after the Kubernetes filter, and check recordFormat"
             }
             (0, RecordCounts { malformed: 1.., .. }) => {
@@ -85,16 +92,30 @@ impl RecordsRoute {
             _ => return,
         };
         if self.throttle.borrow_mut().allows(consumer.clone()) {
-            warn!(consumer = &**consumer, "holds will run to their deadline: this consumer's records so far {problem}");
+            warn!(
+                consumer = &**consumer,
+                "holds will run to their deadline: this consumer's records so far {problem}"
+            );
         }
     }
 
-    pub async fn post(&self, request: HttpRequest, caller: &Caller) -> Result<HttpResponse, HookError> {
+    pub async fn post(
+        &self,
+        request: HttpRequest,
+        caller: &Caller,
+    ) -> Result<HttpResponse, HookError> {
         // An exporter may add its own path, such as /v1/logs.
-        let name = request.uri().path()[RECORDS_PATH.len()..].split('/').next().unwrap_or_default();
+        let name = request.uri().path()[RECORDS_PATH.len()..]
+            .split('/')
+            .next()
+            .unwrap_or_default();
         let (consumer, format) = self.auth.authorize_records(caller, name)?;
         let header = |name| {
-            request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes())).unwrap_or_default()
+            request
+                .headers()
+                .get(name)
+                .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                .unwrap_or_default()
         };
         let is_json = header(CONTENT_TYPE).contains("json");
         let encoding = Encoding::named(&header(CONTENT_ENCODING)).ok_or_else(|| {
@@ -110,9 +131,16 @@ impl RecordsRoute {
         let is_otlp = format == RecordFormat::Otlp;
         let counts = match self.parse(request, format, is_json, encoding).await? {
             Some(batch) => self.submit_batch(&consumer, batch).await,
-            None => RecordCounts { dropped: 1, ..RecordCounts::default() },
+            None => RecordCounts {
+                dropped: 1,
+                ..RecordCounts::default()
+            },
         };
-        self.api.metrics.dropped_batches.with([self.api.metrics.consumer(&consumer)]).inc_by(counts.dropped);
+        self.api
+            .metrics
+            .dropped_batches
+            .with([self.api.metrics.consumer(&consumer)])
+            .inc_by(counts.dropped);
         if counts.malformed > 0 && counts.accepted + counts.no_metadata + counts.no_time == 0 {
             return Err(HookError::Malformed(format!(
                 "no record in the body fits the recordFormat of consumer {consumer}"
@@ -125,7 +153,9 @@ impl RecordsRoute {
         };
         // In a crowd of senders, none may sit on a connection that an acknowledgement needs.
         if counts.dropped > 0 {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
@@ -142,19 +172,29 @@ impl RecordsRoute {
             ..=SMALL_BODY => (SMALL_QUEUE_TIMEOUT, SMALL_QUEUE_TIMEOUT),
             _ => (Duration::ZERO, QUEUE_TIMEOUT),
         };
-        let Ok(Ok(_permit)) = timeout(for_sender, self.senders.acquire()).await else { return Ok(None) };
-        let Some(buffer) = self.spare.take().or_else(|| Buffer::new().ok()) else { return Ok(None) };
-        let Some((mut buffer, share)) = body::read(request, MAX_BODY, &self.bytes, buffer, Buffer::push).await? else {
+        let Ok(Ok(_permit)) = timeout(for_sender, self.senders.acquire()).await else {
             return Ok(None);
         };
-        let Ok(Ok(parser_permit)) = timeout(for_parser, self.parser.clone().acquire_owned()).await else {
+        let Some(buffer) = self.spare.take().or_else(|| Buffer::new().ok()) else {
+            return Ok(None);
+        };
+        let Some((mut buffer, share)) =
+            body::read(request, MAX_BODY, &self.bytes, buffer, Buffer::push).await?
+        else {
+            return Ok(None);
+        };
+        let Ok(Ok(parser_permit)) = timeout(for_parser, self.parser.clone().acquire_owned()).await
+        else {
             return Ok(None);
         };
         let latest_valid_time = self.api.clock.now().max(system_time()) + CLOCK_SKEW;
         let parsed = spawn_blocking(move || {
             // Held here, since the work goes on even if the sender hangs up.
             let _permits = (share, parser_permit);
-            (Batch::read(&format, is_json, encoding, &mut buffer, latest_valid_time), buffer.emptied())
+            (
+                Batch::read(&format, is_json, encoding, &mut buffer, latest_valid_time),
+                buffer.emptied(),
+            )
         });
         let (batch, spare) = parsed.await.expect("parsing does not panic");
         self.spare.set(spare);
@@ -166,14 +206,32 @@ impl RecordsRoute {
 
     async fn submit_batch(&self, consumer: &Consumer, batch: Batch) -> RecordCounts {
         let counts = batch.counts;
-        let RecordCounts { accepted, no_metadata, no_time, malformed, .. } = counts;
-        for (result, count) in
-            [("accepted", accepted), ("no_metadata", no_metadata), ("no_time", no_time), ("malformed", malformed)]
-        {
-            self.api.metrics.records.with([self.api.metrics.consumer(consumer), result]).inc_by(count);
+        let RecordCounts {
+            accepted,
+            no_metadata,
+            no_time,
+            malformed,
+            ..
+        } = counts;
+        for (result, count) in [
+            ("accepted", accepted),
+            ("no_metadata", no_metadata),
+            ("no_time", no_time),
+            ("malformed", malformed),
+        ] {
+            self.api
+                .metrics
+                .records
+                .with([self.api.metrics.consumer(consumer), result])
+                .inc_by(count);
         }
         self.diagnose(consumer, &batch);
-        self.engine.send(Input::Logs(LogInput::Records(consumer.clone(), batch.into_progress()))).await;
+        self.engine
+            .send(Input::Logs(LogInput::Records(
+                consumer.clone(),
+                batch.into_progress(),
+            )))
+            .await;
         counts
     }
 }

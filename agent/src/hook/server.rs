@@ -32,17 +32,27 @@ pub trait Handler: 'static {
     async fn handle(&self, request: HttpRequest, peer: SocketAddr) -> HttpResponse;
 }
 
-pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
+pub fn respond(
+    status: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Bytes>,
+) -> HttpResponse {
     let mut response = HttpResponse::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
 /// Returns the address too: port 0 leaves the choice to the system.
 pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
     let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
@@ -92,22 +102,34 @@ async fn serve_connection(
     let _ = stream.set_nodelay(true);
     let opened = Instant::now();
     let service = service_fn(|request: hyper::Request<Incoming>| async move {
-        connection.set(if request.body().is_end_stream() { Awaiting::Nothing } else { Awaiting::Body });
+        connection.set(if request.body().is_end_stream() {
+            Awaiting::Nothing
+        } else {
+            Awaiting::Body
+        });
         let guard = BodyGuard(connection.clone());
         let keep_guard = move |error| {
             let _ = &guard;
             error
         };
-        let mut response = handler.handle(request.map(|body| body.map_err(keep_guard).boxed()), peer).await;
+        let mut response = handler
+            .handle(request.map(|body| body.map_err(keep_guard).boxed()), peer)
+            .await;
         connection.set(Awaiting::Request);
         // Said in an answer, since closing a busy connection unannounced can cut off its next request.
         if opened.elapsed() > MAX_STALL && limit.is_full() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER).max_header_size(BUFFER);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(BUFFER)
+        .max_header_size(BUFFER);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
     if timeout(MAX_CONNECTION_AGE, serving.as_mut()).await.is_err() {
         serving.as_mut().graceful_shutdown();

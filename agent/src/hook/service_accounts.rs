@@ -47,12 +47,25 @@ pub struct ServiceAccounts {
 impl ServiceAccounts {
     pub fn new(api: Api) -> Self {
         let (verdicts, keys, reviewing, unverified_reviews) = Default::default();
-        Self { api, verdicts, keys, reviewing, unverified_reviews, throttle: LogThrottle::every_minute().into() }
+        Self {
+            api,
+            verdicts,
+            keys,
+            reviewing,
+            unverified_reviews,
+            throttle: LogThrottle::every_minute().into(),
+        }
     }
 
     /// `None` if the token is no service account's.
-    pub async fn identify(&self, token: &[u8], config: &Config) -> Result<Option<Verdict>, HookError> {
-        let Some(jwt) = Jwt::parse(token) else { return Ok(None) };
+    pub async fn identify(
+        &self,
+        token: &[u8],
+        config: &Config,
+    ) -> Result<Option<Verdict>, HookError> {
+        let Some(jwt) = Jwt::parse(token) else {
+            return Ok(None);
+        };
         let account = match self.check_claims(&jwt, config) {
             Ok(account) => account,
             refused => return Ok(Some(refused)),
@@ -64,27 +77,58 @@ impl ServiceAccounts {
             // While the API server is away, the token is good until it expires.
             Some((accepted @ Ok(_), _)) => {
                 self.remember(&key, &accepted);
-                timeout(RECHECK_TIMEOUT, self.review(token, &key, &account)).await.ok().flatten().or(Some(accepted))
+                timeout(RECHECK_TIMEOUT, self.review(token, &key, &account))
+                    .await
+                    .ok()
+                    .flatten()
+                    .or(Some(accepted))
             }
-            _ => timeout(REVIEW_TIMEOUT, self.first_review(&jwt, token, &key, &account)).await.ok().flatten(),
+            _ => timeout(
+                REVIEW_TIMEOUT,
+                self.first_review(&jwt, token, &key, &account),
+            )
+            .await
+            .ok()
+            .flatten(),
         };
-        verdict.map(Some).ok_or(HookError::Unavailable("the API server has not reviewed the token yet"))
+        verdict.map(Some).ok_or(HookError::Unavailable(
+            "the API server has not reviewed the token yet",
+        ))
     }
 
     fn check_claims(&self, jwt: &Jwt, config: &Config) -> Verdict {
         let account = jwt.account();
-        if !config.consumers.values().any(|spec| spec.is_run_by(&account)) {
-            Err(format!("the token is of {}, which is no consumer's serviceAccount", quoted(&account)))
+        if !config
+            .consumers
+            .values()
+            .any(|spec| spec.is_run_by(&account))
+        {
+            Err(format!(
+                "the token is of {}, which is no consumer's serviceAccount",
+                quoted(&account)
+            ))
         } else if !jwt.is_for(AUDIENCE) {
-            Err(format!("the token is not for the audience {AUDIENCE}; send a projected token that is"))
-        } else if jwt.claims.exp.is_none_or(|expiry| expiry <= self.api.clock.now().timestamp().as_second()) {
+            Err(format!(
+                "the token is not for the audience {AUDIENCE}; send a projected token that is"
+            ))
+        } else if jwt
+            .claims
+            .exp
+            .is_none_or(|expiry| expiry <= self.api.clock.now().timestamp().as_second())
+        {
             Err("the token has expired; read its file again for each request".into())
         } else {
             Ok(account)
         }
     }
 
-    async fn first_review(&self, jwt: &Jwt<'_>, token: &[u8], key: &[u8], account: &str) -> Option<Verdict> {
+    async fn first_review(
+        &self,
+        jwt: &Jwt<'_>,
+        token: &[u8],
+        key: &[u8],
+        account: &str,
+    ) -> Option<Verdict> {
         let _turn = if self.is_signed_by_the_cluster(jwt).await {
             Some(self.reviewing.lock().await)
         } else if self.may_review_unverified() {
@@ -92,7 +136,12 @@ impl ServiceAccounts {
         } else {
             return Some(Err("the token is not signed by this cluster".into()));
         };
-        let meanwhile = self.verdicts.borrow().get(key).filter(|(_, at)| at.elapsed() < FRESH_FOR).cloned();
+        let meanwhile = self
+            .verdicts
+            .borrow()
+            .get(key)
+            .filter(|(_, at)| at.elapsed() < FRESH_FOR)
+            .cloned();
         match meanwhile {
             Some((verdict, _)) => Some(verdict),
             None => self.review(token, key, account).await,
@@ -126,21 +175,41 @@ impl ServiceAccounts {
 
     /// `None` if the API server did not say.
     async fn review(&self, token: &[u8], key: &[u8], account: &str) -> Option<Verdict> {
-        let review = json!({"spec": {"token": String::from_utf8_lossy(token), "audiences": [AUDIENCE]}});
+        let review =
+            json!({"spec": {"token": String::from_utf8_lossy(token), "audiences": [AUDIENCE]}});
         let reviews = collection("apis/authentication.k8s.io/v1", None, "tokenreviews");
-        let answer =
-            self.api.call(Verb::Create, reviews.create(&PostParams::default(), review.to_string().into())).await;
-        let answer: Result<Value, ApiError> = answer.and_then(|json| Ok(serde_json::from_slice(&json)?));
-        if let Some(error) = answer.as_ref().err().filter(|error| self.throttle.borrow_mut().allows(error.code())) {
+        let answer = self
+            .api
+            .call(
+                Verb::Create,
+                reviews.create(&PostParams::default(), review.to_string().into()),
+            )
+            .await;
+        let answer: Result<Value, ApiError> =
+            answer.and_then(|json| Ok(serde_json::from_slice(&json)?));
+        if let Some(error) = answer
+            .as_ref()
+            .err()
+            .filter(|error| self.throttle.borrow_mut().allows(error.code()))
+        {
             warn!("cannot review a consumer's token: {error}");
         }
         let status = &answer.ok()?["status"];
         let is_accepted = status["authenticated"] == true
             && status["audiences"] == json!([AUDIENCE])
-            && status["user"]["username"] == format!("system:serviceaccount:{}", account.replace('/', ":"));
-        let why = sanitize(status["error"].as_str().unwrap_or("it is not this account's"), 200);
-        let verdict =
-            if is_accepted { Ok(account.into()) } else { Err(format!("the API server refuses the token: {why}")) };
+            && status["user"]["username"]
+                == format!("system:serviceaccount:{}", account.replace('/', ":"));
+        let why = sanitize(
+            status["error"]
+                .as_str()
+                .unwrap_or("it is not this account's"),
+            200,
+        );
+        let verdict = if is_accepted {
+            Ok(account.into())
+        } else {
+            Err(format!("the API server refuses the token: {why}"))
+        };
         self.remember(key, &verdict);
         Some(verdict)
     }
@@ -149,7 +218,10 @@ impl ServiceAccounts {
         let mut verdicts = self.verdicts.borrow_mut();
         verdicts.insert(key.into(), (verdict.clone(), Instant::now()));
         if verdicts.len() > MAX_VERDICTS {
-            let oldest = verdicts.iter().min_by_key(|(_, (_, at))| *at).map(|(key, _)| key.clone());
+            let oldest = verdicts
+                .iter()
+                .min_by_key(|(_, (_, at))| *at)
+                .map(|(key, _)| key.clone());
             verdicts.remove(&oldest.unwrap_or_default());
         }
     }

@@ -27,26 +27,41 @@ pub struct Caller {
 
 async fn read_tokens(reader: &mut FileReader) -> Result<Vec<String>, String> {
     let text = reader.read().await?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty());
     let tokens: Vec<_> = lines.map(str::to_owned).collect();
-    if tokens.is_empty() { Err(format!("{} holds no token", sanitize_path(&reader.path))) } else { Ok(tokens) }
+    if tokens.is_empty() {
+        Err(format!("{} holds no token", sanitize_path(&reader.path)))
+    } else {
+        Ok(tokens)
+    }
 }
 
 /// Keeps `readers` in step with the configuration.
 async fn read_all(config: &Config, readers: &mut BTreeMap<Consumer, FileReader>) -> TokenFiles {
     readers.retain(|name, reader| {
-        config.consumers.get(name).is_some_and(|spec| spec.token_file.as_ref() == Some(&reader.path))
+        config
+            .consumers
+            .get(name)
+            .is_some_and(|spec| spec.token_file.as_ref() == Some(&reader.path))
     });
     for (name, spec) in &config.consumers {
         if let Some(path) = &spec.token_file {
-            readers.entry(name.clone()).or_insert_with(|| FileReader::new(path, MAX_TOKEN_FILE));
+            readers
+                .entry(name.clone())
+                .or_insert_with(|| FileReader::new(path, MAX_TOKEN_FILE));
         }
     }
     let mut files = TokenFiles::new();
     for (name, reader) in readers {
         files.insert(
             name.clone(),
-            read_tokens(reader).await.map_err(|why| format!("consumers.{name}.tokenFile: {why}")),
+            read_tokens(reader)
+                .await
+                .map_err(|why| format!("consumers.{name}.tokenFile: {why}")),
         );
     }
     files
@@ -79,7 +94,11 @@ impl Tokens {
         let current = config.borrow_and_update().clone();
         let before = self.0.replace(read_all(&current, readers).await);
         for (name, file) in &*self.0.borrow() {
-            if let Some(problem) = file.as_ref().err().filter(|_| before.get(name) != Some(file)) {
+            if let Some(problem) = file
+                .as_ref()
+                .err()
+                .filter(|_| before.get(name) != Some(file))
+            {
                 error!("{problem}; its requests are refused until that is fixed");
             }
             match (file, before.get(name)) {
@@ -92,12 +111,20 @@ impl Tokens {
     }
 
     pub fn contains(&self, text: &str) -> bool {
-        self.0.borrow().values().flatten().flatten().any(|token| token.as_bytes().ct_eq(text.as_bytes()).into())
+        self.0
+            .borrow()
+            .values()
+            .flatten()
+            .flatten()
+            .any(|token| token.as_bytes().ct_eq(text.as_bytes()).into())
     }
 
     /// The error says what the caller must change.
     pub fn check(&self, caller: &Caller, consumer: &str, config: &Config) -> Result<(), String> {
-        let spec = config.consumers.get(consumer).ok_or("there is no such consumer")?;
+        let spec = config
+            .consumers
+            .get(consumer)
+            .ok_or("there is no such consumer")?;
         if !spec.has_credentials() {
             let is_local = caller.address.to_canonical().is_loopback();
             return if is_local {
@@ -109,22 +136,35 @@ impl Tokens {
             };
         }
         let Some(given) = &caller.token else {
-            return Err(format!("consumer {consumer} must send its token as \"Authorization: Bearer TOKEN\""));
+            return Err(format!(
+                "consumer {consumer} must send its token as \"Authorization: Bearer TOKEN\""
+            ));
         };
         let files = self.0.borrow();
         let file = files.get(consumer);
-        if file.into_iter().flatten().flatten().any(|token| token.as_bytes().ct_eq(given).into()) {
+        if file
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|token| token.as_bytes().ct_eq(given).into())
+        {
             return Ok(());
         }
         match (&caller.account, file) {
             (Some(Ok(account)), _) if spec.is_run_by(account) => Ok(()),
-            (Some(Ok(account)), _) => Err(format!("{account} is not the serviceAccount of consumer {consumer}")),
+            (Some(Ok(account)), _) => Err(format!(
+                "{account} is not the serviceAccount of consumer {consumer}"
+            )),
             (Some(Err(why)), _) if spec.service_account.is_some() => Err(why.clone()),
-            (_, None) if spec.token_file.is_none() => {
-                Err(format!("consumer {consumer} must send a projected token of its serviceAccount"))
-            }
-            (_, Some(Err(_))) => Err(format!("podhold cannot read the tokenFile of consumer {consumer}")),
-            _ => Err(format!("the token is not in the tokenFile of consumer {consumer}")),
+            (_, None) if spec.token_file.is_none() => Err(format!(
+                "consumer {consumer} must send a projected token of its serviceAccount"
+            )),
+            (_, Some(Err(_))) => Err(format!(
+                "podhold cannot read the tokenFile of consumer {consumer}"
+            )),
+            _ => Err(format!(
+                "the token is not in the tokenFile of consumer {consumer}"
+            )),
         }
     }
 }
@@ -140,9 +180,20 @@ mod tests {
         let tokens = Tokens::default();
         let accepted = |address: &str| {
             tokens
-                .check(&Caller { token: None, account: None, address: address.parse().unwrap() }, "a", &config)
+                .check(
+                    &Caller {
+                        token: None,
+                        account: None,
+                        address: address.parse().unwrap(),
+                    },
+                    "a",
+                    &config,
+                )
                 .is_ok()
         };
-        assert_eq!(["127.0.0.1", "::1", "::ffff:127.0.0.1", "192.0.2.1"].map(accepted), [true, true, true, false]);
+        assert_eq!(
+            ["127.0.0.1", "::1", "::ffff:127.0.0.1", "192.0.2.1"].map(accepted),
+            [true, true, true, false]
+        );
     }
 }

@@ -54,7 +54,9 @@ pub struct ListMeta {
 
 /// `group` is as in the URL, such as `api/v1` or `apis/batch/v1`.
 pub fn collection(group: &str, namespace: Option<&str>, resource: &str) -> kube::core::Request {
-    let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+    let scope = namespace
+        .map(|name| format!("namespaces/{name}/"))
+        .unwrap_or_default();
     kube::core::Request::new(format!("/{group}/{scope}{resource}"))
 }
 
@@ -82,11 +84,21 @@ impl Api {
         // kube would retry for minutes inside one call, hiding an outage from the scheduler and from callers.
         config.default_retry = false;
         let agent = format!("podhold/{} ({command})", env!("CARGO_PKG_VERSION"));
-        config.headers.push((USER_AGENT, HeaderValue::from_str(&agent).expect("ASCII")));
+        config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_str(&agent).expect("ASCII")));
         let url = &config.cluster_url;
-        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443)).into();
-        let own_namespace = context.is_none().then(|| config.default_namespace.as_str().into());
-        let client = new_client(&config).map_err(|error| kubeconfig::credentials_error(&config, &*error))?;
+        let server = format!(
+            "{}:{}",
+            url.host().unwrap_or_default(),
+            url.port_u16().unwrap_or(443)
+        )
+        .into();
+        let own_namespace = context
+            .is_none()
+            .then(|| config.default_namespace.as_str().into());
+        let client =
+            new_client(&config).map_err(|error| kubeconfig::credentials_error(&config, &*error))?;
         Ok(Self {
             client: Rc::new(RefCell::new((client, Instant::now()))),
             config: Rc::new(config),
@@ -132,31 +144,58 @@ impl Api {
         let started = Instant::now();
         let result = self.exchange(verb, request).await;
         self.metrics.api_requests.with([verb.into()]).inc();
-        self.metrics.api_duration.with([verb.into()]).observe(started.elapsed().as_secs_f64());
+        self.metrics
+            .api_duration
+            .with([verb.into()])
+            .observe(started.elapsed().as_secs_f64());
         if let Err(error) = &result {
-            self.metrics.api_errors.with([verb.into(), &error.code().to_string()]).inc();
+            self.metrics
+                .api_errors
+                .with([verb.into(), &error.code().to_string()])
+                .inc();
         }
         result
     }
 
     async fn exchange(&self, verb: Verb, request: BuiltRequest) -> Result<Body, ApiError> {
-        let time_limit = if matches!(verb, Verb::List) { LIST_TIMEOUT } else { REQUEST_TIMEOUT };
+        let time_limit = if matches!(verb, Verb::List) {
+            LIST_TIMEOUT
+        } else {
+            REQUEST_TIMEOUT
+        };
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
         let (client, sent) = (self.client.borrow().0.clone(), Instant::now());
         let response = timeout(time_limit, client.send(request.map(Body::from))).await;
-        let response = response.map_err(|_| self.timed_out(time_limit))?.map_err(|error| self.unreachable(&error))?;
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let response = response
+            .map_err(|_| self.timed_out(time_limit))?
+            .map_err(|error| self.unreachable(&error))?;
+        let header = |name| {
+            response
+                .headers()
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+        };
         if response.status().is_success() {
             // An error may be a proxy's, with that proxy's time.
-            let parse_date = |date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok();
+            let parse_date = |date| {
+                jiff::fmt::rfc2822::DateTimeParser::new()
+                    .parse_timestamp(date)
+                    .ok()
+            };
             if let Some(date) = header(DATE).and_then(parse_date) {
                 self.clock.observe_date(date.into(), sent, Instant::now());
             }
             return Ok(response.into_body());
         }
-        let retry_after = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let retry_after = header(RETRY_AFTER)
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Duration::from_secs);
         let code = response.status().as_u16();
-        Err(ApiError::from_response(code, &self.read(response.into_body()).await?, retry_after))
+        Err(ApiError::from_response(
+            code,
+            &self.read(response.into_body()).await?,
+            retry_after,
+        ))
     }
 
     pub async fn call(&self, verb: Verb, request: BuiltRequest) -> Result<Bytes, ApiError> {
@@ -164,7 +203,9 @@ impl Api {
     }
 
     pub async fn get_path(&self, path: &str) -> Result<Bytes, ApiError> {
-        let request = hyper::Request::get(path).body(vec![]).map_err(kube::core::request::Error::BuildRequest);
+        let request = hyper::Request::get(path)
+            .body(vec![])
+            .map_err(kube::core::request::Error::BuildRequest);
         self.call(Verb::Get, request).await
     }
 
@@ -175,9 +216,14 @@ impl Api {
         name: &str,
     ) -> Result<Option<T>, ApiError> {
         let resource = collection.url_path.rsplit('/').next().unwrap_or_default();
-        match self.call(Verb::Get, collection.get(name, &GetParams::default())).await {
+        match self
+            .call(Verb::Get, collection.get(name, &GetParams::default()))
+            .await
+        {
             Ok(json) => Ok(Some(serde_json::from_slice(&json)?)),
-            Err(error) if error.is_not_found(resource) || error.is_not_found("namespaces") => Ok(None),
+            Err(error) if error.is_not_found(resource) || error.is_not_found("namespaces") => {
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }
@@ -186,24 +232,35 @@ impl Api {
         let collected = timeout(READ_TIMEOUT, Limited::new(body, MAX_OBJECT).collect())
             .await
             .map_err(|_| self.timed_out(READ_TIMEOUT))?;
-        Ok(collected.map_err(|error| self.unreachable(&*error))?.to_bytes())
+        Ok(collected
+            .map_err(|error| self.unreachable(&*error))?
+            .to_bytes())
     }
 
     pub async fn next_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
-        let frame = body.frame().await.transpose().map_err(|error| self.unreachable(&error))?;
+        let frame = body
+            .frame()
+            .await
+            .transpose()
+            .map_err(|error| self.unreachable(&error))?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
     /// Hands over a list's items as they arrive, so that the list is never in memory whole.
-    pub async fn list(&self, request: BuiltRequest, mut each: impl AsyncFnMut(&[u8])) -> Result<ListMeta, ApiError> {
+    pub async fn list(
+        &self,
+        request: BuiltRequest,
+        mut each: impl AsyncFnMut(&[u8]),
+    ) -> Result<ListMeta, ApiError> {
         #[derive(Deserialize)]
         struct ListEnvelope {
             metadata: ListMeta,
         }
         let mut body = self.open(Verb::List, request).await?;
         let mut items = ListItems::default();
-        while let Some(chunk) =
-            timeout(READ_TIMEOUT, self.next_chunk(&mut body)).await.map_err(|_| self.timed_out(READ_TIMEOUT))??
+        while let Some(chunk) = timeout(READ_TIMEOUT, self.next_chunk(&mut body))
+            .await
+            .map_err(|_| self.timed_out(READ_TIMEOUT))??
         {
             let mut rest = &chunk[..];
             while let Some(item) = items.next(&mut rest) {
@@ -217,7 +274,10 @@ impl Api {
     }
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> ApiError {
-        ApiError::Unreachable { server: self.server.to_string(), cause: root_cause(error) }
+        ApiError::Unreachable {
+            server: self.server.to_string(),
+            cause: root_cause(error),
+        }
     }
 
     /// Drops the connections and reopens the watches, unless that was done during the wait.
@@ -225,6 +285,9 @@ impl Api {
         if self.reconnect(waited) {
             self.connection_lost.notify_waiters();
         }
-        ApiError::Unreachable { server: self.server.to_string(), cause: format!("no answer in {}s", waited.as_secs()) }
+        ApiError::Unreachable {
+            server: self.server.to_string(),
+            cause: format!("no answer in {}s", waited.as_secs()),
+        }
     }
 }

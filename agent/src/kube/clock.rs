@@ -24,7 +24,11 @@ impl ServerTime {
     fn at(self, at: Instant) -> Self {
         let elapsed = at.duration_since(self.at);
         let drift = elapsed / DRIFT;
-        Self { earliest: self.earliest + (elapsed - drift), latest: self.latest + elapsed + drift, at }
+        Self {
+            earliest: self.earliest + (elapsed - drift),
+            latest: self.latest + elapsed + drift,
+            at,
+        }
     }
 
     fn allows(self, time: Time, tolerance: Duration) -> bool {
@@ -52,7 +56,10 @@ impl Clock {
     }
 
     fn starting(system: Time, at: Instant) -> Self {
-        Self { server: Cell::new(None), last_reading: Cell::new((system, at)) }
+        Self {
+            server: Cell::new(None),
+            last_reading: Cell::new((system, at)),
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -70,14 +77,26 @@ impl Clock {
 
     /// `date` is from the response to a request that was under way from `sent` to `received`.
     pub fn observe_date(&self, date: Time, sent: Instant, received: Instant) {
-        let new = ServerTime { earliest: date, latest: date + SECOND + received.duration_since(sent), at: received };
-        let narrowed = self.server.get().map(|old| old.at(received)).map(|old| ServerTime {
-            earliest: old.earliest.max(new.earliest),
-            latest: old.latest.min(new.latest),
+        let new = ServerTime {
+            earliest: date,
+            latest: date + SECOND + received.duration_since(sent),
             at: received,
-        });
+        };
+        let narrowed = self
+            .server
+            .get()
+            .map(|old| old.at(received))
+            .map(|old| ServerTime {
+                earliest: old.earliest.max(new.earliest),
+                latest: old.latest.min(new.latest),
+                at: received,
+            });
         // If the two do not overlap, the server's own clock has stepped.
-        self.server.set(narrowed.filter(|both| both.earliest <= both.latest).or(Some(new)));
+        self.server.set(
+            narrowed
+                .filter(|both| both.earliest <= both.latest)
+                .or(Some(new)),
+        );
     }
 
     fn read(&self, system: Time, instant: Instant) -> Time {
@@ -106,11 +125,19 @@ mod tests {
     /// Makes a request every 330 ms for a minute. Returns how late the clock is after each, in milliseconds.
     fn lateness(node_offset: impl Fn(u64) -> i64, server_offset: impl Fn(u64) -> i64) -> Vec<i64> {
         let start = Instant::now();
-        let time = |offset: i64, millis| at(SERVER_START + offset) + Duration::from_millis(millis + 900);
+        let time =
+            |offset: i64, millis| at(SERVER_START + offset) + Duration::from_millis(millis + 900);
         let clock = Clock::starting(time(node_offset(0), 0), start);
         let after_request = |millis: u64| {
-            let (server, instant) = (time(server_offset(millis), millis), start + Duration::from_millis(millis));
-            clock.observe_date(at(server.0 / at(1).0), instant - Duration::from_millis(5), instant);
+            let (server, instant) = (
+                time(server_offset(millis), millis),
+                start + Duration::from_millis(millis),
+            );
+            clock.observe_date(
+                at(server.0 / at(1).0),
+                instant - Duration::from_millis(5),
+                instant,
+            );
             let system = time(node_offset(millis), millis);
             assert_eq!(clock.differs(system, instant), system != server);
             (server.0 - clock.read(system, instant).0) / 1_000_000
@@ -121,16 +148,24 @@ mod tests {
     #[test]
     fn a_right_clock_is_exact_and_a_step_of_it_changes_nothing() {
         for step in [0, 3600, -3600, 3] {
-            assert!(lateness(|millis| if millis > 5000 { step } else { 0 }, |_| 0).iter().all(|late| *late == 0));
+            assert!(
+                lateness(|millis| if millis > 5000 { step } else { 0 }, |_| 0)
+                    .iter()
+                    .all(|late| *late == 0)
+            );
         }
     }
 
     #[test]
     fn a_wrong_clock_is_never_early_and_soon_hardly_late() {
         let wrong_node = [120, -120].map(|offset| lateness(|_| offset, |_| 0));
-        let stepped_server = [60, -60].map(|step| lateness(|_| 0, |millis| if millis > 5000 { step } else { 0 }));
+        let stepped_server =
+            [60, -60].map(|step| lateness(|_| 0, |millis| if millis > 5000 { step } else { 0 }));
         for late in wrong_node.iter().chain(&stepped_server) {
-            assert!(late.iter().all(|late| (0..1000).contains(late)) && late[late.len() - 1] < 50, "{late:?}");
+            assert!(
+                late.iter().all(|late| (0..1000).contains(late)) && late[late.len() - 1] < 50,
+                "{late:?}"
+            );
         }
     }
 }

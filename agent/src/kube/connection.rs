@@ -23,9 +23,12 @@ pub fn new_client(config: &Config) -> Result<Client, BoxError> {
     }
     let tls = config.rustls_client_config()?;
     let pool = |http2: bool| -> Result<_, BoxError> {
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        let mut https = HttpsConnectorBuilder::new()
+            .with_tls_config(tls.clone())
+            .https_or_http();
         if let Some(name) = &config.tls_server_name {
-            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+            https = https
+                .with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
         }
         let connector = match http2 {
             true => https.enable_all_versions().wrap_connector(tcp_connector()),
@@ -44,8 +47,15 @@ pub fn new_client(config: &Config) -> Result<Client, BoxError> {
     // server: a load balancer answers TCP's probes itself.
     let (requests, watches) = (pool(false)?, pool(true)?);
     let send = move |request: hyper::Request<Body>| {
-        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        if is_watch { watches.request(request) } else { requests.request(request) }
+        let is_watch = request
+            .uri()
+            .query()
+            .is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        if is_watch {
+            watches.request(request)
+        } else {
+            requests.request(request)
+        }
     };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

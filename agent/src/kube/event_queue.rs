@@ -17,7 +17,11 @@ pub struct EventQueue<T> {
 
 impl<T> EventQueue<T> {
     pub fn new() -> Self {
-        Self { lanes: BTreeMap::new(), last_served: Lane::default(), counts: BTreeMap::new() }
+        Self {
+            lanes: BTreeMap::new(),
+            last_served: Lane::default(),
+            counts: BTreeMap::new(),
+        }
     }
 
     pub fn count(&self, reason: &str) -> usize {
@@ -27,7 +31,10 @@ impl<T> EventQueue<T> {
     /// Returns false if there is no room for the event.
     pub fn push(&mut self, lane: Lane, max_in_lane: usize, event: T) -> bool {
         let has_room = self.counts.values().sum::<usize>() < MAX_EVENTS
-            && self.lanes.get(&lane).is_none_or(|waiting| waiting.len() < max_in_lane);
+            && self
+                .lanes
+                .get(&lane)
+                .is_none_or(|waiting| waiting.len() < max_in_lane);
         if has_room {
             *self.counts.entry(lane.1).or_default() += 1;
             self.lanes.entry(lane).or_default().push_back(event);
@@ -36,7 +43,10 @@ impl<T> EventQueue<T> {
     }
 
     pub fn pop(&mut self) -> Option<T> {
-        let later = self.lanes.range(self.last_served.clone()..).find(|(lane, _)| **lane != self.last_served);
+        let later = self
+            .lanes
+            .range(self.last_served.clone()..)
+            .find(|(lane, _)| **lane != self.last_served);
         self.last_served = later.or(self.lanes.first_key_value())?.0.clone();
         let mut waiting = self.lanes.remove(&self.last_served)?;
         let event = waiting.pop_front();
@@ -55,10 +65,23 @@ mod tests {
     #[test]
     fn lanes_take_turns_and_each_has_its_own_room() {
         let mut queue = EventQueue::new();
-        let events = [("a", "X", '1'), ("a", "X", '2'), ("a", "X", '3'), ("a", "Y", '4'), ("b", "X", '5')];
-        let taken = events.map(|(namespace, reason, event)| queue.push((namespace.into(), reason), 2, event));
-        assert_eq!((taken, queue.count("X")), ([true, true, false, true, true], 3));
-        assert_eq!(std::iter::from_fn(|| queue.pop()).collect::<String>(), "1452");
+        let events = [
+            ("a", "X", '1'),
+            ("a", "X", '2'),
+            ("a", "X", '3'),
+            ("a", "Y", '4'),
+            ("b", "X", '5'),
+        ];
+        let taken = events
+            .map(|(namespace, reason, event)| queue.push((namespace.into(), reason), 2, event));
+        assert_eq!(
+            (taken, queue.count("X")),
+            ([true, true, false, true, true], 3)
+        );
+        assert_eq!(
+            std::iter::from_fn(|| queue.pop()).collect::<String>(),
+            "1452"
+        );
         assert_eq!(queue.count("X"), 0);
     }
 }

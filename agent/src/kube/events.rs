@@ -21,7 +21,10 @@ pub const ANNOTATION_IGNORED: &str = "AnnotationIgnored";
 const MAX_ABOUT_ANNOTATIONS: usize = 256;
 const MAX_TTL_EVENTS: usize = 5;
 const RETRY: RetryPolicy = RetryPolicy {
-    backoff: Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10) },
+    backoff: Backoff {
+        first: Duration::from_secs(1),
+        max: Duration::from_secs(10),
+    },
     max_tries: 30,
     is_retryable: |error| matches!(error.failure(), Failure::Unavailable { .. }),
 };
@@ -41,7 +44,13 @@ pub struct InvolvedObject {
 impl From<&PodRef> for InvolvedObject {
     fn from(pod: &PodRef) -> Self {
         let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
-        Self { api_version: "v1", kind: "Pod", namespace, name, uid: pod.event_uid().into() }
+        Self {
+            api_version: "v1",
+            kind: "Pod",
+            namespace,
+            name,
+            uid: pod.event_uid().into(),
+        }
     }
 }
 
@@ -76,7 +85,10 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(api: Api, node: Option<String>, dry_run: bool) -> Rc<Self> {
-        let (metrics, queue) = (api.metrics.clone(), (!dry_run).then(|| EventQueue::new().into()));
+        let (metrics, queue) = (
+            api.metrics.clone(),
+            (!dry_run).then(|| EventQueue::new().into()),
+        );
         let recorder = Rc::new(Self {
             metrics,
             progress: Notify::new(),
@@ -89,7 +101,13 @@ impl Recorder {
     }
 
     /// Warnings with the same object, reason and `topic` are one Event, whichever process sends them.
-    pub fn warn(&self, about: impl Into<InvolvedObject>, reason: &'static str, topic: &str, message: &str) {
+    pub fn warn(
+        &self,
+        about: impl Into<InvolvedObject>,
+        reason: &'static str,
+        topic: &str,
+        message: &str,
+    ) {
         self.send(about.into(), true, reason, topic, message);
     }
 
@@ -107,15 +125,45 @@ impl Recorder {
                 return;
             }
         }
-        let done = if reason == RemovalReason::StuckPodFailed { "Failed" } else { "Deleted" };
-        self.send(pod.into(), false, reason.into(), "", &format!("{done} by podhold ({}): {why}", name_source(rule)));
+        let done = if reason == RemovalReason::StuckPodFailed {
+            "Failed"
+        } else {
+            "Deleted"
+        };
+        self.send(
+            pod.into(),
+            false,
+            reason.into(),
+            "",
+            &format!("{done} by podhold ({}): {why}", name_source(rule)),
+        );
     }
 
-    fn send(&self, about: InvolvedObject, is_warning: bool, reason: &'static str, topic: &str, message: &str) {
+    fn send(
+        &self,
+        about: InvolvedObject,
+        is_warning: bool,
+        reason: &'static str,
+        topic: &str,
+        message: &str,
+    ) {
         let Some(queue) = &self.queue else { return };
-        let (lane, hash) = ((about.namespace.to_string(), reason), fingerprint(&(Some(&about.uid), reason, topic)));
-        let room = if reason == ANNOTATION_IGNORED { MAX_ABOUT_ANNOTATIONS } else { usize::MAX };
-        let event = Event { about, is_warning, reason, hash, message: sanitize(message, MAX_MESSAGE) };
+        let (lane, hash) = (
+            (about.namespace.to_string(), reason),
+            fingerprint(&(Some(&about.uid), reason, topic)),
+        );
+        let room = if reason == ANNOTATION_IGNORED {
+            MAX_ABOUT_ANNOTATIONS
+        } else {
+            usize::MAX
+        };
+        let event = Event {
+            about,
+            is_warning,
+            reason,
+            hash,
+            message: sanitize(message, MAX_MESSAGE),
+        };
         if queue.borrow_mut().push(lane, room, event) {
             self.arrival.notify_one();
         } else {
@@ -125,7 +173,9 @@ impl Recorder {
 
     /// How many Events about flags wait to be sent.
     pub fn backlog(&self) -> usize {
-        self.queue.as_ref().map_or(0, |queue| queue.borrow().count(STUCK_PENDING))
+        self.queue
+            .as_ref()
+            .map_or(0, |queue| queue.borrow().count(STUCK_PENDING))
     }
 
     async fn deliver_all(self: Rc<Self>, api: Api, node: Option<String>) {
@@ -149,7 +199,16 @@ impl Recorder {
 }
 
 async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiError> {
-    let (Event { about, is_warning, reason, hash, message }, now) = (event, api.clock.now());
+    let (
+        Event {
+            about,
+            is_warning,
+            reason,
+            hash,
+            message,
+        },
+        now,
+    ) = (event, api.clock.now());
     let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     let event = json!({
         "metadata": {"name": format!("{stem}.{hash:016x}")},
@@ -164,10 +223,20 @@ async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiE
         "lastTimestamp": now,
     });
     let events = collection("api/v1", Some(&about.namespace), "events");
-    let create = async || api.call(Verb::Create, events.create(&PostParams::default(), event.to_string().into())).await;
+    let create = async || {
+        api.call(
+            Verb::Create,
+            events.create(&PostParams::default(), event.to_string().into()),
+        )
+        .await
+    };
     match RETRY.run(create).await {
         // The Event was sent before, or its namespace is going and takes none.
-        Err(error) if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") => Ok(()),
+        Err(error)
+            if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") =>
+        {
+            Ok(())
+        }
         result => result.map(drop),
     }
 }

@@ -27,7 +27,8 @@ impl ListItems {
             let (bytes, rest) = input.split_at(taken);
             *input = rest;
             match (was_in_item, self.in_item()) {
-                (false, false) if self.in_array && self.depth == ITEM_DEPTH - 1 && byte == b',' => {}
+                (false, false) if self.in_array && self.depth == ITEM_DEPTH - 1 && byte == b',' => {
+                }
                 (false, false) => self.envelope.extend_from_slice(bytes),
                 (false, true) => bytes.clone_into(&mut self.item),
                 (true, still_in_item) => {
@@ -48,10 +49,16 @@ impl ListItems {
             _ if self.escaped => self.escaped = false,
             b'"' => self.in_string = !self.in_string,
             b'\\' => self.escaped = self.in_string,
-            _ if self.in_string => return memchr::memchr2(b'"', b'\\', input).unwrap_or(input.len()),
+            _ if self.in_string => {
+                return memchr::memchr2(b'"', b'\\', input).unwrap_or(input.len());
+            }
             byte @ (b'{' | b'[') => {
                 self.depth += 1;
-                self.in_array = if self.depth == ITEM_DEPTH - 1 { byte == b'[' } else { self.in_array };
+                self.in_array = if self.depth == ITEM_DEPTH - 1 {
+                    byte == b'['
+                } else {
+                    self.in_array
+                };
             }
             b'}' | b']' => self.depth = self.depth.saturating_sub(1),
             _ => {}
@@ -79,7 +86,10 @@ mod tests {
     #[test]
     fn items_come_out_whole_wherever_the_chunks_end() {
         let expected = [r#"{"a":"}]\"\\","b":[{"c":[1,2]}]}"#, "{}"];
-        let list = format!(r#"{{"x":{{"y":{{}}}},"items":[{},{}],"metadata":{{"v":"7"}}}}"#, expected[0], expected[1]);
+        let list = format!(
+            r#"{{"x":{{"y":{{}}}},"items":[{},{}],"metadata":{{"v":"7"}}}}"#,
+            expected[0], expected[1]
+        );
         for size in 1..=list.len() {
             let (mut items, mut found) = (ListItems::default(), vec![]);
             for mut chunk in list.as_bytes().chunks(size) {
@@ -88,7 +98,10 @@ mod tests {
                 }
             }
             assert_eq!(found, expected);
-            assert_eq!(items.envelope(), br#"{"x":{"y":{}},"items":[],"metadata":{"v":"7"}}"#);
+            assert_eq!(
+                items.envelope(),
+                br#"{"x":{"y":{}},"items":[],"metadata":{"v":"7"}}"#
+            );
         }
     }
 }

@@ -23,6 +23,10 @@ pub struct ObjectMetadata {
 impl Object {
     /// Returns the condition's status.
     pub fn condition(&self, kind: &str) -> Option<&str> {
-        self.status["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)?["status"].as_str()
+        self.status["conditions"]
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == kind)?["status"]
+            .as_str()
     }
 }

@@ -19,9 +19,15 @@ impl PodWriter<'_> {
     /// webhook rewrites the spec on each update. A strategic merge leaves others' finalizers and conditions alone.
     pub async fn patch(&self, mut patch: Value) -> Result<Bytes, ApiError> {
         let (pods, name) = (pod_collection(Some(&self.pod.namespace)), &self.pod.name);
-        let params = PatchParams { field_manager: Some(self.manager.into()), ..PatchParams::default() };
+        let params = PatchParams {
+            field_manager: Some(self.manager.into()),
+            ..PatchParams::default()
+        };
         patch["metadata"]["uid"] = (*self.pod.uid).into();
-        let request = match patch.get("spec").or(patch["metadata"].get("ownerReferences")) {
+        let request = match patch
+            .get("spec")
+            .or(patch["metadata"].get("ownerReferences"))
+        {
             Some(_) => pods.patch(name, &params, &Patch::Strategic(patch)),
             None => pods.patch_subresource("status", name, &params, &Patch::Strategic(patch)),
         };
@@ -34,9 +40,19 @@ impl PodWriter<'_> {
     }
 
     pub async fn delete_if_unchanged(&self) -> Result<(), ApiError> {
-        let PodRef { uid, namespace, name, resource_version, .. } = self.pod;
-        let only = Preconditions { uid: Some(uid.to_string()), resource_version: Some(resource_version.to_string()) };
-        let request = pod_collection(Some(namespace)).delete(name, &DeleteParams::default().preconditions(only));
+        let PodRef {
+            uid,
+            namespace,
+            name,
+            resource_version,
+            ..
+        } = self.pod;
+        let only = Preconditions {
+            uid: Some(uid.to_string()),
+            resource_version: Some(resource_version.to_string()),
+        };
+        let request = pod_collection(Some(namespace))
+            .delete(name, &DeleteParams::default().preconditions(only));
         self.api.call(Verb::Delete, request).await.map(drop)
     }
 

@@ -20,9 +20,15 @@ use crate::{pod::Backoff, telemetry::LogThrottle};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// How soon the watch must deliver something once podhold's own write has given it cause.
 const OWN_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
-const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    max: Duration::from_secs(10),
+};
 /// An error that needs a person, such as a missing right, is tried more rarely.
-const RETRY_WHEN_REFUSED: Backoff = Backoff { max: Duration::from_secs(30), ..RETRY };
+const RETRY_WHEN_REFUSED: Backoff = Backoff {
+    max: Duration::from_secs(30),
+    ..RETRY
+};
 /// The memory that one huge object took is given back.
 const LINE_BUFFER: usize = 64 << 10;
 const REPEAT_WARNING: Duration = Duration::from_secs(600);
@@ -41,8 +47,20 @@ pub struct WatchSpec {
 }
 
 impl WatchSpec {
-    pub fn new(name: &'static str, collection: kube::core::Request, fields: Option<String>) -> Self {
-        Self { name, collection, fields, labels: None, metadata_only: false, written: None, if_missing: None }
+    pub fn new(
+        name: &'static str,
+        collection: kube::core::Request,
+        fields: Option<String>,
+    ) -> Self {
+        Self {
+            name,
+            collection,
+            fields,
+            labels: None,
+            metadata_only: false,
+            written: None,
+            if_missing: None,
+        }
     }
 
     fn watch_request(&self, resource_version: &str) -> BuiltRequest {
@@ -78,7 +96,10 @@ enum NextRequest {
 }
 
 pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl AsyncFnMut(RawEvent)) {
-    let (up, lists) = (api.metrics.watch_up.with([spec.name]), api.metrics.watch_lists.with([spec.name]));
+    let (up, lists) = (
+        api.metrics.watch_up.with([spec.name]),
+        api.metrics.watch_lists.with([spec.name]),
+    );
     let mut next = NextRequest::ListAny;
     let mut failures = 0_u32;
     let (mut errors, mut missing) = (LogThrottle::every(REPEAT_WARNING), LogThrottle::once());
@@ -88,7 +109,10 @@ pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl Async
         let mut has_delivered = false;
         let result = match &mut next {
             NextRequest::Watch(resource_version) => {
-                match api.open(Verb::Watch, spec.watch_request(resource_version)).await {
+                match api
+                    .open(Verb::Watch, spec.watch_request(resource_version))
+                    .await
+                {
                     Ok(body) => {
                         up.set(1);
                         if errors.reset() | missing.reset() {
@@ -96,7 +120,8 @@ pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl Async
                         }
                         sink(RawEvent::Healthy(true)).await;
                         let resumed_at = resource_version.clone();
-                        let result = stream(api, body, resource_version, &mut spec.written, &mut sink).await;
+                        let result =
+                            stream(api, body, resource_version, &mut spec.written, &mut sink).await;
                         has_delivered = *resource_version != resumed_at;
                         result
                     }
@@ -113,9 +138,14 @@ pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl Async
             },
         };
         // A watch that ends at once, even cleanly, must not be reopened in a tight loop.
-        let lasted =
-            matches!(next, NextRequest::Watch(_)) && up.get() == 1 && started.elapsed() > Duration::from_secs(2);
-        failures = if lasted || has_delivered { 0 } else { failures.saturating_add(1) };
+        let lasted = matches!(next, NextRequest::Watch(_))
+            && up.get() == 1
+            && started.elapsed() > Duration::from_secs(2);
+        failures = if lasted || has_delivered {
+            0
+        } else {
+            failures.saturating_add(1)
+        };
         let error = result.err();
         if lasted && error.is_none() {
             continue;
@@ -123,7 +153,9 @@ pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl Async
         up.set(0);
         sink(RawEvent::Healthy(false)).await;
         match (&error, &next) {
-            (Some(error), _) if error.has_cause("ResourceVersionTooLarge") => next = NextRequest::ListRewound,
+            (Some(error), _) if error.has_cause("ResourceVersionTooLarge") => {
+                next = NextRequest::ListRewound
+            }
             (Some(error), NextRequest::Watch(resource_version))
                 if matches!(error, ApiError::Malformed(_)) || error.code() == 410 =>
             {
@@ -135,7 +167,9 @@ pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl Async
                 }
                 next = NextRequest::ListAny;
             }
-            (Some(error), _) if errors.allows(error.code()) => warn!(watch, "{error}; will keep trying"),
+            (Some(error), _) if errors.allows(error.code()) => {
+                warn!(watch, "{error}; will keep trying")
+            }
             _ => {}
         }
         sleep(pause(failures, error.as_ref())).await;
@@ -162,13 +196,23 @@ async fn list(
     };
     let params = match next {
         NextRequest::ListAny => params.match_any(),
-        NextRequest::ListSince(resource_version) => params.at(resource_version).matching(VersionMatch::NotOlderThan),
+        NextRequest::ListSince(resource_version) => params
+            .at(resource_version)
+            .matching(VersionMatch::NotOlderThan),
         _ => params,
     };
-    let request =
-        if spec.metadata_only { spec.collection.list_metadata(&params) } else { spec.collection.list(&params) };
-    sink(RawEvent::ListStarted { rewound: matches!(next, NextRequest::ListRewound) }).await;
-    let meta = api.list(request, async |item| sink(RawEvent::Present(item)).await).await?;
+    let request = if spec.metadata_only {
+        spec.collection.list_metadata(&params)
+    } else {
+        spec.collection.list(&params)
+    };
+    sink(RawEvent::ListStarted {
+        rewound: matches!(next, NextRequest::ListRewound),
+    })
+    .await;
+    let meta = api
+        .list(request, async |item| sink(RawEvent::Present(item)).await)
+        .await?;
     sink(RawEvent::ListDone).await;
     Ok(meta.resource_version)
 }
@@ -186,7 +230,10 @@ async fn stream(
     let written_before = written.as_ref().map_or(0, |written| *written.borrow());
     let mut connection_lost = pin!(api.connection_lost.notified());
     loop {
-        let delivered = resource_version.parse().unwrap_or(u64::MAX).max(written_before);
+        let delivered = resource_version
+            .parse()
+            .unwrap_or(u64::MAX)
+            .max(written_before);
         let own_write_is_late = async {
             let written = written.as_mut()?;
             while *written.borrow_and_update() <= delivered {
@@ -248,7 +295,13 @@ async fn deliver(line: &[u8], sink: &mut impl AsyncFnMut(RawEvent)) -> Result<St
         "ADDED" | "MODIFIED" => sink(RawEvent::Present(json)).await,
         "DELETED" => sink(RawEvent::Absent(json)).await,
         "BOOKMARK" => {}
-        _ => return Err(ApiError::from_response(object.code.unwrap_or(500), json, None)),
+        _ => {
+            return Err(ApiError::from_response(
+                object.code.unwrap_or(500),
+                json,
+                None,
+            ));
+        }
     }
     Ok(object.metadata.resource_version)
 }

@@ -11,7 +11,17 @@ use crate::pod::sanitize;
 
 /// Where a pod shows several, the first counts. An invalid name comes first, since no retry cures it.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, strum::IntoStaticStr, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(variant_identifier)]
@@ -65,7 +75,11 @@ impl Cause {
     pub fn row(self) -> CauseRow {
         let (row, passed_at) = (CauseRow::default(), Some(StartStep::Pulling));
         match self {
-            Self::InvalidImage => CauseRow { waiting: &["InvalidImageName"], passed_at, ..row },
+            Self::InvalidImage => CauseRow {
+                waiting: &["InvalidImageName"],
+                passed_at,
+                ..row
+            },
             Self::ImagePull => CauseRow {
                 waiting: &[
                     "ErrImagePull",
@@ -93,7 +107,12 @@ impl Cause {
             },
             Self::Volume => CauseRow {
                 waiting: &["ImageVolumeMountFailed"],
-                events: &["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedMountOnFilesystemMismatch"],
+                events: &[
+                    "FailedMount",
+                    "FailedAttachVolume",
+                    "FailedMapVolume",
+                    "FailedMountOnFilesystemMismatch",
+                ],
                 passed_at,
                 ..row
             },
@@ -113,15 +132,30 @@ impl Cause {
             },
             Self::InitFailing => row,
             // A slow pod may be running unreported.
-            Self::Slow => CauseRow { by_default: ByDefault::OnlyFlag, ..row },
-            Self::Unschedulable => CauseRow { scheduling_events: &["FailedScheduling"], ..row },
-            Self::Gated => CauseRow { by_default: ByDefault::Ignore, ..row },
+            Self::Slow => CauseRow {
+                by_default: ByDefault::OnlyFlag,
+                ..row
+            },
+            Self::Unschedulable => CauseRow {
+                scheduling_events: &["FailedScheduling"],
+                ..row
+            },
+            Self::Gated => CauseRow {
+                by_default: ByDefault::Ignore,
+                ..row
+            },
         }
     }
 
     /// Finds the cause that has `reason` in one column of its row.
-    pub fn with_reason(column: fn(CauseRow) -> &'static [&'static str], reason: &str) -> Option<Self> {
-        Self::VARIANTS.iter().copied().find(|cause| column(cause.row()).contains(&reason))
+    pub fn with_reason(
+        column: fn(CauseRow) -> &'static [&'static str],
+        reason: &str,
+    ) -> Option<Self> {
+        Self::VARIANTS
+            .iter()
+            .copied()
+            .find(|cause| column(cause.row()).contains(&reason))
     }
 }
 
@@ -137,7 +171,10 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn new(cause: Cause, message: &str) -> Self {
-        Self { cause, message: sanitize(message.trim(), MAX_MESSAGE) }
+        Self {
+            cause,
+            message: sanitize(message.trim(), MAX_MESSAGE),
+        }
     }
 }
 

@@ -54,13 +54,17 @@ impl EventMeaning {
     /// `None` for an Event that says nothing about the start.
     pub fn of(reason: &str, is_warning: bool) -> Option<Self> {
         Some(match reason {
-            _ if let Some(cause) = Cause::with_reason(|row| row.events, reason) => Self::Error(cause),
+            _ if let Some(cause) = Cause::with_reason(|row| row.events, reason) => {
+                Self::Error(cause)
+            }
             _ if let Some(cause) = Cause::with_reason(|row| row.scheduling_events, reason) => {
                 Self::SchedulingError(cause)
             }
-            "Failed" | "BackOff" | "InspectFailed" | "ErrImageNeverPull" | "FailedPostStartHook" => {
-                Self::ContainerError
-            }
+            "Failed"
+            | "BackOff"
+            | "InspectFailed"
+            | "ErrImageNeverPull"
+            | "FailedPostStartHook" => Self::ContainerError,
             "Unhealthy" => Self::ProbeFailed,
             // The last of these is a Warning, but it reports a mount that is under way.
             "SuccessfulAttachVolume"

@@ -28,25 +28,44 @@ pub enum FlagChange {
 
 impl Flag {
     pub fn cause(&self) -> Option<Cause> {
-        self.condition.as_ref().map(|shown| shown.cause).or(self.label)
+        self.condition
+            .as_ref()
+            .map(|shown| shown.cause)
+            .or(self.label)
     }
 
     pub fn read(label: Option<&str>, condition: Option<(&str, &str)>) -> Option<Self> {
-        let condition =
-            condition.and_then(|(reason, message)| Some(Diagnosis::new(parse_variant(reason).ok()?, message)));
+        let condition = condition.and_then(|(reason, message)| {
+            Some(Diagnosis::new(parse_variant(reason).ok()?, message))
+        });
         let label = label.and_then(|word| parse_variant(word).ok());
-        (label.is_some() || condition.is_some()).then_some(Self { label, condition, by_sweeper: false })
+        (label.is_some() || condition.is_some()).then_some(Self {
+            label,
+            condition,
+            by_sweeper: false,
+        })
     }
 }
 
 /// Returns the change that the flag needs. The kubelet's message changes with every retry, so new words alone are worth
 /// a write only where they are the news: for a `Slow` pod, and where they say why it is not removed.
-pub fn flag_change(flag: Option<&Flag>, wanted: &Diagnosis, may_reword: bool) -> Option<FlagChange> {
-    let Some(Flag { label, condition: Some(shown), .. }) = flag else { return Some(FlagChange::First) };
+pub fn flag_change(
+    flag: Option<&Flag>,
+    wanted: &Diagnosis,
+    may_reword: bool,
+) -> Option<FlagChange> {
+    let Some(Flag {
+        label,
+        condition: Some(shown),
+        ..
+    }) = flag
+    else {
+        return Some(FlagChange::First);
+    };
     if shown.cause != wanted.cause {
         return Some(FlagChange::NewCause);
     }
-    let has_news =
-        withheld::words_in(shown) != withheld::words_in(wanted) || wanted.cause == Cause::Slow && shown != wanted;
+    let has_news = withheld::words_in(shown) != withheld::words_in(wanted)
+        || wanted.cause == Cause::Slow && shown != wanted;
     (*label != Some(wanted.cause) || has_news && may_reword).then_some(FlagChange::SameCause)
 }

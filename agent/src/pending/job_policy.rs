@@ -74,29 +74,59 @@ impl FailureRule {
     fn decides(&self, pod: &FailedPod) -> bool {
         let Some(wanted) = &self.on_exit_codes else {
             let mut patterns = self.on_pod_conditions.iter().flatten();
-            return patterns.any(|pattern| pod.conditions.contains(&(pattern.r#type.clone(), pattern.status.clone())));
+            return patterns.any(|pattern| {
+                pod.conditions
+                    .contains(&(pattern.r#type.clone(), pattern.status.clone()))
+            });
         };
-        let matches = |code: &i32| *code != 0 && wanted.values.contains(code) == (wanted.operator == "In");
+        let matches =
+            |code: &i32| *code != 0 && wanted.values.contains(code) == (wanted.operator == "In");
         pod.exit_codes
             .iter()
-            .filter(|(name, _)| wanted.container_name.as_ref().is_none_or(|wanted| wanted == name))
-            .any(|(_, codes)| if self.ignores() { codes.iter().any(matches) } else { codes.iter().all(matches) })
+            .filter(|(name, _)| {
+                wanted
+                    .container_name
+                    .as_ref()
+                    .is_none_or(|wanted| wanted == name)
+            })
+            .any(|(_, codes)| {
+                if self.ignores() {
+                    codes.iter().any(matches)
+                } else {
+                    codes.iter().all(matches)
+                }
+            })
     }
 }
 
 pub fn once_failed(pod: &WirePod) -> FailedPod {
     let mut failed = FailedPod::default();
-    failed.conditions.extend(pod.status.conditions.iter().map(|shown| (shown.r#type.clone(), shown.status.clone())));
-    failed.conditions.push((STUCK_CONDITION.into(), "True".into()));
+    failed.conditions.extend(
+        pod.status
+            .conditions
+            .iter()
+            .map(|shown| (shown.r#type.clone(), shown.status.clone())),
+    );
+    failed
+        .conditions
+        .push((STUCK_CONDITION.into(), "True".into()));
     // With no node, no kubelet writes anything more.
     if pod.spec.node_name.is_empty() {
         return failed;
     }
     let lost = ["Ready", "ContainersReady", "PodReadyToStartContainers"];
-    failed.conditions.extend(lost.map(|kind| (kind.into(), "False".into())));
+    failed
+        .conditions
+        .extend(lost.map(|kind| (kind.into(), "False".into())));
     for container in pod.spec.init_containers.iter().chain(&pod.spec.containers) {
-        let status = pod.status.all_containers().find(|status| status.name == container.name);
-        failed.exit_codes.push((container.name.clone(), status.map_or(vec![KILLED], exit_codes)));
+        let status = pod
+            .status
+            .all_containers()
+            .find(|status| status.name == container.name);
+        failed.exit_codes.push((
+            container.name.clone(),
+            status.map_or(vec![KILLED], exit_codes),
+        ));
     }
     failed
 }
@@ -105,8 +135,18 @@ fn exit_codes(container: &WireContainerStatus) -> Vec<i32> {
     if let Some(ended) = &container.state.terminated {
         return vec![ended.exit_code];
     }
-    let mut codes = if container.state.running.is_some() { vec![KILLED, TERMINATED] } else { vec![KILLED] };
-    codes.extend(container.last_state.terminated.as_ref().map(|ended| ended.exit_code));
+    let mut codes = if container.state.running.is_some() {
+        vec![KILLED, TERMINATED]
+    } else {
+        vec![KILLED]
+    };
+    codes.extend(
+        container
+            .last_state
+            .terminated
+            .as_ref()
+            .map(|ended| ended.exit_code),
+    );
     codes
 }
 
@@ -118,8 +158,7 @@ mod tests {
 
     #[test]
     fn the_first_rule_that_the_failure_meets_decides() {
-        let codes =
-            |action, operator, code| json!({"action": action, "onExitCodes": {"operator": operator, "values": [code]}});
+        let codes = |action, operator, code| json!({"action": action, "onExitCodes": {"operator": operator, "values": [code]}});
         let condition = |kind| json!({"action": "Ignore", "onPodConditions": [{"type": kind, "status": "True"}]});
         let mut other_container = codes("Ignore", "In", 137);
         other_container["onExitCodes"]["containerName"] = "other".into();
@@ -129,8 +168,16 @@ mod tests {
             (json!([codes("Ignore", "NotIn", 1)]), &[137], true),
             (json!([codes("Ignore", "NotIn", 1)]), &[0], false),
             (json!([other_container]), &[137], false),
-            (json!([codes("FailJob", "In", 137), codes("Ignore", "NotIn", 1)]), &[137], false),
-            (json!([codes("Count", "In", 137), codes("Ignore", "In", 143)]), &[137, 143], true),
+            (
+                json!([codes("FailJob", "In", 137), codes("Ignore", "NotIn", 1)]),
+                &[137],
+                false,
+            ),
+            (
+                json!([codes("Count", "In", 137), codes("Ignore", "In", 143)]),
+                &[137, 143],
+                true,
+            ),
             (json!([condition("DisruptionTarget")]), &[137], false),
             (json!([condition("podhold.io/Stuck")]), &[137], true),
         ];
@@ -140,7 +187,11 @@ mod tests {
                 exit_codes: vec![("main".into(), codes.into())],
                 conditions: vec![("podhold.io/Stuck".into(), "True".into())],
             };
-            assert_eq!(policy.verdict(&pod) == JobVerdict::Ignores, is_ignored, "{rules} {codes:?}");
+            assert_eq!(
+                policy.verdict(&pod) == JobVerdict::Ignores,
+                is_ignored,
+                "{rules} {codes:?}"
+            );
         }
     }
 }

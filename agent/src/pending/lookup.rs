@@ -19,7 +19,11 @@ pub struct Unread {
     pub error: ApiError,
 }
 
-pub async fn read_evidence(api: &Api, pod: &PodRef, lookup: &Lookup) -> Result<(Evidence, Vec<Unread>), ApiError> {
+pub async fn read_evidence(
+    api: &Api,
+    pod: &PodRef,
+    lookup: &Lookup,
+) -> Result<(Evidence, Vec<Unread>), ApiError> {
     let (mut evidence, mut unread) = (Evidence::default(), vec![]);
     if lookup.events {
         evidence.events = Some(read_events(api, pod).await?);
@@ -35,7 +39,11 @@ pub async fn read_evidence(api: &Api, pod: &PodRef, lookup: &Lookup) -> Result<(
             // The scheduler's message is then all that there is to go by.
             Err(error) if error.code() == 403 => {
                 let consequence = "a claim that waits for its volume may go unnamed";
-                unread.push(Unread { resource: "persistentvolumeclaims", consequence, error });
+                unread.push(Unread {
+                    resource: "persistentvolumeclaims",
+                    consequence,
+                    error,
+                });
             }
             problem => evidence.claim_problem = problem?,
         }
@@ -44,7 +52,11 @@ pub async fn read_evidence(api: &Api, pod: &PodRef, lookup: &Lookup) -> Result<(
         evidence.job = match failure_policy(api, &pod.metadata).await {
             Err(error) if error.retry_after().is_none() => {
                 let consequence = "only a rule that names Job can fail a Job's pod";
-                unread.push(Unread { resource: "jobs", consequence, error });
+                unread.push(Unread {
+                    resource: "jobs",
+                    consequence,
+                    error,
+                });
                 JobVerdict::Unreadable
             }
             policy => policy?.verdict(&once_failed(&pod)),
@@ -69,15 +81,35 @@ async fn failure_policy(api: &Api, pod: &WireMetadata) -> Result<PodFailurePolic
     let Some(owner) = pod.owner().filter(|owner| labels::is_dns_name(&owner.name)) else {
         return Ok(Default::default());
     };
-    let job: Option<Job> = api.get(&collection("apis/batch/v1", Some(&pod.namespace), "jobs"), &owner.name).await?;
-    Ok(job.filter(|job| job.metadata.uid == owner.uid).map(|job| job.spec.policy).unwrap_or_default())
+    let job: Option<Job> = api
+        .get(
+            &collection("apis/batch/v1", Some(&pod.namespace), "jobs"),
+            &owner.name,
+        )
+        .await?;
+    Ok(job
+        .filter(|job| job.metadata.uid == owner.uid)
+        .map(|job| job.spec.policy)
+        .unwrap_or_default())
 }
 
 /// Says which of the pod's claims is missing or waits for its volume.
 async fn first_claim_problem(api: &Api, pod: &WirePod) -> Result<Option<String>, ApiError> {
-    let claims = collection("api/v1", Some(&pod.metadata.namespace), "persistentvolumeclaims");
-    for name in pod.claim_names().filter(|name| labels::is_dns_name(name)).take(MAX_CLAIMS) {
-        if let Some(problem) = api.get(&claims, &name).await?.map_or(Some("not found".into()), claim_problem) {
+    let claims = collection(
+        "api/v1",
+        Some(&pod.metadata.namespace),
+        "persistentvolumeclaims",
+    );
+    for name in pod
+        .claim_names()
+        .filter(|name| labels::is_dns_name(name))
+        .take(MAX_CLAIMS)
+    {
+        if let Some(problem) = api
+            .get(&claims, &name)
+            .await?
+            .map_or(Some("not found".into()), claim_problem)
+        {
             return Ok(Some(format!("persistentvolumeclaim \"{name}\" {problem}")));
         }
     }
@@ -86,12 +118,24 @@ async fn first_claim_problem(api: &Api, pod: &WirePod) -> Result<Option<String>,
 
 /// A Pending claim with none of these signs may only be waiting for its pod to get a node.
 fn claim_problem(claim: Value) -> Option<String> {
-    let annotation = |name| claim["metadata"]["annotations"][format!("volume.kubernetes.io/{name}")].as_str();
-    let has = |field| claim["spec"][field].as_str().is_some_and(|value| !value.is_empty());
-    match (claim["status"]["phase"].as_str()?, annotation("storage-provisioner")) {
+    let annotation =
+        |name| claim["metadata"]["annotations"][format!("volume.kubernetes.io/{name}")].as_str();
+    let has = |field| {
+        claim["spec"][field]
+            .as_str()
+            .is_some_and(|value| !value.is_empty())
+    };
+    match (
+        claim["status"]["phase"].as_str()?,
+        annotation("storage-provisioner"),
+    ) {
         ("Lost", _) => Some("has lost its volume".into()),
         ("Pending", Some(provisioner)) => Some(format!("waits for a volume from {provisioner}")),
-        ("Pending", None) if annotation("selected-node").is_some() || !has("storageClassName") || has("volumeName") => {
+        ("Pending", None)
+            if annotation("selected-node").is_some()
+                || !has("storageClassName")
+                || has("volumeName") =>
+        {
             Some("waits for its volume".into())
         }
         _ => None,
@@ -118,7 +162,10 @@ mod tests {
             claim_problem(claim).is_some()
         };
         let selected = json!({"volume.kubernetes.io/selected-node": "n1"});
-        assert!(!has_problem("Pending", "disk", json!({})) && !has_problem("Bound", "disk", selected.clone()));
+        assert!(
+            !has_problem("Pending", "disk", json!({}))
+                && !has_problem("Bound", "disk", selected.clone())
+        );
         assert!(has_problem("Pending", "disk", selected) && has_problem("Pending", "", json!({})));
     }
 }

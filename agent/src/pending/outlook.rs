@@ -32,16 +32,32 @@ pub struct PendingOutlook {
 
 impl PendingOutlook {
     /// Plays the agent's decision forward, through each time at which a cause comes due.
-    pub fn new(pod: &Pod, status: &PendingStatus, policy: &PendingPolicy, evidence: &Evidence, now: Time) -> Self {
+    pub fn new(
+        pod: &Pod,
+        status: &PendingStatus,
+        policy: &PendingPolicy,
+        evidence: &Evidence,
+        now: Time,
+    ) -> Self {
         let (mut outlook, mut pod, mut status) = (Self::default(), pod.clone(), status.clone());
-        let Some(since) = status.startup.as_ref().map(|startup| startup.since) else { return outlook };
-        let times: BTreeSet<_> =
-            Cause::VARIANTS.iter().filter_map(|cause| Some(now.max(since + policy.timeout(*cause)?))).collect();
+        let Some(since) = status.startup.as_ref().map(|startup| startup.since) else {
+            return outlook;
+        };
+        let times: BTreeSet<_> = Cause::VARIANTS
+            .iter()
+            .filter_map(|cause| Some(now.max(since + policy.timeout(*cause)?)))
+            .collect();
         let mut state = PendingState::default();
         state.deadline_set_at = status.has_fail_deadline.then_some(now);
         let (policy, responsibility) = (Some(policy), Responsibility::Primary);
         for at in times.into_iter().flat_map(|at| [at; MAX_STEPS]) {
-            let inputs = PendingInputs { pod: &pod, status: &status, policy, state: &state, responsibility };
+            let inputs = PendingInputs {
+                pod: &pod,
+                status: &status,
+                policy,
+                state: &state,
+                responsibility,
+            };
             match inputs.decide(at).request {
                 Some(PendingRequest::ReadEvidence(lookup)) => {
                     state.on_lookup(&status, &lookup, Some(evidence), at);
@@ -49,30 +65,50 @@ impl PendingOutlook {
                     outlook.reads_job |= lookup.job;
                 }
                 Some(PendingRequest::Write(PendingWrite::Remove(removal))) => {
-                    return Self { removal: Some((at, removal)), ..outlook };
+                    return Self {
+                        removal: Some((at, removal)),
+                        ..outlook
+                    };
                 }
                 Some(PendingRequest::Write(write)) => {
                     write.apply(&mut pod, &mut status);
-                    if let PendingWrite::Flag(diagnosis, FlagChange::First | FlagChange::NewCause) = write {
+                    if let PendingWrite::Flag(diagnosis, FlagChange::First | FlagChange::NewCause) =
+                        write
+                    {
                         outlook.flag.get_or_insert((at, diagnosis));
                     }
                 }
                 Some(PendingRequest::ReadNode(_)) | None => {}
             }
         }
-        Self { spared: status.shown().and_then(withheld::words_in).map(Into::into), ..outlook }
+        Self {
+            spared: status.shown().and_then(withheld::words_in).map(Into::into),
+            ..outlook
+        }
     }
 
     /// Returns when the last thing that is announced is due.
     pub fn at(&self) -> Option<Time> {
-        self.removal.as_ref().map(|(at, _)| *at).or(self.flag.as_ref().map(|(at, _)| *at))
+        self.removal
+            .as_ref()
+            .map(|(at, _)| *at)
+            .or(self.flag.as_ref().map(|(at, _)| *at))
     }
 
     /// Explains the outlook for `podhold status POD`.
-    pub fn explain(&self, status: &PendingStatus, Explainer { excluded, when, .. }: &Explainer) -> String {
-        let flag = self.flag.as_ref().map(|(at, flag)| format!("{} ({flag})", when("flagged", *at, false)));
-        let removal =
-            self.removal.as_ref().map(|(at, removal)| when(removal.action().past_tense(), *at, removal.dry_run));
+    pub fn explain(
+        &self,
+        status: &PendingStatus,
+        Explainer { excluded, when, .. }: &Explainer,
+    ) -> String {
+        let flag = self
+            .flag
+            .as_ref()
+            .map(|(at, flag)| format!("{} ({flag})", when("flagged", *at, false)));
+        let removal = self
+            .removal
+            .as_ref()
+            .map(|(at, removal)| when(removal.action().past_tense(), *at, removal.dry_run));
         match (excluded, flag, removal) {
             (Some(why), ..) => format!("left alone: {why}"),
             _ if status.has_fail_deadline && status.flag.is_some() => {

@@ -17,12 +17,18 @@ type EventOrder = (Option<i64>, u8, u64);
 /// Returns the Events that bear on the pod's start, oldest first.
 /// It is an error if there are too many to be sure of the newest.
 pub async fn read_events(api: &Api, pod: &PodRef) -> Result<Vec<PodEvent>, ApiError> {
-    let params = ListParams::default().fields(&format!("involvedObject.uid={}", pod.event_uid())).limit(MAX_EVENTS);
+    let params = ListParams::default()
+        .fields(&format!("involvedObject.uid={}", pod.event_uid()))
+        .limit(MAX_EVENTS);
     let request = collection("api/v1", Some(&pod.namespace), "events").list(&params);
     let mut events = Vec::new();
-    let page = api.list(request, async |json| events.extend(parse(json))).await?;
+    let page = api
+        .list(request, async |json| events.extend(parse(json)))
+        .await?;
     if !page.next_page.is_empty() {
-        return Err(ApiError::Malformed(format!("the pod has over {MAX_EVENTS} Events")));
+        return Err(ApiError::Malformed(format!(
+            "the pod has over {MAX_EVENTS} Events"
+        )));
     }
     events.sort_by_key(|(order, _)| *order);
     Ok(events.into_iter().map(|(_, event)| event).collect())
@@ -30,13 +36,24 @@ pub async fn read_events(api: &Api, pod: &PodRef) -> Result<Vec<PodEvent>, ApiEr
 
 fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
     let event: Value = serde_json::from_slice(json).ok()?;
-    let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let text = |pointer| {
+        event
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
     let reason = text("/reason");
-    let meaning =
-        EventMeaning::of(reason, text("/type") == "Warning").filter(|_| text("/reportingComponent") != "podhold")?;
-    let writes = event["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let stored = writes.filter_map(|entry| Time::parse(entry["time"].as_str()?)).max();
-    let times = ["/lastTimestamp", "/eventTime", "/series/lastObservedTime"].map(|at| Time::parse(text(at)));
+    let meaning = EventMeaning::of(reason, text("/type") == "Warning")
+        .filter(|_| text("/reportingComponent") != "podhold")?;
+    let writes = event["metadata"]["managedFields"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let stored = writes
+        .filter_map(|entry| Time::parse(entry["time"].as_str()?))
+        .max();
+    let times = ["/lastTimestamp", "/eventTime", "/series/lastObservedTime"]
+        .map(|at| Time::parse(text(at)));
     let happened = times.into_iter().flatten().max();
     let stage = match meaning {
         _ if reason == "NetworkNotReady" => 0,
@@ -47,10 +64,29 @@ fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
     };
     let second = happened.or(stored).map(|at| at.timestamp().as_second());
     // As in `spec.containers{main}`.
-    let container = text("/involvedObject/fieldPath").split(['{', '}']).nth(1).map(|name| sanitize(name, MAX_NAME));
-    let order = (second, stage, text("/metadata/resourceVersion").parse().unwrap_or(0));
-    let (reason, message) = (sanitize(reason, MAX_NAME), sanitize(text("/message").trim(), MAX_MESSAGE));
-    Some((order, PodEvent { meaning, reason, message, container, stored }))
+    let container = text("/involvedObject/fieldPath")
+        .split(['{', '}'])
+        .nth(1)
+        .map(|name| sanitize(name, MAX_NAME));
+    let order = (
+        second,
+        stage,
+        text("/metadata/resourceVersion").parse().unwrap_or(0),
+    );
+    let (reason, message) = (
+        sanitize(reason, MAX_NAME),
+        sanitize(text("/message").trim(), MAX_MESSAGE),
+    );
+    Some((
+        order,
+        PodEvent {
+            meaning,
+            reason,
+            message,
+            container,
+            stored,
+        },
+    ))
 }
 
 #[cfg(test)]

@@ -57,7 +57,11 @@ impl RemovalMethod {
 
 impl Removal {
     pub fn action(&self) -> PendingAction {
-        if self.method == RemovalMethod::Delete { PendingAction::Delete } else { PendingAction::Fail }
+        if self.method == RemovalMethod::Delete {
+            PendingAction::Delete
+        } else {
+            PendingAction::Fail
+        }
     }
 }
 
@@ -67,14 +71,20 @@ impl PendingWrite {
         match self {
             Self::Flag(diagnosis, _) => {
                 let by_sweeper = status.flag.as_ref().is_some_and(|flag| flag.by_sweeper);
-                let flag = Flag { label: Some(diagnosis.cause), condition: Some(diagnosis.clone()), by_sweeper };
+                let flag = Flag {
+                    label: Some(diagnosis.cause),
+                    condition: Some(diagnosis.clone()),
+                    by_sweeper,
+                };
                 status.flag = Some(Box::new(flag));
             }
             Self::Unflag => status.flag = None,
             Self::Remove(removal) => match removal.method {
                 RemovalMethod::Delete => _ = pod.deletion.get_or_insert_default(),
                 RemovalMethod::Deadline => status.has_fail_deadline = true,
-                RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => pod.phase = Phase::Failed,
+                RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => {
+                    pod.phase = Phase::Failed
+                }
             },
         }
     }

@@ -18,8 +18,15 @@ impl PendingWrite {
             patch["metadata"]["labels"][STUCK_LABEL] = shown.map(|(cause, _)| cause).into();
             writer.patch(patch).await.map(Some)
         };
-        let Removal { method, rule, diagnosis, .. } = match self {
-            Self::Flag(diagnosis, _) => return flag(Some((diagnosis.cause.into_str(), &diagnosis.message))).await,
+        let Removal {
+            method,
+            rule,
+            diagnosis,
+            ..
+        } = match self {
+            Self::Flag(diagnosis, _) => {
+                return flag(Some((diagnosis.cause.into_str(), &diagnosis.message))).await;
+            }
             Self::Unflag => return flag(None).await,
             Self::Remove(removal) => removal,
         };
@@ -27,20 +34,33 @@ impl PendingWrite {
             RemovalMethod::Delete => return writer.delete_if_unchanged().await.map(|()| None),
             RemovalMethod::Deadline => json!({"spec": {"activeDeadlineSeconds": 1}}),
             RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => {
-                let message = format!("Failed by podhold ({}), stuck in Pending. {diagnosis}", name_source(rule));
+                let message = format!(
+                    "Failed by podhold ({}), stuck in Pending. {diagnosis}",
+                    name_source(rule)
+                );
                 json!({"status": {"phase": "Failed", "reason": "StuckPending", "message": message}})
             }
         };
         writer.patch_if_unchanged(patch).await.map(Some)
     }
 
-    pub fn report(&self, recorder: &Recorder, pod: &PodRef, flag_rule: &str, dry_run: Option<bool>) {
+    pub fn report(
+        &self,
+        recorder: &Recorder,
+        pod: &PodRef,
+        flag_rule: &str,
+        dry_run: Option<bool>,
+    ) {
         match self {
             Self::Flag(Diagnosis { cause, message }, change) => {
                 let cause = cause.into_str();
                 warn!(%pod, cause, dry_run, "stuck: {message}");
                 if *change == FlagChange::First {
-                    recorder.metrics.pending_actions.with(["flag", flag_rule]).inc();
+                    recorder
+                        .metrics
+                        .pending_actions
+                        .with(["flag", flag_rule])
+                        .inc();
                 }
                 // The topic keeps it to one Event for each cause, however often the cause changes.
                 if *change != FlagChange::SameCause {
@@ -49,14 +69,26 @@ impl PendingWrite {
             }
             Self::Unflag => info!(%pod, dry_run, "no longer stuck"),
             Self::Remove(removal) => {
-                let (rule, action, cause) = (&*removal.rule, removal.action(), removal.diagnosis.cause.into_str());
+                let (rule, action, cause) = (
+                    &*removal.rule,
+                    removal.action(),
+                    removal.diagnosis.cause.into_str(),
+                );
                 if removal.dry_run {
-                    recorder.metrics.dry_run_removals.with([action.into_str(), rule]).inc();
+                    recorder
+                        .metrics
+                        .dry_run_removals
+                        .with([action.into_str(), rule])
+                        .inc();
                     info!(%pod, rule, cause, dry_run = true, "would {}: it is stuck in Pending", action.into_str());
                 } else if removal.method == RemovalMethod::PhaseAfterDeadline {
                     info!(%pod, rule, dry_run, "no kubelet failed the pod, so its phase was set");
                 } else {
-                    recorder.metrics.pending_actions.with([action.into_str(), rule]).inc();
+                    recorder
+                        .metrics
+                        .pending_actions
+                        .with([action.into_str(), rule])
+                        .inc();
                     warn!(%pod, rule, cause, dry_run, "{}: it was stuck in Pending", action.past_tense());
                     let reason = match action {
                         PendingAction::Delete => RemovalReason::StuckPodDeleted,

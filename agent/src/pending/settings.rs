@@ -6,7 +6,9 @@ use serde::Deserialize;
 use strum::VariantArray;
 
 use super::cause::{ByDefault, Cause};
-use crate::pod::{Annotation, OnFailure, Owner, Pod, Settings, Timeout, from_text, parse_variant, set_from_text};
+use crate::pod::{
+    Annotation, OnFailure, Owner, Pod, Settings, Timeout, from_text, parse_variant, set_from_text,
+};
 
 const DEFAULT_TIMEOUT: Timeout = Timeout(Some(Duration::from_secs(300)));
 
@@ -29,7 +31,9 @@ struct CauseSettings {
     action: Option<PendingAction>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Hash, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Hash, Deserialize, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(variant_identifier, rename_all = "camelCase")]
 #[strum(const_into_str, serialize_all = "camelCase")]
@@ -51,8 +55,12 @@ impl PendingAction {
 
 impl PendingSettings {
     pub const ANNOTATIONS: &[Annotation<Self>] = &[
-        ("pending-action", |settings, text| parse_variant(text).map(|action| settings.action = Some(action))),
-        ("pending-timeout", |settings, text| set_from_text(&mut settings.timeout, text)),
+        ("pending-action", |settings, text| {
+            parse_variant(text).map(|action| settings.action = Some(action))
+        }),
+        ("pending-timeout", |settings, text| {
+            set_from_text(&mut settings.timeout, text)
+        }),
     ];
 
     pub fn can_remove(&self) -> bool {
@@ -74,8 +82,16 @@ pub struct PendingPolicy<'a> {
 
 impl<'a> PendingPolicy<'a> {
     pub fn new(pod: &Pod, settings: Settings<'a, PendingSettings>, may_remove: bool) -> Self {
-        let unnamed_owner = pod.owner.as_ref().filter(|_| !settings.names_owner).map(Owner::on_failure);
-        Self { settings, may_remove, unnamed_owner }
+        let unnamed_owner = pod
+            .owner
+            .as_ref()
+            .filter(|_| !settings.names_owner)
+            .map(Owner::on_failure);
+        Self {
+            settings,
+            may_remove,
+            unnamed_owner,
+        }
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -92,7 +108,8 @@ impl<'a> PendingPolicy<'a> {
             None if cause.row().by_default == ByDefault::Ignore => return None,
             named => named.and_then(|(settings, _)| settings.timeout),
         };
-        own.unwrap_or_else(|| self.settings.get_or(|rule| rule.timeout, DEFAULT_TIMEOUT)).0
+        own.unwrap_or_else(|| self.settings.get_or(|rule| rule.timeout, DEFAULT_TIMEOUT))
+            .0
     }
 
     fn asked_for(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
@@ -106,14 +123,16 @@ impl<'a> PendingPolicy<'a> {
 
     /// Returns what follows the flag, and the rule that says so.
     pub fn action(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
-        self.asked_for(cause).filter(|_| self.withheld(cause).is_none())
+        self.asked_for(cause)
+            .filter(|_| self.withheld(cause).is_none())
     }
 
     /// Returns the action that is asked for and not taken, because the owner would replace the pod without limit.
     pub fn withheld(&self, cause: Cause) -> Option<PendingAction> {
         let (action, _) = self.asked_for(cause)?;
         let on_failure = self.unnamed_owner?;
-        (action == PendingAction::Delete || on_failure == OnFailure::ReplacesWithoutLimit).then_some(action)
+        (action == PendingAction::Delete || on_failure == OnFailure::ReplacesWithoutLimit)
+            .then_some(action)
     }
 
     /// Returns true if failing the pod for this cause is safe only if its Job's `podFailurePolicy` counts the failure.
@@ -122,6 +141,8 @@ impl<'a> PendingPolicy<'a> {
     }
 
     pub fn only_flags(&self) -> bool {
-        Cause::VARIANTS.iter().all(|cause| self.action(*cause).is_none())
+        Cause::VARIANTS
+            .iter()
+            .all(|cause| self.action(*cause).is_none())
     }
 }

@@ -9,7 +9,10 @@ use super::{diagnosis::diagnose, job_policy::JobVerdict, since::pending_since};
 use crate::pod::{Backoff, Time};
 
 /// Listing Events is expensive, so a pod is looked at ever more rarely.
-const LOOKUP_INTERVAL: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(300) };
+const LOOKUP_INTERVAL: Backoff = Backoff {
+    first: Duration::from_secs(2),
+    max: Duration::from_secs(300),
+};
 
 #[derive(Default)]
 pub struct PendingState {
@@ -48,7 +51,9 @@ pub struct KubeletCheck {
 
 impl LookupResult {
     pub fn expiry(&self) -> Time {
-        match self.diagnosis.cause == Cause::Slow || self.events_unreadable || self.job == Some(JobVerdict::Unreadable)
+        match self.diagnosis.cause == Cause::Slow
+            || self.events_unreadable
+            || self.job == Some(JobVerdict::Unreadable)
         {
             true => self.at + LOOKUP_INTERVAL.delay(self.earlier),
             false => self.at + LOOKUP_INTERVAL.max,
@@ -60,7 +65,11 @@ impl LookupResult {
         if self.events_unreadable {
             return self.expiry();
         }
-        self.at + self.rechecks.checked_sub(1).map_or(Duration::ZERO, |repeats| LOOKUP_INTERVAL.delay(repeats))
+        self.at
+            + self
+                .rechecks
+                .checked_sub(1)
+                .map_or(Duration::ZERO, |repeats| LOOKUP_INTERVAL.delay(repeats))
     }
 }
 
@@ -74,12 +83,20 @@ impl PendingState {
         now: Time,
     ) {
         if let Some(startup) = &mut new.startup {
-            startup.since =
-                pending_since(startup, old.and_then(|old| old.startup.as_deref()), node_clock_is_wrong, now);
+            startup.since = pending_since(
+                startup,
+                old.and_then(|old| old.startup.as_deref()),
+                node_clock_is_wrong,
+                now,
+            );
         }
-        self.deadline_set_at = new.has_fail_deadline.then(|| self.deadline_set_at.unwrap_or(now));
+        self.deadline_set_at = new
+            .has_fail_deadline
+            .then(|| self.deadline_set_at.unwrap_or(now));
         let Some(old) = old else { return };
-        if old.startup.as_ref().map(|old| &old.problem) != new.startup.as_ref().map(|new| &new.problem) {
+        if old.startup.as_ref().map(|old| &old.problem)
+            != new.startup.as_ref().map(|new| &new.problem)
+        {
             self.problem_changed = Some(now);
         }
         let found = self.lookup.as_ref().map(|found| found.diagnosis.cause);
@@ -96,13 +113,25 @@ impl PendingState {
     }
 
     /// `evidence` is `None` if it could not be read, which must not keep a stuck pod from being flagged.
-    pub fn on_lookup(&mut self, status: &PendingStatus, lookup: &Lookup, evidence: Option<&Evidence>, now: Time) {
-        let Some(startup) = &status.startup else { return };
+    pub fn on_lookup(
+        &mut self,
+        status: &PendingStatus,
+        lookup: &Lookup,
+        evidence: Option<&Evidence>,
+        now: Time,
+    ) {
+        let Some(startup) = &status.startup else {
+            return;
+        };
         let before = self.lookup.take();
         let diagnosis = match (evidence, &startup.problem, &before) {
             // Events expire after an hour. The status is unchanged, so the progress that they showed still stands.
             (
-                Some(Evidence { events: Some(events), claim_problem: None, .. }),
+                Some(Evidence {
+                    events: Some(events),
+                    claim_problem: None,
+                    ..
+                }),
                 StartupProblem::Reported(_),
                 Some(before),
             ) if events.is_empty() && startup.is_bound() => before.diagnosis.clone(),
@@ -110,18 +139,34 @@ impl PendingState {
             (None, StartupProblem::Reported(diagnosis), _) => diagnosis.clone(),
             (None, ..) => Diagnosis::new(Cause::Slow, "podhold could not read the pod's Events"),
         };
-        let (earlier, rechecks) = before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
+        let (earlier, rechecks) =
+            before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
         let job = evidence.filter(|_| lookup.job).map(|evidence| evidence.job);
         // A pod that is spared for its Job's sake has no removal to repeat, so a new rule for it acts at once.
-        let rechecks = rechecks + u32::from(lookup.before_removal && job.is_none_or(|job| job == JobVerdict::Counts));
-        let (events_unreadable, read_events) = (evidence.is_none(), evidence.is_some() && lookup.events);
-        self.lookup =
-            Some(Box::new(LookupResult { diagnosis, at: now, events_unreadable, read_events, job, earlier, rechecks }));
+        let rechecks = rechecks
+            + u32::from(lookup.before_removal && job.is_none_or(|job| job == JobVerdict::Counts));
+        let (events_unreadable, read_events) =
+            (evidence.is_none(), evidence.is_some() && lookup.events);
+        self.lookup = Some(Box::new(LookupResult {
+            diagnosis,
+            at: now,
+            events_unreadable,
+            read_events,
+            job,
+            earlier,
+            rechecks,
+        }));
     }
 
     /// `is_live` is `None` if the Node could not be read. A kubelet that has taken up the pod then counts as alive.
     pub fn on_kubelet(&mut self, status: &PendingStatus, is_live: Option<bool>, now: Time) {
-        let admitted = status.startup.as_ref().is_some_and(|startup| startup.is_admitted());
-        self.kubelet = Some(KubeletCheck { is_live: is_live.unwrap_or(admitted), at: now });
+        let admitted = status
+            .startup
+            .as_ref()
+            .is_some_and(|startup| startup.is_admitted());
+        self.kubelet = Some(KubeletCheck {
+            is_live: is_live.unwrap_or(admitted),
+            at: now,
+        });
     }
 }

@@ -16,7 +16,11 @@ pub enum Withheld<'a> {
 
 impl Withheld<'_> {
     /// The reasons that only a look-up can give or take away.
-    pub const FROM_LOOKUPS: [Self; 3] = [Self::JobIgnoresFailure, Self::JobUnreadable, Self::EventsUnreadable];
+    pub const FROM_LOOKUPS: [Self; 3] = [
+        Self::JobIgnoresFailure,
+        Self::JobUnreadable,
+        Self::EventsUnreadable,
+    ];
 
     pub fn words(self) -> String {
         let advice = |kind: &dyn std::fmt::Display| {
@@ -25,15 +29,25 @@ impl Withheld<'_> {
         match self {
             Self::OwnerReplacesIt(action, owner) => {
                 let done = action.past_tense();
-                let verb = if matches!(owner, Owner::Known(_)) { "would" } else { "may" };
-                format!("(not {done}: its owner {verb} replace it without limit; {})", advice(owner))
+                let verb = if matches!(owner, Owner::Known(_)) {
+                    "would"
+                } else {
+                    "may"
+                };
+                format!(
+                    "(not {done}: its owner {verb} replace it without limit; {})",
+                    advice(owner)
+                )
             }
             Self::JobIgnoresFailure => format!(
                 "(not failed: its Job's podFailurePolicy would ignore that, and replace it without limit; {})",
                 advice(&"Job")
             ),
             Self::JobUnreadable => {
-                format!("(not failed: podhold cannot get its Job, to read the podFailurePolicy; {})", advice(&"Job"))
+                format!(
+                    "(not failed: podhold cannot get its Job, to read the podFailurePolicy; {})",
+                    advice(&"Job")
+                )
             }
             Self::EventsUnreadable => "(not removed: podhold cannot read its Events)".into(),
         }
@@ -48,6 +62,9 @@ impl Withheld<'_> {
 
 /// Returns the words of the reason in a flag, if it has one.
 pub fn words_in(flag: &Diagnosis) -> Option<&str> {
-    let start = OPENINGS.iter().filter_map(|opening| flag.message.rfind(opening)).max()?;
+    let start = OPENINGS
+        .iter()
+        .filter_map(|opening| flag.message.rfind(opening))
+        .max()?;
     Some(&flag.message[start..])
 }

@@ -38,7 +38,10 @@ pub enum UndrainedReason {
 impl UndrainedReason {
     /// The log is in order, and the shipper may yet catch up.
     pub fn is_lag(self) -> bool {
-        matches!(self, Self::LastLineNotSent | Self::NotInCheckpoint | Self::NotOpened | Self::NotReadToEnd)
+        matches!(
+            self,
+            Self::LastLineNotSent | Self::NotInCheckpoint | Self::NotOpened | Self::NotReadToEnd
+        )
     }
 }
 
@@ -52,13 +55,23 @@ pub struct Undrained {
 
 impl fmt::Display for Undrained {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { consumer, container, why } = self;
+        let Self {
+            consumer,
+            container,
+            why,
+        } = self;
         write!(f, "container {container}: ")?;
         match why {
-            UndrainedReason::LastLineNotSent => write!(f, "{consumer} has not sent its last line with pod metadata"),
-            UndrainedReason::NotInCheckpoint => write!(f, "the checkpoint of {consumer} has no entry for its log"),
+            UndrainedReason::LastLineNotSent => {
+                write!(f, "{consumer} has not sent its last line with pod metadata")
+            }
+            UndrainedReason::NotInCheckpoint => {
+                write!(f, "the checkpoint of {consumer} has no entry for its log")
+            }
             UndrainedReason::NotOpened => write!(f, "no shipper has its log open"),
-            UndrainedReason::NotReadToEnd => write!(f, "{consumer} has not read its log to the end"),
+            UndrainedReason::NotReadToEnd => {
+                write!(f, "{consumer} has not read its log to the end")
+            }
             UndrainedReason::LogMissing => write!(f, "its log is missing"),
             UndrainedReason::LogUnreadable => write!(f, "its log cannot be read"),
             UndrainedReason::StillRunning => write!(f, "its status shows no end"),
@@ -86,7 +99,13 @@ pub struct ConsumerProblem {
 
 impl ConsumerProblem {
     pub fn bounded(&self) -> Self {
-        Self { detail: self.detail.as_ref().map(|detail| sanitize(detail, MAX_DETAIL).as_str().into()), ..self.clone() }
+        Self {
+            detail: self
+                .detail
+                .as_ref()
+                .map(|detail| sanitize(detail, MAX_DETAIL).as_str().into()),
+            ..self.clone()
+        }
     }
 }
 
@@ -96,10 +115,14 @@ impl fmt::Display for ConsumerProblem {
         match self.why {
             ConsumerState::NeverHeard => write!(f, "the agent has never heard from {consumer}"),
             ConsumerState::Refused => write!(f, "the agent refuses the requests of {consumer}"),
-            ConsumerState::CheckpointUnreadable => write!(f, "the checkpoint of {consumer} cannot be read"),
+            ConsumerState::CheckpointUnreadable => {
+                write!(f, "the checkpoint of {consumer} cannot be read")
+            }
             ConsumerState::Behind => write!(f, "{consumer} is behind"),
         }?;
-        self.detail.iter().try_for_each(|detail| write!(f, ": {detail}"))
+        self.detail
+            .iter()
+            .try_for_each(|detail| write!(f, ": {detail}"))
     }
 }
 
@@ -107,13 +130,30 @@ impl fmt::Display for ConsumerProblem {
 /// a missing log.
 pub fn explain_missing_acks(problems: &[ConsumerProblem], undrained: &[Undrained]) -> Vec<String> {
     let is_blameless = |problem: &ConsumerProblem| {
-        let mut logs = undrained.iter().filter(|log| log.consumer == problem.consumer).peekable();
-        problem.why == ConsumerState::Behind && logs.peek().is_some() && logs.all(|log| !log.why.is_lag())
+        let mut logs = undrained
+            .iter()
+            .filter(|log| log.consumer == problem.consumer)
+            .peekable();
+        problem.why == ConsumerState::Behind
+            && logs.peek().is_some()
+            && logs.all(|log| !log.why.is_lag())
     };
     let is_symptom = |log: &Undrained| {
         log.why.is_lag()
-            && problems.iter().any(|problem| problem.consumer == log.consumer && problem.why != ConsumerState::Behind)
+            && problems.iter().any(|problem| {
+                problem.consumer == log.consumer && problem.why != ConsumerState::Behind
+            })
     };
-    let problems = problems.iter().filter(|problem| !is_blameless(problem)).map(ToString::to_string);
-    problems.chain(undrained.iter().filter(|log| !is_symptom(log)).map(ToString::to_string)).collect()
+    let problems = problems
+        .iter()
+        .filter(|problem| !is_blameless(problem))
+        .map(ToString::to_string);
+    problems
+        .chain(
+            undrained
+                .iter()
+                .filter(|log| !is_symptom(log))
+                .map(ToString::to_string),
+        )
+        .collect()
 }

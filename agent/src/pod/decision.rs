@@ -12,23 +12,38 @@ pub struct Decision<T> {
 }
 
 impl<T> Decision<T> {
-    pub const IDLE: Self = Self { request: None, wake: None };
+    pub const IDLE: Self = Self {
+        request: None,
+        wake: None,
+    };
 
     pub fn request(request: T) -> Self {
-        Self { request: Some(request), wake: None }
+        Self {
+            request: Some(request),
+            wake: None,
+        }
     }
 
     pub fn wait(until: Time) -> Self {
-        Self { request: None, wake: Some(until) }
+        Self {
+            request: None,
+            wake: Some(until),
+        }
     }
 
     /// Joins two decisions. This one's request goes first.
     pub fn or(self, other: Self) -> Self {
-        Self { request: self.request.or(other.request), wake: earliest(self.wake, other.wake) }
+        Self {
+            request: self.request.or(other.request),
+            wake: earliest(self.wake, other.wake),
+        }
     }
 
     pub fn map<U>(self, wrap: impl FnOnce(T) -> U) -> Decision<U> {
-        Decision { request: self.request.map(wrap), wake: self.wake }
+        Decision {
+            request: self.request.map(wrap),
+            wake: self.wake,
+        }
     }
 }
 

@@ -30,7 +30,11 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 }
 
 pub fn parse_timeout(text: &str) -> Result<Timeout, String> {
-    if text.trim().eq_ignore_ascii_case("never") { Ok(Timeout(None)) } else { parse(text).map(Some).map(Timeout) }
+    if text.trim().eq_ignore_ascii_case("never") {
+        Ok(Timeout(None))
+    } else {
+        parse(text).map(Some).map(Timeout)
+    }
 }
 
 fn nanoseconds(text: &str) -> Result<u128, &'static str> {
@@ -75,8 +79,11 @@ fn scale(number: &str, unit: u128) -> Option<u128> {
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
         return None;
     }
-    let value =
-        |digits: &str| digits.bytes().fold(0, |sum, digit| (sum * 10 + u128::from(digit - b'0')).min(2 * LONGEST));
+    let value = |digits: &str| {
+        digits.bytes().fold(0, |sum, digit| {
+            (sum * 10 + u128::from(digit - b'0')).min(2 * LONGEST)
+        })
+    };
     let fraction = &fraction[..fraction.len().min(18)];
     Some(value(whole) * unit + value(fraction) * unit / 10_u128.pow(fraction.len() as u32))
 }
@@ -91,7 +98,11 @@ pub fn format(duration: Duration) -> String {
         }
     }
     if nanos > 0 {
-        text += &format!("{}.{}s", seconds % 60, format!("{nanos:09}").trim_end_matches('0'));
+        text += &format!(
+            "{}.{}s",
+            seconds % 60,
+            format!("{nanos:09}").trim_end_matches('0')
+        );
     } else if seconds % 60 > 0 || text.is_empty() {
         text += &format!("{}s", seconds % 60);
     }
@@ -145,7 +156,11 @@ mod tests {
             ("99999999999999999999999999999999999999999d", "100 years"),
         ];
         for (text, cause) in cases {
-            assert!(parse(text).is_err_and(|error| error.contains(cause)), "{text}: {:?}", parse(text));
+            assert!(
+                parse(text).is_err_and(|error| error.contains(cause)),
+                "{text}: {:?}",
+                parse(text)
+            );
         }
     }
 }

@@ -2,10 +2,20 @@
 
 /// `*` stands for any run of characters.
 pub fn glob_matches(pattern: &str, text: &str) -> bool {
-    let Some((first, others)) = pattern.split_once('*') else { return pattern == text };
+    let Some((first, others)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
-    let between = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    between.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    let between = text
+        .strip_prefix(first)
+        .and_then(|rest| rest.strip_suffix(last));
+    between
+        .and_then(|rest| {
+            middle
+                .split('*')
+                .try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
 }
 
 /// Returns true if some name matches both.

@@ -22,7 +22,10 @@ impl Labels {
 
 impl<'a> FromIterator<(&'a str, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
-        let packed: String = pairs.into_iter().flat_map(|(key, value)| [key, "=", value, "\n"]).collect();
+        let packed: String = pairs
+            .into_iter()
+            .flat_map(|(key, value)| [key, "=", value, "\n"])
+            .collect();
         Self(packed.as_str().into())
     }
 }
@@ -32,7 +35,9 @@ fn is_name(text: &str, max: usize, is_edge: fn(&u8) -> bool, inner: &[u8]) -> bo
     bytes.len() <= max
         && bytes.first().is_some_and(is_edge)
         && bytes.last().is_some_and(is_edge)
-        && bytes.iter().all(|byte| is_edge(byte) || inner.contains(byte))
+        && bytes
+            .iter()
+            .all(|byte| is_edge(byte) || inner.contains(byte))
 }
 
 fn is_lower_or_digit(byte: &u8) -> bool {
@@ -59,7 +64,11 @@ pub fn key(text: &str) -> Result<String, String> {
         Some((prefix, name)) => is_dns_name(prefix) && is_label_word(name),
         None => is_label_word(text),
     };
-    if valid { Ok(text.to_owned()) } else { Err(format!("{} is not a label key", quoted(text))) }
+    if valid {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{} is not a label key", quoted(text)))
+    }
 }
 
 pub fn value(text: &str) -> Result<String, String> {

@@ -18,24 +18,31 @@ mod wire;
 
 pub use backoff::Backoff;
 pub use consumer::{
-    Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_UNDRAINED, Undrained,
-    UndrainedReason, explain_missing_acks, is_consumer_name,
+    Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, MAX_CONSUMER_NAME, MAX_CONSUMERS,
+    MAX_UNDRAINED, Undrained, UndrainedReason, explain_missing_acks, is_consumer_name,
 };
-pub use decision::{AGENT_FIELD_MANAGER, AGENT_LABELS, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER};
+pub use decision::{
+    AGENT_FIELD_MANAGER, AGENT_LABELS, Decision, Responsibility, Role, SWEEPER_FIELD_MANAGER,
+};
 pub use duration::Timeout;
 pub use explainer::{Explainer, countdown, whole_seconds};
 pub use glob::{glob_matches, globs_overlap};
 pub use labels::Labels;
 pub use owner::{
-    AIRFLOW, ARGO, ARGO_COMPLETED, AwaitedOwner, FinishSign, KNOWN_OWNERS, KnownOwner, MAX_UID, OnFailure, Owner,
-    Relabel,
+    AIRFLOW, ARGO, ARGO_COMPLETED, AwaitedOwner, FinishSign, KNOWN_OWNERS, KnownOwner, MAX_UID,
+    OnFailure, Owner, Relabel,
 };
 pub use owner_kind::OwnerKind;
 pub use selector::LabelSelector;
-pub use settings::{ANNOTATION, Annotation, FromText, Settings, from_text, list_items, name_source, set_from_text};
+pub use settings::{
+    ANNOTATION, Annotation, FromText, Settings, from_text, list_items, name_source, set_from_text,
+};
 #[cfg(test)]
 pub use summary::HostAccess;
-pub use summary::{ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Overrides, Phase, Pod, PodRef, STATE_PREFIX, Uid};
+pub use summary::{
+    ANNOTATION_PREFIX, Container, MAX_POD_CONTAINERS, Overrides, Phase, Pod, PodRef, STATE_PREFIX,
+    Uid,
+};
 pub use text::{alternatives, fingerprint, parse_variant, quoted, sanitize, sanitize_path};
 pub use time::{MAX_REPORT_DELAY, Time, earliest};
 pub use wire::{WireContainerStatus, WireMetadata, WirePod};

@@ -61,25 +61,44 @@ pub struct Relabel {
 }
 
 const fn owner(group: &'static str, kind: &'static str, on_failure: OnFailure) -> KnownOwner {
-    KnownOwner { group, kind, on_failure, awaited: None, relabel: None, waits_for_name: false }
+    KnownOwner {
+        group,
+        kind,
+        on_failure,
+        awaited: None,
+        relabel: None,
+        waits_for_name: false,
+    }
 }
 
 const fn training_job(kind: &'static str, resource: &'static str) -> KnownOwner {
-    owner("kubeflow.org", kind, OnFailure::ReplacesWithoutLimit)
-        .awaited(resource, FinishSign::Condition(&[("Succeeded", "True"), ("Failed", "True")]))
+    owner("kubeflow.org", kind, OnFailure::ReplacesWithoutLimit).awaited(
+        resource,
+        FinishSign::Condition(&[("Succeeded", "True"), ("Failed", "True")]),
+    )
 }
 
 /// Where two rows share a kind, the first is what a rule means by that kind alone.
 pub const KNOWN_OWNERS: &[KnownOwner] = &[
     owner("batch", "Job", OnFailure::AsksJobPolicy),
-    KnownOwner { waits_for_name: true, ..owner("apps", "StatefulSet", OnFailure::ReplacesWithoutLimit) },
+    KnownOwner {
+        waits_for_name: true,
+        ..owner("apps", "StatefulSet", OnFailure::ReplacesWithoutLimit)
+    },
     owner("apps", "DaemonSet", OnFailure::ReplacesWithoutLimit),
     owner("apps", "ReplicaSet", OnFailure::ReplacesWithoutLimit),
     owner("", "ReplicationController", OnFailure::ReplacesWithoutLimit),
     owner("argoproj.io", "Workflow", OnFailure::Counts).relabelled(ARGO),
     owner("tekton.dev", "TaskRun", OnFailure::Counts)
-        .awaited("taskruns", FinishSign::Condition(&[("Succeeded", "True"), ("Succeeded", "False")]))
-        .relabelled(Relabel { marker: "tekton.dev/taskRun", key: "app.kubernetes.io/managed-by", value: None }),
+        .awaited(
+            "taskruns",
+            FinishSign::Condition(&[("Succeeded", "True"), ("Succeeded", "False")]),
+        )
+        .relabelled(Relabel {
+            marker: "tekton.dev/taskRun",
+            key: "app.kubernetes.io/managed-by",
+            value: None,
+        }),
     training_job("JAXJob", "jaxjobs"),
     training_job("MPIJob", "mpijobs"),
     training_job("MXJob", "mxjobs"),
@@ -87,8 +106,15 @@ pub const KNOWN_OWNERS: &[KnownOwner] = &[
     training_job("PyTorchJob", "pytorchjobs"),
     training_job("TFJob", "tfjobs"),
     training_job("XGBoostJob", "xgboostjobs"),
-    owner("sparkoperator.k8s.io", "SparkApplication", OnFailure::Counts)
-        .awaited("sparkapplications", FinishSign::State("/applicationState/state", &["COMPLETED", "FAILED"])),
+    owner(
+        "sparkoperator.k8s.io",
+        "SparkApplication",
+        OnFailure::Counts,
+    )
+    .awaited(
+        "sparkapplications",
+        FinishSign::State("/applicationState/state", &["COMPLETED", "FAILED"]),
+    ),
     owner("spark.apache.org", "SparkApplication", OnFailure::Counts).awaited(
         "sparkapplications",
         FinishSign::State(
@@ -97,35 +123,58 @@ pub const KNOWN_OWNERS: &[KnownOwner] = &[
         ),
     ),
     // An aborted one can be resumed.
-    owner("batch.volcano.sh", "Job", OnFailure::Counts)
-        .awaited("jobs", FinishSign::State("/state/phase", &["Completed", "Failed", "Terminated"])),
+    owner("batch.volcano.sh", "Job", OnFailure::Counts).awaited(
+        "jobs",
+        FinishSign::State("/state/phase", &["Completed", "Failed", "Terminated"]),
+    ),
 ];
 
-pub const ARGO: Relabel = Relabel { marker: ARGO_COMPLETED, key: ARGO_COMPLETED, value: Some("true") };
+pub const ARGO: Relabel = Relabel {
+    marker: ARGO_COMPLETED,
+    key: ARGO_COMPLETED,
+    value: Some("true"),
+};
 /// Airflow's pod operator is in no pod's `ownerReferences`.
-pub const AIRFLOW: Relabel = Relabel { marker: "kubernetes_pod_operator", key: "already_checked", value: Some("True") };
+pub const AIRFLOW: Relabel = Relabel {
+    marker: "kubernetes_pod_operator",
+    key: "already_checked",
+    value: Some("True"),
+};
 
 impl KnownOwner {
     const fn awaited(self, resource: &'static str, shown_by: FinishSign) -> Self {
-        Self { awaited: Some(Awaited { resource, shown_by }), ..self }
+        Self {
+            awaited: Some(Awaited { resource, shown_by }),
+            ..self
+        }
     }
 
     const fn relabelled(self, relabel: Relabel) -> Self {
-        Self { relabel: Some(relabel), ..self }
+        Self {
+            relabel: Some(relabel),
+            ..self
+        }
     }
 
     pub fn find(api_version: &str, kind: &str) -> Option<&'static Self> {
-        KNOWN_OWNERS.iter().find(|known| known.group == group_of(api_version) && known.kind == kind)
+        KNOWN_OWNERS
+            .iter()
+            .find(|known| known.group == group_of(api_version) && known.kind == kind)
     }
 
     /// Goes by the kind alone, since other groups have StatefulSets too.
     pub fn waits_for_name(kind: &str) -> bool {
-        KNOWN_OWNERS.iter().any(|known| known.kind == kind && known.waits_for_name)
+        KNOWN_OWNERS
+            .iter()
+            .any(|known| known.kind == kind && known.waits_for_name)
     }
 
     /// Returns the group that a kind means where a rule gives none.
     pub fn default_group(kind: &str) -> Option<&'static str> {
-        KNOWN_OWNERS.iter().find(|known| known.kind == kind).map(|known| known.group)
+        KNOWN_OWNERS
+            .iter()
+            .find(|known| known.kind == kind)
+            .map(|known| known.group)
     }
 }
 
@@ -145,7 +194,10 @@ impl Owner {
     pub fn new(api_version: &str, kind: &str) -> Self {
         match KnownOwner::find(api_version, kind) {
             Some(known) => Self::Known(known),
-            None => Self::Unknown(Box::new((sanitize(group_of(api_version), MAX_GROUP), sanitize(kind, MAX_KIND)))),
+            None => Self::Unknown(Box::new((
+                sanitize(group_of(api_version), MAX_GROUP),
+                sanitize(kind, MAX_KIND),
+            ))),
         }
     }
 
@@ -192,13 +244,15 @@ impl AwaitedOwner {
         let known = KnownOwner::find(api_version, kind)?;
         let awaited = known.awaited?;
         let (_, version) = api_version.split_once('/')?;
-        (labels::is_dns_label(version) && labels::is_dns_name(name) && uid.len() <= MAX_UID).then(|| Self {
-            kind: known.kind,
-            api_version: api_version.into(),
-            awaited,
-            name: name.into(),
-            uid: uid.into(),
-        })
+        (labels::is_dns_label(version) && labels::is_dns_name(name) && uid.len() <= MAX_UID).then(
+            || Self {
+                kind: known.kind,
+                api_version: api_version.into(),
+                awaited,
+                name: name.into(),
+                uid: uid.into(),
+            },
+        )
     }
 }
 
@@ -208,28 +262,70 @@ mod tests {
 
     #[test]
     fn only_a_well_formed_reference_to_a_known_kind_is_awaited() {
-        let is_awaited = |api_version, kind, name| AwaitedOwner::new(api_version, kind, name, "u").is_some();
-        assert!(is_awaited("tekton.dev/v1", "TaskRun", "build") && is_awaited("kubeflow.org/v2beta1", "MPIJob", "a.b"));
-        assert!(!is_awaited("example.com/v1", "TaskRun", "build") && !is_awaited("batch/v1", "Job", "build"));
+        let is_awaited =
+            |api_version, kind, name| AwaitedOwner::new(api_version, kind, name, "u").is_some();
         assert!(
-            !is_awaited("tekton.dev/v1", "TaskRun", "../../secrets/a") && !is_awaited("tekton.dev/..", "TaskRun", "a")
+            is_awaited("tekton.dev/v1", "TaskRun", "build")
+                && is_awaited("kubeflow.org/v2beta1", "MPIJob", "a.b")
+        );
+        assert!(
+            !is_awaited("example.com/v1", "TaskRun", "build")
+                && !is_awaited("batch/v1", "Job", "build")
+        );
+        assert!(
+            !is_awaited("tekton.dev/v1", "TaskRun", "../../secrets/a")
+                && !is_awaited("tekton.dev/..", "TaskRun", "a")
         );
     }
 
     #[test]
     fn the_manual_and_the_chart_name_every_owner() {
-        let read = |path: &str| std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let read = |path: &str| {
+            std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        };
         let template = |name| read(&format!("daemonset/chart/templates/{name}"));
-        let (manual, rights, matcher) = (read("docs/configuration.md"), template("rbac.yaml"), template("_match.tpl"));
-        for known @ KnownOwner { group, kind, awaited, relabel, .. } in KNOWN_OWNERS {
+        let (manual, rights, matcher) = (
+            read("docs/configuration.md"),
+            template("rbac.yaml"),
+            template("_match.tpl"),
+        );
+        for known @ KnownOwner {
+            group,
+            kind,
+            awaited,
+            relabel,
+            ..
+        } in KNOWN_OWNERS
+        {
             let name = format!("`{}`", Owner::Known(known));
-            assert!(manual.lines().any(|row| row.starts_with('|') && row.contains(&name)), "{name}");
-            assert!(matcher.contains(&format!("{kind:?} {:?}", KnownOwner::default_group(kind).unwrap())), "{kind}");
+            assert!(
+                manual
+                    .lines()
+                    .any(|row| row.starts_with('|') && row.contains(&name)),
+                "{name}"
+            );
+            assert!(
+                matcher.contains(&format!(
+                    "{kind:?} {:?}",
+                    KnownOwner::default_group(kind).unwrap()
+                )),
+                "{kind}"
+            );
             if let Some(Awaited { resource, .. }) = awaited {
-                assert!(rights.lines().any(|rule| rule.contains(group) && rule.contains(resource)), "{resource}");
+                assert!(
+                    rights
+                        .lines()
+                        .any(|rule| rule.contains(group) && rule.contains(resource)),
+                    "{resource}"
+                );
             }
             if let Some(Relabel { marker, key, .. }) = relabel {
-                assert!([marker, key].iter().all(|label| template("admission-policy.yaml").contains(*label)), "{key}");
+                assert!(
+                    [marker, key]
+                        .iter()
+                        .all(|label| template("admission-policy.yaml").contains(*label)),
+                    "{key}"
+                );
             }
         }
     }

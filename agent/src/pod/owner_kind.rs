@@ -27,14 +27,18 @@ pub struct OwnerKind {
 impl TryFrom<String> for OwnerKind {
     type Error = String;
     fn try_from(text: String) -> Result<Self, String> {
-        let (kind, group) = text.split_once('.').map_or((&*text, None), |(kind, group)| (kind, Some(group)));
+        let (kind, group) = text
+            .split_once('.')
+            .map_or((&*text, None), |(kind, group)| (kind, Some(group)));
         for (indirect, its_group, direct) in INDIRECT {
             if indirect.eq_ignore_ascii_case(kind) && group.is_none_or(|group| group == its_group) {
-                return Err(format!("a {indirect} does not own its pods directly; use {direct}"));
+                return Err(format!(
+                    "a {indirect} does not own its pods directly; use {direct}"
+                ));
             }
         }
-        let is_kind =
-            kind.starts_with(|c: char| c.is_ascii_uppercase()) && kind.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_kind = kind.starts_with(|c: char| c.is_ascii_uppercase())
+            && kind.chars().all(|c| c.is_ascii_alphanumeric());
         if !is_kind || !group.is_none_or(is_group) {
             return Err(format!(
                 "{} is not a kind; write it as in ownerReferences, such as Job, or with its API group and no version, \
@@ -42,7 +46,10 @@ impl TryFrom<String> for OwnerKind {
                 quoted(&text)
             ));
         }
-        Ok(Self { kind: kind.into(), group: group.or(KnownOwner::default_group(kind)).map(Into::into) })
+        Ok(Self {
+            kind: kind.into(),
+            group: group.or(KnownOwner::default_group(kind)).map(Into::into),
+        })
     }
 }
 
@@ -61,7 +68,9 @@ impl OwnerKind {
 /// kubectl also takes `Job.v1.batch`, which here would match nothing.
 fn is_group(text: &str) -> bool {
     let is_version = |part: &str| {
-        let numbers = part.strip_prefix('v').map(|rest| rest.replacen("alpha", "", 1).replacen("beta", "", 1));
+        let numbers = part
+            .strip_prefix('v')
+            .map(|rest| rest.replacen("alpha", "", 1).replacen("beta", "", 1));
         numbers.is_some_and(|numbers| numbers.parse::<u32>().is_ok())
     };
     labels::is_dns_name(text) && !text.split('.').next().is_some_and(is_version)
@@ -77,24 +86,43 @@ mod tests {
             ("Job", "batch/v1", "Job", true),
             ("Job.batch", "batch/v1", "Job", true),
             ("Job", "batch.volcano.sh/v1alpha1", "Job", false),
-            ("Job.batch.volcano.sh", "batch.volcano.sh/v1alpha1", "Job", true),
+            (
+                "Job.batch.volcano.sh",
+                "batch.volcano.sh/v1alpha1",
+                "Job",
+                true,
+            ),
             ("Job.batch.volcano.sh", "batch/v1", "Job", false),
             ("Workflow", "example.com/v1", "Workflow", false),
-            ("SparkApplication", "spark.apache.org/v1", "SparkApplication", false),
+            (
+                "SparkApplication",
+                "spark.apache.org/v1",
+                "SparkApplication",
+                false,
+            ),
             ("ReplicationController", "v1", "ReplicationController", true),
             ("Widget", "example.com/v1", "Widget", true),
             ("Widget.example.org", "example.com/v1", "Widget", false),
-            ("Deployment.example.com", "example.com/v1", "Deployment", true),
+            (
+                "Deployment.example.com",
+                "example.com/v1",
+                "Deployment",
+                true,
+            ),
             ("Pod", "v1", "Pod", true),
         ] {
             let owner = Owner::new(api_version, kind);
             assert_eq!(
-                OwnerKind::try_from(entry.to_owned()).unwrap().matches(&owner),
+                OwnerKind::try_from(entry.to_owned())
+                    .unwrap()
+                    .matches(&owner),
                 expected,
                 "{entry} {api_version}"
             );
             assert!(
-                OwnerKind::try_from(owner.to_string()).unwrap().matches(&owner),
+                OwnerKind::try_from(owner.to_string())
+                    .unwrap()
+                    .matches(&owner),
                 "podhold tells users to write this"
             );
         }
@@ -102,9 +130,16 @@ mod tests {
 
     #[test]
     fn an_entry_that_could_match_nothing_is_refused() {
-        for entry in
-            ["job", "Job.", "Job.v1.batch", "Job.v1", "Job.batch/v1", "batch/Job", "Job.Batch", "CronJob.batch"]
-        {
+        for entry in [
+            "job",
+            "Job.",
+            "Job.v1.batch",
+            "Job.v1",
+            "Job.batch/v1",
+            "batch/Job",
+            "Job.Batch",
+            "CronJob.batch",
+        ] {
             assert!(OwnerKind::try_from(entry.to_owned()).is_err(), "{entry}");
         }
     }

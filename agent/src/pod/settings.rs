@@ -12,7 +12,11 @@ pub const ANNOTATION: &str = "annotation";
 
 /// Returns words such as "rule batch".
 pub fn name_source(rule: &str) -> String {
-    if rule == ANNOTATION { "the pod's annotations".into() } else { format!("rule {rule}") }
+    if rule == ANNOTATION {
+        "the pod's annotations".into()
+    } else {
+        format!("rule {rule}")
+    }
 }
 
 /// The rule that decides for a pod, and what the pod's annotations lay over it.
@@ -27,8 +31,13 @@ pub struct Settings<'a, T> {
 impl<'a, T> Settings<'a, T> {
     /// Returns the value with the name of what set it.
     pub fn get<V>(&self, field: impl Fn(&T) -> Option<V>) -> Option<(V, &'a str)> {
-        let from_rule = || self.rule.and_then(|(name, settings)| Some((field(settings)?, name)));
-        field(&self.annotated).map(|value| (value, ANNOTATION)).or_else(from_rule)
+        let from_rule = || {
+            self.rule
+                .and_then(|(name, settings)| Some((field(settings)?, name)))
+        };
+        field(&self.annotated)
+            .map(|value| (value, ANNOTATION))
+            .or_else(from_rule)
     }
 
     pub fn get_or<V>(&self, field: impl Fn(&T) -> Option<V>, default: V) -> V {
@@ -46,7 +55,8 @@ pub fn set_from_text<T: FromText>(field: &mut T, text: &str) -> Result<(), Strin
 
 /// Returns the items of an annotation that is a list.
 pub fn list_items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+    text.split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|item| !item.is_empty())
 }
 
 /// A setting that is read from its text, so that quotes in YAML never change its meaning.

@@ -126,12 +126,22 @@ impl Container {
 impl Pod {
     /// The pods that podhold runs itself are exempt only in `own_namespace`, if that is known.
     pub fn read(wire: &WirePod, own_namespace: Option<&str>, overrides: Overrides) -> Self {
-        let WirePod { metadata, spec, status } = wire;
+        let WirePod {
+            metadata,
+            spec,
+            status,
+        } = wire;
         let phase = parse_variant(&status.phase).unwrap_or(Phase::Unknown);
         let is_own = metadata.label("app.kubernetes.io/name") == Some("podhold")
             && own_namespace.is_none_or(|own| own == metadata.namespace);
-        let (owner, mirror) = (metadata.owner(), metadata.annotations.get("kubernetes.io/config.mirror"));
-        let phase_writes = metadata.managed_fields.iter().filter(|entry| entry.owns_phase);
+        let (owner, mirror) = (
+            metadata.owner(),
+            metadata.annotations.get("kubernetes.io/config.mirror"),
+        );
+        let phase_writes = metadata
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.owns_phase);
         Self {
             id: PodRef {
                 uid: metadata.uid.as_str().into(),
@@ -139,24 +149,51 @@ impl Pod {
                 name: metadata.name.as_str().into(),
                 resource_version: metadata.resource_version.parse().unwrap_or(0),
                 // The UID becomes part of a field selector.
-                static_uid: mirror.filter(|uid| labels::is_label_word(uid)).map(|uid| uid.as_str().into()),
+                static_uid: mirror
+                    .filter(|uid| labels::is_label_word(uid))
+                    .map(|uid| uid.as_str().into()),
             },
             node: (!spec.node_name.is_empty()).then(|| spec.node_name.as_str().into()),
             owner: owner.map(|owner| Owner::new(&owner.api_version, &owner.kind)),
-            owner_name: owner.map(|owner| sanitize(&format!("{}/{}", owner.kind, owner.name), MAX_NAME).into()),
+            owner_name: owner
+                .map(|owner| sanitize(&format!("{}/{}", owner.kind, owner.name), MAX_NAME).into()),
             owner_id: owner.map_or(0, |owner| fingerprint(&owner.uid)),
-            awaited_owner: if phase.is_terminal() { awaited_owner(wire).map(Box::new) } else { None },
+            awaited_owner: if phase.is_terminal() {
+                awaited_owner(wire).map(Box::new)
+            } else {
+                None
+            },
             exempt: is_own || mirror.is_some(),
-            labels: metadata.labels.iter().map(|(key, value)| (&**key, &**value)).collect(),
+            labels: metadata
+                .labels
+                .iter()
+                .map(|(key, value)| (&**key, &**value))
+                .collect(),
             overrides,
             phase,
             // A pod is being deleted even if its grace period outlasts the calendar.
-            deletion: metadata.deletion_timestamp.as_deref().map(|text| Time::parse(text).unwrap_or(Time::MAX)),
-            grace: Duration::from_secs(spec.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
-            reported_stop: if phase.is_terminal() { reported_stop(wire) } else { None },
+            deletion: metadata
+                .deletion_timestamp
+                .as_deref()
+                .map(|text| Time::parse(text).unwrap_or(Time::MAX)),
+            grace: Duration::from_secs(
+                spec.termination_grace_period_seconds
+                    .unwrap_or(30)
+                    .max(0)
+                    .unsigned_abs(),
+            ),
+            reported_stop: if phase.is_terminal() {
+                reported_stop(wire)
+            } else {
+                None
+            },
             status_written: phase_writes.filter_map(|entry| entry.time).max(),
             containers: containers(wire),
-            host_access: if phase.is_terminal() { None } else { host_access(wire).map(Box::new) },
+            host_access: if phase.is_terminal() {
+                None
+            } else {
+                host_access(wire).map(Box::new)
+            },
         }
     }
 
@@ -177,47 +214,98 @@ fn awaited_owner(pod: &WirePod) -> Option<AwaitedOwner> {
     all.iter()
         .filter(|owner| owner.controller)
         .chain(all)
-        .find_map(|owner| AwaitedOwner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid))
+        .find_map(|owner| {
+            AwaitedOwner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid)
+        })
 }
 
 /// The latest sign of a stop. A container's end alone is not enough: a crash-looping pod that is
 /// deleted shows its last crash, which may be minutes old.
 fn reported_stop(pod: &WirePod) -> Option<Time> {
     let status = &pod.status;
-    let finished = status.all_containers().filter_map(|container| container.state.terminated.as_ref()?.finished_at);
+    let finished = status
+        .all_containers()
+        .filter_map(|container| container.state.terminated.as_ref()?.finished_at);
     let finished = finished.filter(|at| at.0 > 0).max();
     let since = |kind, value| status.condition(kind, value)?.last_transition_time;
     let disrupted = since("DisruptionTarget", "True");
-    let sandbox_gone = since("PodReadyToStartContainers", "False")
-        .filter(|at| finished.is_some() || status.start_time.is_none_or(|start| *at > start + ADMISSION));
+    let sandbox_gone = since("PodReadyToStartContainers", "False").filter(|at| {
+        finished.is_some()
+            || status
+                .start_time
+                .is_none_or(|start| *at > start + ADMISSION)
+    });
     let latest_condition = disrupted.max(sandbox_gone);
     // While a container still shows as running, another's end says nothing about the pod.
-    let still_running = status.all_containers().any(|container| container.state.running.is_some());
-    if still_running && latest_condition.is_none() { None } else { finished.max(latest_condition) }
+    let still_running = status
+        .all_containers()
+        .any(|container| container.state.running.is_some());
+    if still_running && latest_condition.is_none() {
+        None
+    } else {
+        finished.max(latest_condition)
+    }
 }
 
 fn host_access(pod: &WirePod) -> Option<HostAccess> {
-    let volumes = pod.spec.volumes.iter().filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
-    let of_logs: Vec<_> =
-        volumes.filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME).take(MAX_HOST_PATHS).collect();
-    let paths = of_logs.iter().map(|(_, path)| path.trim_end_matches('/').into()).collect();
+    let volumes = pod
+        .spec
+        .volumes
+        .iter()
+        .filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
+    let of_logs: Vec<_> = volumes
+        .filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME)
+        .take(MAX_HOST_PATHS)
+        .collect();
+    let paths = of_logs
+        .iter()
+        .map(|(_, path)| path.trim_end_matches('/').into())
+        .collect();
     let mounts_one = |spec: &&WireContainer| {
-        spec.volume_mounts.iter().any(|mount| of_logs.iter().any(|(name, _)| **name == mount.name))
+        spec.volume_mounts
+            .iter()
+            .any(|mount| of_logs.iter().any(|(name, _)| **name == mount.name))
     };
-    let container =
-        pod.spec.containers.iter().find(mounts_one).or(pod.spec.containers.first()).filter(|_| !of_logs.is_empty())?;
-    let status = pod.status.container_statuses.iter().find(|status| status.name == container.name);
+    let container = pod
+        .spec
+        .containers
+        .iter()
+        .find(mounts_one)
+        .or(pod.spec.containers.first())
+        .filter(|_| !of_logs.is_empty())?;
+    let status = pod
+        .status
+        .container_statuses
+        .iter()
+        .find(|status| status.name == container.name);
     let started = status.and_then(|status| status.state.running.as_ref()?.started_at);
-    Some(HostAccess { paths, image: sanitize(&container.image, MAX_NAME).into(), started })
+    Some(HostAccess {
+        paths,
+        image: sanitize(&container.image, MAX_NAME).into(),
+        started,
+    })
 }
 
 fn containers(pod: &WirePod) -> Box<[Container]> {
-    let specs = pod.spec.init_containers.iter().chain(&pod.spec.containers).chain(&pod.spec.ephemeral_containers);
+    let specs = pod
+        .spec
+        .init_containers
+        .iter()
+        .chain(&pod.spec.containers)
+        .chain(&pod.spec.ephemeral_containers);
     let summary = |spec: &WireContainer| {
-        let status = pod.status.all_containers().find(|status| status.name == spec.name);
-        let bare = |id: &str| id.split_once("://").filter(|_| id.len() <= MAX_NAME).map(|(_, id)| Box::from(id));
+        let status = pod
+            .status
+            .all_containers()
+            .find(|status| status.name == spec.name);
+        let bare = |id: &str| {
+            id.split_once("://")
+                .filter(|_| id.len() <= MAX_NAME)
+                .map(|(_, id)| Box::from(id))
+        };
         let ended = |state: &WireContainerState| bare(&state.terminated.as_ref()?.container_id);
-        let id = status.and_then(|status| bare(&status.container_id).or_else(|| ended(&status.state)));
+        let id =
+            status.and_then(|status| bare(&status.container_id).or_else(|| ended(&status.state)));
         Container {
             name: spec.name.as_str().into(),
             // While a container waits to restart, its last state is its latest run.
@@ -230,5 +318,12 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
         }
     };
     let is_reported = pod.status.all_containers().next().is_some();
-    specs.take(if is_reported { MAX_POD_CONTAINERS } else { MAX_UNREPORTED_CONTAINERS }).map(summary).collect()
+    specs
+        .take(if is_reported {
+            MAX_POD_CONTAINERS
+        } else {
+            MAX_UNREPORTED_CONTAINERS
+        })
+        .map(summary)
+        .collect()
 }

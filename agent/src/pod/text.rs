@@ -39,12 +39,20 @@ pub fn sanitize_path(path: &std::path::Path) -> String {
 }
 
 /// Reads an enum by the name that users give it. Unlike strum's own parser, the error lists the choices.
-pub fn parse_variant<T: strum::VariantArray + Copy + Into<&'static str>>(text: &str) -> Result<T, String> {
+pub fn parse_variant<T: strum::VariantArray + Copy + Into<&'static str>>(
+    text: &str,
+) -> Result<T, String> {
     let name = |variant: &T| -> &'static str { (*variant).into() };
-    let found = T::VARIANTS.iter().find(|variant| name(variant) == text.trim());
-    found
-        .copied()
-        .ok_or_else(|| format!("{} is not one of {}", quoted(text), alternatives(T::VARIANTS.iter().map(name))))
+    let found = T::VARIANTS
+        .iter()
+        .find(|variant| name(variant) == text.trim());
+    found.copied().ok_or_else(|| {
+        format!(
+            "{} is not one of {}",
+            quoted(text),
+            alternatives(T::VARIANTS.iter().map(name))
+        )
+    })
 }
 
 /// A short stand-in for a value that is only ever compared.
@@ -60,7 +68,10 @@ mod tests {
 
     #[test]
     fn control_codes_become_text() {
-        assert_eq!(sanitize("a\x1b[2J\nb\u{202e}", 99), "a\\u{1b}[2J\\nb\\u{202e}");
+        assert_eq!(
+            sanitize("a\x1b[2J\nb\u{202e}", 99),
+            "a\\u{1b}[2J\\nb\\u{202e}"
+        );
     }
 
     #[test]

@@ -14,7 +14,13 @@ impl Time {
 
     /// `None` also for a time outside the years 1678 to 2261.
     pub fn parse(rfc3339: &str) -> Option<Self> {
-        rfc3339.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok().map(Self)
+        rfc3339
+            .parse::<jiff::Timestamp>()
+            .ok()?
+            .as_nanosecond()
+            .try_into()
+            .ok()
+            .map(Self)
     }
 
     /// Zero if `earlier` is later.
@@ -23,7 +29,8 @@ impl Time {
     }
 
     pub fn timestamp(self) -> jiff::Timestamp {
-        jiff::Timestamp::from_nanosecond(self.0.into()).expect("jiff's range covers every i64 of nanoseconds")
+        jiff::Timestamp::from_nanosecond(self.0.into())
+            .expect("jiff's range covers every i64 of nanoseconds")
     }
 }
 
@@ -75,12 +82,15 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("not a time"))
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| D::Error::custom("not a time"))
     }
 }
 
 /// For `#[serde(deserialize_with = ..)]`. The API server stores times that no clock will ever show.
-pub fn time_or_absent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+pub fn time_or_absent<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Time>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| Time::parse(&text)))
 }
 

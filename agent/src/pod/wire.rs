@@ -169,13 +169,17 @@ fn includes_phase<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D:
     let fields = <&RawValue>::deserialize(deserializer)?.get();
     // Most entries have no such key, and are not worth a second parse.
     Ok(fields.contains("\"f:phase\"")
-        && serde_json::from_str::<OwnedFields>(fields).is_ok_and(|fields| fields.status.phase.is_some()))
+        && serde_json::from_str::<OwnedFields>(fields)
+            .is_ok_and(|fields| fields.status.phase.is_some()))
 }
 
 impl WireMetadata {
     /// Returns the pod's controller, or else its first owner.
     pub fn owner(&self) -> Option<&WireOwner> {
-        self.owner_references.iter().find(|owner| owner.controller).or(self.owner_references.first())
+        self.owner_references
+            .iter()
+            .find(|owner| owner.controller)
+            .or(self.owner_references.first())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -184,27 +188,43 @@ impl WireMetadata {
 
     /// On the API server's clock. podhold's own writes do not count.
     pub fn last_status_write(&self) -> Option<Time> {
-        let writes = self.managed_fields.iter().filter(|entry| entry.subresource == "status");
-        writes.filter(|entry| !entry.manager.starts_with("podhold")).filter_map(|entry| entry.time).max()
+        let writes = self
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.subresource == "status");
+        writes
+            .filter(|entry| !entry.manager.starts_with("podhold"))
+            .filter_map(|entry| entry.time)
+            .max()
     }
 }
 
 impl WireStatus {
     pub fn condition(&self, kind: &str, status: &str) -> Option<&WireCondition> {
-        self.conditions.iter().find(|condition| condition.r#type == kind && condition.status == status)
+        self.conditions
+            .iter()
+            .find(|condition| condition.r#type == kind && condition.status == status)
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &WireContainerStatus> {
-        self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
+        self.init_container_statuses
+            .iter()
+            .chain(&self.container_statuses)
+            .chain(&self.ephemeral_container_statuses)
     }
 }
 
 impl WirePod {
     /// Returns the names of the pod's PersistentVolumeClaims.
     pub fn claim_names(&self) -> impl Iterator<Item = String> {
-        self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
-            Some(source) => Some(source.claim_name.clone()),
-            None => volume.ephemeral.map(|_| format!("{}-{}", self.metadata.name, volume.name)),
-        })
+        self.spec
+            .volumes
+            .iter()
+            .filter_map(|volume| match &volume.persistent_volume_claim {
+                Some(source) => Some(source.claim_name.clone()),
+                None => volume
+                    .ephemeral
+                    .map(|_| format!("{}-{}", self.metadata.name, volume.name)),
+            })
     }
 }

@@ -17,17 +17,32 @@ const NEVER: i32 = i32::MAX;
 pub type TtlStrategy = BTreeMap<&'static str, i32>;
 
 /// The result is empty if nothing is to be set. One bad arg spoils all: it may have been the exception to another.
-pub fn from_args<'a>(args: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Result<TtlStrategy, String> {
+pub fn from_args<'a>(
+    args: impl IntoIterator<Item = (&'a str, Option<&'a str>)>,
+) -> Result<TtlStrategy, String> {
     let mut strategy = TtlStrategy::new();
-    for (name, value) in args.into_iter().filter(|(name, _)| name.starts_with(PREFIX)) {
-        let bad = |why: String| format!("arg {} is ignored, and no ttlStrategy is set: {why}", sanitize(name, 80));
+    for (name, value) in args
+        .into_iter()
+        .filter(|(name, _)| name.starts_with(PREFIX))
+    {
+        let bad = |why: String| {
+            format!(
+                "arg {} is ignored, and no ttlStrategy is set: {why}",
+                sanitize(name, 80)
+            )
+        };
         let known = ARGS.iter().find(|(known, _)| *known == name);
-        let (_, field) =
-            known.ok_or_else(|| bad(format!("unknown; expected {}", alternatives(ARGS.map(|(name, _)| name)))))?;
+        let (_, field) = known.ok_or_else(|| {
+            bad(format!(
+                "unknown; expected {}",
+                alternatives(ARGS.map(|(name, _)| name))
+            ))
+        })?;
         let Timeout(ttl) = duration::parse_timeout(value.unwrap_or_default()).map_err(bad)?;
         strategy.insert(
             *field,
-            ttl.and_then(|ttl| ttl.as_nanos().div_ceil(1_000_000_000).try_into().ok()).unwrap_or(NEVER),
+            ttl.and_then(|ttl| ttl.as_nanos().div_ceil(1_000_000_000).try_into().ok())
+                .unwrap_or(NEVER),
         );
     }
     if strategy.values().all(|seconds| *seconds == NEVER) {
@@ -42,15 +57,29 @@ mod tests {
 
     #[test]
     fn args_become_whole_seconds_rounded_up() {
-        let args = [("other", None), (ARGS[0].0, Some("1h")), (ARGS[1].0, Some("1500ms")), (ARGS[2].0, Some("never"))];
-        assert_eq!(from_args(args), Ok([(ARGS[0].1, 3600), (ARGS[1].1, 2), (ARGS[2].1, NEVER)].into()));
+        let args = [
+            ("other", None),
+            (ARGS[0].0, Some("1h")),
+            (ARGS[1].0, Some("1500ms")),
+            (ARGS[2].0, Some("never")),
+        ];
+        assert_eq!(
+            from_args(args),
+            Ok([(ARGS[0].1, 3600), (ARGS[1].1, 2), (ARGS[2].1, NEVER)].into())
+        );
         assert_eq!(from_args([(ARGS[0].0, Some("never"))]), Ok([].into()));
     }
 
     #[test]
     fn one_bad_arg_sets_nothing() {
-        for bad in [(ARGS[2].0, Some("nevr")), (ARGS[2].0, None), ("podhold-ttl-after-fail", Some("never"))] {
-            assert!(from_args([(ARGS[0].0, Some("0s")), bad]).is_err_and(|why| why.contains(bad.0)));
+        for bad in [
+            (ARGS[2].0, Some("nevr")),
+            (ARGS[2].0, None),
+            ("podhold-ttl-after-fail", Some("never")),
+        ] {
+            assert!(
+                from_args([(ARGS[0].0, Some("0s")), bad]).is_err_and(|why| why.contains(bad.0))
+            );
         }
     }
 }

@@ -6,7 +6,18 @@ use serde::{Deserialize, Serialize};
 pub const UNKNOWN: &str = "(unknown)";
 
 /// A run's result is the worst of its files' results, which is the last in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[strum(const_into_str, serialize_all = "camelCase")]
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,12 +45,20 @@ pub enum LossReason {
 impl LossReason {
     pub fn explain(self) -> &'static str {
         match self {
-            Self::MaxKeptBytes => "the node's kept logs reached limits.maxKeptBytes, and this pod had the most",
-            Self::MaxKeptFiles => "the node's kept logs reached the limit on their number, and this pod had the most",
-            Self::DiskPressure => "the node's disk is nearly full, and this pod had the most kept logs",
+            Self::MaxKeptBytes => {
+                "the node's kept logs reached limits.maxKeptBytes, and this pod had the most"
+            }
+            Self::MaxKeptFiles => {
+                "the node's kept logs reached the limit on their number, and this pod had the most"
+            }
+            Self::DiskPressure => {
+                "the node's disk is nearly full, and this pod had the most kept logs"
+            }
             Self::KeepLogsFor => "no shipper read them within limits.keepLogsFor",
             Self::KeepLogsOff => "the shipper missed them, and keepLogs is off",
-            Self::CannotKeep => "the shipper missed them, and podhold could not write under the log root",
+            Self::CannotKeep => {
+                "the shipper missed them, and podhold could not write under the log root"
+            }
             Self::Missing => "the log was removed before an agent could keep it",
             Self::PassedOver => "the shipper passed them over each time that they were offered",
         }
@@ -59,10 +78,16 @@ pub struct Loss {
 #[derive(Debug, PartialEq)]
 pub enum LogEvent {
     Followed,
-    Offered { container: Box<str> },
+    Offered {
+        container: Box<str>,
+    },
     KeepingFailed,
     Lost(Loss),
-    Counted { container: Box<str>, restart: u32, result: LogResult },
+    Counted {
+        container: Box<str>,
+        restart: u32,
+        result: LogResult,
+    },
 }
 
 #[derive(Debug, PartialEq)]

@@ -43,11 +43,16 @@ fn host_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::E
             "give the whole path on the host, without .."
         }
         _ if text.ends_with('/') => "name the file, not its folder",
-        Some(folder) if folder.to_string_lossy().contains('*') => "* may stand only in the file's name",
+        Some(folder) if folder.to_string_lossy().contains('*') => {
+            "* may stand only in the file's name"
+        }
         Some(folder) if folder.parent().is_some() => return Ok(path),
         _ => "the file must be in a folder below /",
     };
-    Err(serde::de::Error::custom(format!("{} is not a checkpoint's path: {problem}", quoted(&text))))
+    Err(serde::de::Error::custom(format!(
+        "{} is not a checkpoint's path: {problem}",
+        quoted(&text)
+    )))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +72,12 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `is_own` says whether an entry's path can be the file's. If several entries are, the lowest offset counts.
     pub fn offset_of(&self, inode: u64, is_own: impl Fn(&str) -> bool) -> Option<u64> {
-        self.entries.get(&inode)?.iter().filter(|entry| is_own(&entry.name)).map(|entry| entry.offset).min()
+        self.entries
+            .get(&inode)?
+            .iter()
+            .filter(|entry| is_own(&entry.name))
+            .map(|entry| entry.offset)
+            .min()
     }
 }
 

@@ -131,12 +131,22 @@ pub struct FileRole {
 impl LogFile {
     pub fn new(inode: Inode, generation: u32, facts: &FileFacts, look: &Look) -> Self {
         let (created_on_node, created) = (facts.created, look.created(facts));
-        Self { inode, generation, created_on_node, created, size: facts.size, ..Self::default() }
+        Self {
+            inode,
+            generation,
+            created_on_node,
+            created,
+            size: facts.size,
+            ..Self::default()
+        }
     }
 
     pub fn query(&self, has_ended: bool) -> FileQuery {
         let may_be_sealed = has_ended || self.location != Location::Current;
-        FileQuery { inode: self.inode, needs_tail: may_be_sealed && self.tail.is_none() }
+        FileQuery {
+            inode: self.inode,
+            needs_tail: may_be_sealed && self.tail.is_none(),
+        }
     }
 
     pub fn is_in_reach(&self) -> bool {
@@ -146,7 +156,10 @@ impl LogFile {
     /// Where the kernel does not show it, a checkpoint's entry does.
     pub fn is_open(&self) -> bool {
         match self.tailing.is_blind {
-            true => self.progress.values().any(|progress| progress.is_listed && progress.offset < self.size),
+            true => self
+                .progress
+                .values()
+                .any(|progress| progress.is_listed && progress.offset < self.size),
             false => self.tailing.closed_since.is_none(),
         }
     }
@@ -156,7 +169,9 @@ impl LogFile {
         let has_grown = std::mem::replace(&mut self.size, facts.size) != facts.size;
         let is_over = role.has_ended || self.location != Location::Current;
         // With no lease to show the runtime's hold on it, a size that stands still has to do.
-        let is_closed = facts.holders.map_or(!has_grown, |holders| holders != Holders::Writer);
+        let is_closed = facts
+            .holders
+            .map_or(!has_grown, |holders| holders != Holders::Writer);
         if has_grown || !(is_over && is_closed) {
             self.reopen();
             (self.sealed_at, self.tail) = (None, None);
@@ -165,15 +180,21 @@ impl LogFile {
             self.sealed_at.get_or_insert(now);
             self.tail = facts.tail.clone().or(self.tail.take());
         }
-        if self.location == Location::Current && role.is_linked && self.tailing.visible_since().is_none() {
+        if self.location == Location::Current
+            && role.is_linked
+            && self.tailing.visible_since().is_none()
+        {
             self.tailing.show(now);
         }
-        self.tailing.observe(facts, self.standing(role), &look.signs, self.covered, now);
+        self.tailing
+            .observe(facts, self.standing(role), &look.signs, self.covered, now);
     }
 
     /// Takes back what was concluded about the file's end.
     fn reopen(&mut self) {
-        self.progress.values_mut().for_each(|progress| progress.proved_at = None);
+        self.progress
+            .values_mut()
+            .for_each(|progress| progress.proved_at = None);
         if self.state != FileState::Lost {
             self.state = FileState::Waiting;
         }
@@ -190,24 +211,45 @@ impl LogFile {
     }
 
     /// `offset` is the file's entry in the shipper's checkpoint.
-    pub fn on_offset(&mut self, shipper: &Consumer, offset: Option<u64>, skip: Option<Skip>, now: Time) {
+    pub fn on_offset(
+        &mut self,
+        shipper: &Consumer,
+        offset: Option<u64>,
+        skip: Option<Skip>,
+        now: Time,
+    ) {
         let Some(offset) = offset else {
-            return self.progress.get_mut(shipper).into_iter().for_each(|progress| progress.is_listed = false);
+            return self
+                .progress
+                .get_mut(shipper)
+                .into_iter()
+                .for_each(|progress| progress.is_listed = false);
         };
         let progress = self.progress.entry(shipper.clone()).or_default();
-        let is_new_entry = progress.offset == 0 || !progress.is_listed && self.disk.offsets_read_at.is_some();
+        let is_new_entry =
+            progress.offset == 0 || !progress.is_listed && self.disk.offsets_read_at.is_some();
         if is_new_entry && offset > progress.offset {
-            self.disk.first_claim = Some((self.covered..offset, self.disk.offsets_read_at.unwrap_or_default()..now));
+            self.disk.first_claim = Some((
+                self.covered..offset,
+                self.disk.offsets_read_at.unwrap_or_default()..now,
+            ));
         }
         // Reading a file again takes nothing away.
-        *progress = Progress { offset: progress.offset.max(offset), is_listed: true, ..*progress };
+        *progress = Progress {
+            offset: progress.offset.max(offset),
+            is_listed: true,
+            ..*progress
+        };
         if self.sealed_at.is_some() && progress.offset == self.size {
             progress.proved_at.get_or_insert(now);
         }
         let is_skip = |(bytes, seen): &mut (Range<u64>, Range<Time>)| {
             // The scan opens files by name, and a later file may have taken one over.
             let had_its_name = |skip: &Skip| self.created < skip.found_at || self.generation > 0;
-            bytes.end <= self.size && skip.filter(had_its_name).is_some_and(|skip| skip.may_explain(seen))
+            bytes.end <= self.size
+                && skip
+                    .filter(had_its_name)
+                    .is_some_and(|skip| skip.may_explain(seen))
         };
         if let Some((bytes, _)) = self.disk.first_claim.take_if(is_skip) {
             self.add_gap(bytes);
@@ -215,18 +257,26 @@ impl LogFile {
     }
 
     pub fn add_gap(&mut self, gap: Range<u64>) {
-        if gap.is_empty() || matches!(self.state, FileState::Lost | FileState::Copied | FileState::Skipped) {
+        if gap.is_empty()
+            || matches!(
+                self.state,
+                FileState::Lost | FileState::Copied | FileState::Skipped
+            )
+        {
             return;
         }
         // Only a checkpoint proves what came before the gap.
-        self.is_in_doubt |= gap.start > 0 && self.progress.values().all(|progress| progress.offset == 0);
+        self.is_in_doubt |=
+            gap.start > 0 && self.progress.values().all(|progress| progress.offset == 0);
         self.covered = self.covered.max(gap.end);
         if self.sealed_at.is_some() && gap.end == self.size {
             self.state = FileState::Copied;
         }
         match self.gaps.last_mut() {
             // This bounds the list while the disk takes no copy. The one before may be under way.
-            Some(last) if self.disk.making.is_none() => *last = last.start.min(gap.start)..last.end.max(gap.end),
+            Some(last) if self.disk.making.is_none() => {
+                *last = last.start.min(gap.start)..last.end.max(gap.end)
+            }
             _ => self.gaps.push(gap),
         }
     }
@@ -234,12 +284,21 @@ impl LogFile {
     /// Draws what follows from the latest look.
     pub fn advance(&mut self, role: FileRole, terms: PodTerms, look: &Look) {
         let Look { signs, now, .. } = *look;
-        let in_checkpoints = !self.progress.values().all(|progress| progress.offset == 0 && !progress.is_listed);
+        let in_checkpoints = !self
+            .progress
+            .values()
+            .all(|progress| progress.offset == 0 && !progress.is_listed);
         self.check_restart(in_checkpoints, look);
         if in_checkpoints {
-            let with_checkpoint =
-                terms.shippers.iter().filter(|name| *look.settings.kind_of(name) != ShipperKind::Records);
-            let offsets = with_checkpoint.map(|name| self.progress.get(name).map_or(0, |progress| progress.offset));
+            let with_checkpoint = terms
+                .shippers
+                .iter()
+                .filter(|name| *look.settings.kind_of(name) != ShipperKind::Records);
+            let offsets = with_checkpoint.map(|name| {
+                self.progress
+                    .get(name)
+                    .map_or(0, |progress| progress.offset)
+            });
             self.covered = self.covered.max(offsets.min().unwrap_or(0).min(self.size));
         }
         if self.state != FileState::Waiting {
@@ -248,21 +307,39 @@ impl LogFile {
         let is_sealed = self.sealed_at.is_some();
         let lags_in_checkpoint = self.is_in_reach()
             && self.tailing.quiet_for(now) < STALE_ENTRY
-            && self.progress.values().any(|progress| progress.is_listed && progress.offset < self.size);
-        match self.tailing.verdict(self.standing(role), &signs, self.covered, now) {
+            && self
+                .progress
+                .values()
+                .any(|progress| progress.is_listed && progress.offset < self.size);
+        match self
+            .tailing
+            .verdict(self.standing(role), &signs, self.covered, now)
+        {
             Verdict::CaughtUp { is_confirmed } if is_sealed && !lags_in_checkpoint => {
-                self.state = FileState::Tailed { at: now, is_confirmed };
+                self.state = FileState::Tailed {
+                    at: now,
+                    is_confirmed,
+                };
             }
             Verdict::CaughtUp { .. } if !is_sealed && !in_checkpoints => self.covered = self.size,
             Verdict::OpenedUnread if !in_checkpoints => self.add_gap(self.covered..self.size),
-            Verdict::PassedOver if is_sealed && !in_checkpoints && self.covered == 0 => self.state = FileState::Skipped,
-            _ if !is_sealed && !in_checkpoints => self.covered = self.tailing.keep_pace(self.covered, &signs, now),
+            Verdict::PassedOver if is_sealed && !in_checkpoints && self.covered == 0 => {
+                self.state = FileState::Skipped
+            }
+            _ if !is_sealed && !in_checkpoints => {
+                self.covered = self.tailing.keep_pace(self.covered, &signs, now)
+            }
             _ => {}
         }
         if self.tailing.is_blind && is_sealed && !in_checkpoints {
-            let shown_since = self.sealed_at.max(self.tailing.visible_since()).filter(|_| self.is_in_reach());
+            let shown_since = self
+                .sealed_at
+                .max(self.tailing.visible_since())
+                .filter(|_| self.is_in_reach());
             // A shipper follows a rotation, so an offer would mostly repeat lines.
-            if self.location == Location::Rotated || shown_since.is_some_and(|since| since + BLIND_WAIT <= now) {
+            if self.location == Location::Rotated
+                || shown_since.is_some_and(|since| since + BLIND_WAIT <= now)
+            {
                 self.state = FileState::Assumed;
             }
         }
@@ -270,28 +347,48 @@ impl LogFile {
 
     /// A shipper that keeps no checkpoint may begin at the end of each file that it finds at its start.
     fn check_restart(&mut self, in_checkpoints: bool, look: &Look) {
-        let Signs { started, scanned_at, .. } = look.signs;
+        let Signs {
+            started,
+            scanned_at,
+            ..
+        } = look.signs;
         // No probe can be made on a full disk.
-        let is_unprobed = scanned_at.is_none() && self.tailing.is_polled && started + STARTUP <= look.now;
-        let unprobed = is_unprobed.then_some(Restart { started, scanned_by: started + STARTUP, may_skip: true });
-        let Some(restart) = unprobed.or(look.signs.restart).filter(|restart| restart.scanned_by > self.checked_until)
+        let is_unprobed =
+            scanned_at.is_none() && self.tailing.is_polled && started + STARTUP <= look.now;
+        let unprobed = is_unprobed.then_some(Restart {
+            started,
+            scanned_by: started + STARTUP,
+            may_skip: true,
+        });
+        let Some(restart) = unprobed
+            .or(look.signs.restart)
+            .filter(|restart| restart.scanned_by > self.checked_until)
         else {
             return;
         };
-        let may_yet_be_opened = self.tailing.visible_since().is_some_and(|time| time < restart.scanned_by)
+        let may_yet_be_opened = self
+            .tailing
+            .visible_since()
+            .is_some_and(|time| time < restart.scanned_by)
             && look.now < restart.scanned_by + STARTUP;
         if self.sealed_at.is_some() && !self.tailing.is_touched && may_yet_be_opened {
             return;
         }
         self.checked_until = restart.scanned_by;
-        let was_there = self.created < restart.scanned_by && (self.tailing.is_touched || self.sealed_at.is_none());
+        let was_there = self.created < restart.scanned_by
+            && (self.tailing.is_touched || self.sealed_at.is_none());
         let was_done = self.read_at().is_some_and(|time| time < restart.started);
-        let Some((covered, size)) = self.tailing.between(restart.started, restart.scanned_by) else { return };
+        let Some((covered, size)) = self.tailing.between(restart.started, restart.scanned_by)
+        else {
+            return;
+        };
         let is_safe = in_checkpoints && covered > 0
-            || look
-                .checkpoints
-                .iter()
-                .any(|view| view.shows_skips || view.skip.is_some_and(|skip| skip.found_at >= restart.started));
+            || look.checkpoints.iter().any(|view| {
+                view.shows_skips
+                    || view
+                        .skip
+                        .is_some_and(|skip| skip.found_at >= restart.started)
+            });
         if restart.may_skip && was_there && !was_done && !is_safe {
             self.add_gap(covered..size);
         }
@@ -299,8 +396,16 @@ impl LogFile {
 
     /// The first time that anything showed the file as read.
     pub fn read_at(&self) -> Option<Time> {
-        let tailed = if let FileState::Tailed { at, .. } = self.state { Some(at) } else { None };
-        self.progress.values().filter_map(|progress| progress.proved_at).chain(tailed).min()
+        let tailed = if let FileState::Tailed { at, .. } = self.state {
+            Some(at)
+        } else {
+            None
+        };
+        self.progress
+            .values()
+            .filter_map(|progress| progress.proved_at)
+            .chain(tailed)
+            .min()
     }
 
     fn proved_at(&self, shipper: &str) -> Option<Time> {
@@ -313,14 +418,21 @@ impl LogFile {
         let kind = look.settings.kind_of(shipper);
         let read_at = match (self.state, kind) {
             _ if self.size == 0 => return Some(sealed_at),
-            (FileState::Copied | FileState::Skipped | FileState::Lost, _) => return Some(sealed_at),
+            (FileState::Copied | FileState::Skipped | FileState::Lost, _) => {
+                return Some(sealed_at);
+            }
             _ if let Some(time) = self.proved_at(shipper) => time,
-            (FileState::Assumed, _) if *kind == ShipperKind::BuiltIn || !role.has_last_line => return Some(sealed_at),
+            (FileState::Assumed, _) if *kind == ShipperKind::BuiltIn || !role.has_last_line => {
+                return Some(sealed_at);
+            }
             (FileState::Tailed { at, .. }, ShipperKind::BuiltIn) => at,
             // The record of a last line from before this process went to an earlier one.
             (FileState::Tailed { at, .. }, ShipperKind::Records)
                 if !role.has_last_line
-                    || self.tail.as_ref()?.all_lines(|line| look.time_of(line.last) < look.process_started) =>
+                    || self
+                        .tail
+                        .as_ref()?
+                        .all_lines(|line| look.time_of(line.last) < look.process_started) =>
             {
                 at
             }
@@ -331,7 +443,10 @@ impl LogFile {
 
     /// Fluent Bit keeps a last line with no newline for up to 8 s after it has read it.
     fn settle(&self, shipper: &str, settings: &ShippingSettings) -> Duration {
-        let has_no_newline = self.tail.as_ref().is_none_or(|tail| !tail.all_lines(|line| line.has_newline));
+        let has_no_newline = self
+            .tail
+            .as_ref()
+            .is_none_or(|tail| !tail.all_lines(|line| line.has_newline));
         settings.settle_of(shipper) * if has_no_newline { 2 } else { 1 }
     }
 
@@ -339,7 +454,8 @@ impl LogFile {
     pub fn is_unread(&self, terms: PodTerms, look: &Look) -> bool {
         let is_unproved = |name: &&Consumer| self.proved_at(name).is_none();
         let has_own_checkpoint = |name: &Consumer| {
-            look.settings.checkpoint_of(name).is_some() && look.checkpoints.iter().any(|view| view.shipper == name)
+            look.settings.checkpoint_of(name).is_some()
+                && look.checkpoints.iter().any(|view| view.shipper == name)
         };
         let mut unproved = terms.shippers.iter().filter(is_unproved);
         match self.state {
@@ -357,13 +473,19 @@ impl LogFile {
             None => !terms.is_held && self.state != FileState::Waiting && self.gaps.is_empty(),
         };
         // A shipper's restart may yet come to light.
-        let is_fresh =
-            self.size > 0 && self.read_at().is_some_and(|time| look.now < time + SETTLE || look.signs.is_starting);
+        let is_fresh = self.size > 0
+            && self
+                .read_at()
+                .is_some_and(|time| look.now < time + SETTLE || look.signs.is_starting);
         if self.sealed_at.is_none() || is_fresh || !terms.shippers.iter().all(is_settled) {
             return None;
         }
-        let proved_at =
-            terms.shippers.iter().try_fold(Time::default(), |latest, name| Some(latest.max(self.proved_at(name)?)));
+        let proved_at = terms
+            .shippers
+            .iter()
+            .try_fold(Time::default(), |latest, name| {
+                Some(latest.max(self.proved_at(name)?))
+            });
         let started = look.signs.started;
         let has_unchecked_start = started > self.checked_until
             && self.created < started + STARTUP
@@ -377,9 +499,14 @@ impl LogFile {
             // Its copy has the result for the rest.
             (FileState::Copied, _) => LogResult::Shipped,
             _ if has_unchecked_start => LogResult::Unverified,
-            (_, Some(time)) | (FileState::Tailed { at: time, is_confirmed: true }, _) if is_late(time) => {
-                LogResult::Late
-            }
+            (_, Some(time))
+            | (
+                FileState::Tailed {
+                    at: time,
+                    is_confirmed: true,
+                },
+                _,
+            ) if is_late(time) => LogResult::Late,
             (_, Some(_)) => LogResult::Shipped,
             _ => LogResult::Unverified,
         })

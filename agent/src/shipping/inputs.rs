@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{checkpoint::CheckpointSpec, checkpoint::SETTLE, job::Observation, records::ShipperProgress};
+use super::{
+    checkpoint::CheckpointSpec, checkpoint::SETTLE, job::Observation, records::ShipperProgress,
+};
 use crate::pod::{Consumer, LOG_SHIPPERS, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +38,11 @@ impl ShippingSettings {
                 None => shippers.remove(name),
             };
         }
-        Self { shippers, max_kept_bytes, keep_logs_for }
+        Self {
+            shippers,
+            max_kept_bytes,
+            keep_logs_for,
+        }
     }
 
     pub fn kind_of(&self, shipper: &str) -> &ShipperKind {
@@ -44,7 +50,11 @@ impl ShippingSettings {
     }
 
     pub fn checkpoint_of(&self, shipper: &str) -> Option<&CheckpointSpec> {
-        if let ShipperKind::Checkpoint(spec) = self.kind_of(shipper) { Some(spec) } else { None }
+        if let ShipperKind::Checkpoint(spec) = self.kind_of(shipper) {
+            Some(spec)
+        } else {
+            None
+        }
     }
 
     pub fn settle_of(&self, shipper: &str) -> Duration {

@@ -22,7 +22,10 @@ pub struct Usage {
 impl Usage {
     pub fn of<'a>(files: impl Iterator<Item = &'a LogFile>) -> Self {
         let only_kept = files.filter(|file| file.location == Location::Removed);
-        only_kept.fold(Self::default(), |sum, file| Self { bytes: sum.bytes + file.size, files: sum.files + 1 })
+        only_kept.fold(Self::default(), |sum, file| Self {
+            bytes: sum.bytes + file.size,
+            files: sum.files + 1,
+        })
     }
 }
 
@@ -35,18 +38,32 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(max_kept_bytes: u64, used: Usage, space: Option<DiskSpace>) -> Self {
-        let for_disk = space.filter(|space| space.total > 0).map_or(u64::MAX, |DiskSpace { free, total }| {
-            (used.bytes + free).saturating_sub(total / 100 * MIN_FREE_PERCENT).max(total / HARMLESS_SHARE)
-        });
-        let reason = if for_disk < max_kept_bytes { LossReason::DiskPressure } else { LossReason::MaxKeptBytes };
-        Self { bytes: for_disk.min(max_kept_bytes), reason }
+        let for_disk =
+            space
+                .filter(|space| space.total > 0)
+                .map_or(u64::MAX, |DiskSpace { free, total }| {
+                    (used.bytes + free)
+                        .saturating_sub(total / 100 * MIN_FREE_PERCENT)
+                        .max(total / HARMLESS_SHARE)
+                });
+        let reason = if for_disk < max_kept_bytes {
+            LossReason::DiskPressure
+        } else {
+            LossReason::MaxKeptBytes
+        };
+        Self {
+            bytes: for_disk.min(max_kept_bytes),
+            reason,
+        }
     }
 
     /// Returns the limit that is exceeded, and the measure by which to find the largest holder.
     pub fn exceeded_by(&self, used: Usage) -> Option<(LossReason, Measure)> {
         match used {
             Usage { bytes, .. } if bytes > self.bytes => Some((self.reason, |usage| usage.bytes)),
-            Usage { files, .. } if files > MAX_KEPT_FILES => Some((LossReason::MaxKeptFiles, |usage| usage.files)),
+            Usage { files, .. } if files > MAX_KEPT_FILES => {
+                Some((LossReason::MaxKeptFiles, |usage| usage.files))
+            }
             _ => None,
         }
     }
@@ -55,13 +72,21 @@ impl Budget {
 /// Drops one file: one that has been read if there is one, and otherwise the oldest that no tailer has open.
 pub fn evict_one(pod: &mut PodLogs, reason: LossReason, out: &mut Effects) {
     let runs = pod.stored.runs.iter().enumerate();
-    let files =
-        runs.flat_map(|(run, found)| found.files.iter().enumerate().map(move |(index, file)| (run, index, file)));
+    let files = runs.flat_map(|(run, found)| {
+        found
+            .files
+            .iter()
+            .enumerate()
+            .map(move |(index, file)| (run, index, file))
+    });
     let worth = |file: &LogFile| {
-        let is_needed = file.state == FileState::Waiting && file.read_at().is_none() || !file.gaps.is_empty();
+        let is_needed =
+            file.state == FileState::Waiting && file.read_at().is_none() || !file.gaps.is_empty();
         (is_needed, file.is_open(), file.created)
     };
-    let least = files.filter(|(.., file)| file.location == Location::Removed).min_by_key(|(.., file)| worth(file));
+    let least = files
+        .filter(|(.., file)| file.location == Location::Removed)
+        .min_by_key(|(.., file)| worth(file));
     if let Some((run, index, _)) = least {
         pod.stored.runs[run].evict(index, reason, out);
     }

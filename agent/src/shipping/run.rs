@@ -46,11 +46,17 @@ pub struct Run {
 
 impl Run {
     pub fn new(container: &str, restart: u32) -> Self {
-        Self { container: container.into(), restart, ..Self::default() }
+        Self {
+            container: container.into(),
+            restart,
+            ..Self::default()
+        }
     }
 
     pub fn role(&self, index: usize) -> FileRole {
-        let has_later_lines = self.files[index + 1..].iter().any(|later| later.size > 0 && later.copy_depth == 0);
+        let has_later_lines = self.files[index + 1..]
+            .iter()
+            .any(|later| later.size > 0 && later.copy_depth == 0);
         FileRole {
             has_ended: self.has_ended,
             is_linked: self.id.is_some() || self.has_ended,
@@ -59,9 +65,20 @@ impl Run {
         }
     }
 
-    pub fn observe(&mut self, pod: &PodName, terms: PodTerms, records: &PodRecords, look: &Look, out: &mut Effects) {
+    pub fn observe(
+        &mut self,
+        pod: &PodName,
+        terms: PodTerms,
+        records: &PodRecords,
+        look: &Look,
+        out: &mut Effects,
+    ) {
         let container = self.container.clone();
-        let name = RunName { pod, container: &container, restart: self.restart };
+        let name = RunName {
+            pod,
+            container: &container,
+            restart: self.restart,
+        };
         let mut index = 0;
         // A copy that has been made joins the list, and gets its turn.
         while let Some(file) = self.files.get_mut(index) {
@@ -72,10 +89,18 @@ impl Run {
                 file.observe(facts, role, look);
                 read_progress(file, name, self.id.as_deref(), terms, records, look);
                 file.advance(role, terms, look);
-                self.was_tailed |= file.offers.is_empty() && file.size > 0 && file.read_at().is_some();
+                self.was_tailed |=
+                    file.offers.is_empty() && file.size > 0 && file.read_at().is_some();
                 let has_offset = file.progress.values().any(|progress| progress.offset > 0);
-                self.is_wanted |=
-                    file.size > 0 && (has_offset || matches!(file.state, FileState::Tailed { is_confirmed: true, .. }));
+                self.is_wanted |= file.size > 0
+                    && (has_offset
+                        || matches!(
+                            file.state,
+                            FileState::Tailed {
+                                is_confirmed: true,
+                                ..
+                            }
+                        ));
                 if self.is_wanted && file.state == FileState::Skipped {
                     // It stays on offer until it is read or expires.
                     file.state = FileState::Waiting;
@@ -94,7 +119,14 @@ impl Run {
         self.retire_files(terms, look, out);
     }
 
-    fn take_up(&mut self, kept: Option<Kept>, index: usize, name: RunName, look: &Look, out: &mut Effects) {
+    fn take_up(
+        &mut self,
+        kept: Option<Kept>,
+        index: usize,
+        name: RunName,
+        look: &Look,
+        out: &mut Effects,
+    ) {
         let file = &mut self.files[index];
         match kept {
             None => {}
@@ -105,15 +137,26 @@ impl Run {
             Some(Kept::NeedsOffer) => {
                 file.state = FileState::Waiting;
                 file.tailing.start_over(look.now);
-                out.events.push(LogEvent::Offered { container: self.container.clone() });
+                out.events.push(LogEvent::Offered {
+                    container: self.container.clone(),
+                });
                 self.offer(index, name, look);
             }
             Some(Kept::Copy { inode, path }) => {
-                let Some(facts) = look.seen.files.get(&inode) else { return };
-                let generation = path.rsplit('.').nth(1).and_then(|digits| digits.parse().ok()).unwrap_or(0);
+                let Some(facts) = look.seen.files.get(&inode) else {
+                    return;
+                };
+                let generation = path
+                    .rsplit('.')
+                    .nth(1)
+                    .and_then(|digits| digits.parse().ok())
+                    .unwrap_or(0);
                 let copy = LogFile {
                     location: Location::Removed,
-                    rotated_as: file.rotated_as.clone().or((file.state != FileState::Copied).then(Box::default)),
+                    rotated_as: file
+                        .rotated_as
+                        .clone()
+                        .or((file.state != FileState::Copied).then(Box::default)),
                     copy_depth: file.copy_depth + 1,
                     checked_until: look.now,
                     kept_as: Some(path),
@@ -126,7 +169,11 @@ impl Run {
 
     /// Names the file in each place where it has no offer yet.
     fn offer(&mut self, index: usize, name: RunName, look: &Look) {
-        let is_vacant = self.has_ended && self.files.iter().all(|file| file.location != Location::Current);
+        let is_vacant = self.has_ended
+            && self
+                .files
+                .iter()
+                .all(|file| file.location != Location::Current);
         let file = &mut self.files[index];
         // Filebeat finds a pod by the container's ID, and Datadog a log by its path, so the last file gets the real ones.
         let takes_own_name = is_vacant && file.rotated_as.is_none() && !self.has_used_own_name;
@@ -134,12 +181,18 @@ impl Run {
             if file.offers.iter().any(|path| place_of(path) == *place) {
                 continue;
             }
-            file.offer_at(match (place, self.id.as_deref().filter(|_| takes_own_name)) {
-                (Place::Containers, Some(id)) => name.offer_in_containers(id),
-                (Place::Containers, None) => name.offer_in_containers(&name.made_up_id(file.generation)),
-                (Place::Pods, _) if takes_own_name => name.offer_in_pods(0),
-                (Place::Pods, _) => name.offer_in_pods((1 + file.generation % MAX_ZEROS) as usize),
-            });
+            file.offer_at(
+                match (place, self.id.as_deref().filter(|_| takes_own_name)) {
+                    (Place::Containers, Some(id)) => name.offer_in_containers(id),
+                    (Place::Containers, None) => {
+                        name.offer_in_containers(&name.made_up_id(file.generation))
+                    }
+                    (Place::Pods, _) if takes_own_name => name.offer_in_pods(0),
+                    (Place::Pods, _) => {
+                        name.offer_in_pods((1 + file.generation % MAX_ZEROS) as usize)
+                    }
+                },
+            );
             self.has_used_own_name |= takes_own_name;
         }
     }
@@ -162,7 +215,11 @@ impl Run {
             file.withdraw(out);
             // One that the kubelet still has costs nothing, and would otherwise be found again.
             if file.location == Location::Removed {
-                self.skipped_bytes += if result == LogResult::Skipped { file.size } else { 0 };
+                self.skipped_bytes += if result == LogResult::Skipped {
+                    file.size
+                } else {
+                    0
+                };
                 self.files.remove(index).discard(out);
                 self.worst = self.worst.max(Some(result));
             }
@@ -180,8 +237,11 @@ impl Run {
     fn expire(&mut self, index: usize, terms: PodTerms, look: &Look, out: &mut Effects) {
         let file = &self.files[index];
         let is_awaited = terms.is_held && (terms.has_stopped || file.location != Location::Removed);
-        let is_due = file.sealed_at.is_some_and(|time| time + look.settings.keep_logs_for <= look.now);
-        let is_unfinished = file.state == FileState::Waiting && file.is_unread(terms, look) || !file.gaps.is_empty();
+        let is_due = file
+            .sealed_at
+            .is_some_and(|time| time + look.settings.keep_logs_for <= look.now);
+        let is_unfinished = file.state == FileState::Waiting && file.is_unread(terms, look)
+            || !file.gaps.is_empty();
         if is_due && !is_awaited && is_unfinished && file.tailing.quiet_for(look.now) >= SETTLE {
             self.give_up(index, LossReason::KeepLogsFor, out);
         }
@@ -190,11 +250,17 @@ impl Run {
     /// Stops waiting for a file, and reports what that loses.
     pub fn give_up(&mut self, index: usize, reason: LossReason, out: &mut Effects) {
         let file = &mut self.files[index];
-        let is_read = file.read_at().is_some() || file.covered >= file.size || file.state != FileState::Waiting;
+        let is_read = file.read_at().is_some()
+            || file.covered >= file.size
+            || file.state != FileState::Waiting;
         // A tailer finishes a file that it has open, and a limit on time is no reason to think that it won't.
         let is_with_a_tailer = reason == LossReason::KeepLogsFor && file.is_open();
         if (is_read || is_with_a_tailer) && file.gaps.is_empty() {
-            file.state = if file.state == FileState::Waiting { FileState::Assumed } else { file.state };
+            file.state = if file.state == FileState::Waiting {
+                FileState::Assumed
+            } else {
+                file.state
+            };
         } else {
             let bytes = file.lose(reason);
             self.report_loss(Some(bytes), reason, out);
@@ -205,7 +271,11 @@ impl Run {
     pub fn evict(&mut self, index: usize, reason: LossReason, out: &mut Effects) {
         self.give_up(index, reason, out);
         let mut file = self.files.remove(index);
-        let result = if file.state == FileState::Skipped { LogResult::Skipped } else { LogResult::Unverified };
+        let result = if file.state == FileState::Skipped {
+            LogResult::Skipped
+        } else {
+            LogResult::Unverified
+        };
         self.worst = self.worst.max(Some(result));
         file.discard(out);
     }
@@ -223,7 +293,11 @@ impl Run {
 
     pub fn count(&mut self, result: LogResult, out: &mut Effects) {
         if !std::mem::replace(&mut self.is_counted, true) {
-            out.events.push(LogEvent::Counted { container: self.container.clone(), restart: self.restart, result });
+            out.events.push(LogEvent::Counted {
+                container: self.container.clone(),
+                restart: self.restart,
+                result,
+            });
         }
     }
 
@@ -245,8 +319,14 @@ fn read_progress(
     records: &PodRecords,
     look: &Look,
 ) {
-    for view in look.checkpoints.iter().filter(|view| terms.shippers.contains(view.shipper)) {
-        let is_own = |path: &str| name.is_named_by(path, id) || file.offers.iter().any(|offer| path.ends_with(offer));
+    for view in look
+        .checkpoints
+        .iter()
+        .filter(|view| terms.shippers.contains(view.shipper))
+    {
+        let is_own = |path: &str| {
+            name.is_named_by(path, id) || file.offers.iter().any(|offer| path.ends_with(offer))
+        };
         let offset = view.checkpoint.offset_of(file.inode, is_own);
         file.on_offset(view.shipper, offset, view.skip, look.now);
     }
@@ -256,8 +336,16 @@ fn read_progress(
     for (shipper, progress) in records.of(name.container) {
         // An offer may have a made-up ID.
         let id = id.filter(|_| file.offers.is_empty());
-        if file.tail.as_ref().is_some_and(|tail| progress.shows_end_of(tail, name.restart, id)) {
-            file.progress.entry(shipper.clone()).or_default().proved_at.get_or_insert(look.now);
+        if file
+            .tail
+            .as_ref()
+            .is_some_and(|tail| progress.shows_end_of(tail, name.restart, id))
+        {
+            file.progress
+                .entry(shipper.clone())
+                .or_default()
+                .proved_at
+                .get_or_insert(look.now);
         }
     }
 }

@@ -93,11 +93,15 @@ impl Shippers {
     /// A tenant can forge an image or a label, but not a mount from the host.
     pub fn on_pod(&mut self, pod: &Pod, log_root: &str, now: Time) {
         if !self.namespaces.contains(&pod.id.namespace) {
-            self.namespaces.drain(..self.namespaces.len().saturating_sub(MAX_ALIASES - 1));
+            self.namespaces
+                .drain(..self.namespaces.len().saturating_sub(MAX_ALIASES - 1));
             self.namespaces.push(pod.id.namespace.clone());
         }
         let is_log_folder = |path: &str| {
-            let root = path.strip_suffix("/pods").or(path.strip_suffix("/containers")).unwrap_or(path);
+            let root = path
+                .strip_suffix("/pods")
+                .or(path.strip_suffix("/containers"))
+                .unwrap_or(path);
             root == log_root && !root.is_empty() || root == "/var/log"
         };
         let may_ship = !pod.exempt && !NOT_SHIPPERS.iter().any(|name| pod.id.name.contains(name));
@@ -108,10 +112,22 @@ impl Shippers {
         {
             Some(access) => {
                 let is_fluent_bit = access.image.contains("fluent-bit");
-                let owner = pod.owner_name.as_deref().and_then(|owner| owner.rsplit('/').next());
-                let name = owner.filter(|name| labels::is_dns_name(name)).unwrap_or(&pod.id.name);
+                let owner = pod
+                    .owner_name
+                    .as_deref()
+                    .and_then(|owner| owner.rsplit('/').next());
+                let name = owner
+                    .filter(|name| labels::is_dns_name(name))
+                    .unwrap_or(&pod.id.name);
                 let name = format!("{}/{name}", pod.id.namespace).into();
-                self.pods.insert(pod.id.uid.clone(), ShipperPod { name, started: access.started, is_fluent_bit });
+                self.pods.insert(
+                    pod.id.uid.clone(),
+                    ShipperPod {
+                        name,
+                        started: access.started,
+                        is_fluent_bit,
+                    },
+                );
             }
             None => self.on_pod_gone(&pod.id.uid, now),
         }
@@ -131,11 +147,18 @@ impl Shippers {
     /// Returns each shipper's name, and whether it runs. One whose pod has gone is listed for as long as it is awaited.
     pub fn list(&self, now: Time) -> Vec<(&str, bool)> {
         if !self.pods.is_empty() {
-            self.pods.values().map(|pod| (&*pod.name, pod.started.is_some())).take(MAX_NAMED).collect()
+            self.pods
+                .values()
+                .map(|pod| (&*pod.name, pod.started.is_some()))
+                .take(MAX_NAMED)
+                .collect()
         } else if self.has_pod(now) {
             vec![(&self.last_name, false)]
         } else {
-            self.opens_probes().then_some((UNKNOWN, true)).into_iter().collect()
+            self.opens_probes()
+                .then_some((UNKNOWN, true))
+                .into_iter()
+                .collect()
         }
     }
 
@@ -144,7 +167,10 @@ impl Shippers {
     }
 
     pub fn has_pod(&self, now: Time) -> bool {
-        !self.pods.is_empty() || self.last_seen.is_some_and(|time| now < time + REMEMBERED_FOR)
+        !self.pods.is_empty()
+            || self
+                .last_seen
+                .is_some_and(|time| now < time + REMEMBERED_FOR)
     }
 
     fn places(&self) -> impl Iterator<Item = &Probes> {
@@ -153,34 +179,64 @@ impl Shippers {
 
     /// Until a probe shows where the shipper looks, a log is offered in both places.
     pub fn looks_in(&self, place: Place) -> bool {
-        let probes = if place == Place::Containers { &self.containers } else { &self.under_pods };
+        let probes = if place == Place::Containers {
+            &self.containers
+        } else {
+            &self.under_pods
+        };
         probes.is_used() || !self.opens_probes()
     }
 
     /// Adds the work on probes to the job.
     pub fn plan(&mut self, needs_scan: bool, needs_ping: bool, now: Time, job: &mut LogJob) {
-        self.containers.plan(needs_scan, needs_ping, now, &mut job.actions);
+        self.containers
+            .plan(needs_scan, needs_ping, now, &mut job.actions);
         let scanned_since = now - SLOWEST_SCAN;
-        let has_scanned = self.pods.values().any(|pod| pod.started.is_some()) && self.started.1 <= scanned_since;
-        let scanned_since = if has_scanned && !self.under_pods.is_used() { scanned_since } else { Time::default() };
-        self.containers.plan_aliases(&self.namespaces, scanned_since, &mut job.actions);
+        let has_scanned =
+            self.pods.values().any(|pod| pod.started.is_some()) && self.started.1 <= scanned_since;
+        let scanned_since = if has_scanned && !self.under_pods.is_used() {
+            scanned_since
+        } else {
+            Time::default()
+        };
+        self.containers
+            .plan_aliases(&self.namespaces, scanned_since, &mut job.actions);
         // The kubelet fights this probe, so it is there only while a shipper's pod is.
         if self.has_pod(now) {
-            self.under_pods.plan(needs_scan, needs_ping, now, &mut job.actions);
+            self.under_pods
+                .plan(needs_scan, needs_ping, now, &mut job.actions);
         }
         job.files.extend(self.places().flat_map(Probes::queries));
     }
 
-    pub fn observe(&mut self, seen: &Observation, since: Time, now: Time, actions: &mut Vec<DiskAction>) {
+    pub fn observe(
+        &mut self,
+        seen: &Observation,
+        since: Time,
+        now: Time,
+        actions: &mut Vec<DiskAction>,
+    ) {
         self.containers.observe(seen, since, now, actions);
         self.under_pods.observe(seen, since, now, actions);
-        if self.pods.len() < 2 && self.places().any(|probes| probes.was_used_within(STARTUP, now)) {
+        if self.pods.len() < 2
+            && self
+                .places()
+                .any(|probes| probes.was_used_within(STARTUP, now))
+        {
             self.containers.forget_after(REMOVED_AFTER, now);
             self.under_pods.forget_after(REMOVED_AFTER, now);
         }
-        self.last_seen = if self.pods.is_empty() { self.last_seen } else { Some(now) };
-        if let Some(start) =
-            self.pods.values().filter_map(|pod| pod.started).max().filter(|start| *start > self.started.0)
+        self.last_seen = if self.pods.is_empty() {
+            self.last_seen
+        } else {
+            Some(now)
+        };
+        if let Some(start) = self
+            .pods
+            .values()
+            .filter_map(|pod| pod.started)
+            .max()
+            .filter(|start| *start > self.started.0)
         {
             self.started = (start, now - seen.node_time.since(start));
         }
@@ -188,7 +244,11 @@ impl Shippers {
     }
 
     fn newer_restart(&self, now: Time) -> Option<Restart> {
-        let (started, known) = (self.started.1, self.restart.map_or(Time::default(), |restart| restart.scanned_by));
+        let (started, known) = (
+            self.started.1,
+            self.restart
+                .map_or(Time::default(), |restart| restart.scanned_by),
+        );
         let is_unexplained = started > known;
         let used = || self.places().filter(|probes| probes.is_used());
         for (probes, scan) in used().filter_map(|probes| Some((probes, probes.first_scan?))) {
@@ -204,34 +264,57 @@ impl Shippers {
                 // With a checkpoint that podhold can't see, Fluent Bit reads a little of a file that it skips.
                 Some(true) => {
                     let has_restarted = saw_the_start || probes.left_at > Some(known);
-                    (scan.after, scan.before, has_restarted && self.pods.values().any(|pod| pod.is_fluent_bit))
+                    (
+                        scan.after,
+                        scan.before,
+                        has_restarted && self.pods.values().any(|pod| pod.is_fluent_bit),
+                    )
                 }
             };
-            return Some(Restart { started, scanned_by, may_skip });
+            return Some(Restart {
+                started,
+                scanned_by,
+                may_skip,
+            });
         }
         // It is at work, and its start went unseen.
         let is_back = used().any(|probes| match probes.is_held() {
             true => started + STARTUP <= now,
             false => probes.awake_at() > Some(started + STARTUP),
         });
-        (is_unexplained && is_back).then_some(Restart { started, scanned_by: started + STARTUP, may_skip: true })
+        (is_unexplained && is_back).then_some(Restart {
+            started,
+            scanned_by: started + STARTUP,
+            may_skip: true,
+        })
     }
 
     pub fn signs(&self, now: Time) -> Signs {
         let used = || self.places().filter(|probes| probes.is_used());
         Signs {
             awake_at: used().filter_map(Probes::awake_at).min(),
-            stalled_at: used().map(|probes| probes.stalled_at).max().unwrap_or_default(),
+            stalled_at: used()
+                .map(|probes| probes.stalled_at)
+                .max()
+                .unwrap_or_default(),
             scanned_at: used().map(|probes| probes.scanned_at).min(),
             no_scan_since: used().filter_map(Probes::no_scan_since).min(),
             is_polled: self.under_pods.is_polled() && !self.containers.is_used(),
-            last_scan: used().next().filter(|_| used().count() == 1).and_then(|probes| probes.last_scan),
+            last_scan: used()
+                .next()
+                .filter(|_| used().count() == 1)
+                .and_then(|probes| probes.last_scan),
             are_two: used().count() == 2,
-            left_at: used().filter_map(|probes| probes.left_at).max().unwrap_or_default(),
+            left_at: used()
+                .filter_map(|probes| probes.left_at)
+                .max()
+                .unwrap_or_default(),
             started: self.started.1,
             restart: self.restart,
             is_starting: now <= self.started.1 + 2 * STARTUP
-                && self.restart.is_none_or(|restart| restart.scanned_by < self.started.1),
+                && self
+                    .restart
+                    .is_none_or(|restart| restart.scanned_by < self.started.1),
         }
     }
 }

@@ -19,8 +19,15 @@ pub struct Skip {
 
 impl Skip {
     pub fn new(signs: &Signs, now: Time) -> Self {
-        let from = signs.started.max(signs.left_at + SCAN_TAKES).clamp(now - SLOWEST_SCAN, now - SCAN_TAKES);
-        Self { found_at: now, from, until: now + SCAN_TAKES }
+        let from = signs
+            .started
+            .max(signs.left_at + SCAN_TAKES)
+            .clamp(now - SLOWEST_SCAN, now - SCAN_TAKES);
+        Self {
+            found_at: now,
+            from,
+            until: now + SCAN_TAKES,
+        }
     }
 
     /// A shipper answers no probe until its first scan has ended.

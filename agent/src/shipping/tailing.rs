@@ -97,7 +97,14 @@ impl Tailing {
         };
     }
 
-    pub fn observe(&mut self, facts: &FileFacts, standing: Standing, signs: &Signs, covered: u64, now: Time) {
+    pub fn observe(
+        &mut self,
+        facts: &FileFacts,
+        standing: Standing,
+        signs: &Signs,
+        covered: u64,
+        now: Time,
+    ) {
         let activity = facts.activity.unwrap_or_default();
         self.is_blind = facts.activity.is_none() || facts.holders.is_none();
         match self.size.replace(facts.size) {
@@ -105,42 +112,85 @@ impl Tailing {
             Some(size) if size != facts.size => (self.grew_at, self.busy_at) = (Some(now), now),
             Some(_) => {}
         }
-        if activity.reads > 0 && activity.opens == 0 || activity.opens > activity.closes || activity.is_incomplete {
+        if activity.reads > 0 && activity.opens == 0
+            || activity.opens > activity.closes
+            || activity.is_incomplete
+        {
             self.busy_at = now;
         }
-        self.read_at = if activity.reads > 0 || activity.is_incomplete { Some(now) } else { self.read_at };
-        self.opened_at = if activity.opens > activity.closes { Some(now) } else { self.opened_at };
+        self.read_at = if activity.reads > 0 || activity.is_incomplete {
+            Some(now)
+        } else {
+            self.read_at
+        };
+        self.opened_at = if activity.opens > activity.closes {
+            Some(now)
+        } else {
+            self.opened_at
+        };
         self.balance += i64::from(activity.opens) - i64::from(activity.closes);
         let is_pass = activity.opens > 0 && activity.reads > 0 && activity.closes > 0;
-        self.passes = if is_pass { self.passes.saturating_add(1) } else { 0 };
+        self.passes = if is_pass {
+            self.passes.saturating_add(1)
+        } else {
+            0
+        };
         self.is_polled |= self.passes >= 3;
         self.mark.2 += u64::from(activity.reads);
         let is_held = facts.holders == Some(Holders::Readers);
         self.is_touched |= is_held || activity != Default::default();
-        self.untouched_at = if self.is_touched { self.untouched_at } else { Some(now) };
-        self.closed_since = (facts.holders == Some(Holders::Nobody)).then(|| self.closed_since.unwrap_or(now));
+        self.untouched_at = if self.is_touched {
+            self.untouched_at
+        } else {
+            Some(now)
+        };
+        self.closed_since =
+            (facts.holders == Some(Holders::Nobody)).then(|| self.closed_since.unwrap_or(now));
 
-        let went_in_mid_scan = !standing.is_in_reach && !self.is_touched && !self.has_ended_its_scan(signs, now);
-        self.scanned_at.take_if(|time| *time <= signs.left_at || went_in_mid_scan);
-        let has_scanned = self.visible_since.is_some_and(|since| signs.scanned_at > Some(since.max(signs.left_at)));
-        let opened_at = self.opened_at.or((self.balance < 0).then_some(standing.created + QUIET));
+        let went_in_mid_scan =
+            !standing.is_in_reach && !self.is_touched && !self.has_ended_its_scan(signs, now);
+        self.scanned_at
+            .take_if(|time| *time <= signs.left_at || went_in_mid_scan);
+        let has_scanned = self
+            .visible_since
+            .is_some_and(|since| signs.scanned_at > Some(since.max(signs.left_at)));
+        let opened_at = self
+            .opened_at
+            .or((self.balance < 0).then_some(standing.created + QUIET));
         // A scan shows only a second after it, and by then the kubelet may have removed what it found.
-        let was_opened_with_a_probe = (opened_at.zip(signs.last_scan))
-            .is_some_and(|(time, (after, before))| after.max(signs.left_at) < time && time <= before + QUIET);
-        if was_opened_with_a_probe || has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched) {
+        let was_opened_with_a_probe =
+            (opened_at.zip(signs.last_scan)).is_some_and(|(time, (after, before))| {
+                after.max(signs.left_at) < time && time <= before + QUIET
+            });
+        if was_opened_with_a_probe
+            || has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched)
+        {
             self.scanned_at.get_or_insert(now);
         }
-        if self.history.back().is_none_or(|(_, old, size)| (*old, *size) != (covered, facts.size)) {
+        if self
+            .history
+            .back()
+            .is_none_or(|(_, old, size)| (*old, *size) != (covered, facts.size))
+        {
             self.history.push_back((now, covered, facts.size));
         }
-        while self.history.get(1).is_some_and(|(time, ..)| *time + HISTORY < now) {
+        while self
+            .history
+            .get(1)
+            .is_some_and(|(time, ..)| *time + HISTORY < now)
+        {
             self.history.pop_front();
         }
     }
 
     /// Returns how far the file was known to be read at `from`, and its size at `to`.
     pub fn between(&self, from: Time, to: Time) -> Option<(u64, u64)> {
-        let at = |time| self.history.iter().rfind(|(then, ..)| *then <= time).or(self.history.front());
+        let at = |time| {
+            self.history
+                .iter()
+                .rfind(|(then, ..)| *then <= time)
+                .or(self.history.front())
+        };
         Some((at(from)?.1, at(to)?.2))
     }
 
@@ -162,13 +212,19 @@ impl Tailing {
             return self.scanned_at.is_some() || signs.is_polled && self.is_touched;
         }
         // Shippers that go by the list of pods open no probe.
-        let end = standing.sealed_at.filter(|_| !standing.is_in_reach).unwrap_or(now);
+        let end = standing
+            .sealed_at
+            .filter(|_| !standing.is_in_reach)
+            .unwrap_or(now);
         standing.follows_a_tailed_file
-            || self.visible_since.is_some_and(|since| since.max(signs.started) + SLOWEST_SCAN <= end)
+            || self
+                .visible_since
+                .is_some_and(|since| since.max(signs.started) + SLOWEST_SCAN <= end)
     }
 
     pub fn verdict(&self, standing: Standing, signs: &Signs, covered: u64, now: Time) -> Verdict {
-        let is_at_rest = self.busy_at + QUIET <= now && signs.awake_at.is_none_or(|time| time > self.busy_at);
+        let is_at_rest =
+            self.busy_at + QUIET <= now && signs.awake_at.is_none_or(|time| time > self.busy_at);
         if self.is_blind || signs.is_starting || !is_at_rest {
             return Verdict::Unknown;
         }
@@ -180,35 +236,62 @@ impl Tailing {
                 return Verdict::Unknown;
             }
             // With no probe to answer, only a restart tells a skip from a pause.
-            let has_restarted = signs.started > standing.created && self.quiet_for(now) >= 10 * QUIET;
-            return if signs.awake_at.is_some() || has_restarted { Verdict::OpenedUnread } else { Verdict::Unknown };
+            let has_restarted =
+                signs.started > standing.created && self.quiet_for(now) >= 10 * QUIET;
+            return if signs.awake_at.is_some() || has_restarted {
+                Verdict::OpenedUnread
+            } else {
+                Verdict::Unknown
+            };
         }
         let had_an_earlier_reader = self.balance < 0 || is_held && self.balance == 0;
-        let was_read =
-            self.read_at.is_some() && self.read_at >= self.grew_at || self.grew_at.is_none() && had_an_earlier_reader;
+        let was_read = self.read_at.is_some() && self.read_at >= self.grew_at
+            || self.grew_at.is_none() && had_an_earlier_reader;
         if is_held {
             // The shipper has not scanned since before the file was opened, so someone else has it.
-            let opened_after = self.untouched_at.filter(|_| self.balance > 0).unwrap_or(standing.created);
-            let is_too_new = (signs.are_two || signs.no_scan_since.is_some_and(|since| since <= opened_after))
+            let opened_after = self
+                .untouched_at
+                .filter(|_| self.balance > 0)
+                .unwrap_or(standing.created);
+            let is_too_new = (signs.are_two
+                || signs
+                    .no_scan_since
+                    .is_some_and(|since| since <= opened_after))
                 && self.scanned_at.is_none();
-            let is_a_shipper = standing.sealed_at.is_some_and(|time| time + OUTLASTS_KUBECTL <= now)
+            let is_a_shipper = standing
+                .sealed_at
+                .is_some_and(|time| time + OUTLASTS_KUBECTL <= now)
                 && (standing.follows_a_tailed_file || !is_too_new);
-            let caught_up = Verdict::CaughtUp { is_confirmed: signs.awake_at.is_some() };
-            return if was_read && is_a_shipper { caught_up } else { Verdict::Unknown };
+            let caught_up = Verdict::CaughtUp {
+                is_confirmed: signs.awake_at.is_some(),
+            };
+            return if was_read && is_a_shipper {
+                caught_up
+            } else {
+                Verdict::Unknown
+            };
         }
         // It has let go of the probes, so it is away, and any read was someone else's.
         if signs.scanned_at.is_some() && signs.awake_at.is_none() {
             return Verdict::Unknown;
         }
         // A shipper that was paused or killed meanwhile may have dropped the file half read.
-        let was_steady =
-            signs.stalled_at <= self.busy_at && signs.started <= self.busy_at && !self.was_cut_off(standing, covered);
-        let may_yet_be_opened =
-            standing.is_in_reach && self.scanned_at.is_some() && !self.has_ended_its_scan(signs, now);
-        let has_looked_again = standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
+        let was_steady = signs.stalled_at <= self.busy_at
+            && signs.started <= self.busy_at
+            && !self.was_cut_off(standing, covered);
+        let may_yet_be_opened = standing.is_in_reach
+            && self.scanned_at.is_some()
+            && !self.has_ended_its_scan(signs, now);
+        let has_looked_again =
+            standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
         match (self.was_found(standing, signs, now), was_read) {
-            (true, true) if was_steady && !may_yet_be_opened => Verdict::CaughtUp { is_confirmed: false },
-            (true, false) if self.has_ended_its_scan(signs, now) && (!self.is_touched || has_looked_again) => {
+            (true, true) if was_steady && !may_yet_be_opened => Verdict::CaughtUp {
+                is_confirmed: false,
+            },
+            (true, false)
+                if self.has_ended_its_scan(signs, now)
+                    && (!self.is_touched || has_looked_again) =>
+            {
                 Verdict::PassedOver
             }
             _ => Verdict::Unknown,
@@ -217,13 +300,18 @@ impl Tailing {
 
     /// Fluentd reads each new file as it comes to it, so it can reach a log long after the probe.
     fn has_ended_its_scan(&self, signs: &Signs, now: Time) -> bool {
-        self.scanned_at.is_some_and(|time| time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time))
+        self.scanned_at.is_some_and(|time| {
+            time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time)
+        })
     }
 
     /// Returns true if a tailer let go of the file in mid-reading, as Fluent Bit does a few seconds after a rotation.
     fn was_cut_off(&self, standing: Standing, covered: u64) -> bool {
-        let Some((sealed_at, closed_since)) = standing.sealed_at.zip(self.closed_since) else { return false };
-        let has_read_enough = Some(covered.saturating_add(self.mark.2.saturating_mul(BYTES_PER_READ))) >= self.size;
+        let Some((sealed_at, closed_since)) = standing.sealed_at.zip(self.closed_since) else {
+            return false;
+        };
+        let has_read_enough =
+            Some(covered.saturating_add(self.mark.2.saturating_mul(BYTES_PER_READ))) >= self.size;
         !self.is_polled
             && sealed_at + STALLED_AFTER <= closed_since
             && closed_since <= self.busy_at + 2 * QUIET
@@ -240,7 +328,11 @@ impl Tailing {
         if has_reached || size <= covered || signs.stalled_at > since {
             self.mark = (self.size.unwrap_or(0), now, 0);
         }
-        if has_reached { size.max(covered) } else { covered }
+        if has_reached {
+            size.max(covered)
+        } else {
+            covered
+        }
     }
 }
 
@@ -251,7 +343,12 @@ mod tests {
     #[test]
     fn a_busy_shipper_gets_time_to_read_a_sealed_file_that_it_has_opened() {
         let at = |seconds| Time::default() + Duration::from_secs(seconds);
-        let opened = Tailing { balance: 1, opened_at: Some(at(20)), busy_at: at(20), ..Tailing::default() };
+        let opened = Tailing {
+            balance: 1,
+            opened_at: Some(at(20)),
+            busy_at: at(20),
+            ..Tailing::default()
+        };
         let verdict = |sealed_at, started, now| {
             let standing = Standing {
                 sealed_at,
@@ -260,7 +357,16 @@ mod tests {
                 follows_a_tailed_file: false,
                 created: at(10),
             };
-            opened.verdict(standing, &Signs { started, awake_at: Some(now), ..Signs::default() }, 0, now)
+            opened.verdict(
+                standing,
+                &Signs {
+                    started,
+                    awake_at: Some(now),
+                    ..Signs::default()
+                },
+                0,
+                now,
+            )
         };
         assert_eq!(verdict(Some(at(11)), at(1), at(22)), Verdict::Unknown);
         assert_eq!(verdict(Some(at(11)), at(1), at(25)), Verdict::OpenedUnread);

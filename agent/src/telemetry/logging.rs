@@ -15,7 +15,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
 pub fn dropped_lines() -> u64 {
-    DROPPED.get().map_or(0, |dropped| dropped.dropped_lines() as u64)
+    DROPPED
+        .get()
+        .map_or(0, |dropped| dropped.dropped_lines() as u64)
 }
 
 pub struct LogWriter(WorkerGuard);
@@ -40,11 +42,16 @@ pub enum LogFormat {
 
 pub fn start(format: LogFormat, level: Level) -> LogWriter {
     // Libraries stay silent: podhold reports their errors itself, and their debug lines can carry credentials.
-    let registry = tracing_subscriber::registry().with(Targets::new().with_target("podhold", level));
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(MAX_WAITING_LINES).finish(std::io::stderr());
+    let registry =
+        tracing_subscriber::registry().with(Targets::new().with_target("podhold", level));
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_WAITING_LINES)
+        .finish(std::io::stderr());
     DROPPED.get_or_init(|| writer.error_counter());
-    let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+    let lines = fmt::layer()
+        .with_writer(writer)
+        .with_target(false)
+        .log_internal_errors(false);
     match format {
         LogFormat::Text => registry.with(lines).init(),
         LogFormat::Json => registry.with(lines.json().flatten_event(true)).init(),

@@ -13,7 +13,9 @@ use prometheus_client::registry::Registry;
 use super::{logging, recent::RecentHolds};
 use crate::pod::{ANNOTATION, Consumer, MAX_CONSUMERS};
 
-const HOLD_BUCKETS: [f64; 12] = [0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 95.0, 125.0, 300.0, 605.0, 1800.0];
+const HOLD_BUCKETS: [f64; 12] = [
+    0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 95.0, 125.0, 300.0, 605.0, 1800.0,
+];
 const API_BUCKETS: [f64; 8] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 
 const MAX_NAMESPACES: usize = 256;
@@ -34,7 +36,10 @@ pub struct Labeled<M, const N: usize> {
 
 impl<M: Clone, const N: usize> Labeled<M, N> {
     fn pairs(&self, values: [&str; N]) -> Vec<(&'static str, String)> {
-        self.names.into_iter().zip(values.map(String::from)).collect()
+        self.names
+            .into_iter()
+            .zip(values.map(String::from))
+            .collect()
     }
 
     pub fn with(&self, values: [&str; N]) -> M {
@@ -154,7 +159,9 @@ metrics! {
 impl<const N: usize> Labeled<Counter, N> {
     /// Shows these series at zero: `increase()` cannot see a series' first step otherwise.
     pub fn init<'a>(&self, series: impl IntoIterator<Item = [&'a str; N]>) {
-        series.into_iter().for_each(|values| drop(self.with(values)));
+        series
+            .into_iter()
+            .for_each(|values| drop(self.with(values)));
     }
 }
 
@@ -163,27 +170,48 @@ impl Metrics {
     /// Their series start at zero, and those of other rules go.
     pub fn set_rules<'a>(&self, rules: impl Iterator<Item = (&'static str, &'a str)>) {
         let of_annotations = ["hold", "ttl", "pending"].map(|list| (list, ANNOTATION));
-        let new: BTreeSet<_> = rules.chain(of_annotations).map(|(list, name)| (list, Box::from(name))).collect();
-        let old = std::mem::replace(&mut *self.rules.lock().expect("nothing panics with it"), new.clone());
+        let new: BTreeSet<_> = rules
+            .chain(of_annotations)
+            .map(|(list, name)| (list, Box::from(name)))
+            .collect();
+        let old = std::mem::replace(
+            &mut *self.rules.lock().expect("nothing panics with it"),
+            new.clone(),
+        );
         for (list, rule) in old.difference(&new) {
-            self.series_of(list).into_iter().for_each(|(metric, value)| metric.remove([value, rule]));
+            self.series_of(list)
+                .into_iter()
+                .for_each(|(metric, value)| metric.remove([value, rule]));
             if *list == "hold" {
                 self.holds.remove([rule]);
             }
         }
         for (list, rule) in &new {
-            self.series_of(list).into_iter().for_each(|(metric, value)| metric.init([[value, rule]]));
+            self.series_of(list)
+                .into_iter()
+                .for_each(|(metric, value)| metric.init([[value, rule]]));
             self.holds.init((*list == "hold").then_some([&**rule]));
         }
     }
 
     /// Returns the series that count a rule's flags and removals.
     fn series_of(&self, list: &str) -> Vec<(&Labeled<Counter, 2>, &'static str)> {
-        let Self { ttl_deletions: ttl, pending_actions: pending, dry_run_removals: dry_run, .. } = self;
+        let Self {
+            ttl_deletions: ttl,
+            pending_actions: pending,
+            dry_run_removals: dry_run,
+            ..
+        } = self;
         match list {
             "ttl" => vec![(ttl, "succeeded"), (ttl, "failed"), (dry_run, "delete")],
             "pending" => {
-                vec![(pending, "flag"), (pending, "fail"), (pending, "delete"), (dry_run, "fail"), (dry_run, "delete")]
+                vec![
+                    (pending, "flag"),
+                    (pending, "fail"),
+                    (pending, "delete"),
+                    (dry_run, "fail"),
+                    (dry_run, "delete"),
+                ]
             }
             _ => vec![],
         }
@@ -195,7 +223,10 @@ impl Metrics {
         self.checkpoint_readable.clear();
         self.consumer_missed.clear();
         for name in configured {
-            self.consumers.lock().expect("nothing panics with it").insert(name.clone(), true);
+            self.consumers
+                .lock()
+                .expect("nothing panics with it")
+                .insert(name.clone(), true);
             self.acks.init([[&**name]]);
             self.missed_acks.init([[&**name]]);
         }
@@ -206,7 +237,12 @@ impl Metrics {
     pub fn consumer<'a>(&self, name: &'a Consumer) -> &'a str {
         let mut known = self.consumers.lock().expect("nothing panics with it");
         if !known.contains_key(name) {
-            if known.values().filter(|is_configured| !**is_configured).count() >= MAX_CONSUMERS {
+            if known
+                .values()
+                .filter(|is_configured| !**is_configured)
+                .count()
+                >= MAX_CONSUMERS
+            {
                 return "(other)";
             }
             known.insert(name.clone(), false);
@@ -216,13 +252,25 @@ impl Metrics {
 
     /// Returns the namespace as a label of the account, and shows its results at zero.
     /// Past [`MAX_NAMESPACES`], all are one.
-    pub fn namespace<'a>(&self, name: &'a str, labels: impl FnOnce() -> [Vec<&'static str>; 2]) -> &'a str {
+    pub fn namespace<'a>(
+        &self,
+        name: &'a str,
+        labels: impl FnOnce() -> [Vec<&'static str>; 2],
+    ) -> &'a str {
         let mut known = self.namespaces.lock().expect("nothing panics with it");
-        let name = if known.len() < MAX_NAMESPACES || known.contains_key(name) { name } else { "(other)" };
+        let name = if known.len() < MAX_NAMESPACES || known.contains_key(name) {
+            name
+        } else {
+            "(other)"
+        };
         let found = known.entry(name.into()).or_insert_with(|| {
             let labels = labels();
-            self.logs.init(labels[0].iter().map(|result| [name, *result]));
-            NamespaceUse { last_used: Instant::now(), labels }
+            self.logs
+                .init(labels[0].iter().map(|result| [name, *result]));
+            NamespaceUse {
+                last_used: Instant::now(),
+                labels,
+            }
         });
         found.last_used = Instant::now();
         name
@@ -234,7 +282,9 @@ impl Metrics {
             known.extract_if(|_, found| found.last_used.elapsed() > NAMESPACE_IDLE)
         {
             for (metric, values) in [&self.logs, &self.lost_log_bytes].into_iter().zip(labels) {
-                values.iter().for_each(|value| metric.remove([&name, value]));
+                values
+                    .iter()
+                    .for_each(|value| metric.remove([&name, value]));
             }
         }
     }
@@ -242,20 +292,36 @@ impl Metrics {
     /// Counts an acknowledgement, or a hold that has ended without it.
     pub fn count_ack(&self, consumer: &Consumer, is_missed: bool) {
         let consumer = self.consumer(consumer);
-        if is_missed { &self.missed_acks } else { &self.acks }.with([consumer]).inc();
+        if is_missed {
+            &self.missed_acks
+        } else {
+            &self.acks
+        }
+        .with([consumer])
+        .inc();
         self.consumer_missed.with([consumer]).set(is_missed.into());
         let result = if is_missed { "missed" } else { "acked" };
-        self.recent.lock().expect("nothing panics with it").add(consumer, result, Instant::now());
+        self.recent
+            .lock()
+            .expect("nothing panics with it")
+            .add(consumer, result, Instant::now());
     }
 
     pub fn open_metrics(&self) -> String {
         self.recent_holds.clear();
-        for (consumer, result, count) in self.recent.lock().expect("nothing panics with it").counts(Instant::now()) {
+        for (consumer, result, count) in self
+            .recent
+            .lock()
+            .expect("nothing panics with it")
+            .counts(Instant::now())
+        {
             self.recent_holds.with([consumer, result]).inc_by(count);
         }
-        self.dropped_log_lines.inc_by(logging::dropped_lines() - self.dropped_log_lines.get());
+        self.dropped_log_lines
+            .inc_by(logging::dropped_lines() - self.dropped_log_lines.get());
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).expect("writing to a String");
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("writing to a String");
         text
     }
 }
@@ -263,9 +329,16 @@ impl Metrics {
 /// The older text format, which prometheus-client does not write: there a counter's name includes `_total`.
 pub fn classic_format(open_metrics: &str) -> String {
     let mut text = open_metrics.trim_end_matches("# EOF\n").to_owned();
-    for name in open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")) {
+    for name in open_metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"))
+    {
         for kind in ["HELP", "TYPE"] {
-            text = text.replacen(&format!("# {kind} {name} "), &format!("# {kind} {name}_total "), 1);
+            text = text.replacen(
+                &format!("# {kind} {name} "),
+                &format!("# {kind} {name}_total "),
+                1,
+            );
         }
     }
     text

@@ -16,16 +16,23 @@ pub struct RecentHolds(VecDeque<(Instant, Counts)>);
 impl RecentHolds {
     pub fn add(&mut self, consumer: &str, result: &'static str, now: Instant) {
         self.0.retain(|(start, _)| now < *start + WINDOW);
-        let (start, mut counts) =
-            self.0.pop_back_if(|(start, _)| now < *start + BUCKET).unwrap_or((now, Counts::new()));
+        let (start, mut counts) = self
+            .0
+            .pop_back_if(|(start, _)| now < *start + BUCKET)
+            .unwrap_or((now, Counts::new()));
         *counts.entry((consumer.into(), result)).or_default() += 1;
         self.0.push_back((start, counts));
     }
 
     /// A consumer and a result come once for each minute.
     pub fn counts(&self, now: Instant) -> impl Iterator<Item = (&str, &'static str, i64)> {
-        let buckets = self.0.iter().filter(move |(start, _)| now < *start + WINDOW);
-        buckets.flat_map(|(_, counts)| counts).map(|((consumer, result), count)| (&**consumer, *result, *count))
+        let buckets = self
+            .0
+            .iter()
+            .filter(move |(start, _)| now < *start + WINDOW);
+        buckets
+            .flat_map(|(_, counts)| counts)
+            .map(|((consumer, result), count)| (&**consumer, *result, *count))
     }
 }
 
@@ -37,9 +44,14 @@ mod tests {
     fn a_hold_counts_for_fifteen_minutes() {
         let (mut recent, start) = (RecentHolds::default(), Instant::now());
         let at = |minutes: u32| start + BUCKET * minutes;
-        [0, 0, 10].into_iter().for_each(|minutes| recent.add("a", "missed", at(minutes)));
+        [0, 0, 10]
+            .into_iter()
+            .for_each(|minutes| recent.add("a", "missed", at(minutes)));
         assert_eq!(
-            [14, 15, 25].map(|minutes| recent.counts(at(minutes)).map(|(.., count)| count).sum::<i64>()),
+            [14, 15, 25].map(|minutes| recent
+                .counts(at(minutes))
+                .map(|(.., count)| count)
+                .sum::<i64>()),
             [3, 1, 0]
         );
     }

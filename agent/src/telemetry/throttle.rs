@@ -11,7 +11,10 @@ pub struct LogThrottle<K> {
 
 impl<K: Eq + Hash> LogThrottle<K> {
     pub fn every(period: Duration) -> Self {
-        Self { period, last_logged: HashMap::new() }
+        Self {
+            period,
+            last_logged: HashMap::new(),
+        }
     }
 
     pub fn every_minute() -> Self {
@@ -25,7 +28,8 @@ impl<K: Eq + Hash> LogThrottle<K> {
 
     pub fn allows(&mut self, kind: K) -> bool {
         self.last_logged.retain(|_, at| at.elapsed() < self.period);
-        !self.last_logged.contains_key(&kind) && self.last_logged.insert(kind, Instant::now()).is_none()
+        !self.last_logged.contains_key(&kind)
+            && self.last_logged.insert(kind, Instant::now()).is_none()
     }
 
     /// The trouble is over. Returns whether any was logged.
@@ -41,8 +45,14 @@ mod tests {
     #[test]
     fn each_kind_passes_once_in_a_period_and_again_after_a_reset() {
         let mut throttle = LogThrottle::once();
-        assert_eq!([1, 1, 2].map(|kind| throttle.allows(kind)), [true, false, true]);
-        assert_eq!((throttle.reset(), throttle.reset(), throttle.allows(1)), (true, false, true));
+        assert_eq!(
+            [1, 1, 2].map(|kind| throttle.allows(kind)),
+            [true, false, true]
+        );
+        assert_eq!(
+            (throttle.reset(), throttle.reset(), throttle.allows(1)),
+            (true, false, true)
+        );
         let mut lapsed = LogThrottle::every(Duration::ZERO);
         assert!(lapsed.allows(1) && lapsed.allows(1));
     }

@@ -39,12 +39,21 @@ pub enum NotDue {
 impl<'rule> TtlInputs<'_, 'rule> {
     /// Returns when the TTL passes once the hold has ended, and the rule that says so.
     pub fn due(&self) -> Result<(Time, &'rule str), NotDue> {
-        let Self { pod, policy, stopped, missed_acks } = *self;
+        let Self {
+            pod,
+            policy,
+            stopped,
+            missed_acks,
+        } = *self;
         if pod.deletion.is_some() {
             return Err(NotDue::Deleting);
         }
-        let stopped = stopped.filter(|_| pod.phase.is_terminal()).ok_or(NotDue::Unfinished)?;
-        let (ttl, rule) = policy.after(pod.phase == Phase::Succeeded, missed_acks).ok_or(NotDue::Never)?;
+        let stopped = stopped
+            .filter(|_| pod.phase.is_terminal())
+            .ok_or(NotDue::Unfinished)?;
+        let (ttl, rule) = policy
+            .after(pod.phase == Phase::Succeeded, missed_acks)
+            .ok_or(NotDue::Never)?;
         if pod.labels.get(ARGO_COMPLETED) == Some("false") {
             Err(NotDue::UnreadByArgo)
         } else {
@@ -54,15 +63,23 @@ impl<'rule> TtlInputs<'_, 'rule> {
 
     /// Call only for a pod that is not held.
     pub fn decide(&self, owner: OwnerStatus, now: Time) -> Decision<TtlRequest> {
-        let Ok((due, rule)) = self.due() else { return Decision::IDLE };
+        let Ok((due, rule)) = self.due() else {
+            return Decision::IDLE;
+        };
         match (owner, self.pod.awaited_owner.as_deref()) {
             _ if now < due => Decision::wait(due),
             (OwnerStatus::Finished, _) | (_, None) => {
                 let (phase, dry_run) = (self.pod.phase, self.policy.is_dry_run());
-                Decision::request(TtlRequest::Delete(TtlDeletion { phase, rule: rule.into(), dry_run }))
+                Decision::request(TtlRequest::Delete(TtlDeletion {
+                    phase,
+                    rule: rule.into(),
+                    dry_run,
+                }))
             }
             (OwnerStatus::BeingRead, _) => Decision::IDLE,
-            (OwnerStatus::Unfinished { next_read }, _) if now < next_read => Decision::wait(next_read),
+            (OwnerStatus::Unfinished { next_read }, _) if now < next_read => {
+                Decision::wait(next_read)
+            }
             (OwnerStatus::Unfinished { .. }, Some(awaited)) => {
                 Decision::request(TtlRequest::ReadOwner(awaited.clone()))
             }
@@ -76,12 +93,18 @@ mod tests {
     use crate::config::Policy;
     use crate::fixtures::{annotated, at, config, finished, running};
 
-    const RULE: &str = "ttl: [{afterCompletion: 60, afterSuccess: 5}]\nannotations: {allow: [hold, ttl]}";
+    const RULE: &str =
+        "ttl: [{afterCompletion: 60, afterSuccess: 5}]\nannotations: {allow: [hold, ttl]}";
 
     /// The second at which a pod that stopped at 0 is deleted.
     fn deleted_at(yaml: &str, pod: &Pod, missed_acks: bool) -> Option<i64> {
         let config = config(yaml);
-        let inputs = TtlInputs { pod, policy: &Policy::of(pod, &config).ttl?, stopped: Some(at(0)), missed_acks };
+        let inputs = TtlInputs {
+            pod,
+            policy: &Policy::of(pod, &config).ttl?,
+            stopped: Some(at(0)),
+            missed_acks,
+        };
         let decision = |now| inputs.decide(OwnerStatus::Finished, now);
         let due = decision(Time(-1)).wake?;
         assert!(matches!(decision(due).request, Some(TtlRequest::Delete(_))));
@@ -90,16 +113,30 @@ mod tests {
     }
 
     fn failed() -> Pod {
-        Pod { phase: Phase::Failed, ..finished(0) }
+        Pod {
+            phase: Phase::Failed,
+            ..finished(0)
+        }
     }
 
     #[test]
     fn the_specific_outcome_overrides_the_general_one() {
         assert_eq!(deleted_at(RULE, &finished(0), false), Some(5));
         assert_eq!(deleted_at(RULE, &failed(), false), Some(60));
-        assert_eq!(deleted_at(RULE, &annotated(failed(), &[("ttl-after-failure", "never")]), false), None);
         assert_eq!(
-            deleted_at("annotations: {allow: [ttl]}", &annotated(failed(), &[("ttl-after-completion", "7")]), false),
+            deleted_at(
+                RULE,
+                &annotated(failed(), &[("ttl-after-failure", "never")]),
+                false
+            ),
+            None
+        );
+        assert_eq!(
+            deleted_at(
+                "annotations: {allow: [ttl]}",
+                &annotated(failed(), &[("ttl-after-completion", "7")]),
+                false
+            ),
             Some(7)
         );
     }
@@ -108,32 +145,61 @@ mod tests {
     fn a_missed_acknowledgement_sets_the_least_ttl() {
         assert_eq!(deleted_at(RULE, &finished(0), false), Some(5));
         assert_eq!(deleted_at(RULE, &finished(0), true), Some(600));
-        assert_eq!(deleted_at("ttl: [{afterSuccess: 1h}]", &finished(0), true), Some(3600));
+        assert_eq!(
+            deleted_at("ttl: [{afterSuccess: 1h}]", &finished(0), true),
+            Some(3600)
+        );
     }
 
     #[test]
     fn nothing_is_deleted_without_permission() {
-        let unread = Pod { labels: [(ARGO_COMPLETED, "false")].into_iter().collect(), ..finished(0) };
+        let unread = Pod {
+            labels: [(ARGO_COMPLETED, "false")].into_iter().collect(),
+            ..finished(0)
+        };
         let cases = [
             (RULE, running()),
             (RULE, unread),
-            (RULE, Pod { exempt: true, ..finished(0) }),
+            (
+                RULE,
+                Pod {
+                    exempt: true,
+                    ..finished(0)
+                },
+            ),
             (RULE, annotated(finished(0), &[("skip", "ttl")]).pod),
             (RULE, annotated(finished(0), &[("skip", "tll")]).pod),
-            (RULE, annotated(finished(0), &[("ttl-after-success", "nevr")]).pod),
-            (RULE, annotated(finished(0), &[("ttl-after-sucess", "never")]).pod),
+            (
+                RULE,
+                annotated(finished(0), &[("ttl-after-success", "nevr")]).pod,
+            ),
+            (
+                RULE,
+                annotated(finished(0), &[("ttl-after-sucess", "never")]).pod,
+            ),
             (RULE, annotated(finished(0), &[("wait-for", "nobody")]).pod),
-            ("", annotated(finished(0), &[("ttl-after-success", "0s")]).pod),
+            (
+                "",
+                annotated(finished(0), &[("ttl-after-success", "0s")]).pod,
+            ),
             ("ttl: [{afterFailure: 0}]", finished(0)),
         ];
         for (yaml, pod) in cases {
-            assert_eq!(deleted_at(yaml, &pod, false), None, "{yaml} {:?}", pod.overrides);
+            assert_eq!(
+                deleted_at(yaml, &pod, false),
+                None,
+                "{yaml} {:?}",
+                pod.overrides
+            );
         }
     }
 
     #[test]
     fn an_annotation_that_is_not_allowed_cannot_stop_the_operators_rule() {
-        let pod = annotated(finished(0), &[("ttl-after-success", "never"), ("skip", "ttl")]);
+        let pod = annotated(
+            finished(0),
+            &[("ttl-after-success", "never"), ("skip", "ttl")],
+        );
         assert_eq!(deleted_at("ttl: [{afterSuccess: 5}]", &pod, false), Some(5));
     }
 }

@@ -33,16 +33,32 @@ impl<'a> TtlOutlook<'a> {
         missed_acks: bool,
         hold_end: Option<Time>,
     ) -> Self {
-        let [plain, due] =
-            [false, missed_acks].map(|missed_acks| TtlInputs { pod, policy, stopped, missed_acks }.due());
+        let [plain, due] = [false, missed_acks].map(|missed_acks| {
+            TtlInputs {
+                pod,
+                policy,
+                stopped,
+                missed_acks,
+            }
+            .due()
+        });
         let (due, set_by) = match (plain, due, hold_end) {
             // While the hold lasts, the missing acknowledgement may yet come.
-            (Ok((plain, _)), Ok((at, rule)), Some(end)) if plain < end => (Ok((at.max(end), rule)), TtlBound::Hold),
+            (Ok((plain, _)), Ok((at, rule)), Some(end)) if plain < end => {
+                (Ok((at.max(end), rule)), TtlBound::Hold)
+            }
             (Ok((plain, _)), Ok((at, _)), _) if plain < at => (due, TtlBound::MissedAck),
             _ => (due, TtlBound::Ttl),
         };
-        let ttls = [true, false].map(|succeeded| policy.after(succeeded, false).map(|(ttl, _)| ttl));
-        Self { due, set_by, is_dry_run: policy.is_dry_run(), missed_acks, ttls }
+        let ttls =
+            [true, false].map(|succeeded| policy.after(succeeded, false).map(|(ttl, _)| ttl));
+        Self {
+            due,
+            set_by,
+            is_dry_run: policy.is_dry_run(),
+            missed_acks,
+            ttls,
+        }
     }
 
     pub fn at(&self) -> Option<Time> {
@@ -50,7 +66,12 @@ impl<'a> TtlOutlook<'a> {
     }
 
     /// Explains the TTL for `podhold status POD`. The error says why the owner cannot be read.
-    pub fn explain(&self, pod: &Pod, owner_has_finished: Result<bool, String>, explainer: &Explainer) -> String {
+    pub fn explain(
+        &self,
+        pod: &Pod,
+        owner_has_finished: Result<bool, String>,
+        explainer: &Explainer,
+    ) -> String {
         let at = match self.due {
             Ok((at, _)) => at,
             Err(NotDue::Deleting) => return "the pod is being deleted already".into(),
@@ -60,23 +81,36 @@ impl<'a> TtlOutlook<'a> {
             Err(NotDue::Never) if self.ttls[usize::from(pod.phase == Phase::Failed)].is_some() => {
                 return "none: afterMissedAck is never, and a consumer has not acknowledged".into();
             }
-            Err(NotDue::Never) => return format!("none for a pod that has {}", pod.phase.into_str()),
+            Err(NotDue::Never) => {
+                return format!("none for a pod that has {}", pod.phase.into_str());
+            }
             Err(NotDue::Unfinished) => {
-                let [success, failure] = self.ttls.map(|ttl| ttl.map_or("never".into(), duration::format));
-                return format!("starts when the pod stops: {success} after a success, {failure} after a failure");
+                let [success, failure] = self
+                    .ttls
+                    .map(|ttl| ttl.map_or("never".into(), duration::format));
+                return format!(
+                    "starts when the pod stops: {success} after a success, {failure} after a failure"
+                );
             }
         };
-        let owner =
-            pod.awaited_owner.as_ref().map(|owner| format!("{} {}", owner.kind, owner.name)).unwrap_or_default();
+        let owner = pod
+            .awaited_owner
+            .as_ref()
+            .map(|owner| format!("{} {}", owner.kind, owner.name))
+            .unwrap_or_default();
         let when = (explainer.when)("deleted", at, self.is_dry_run);
         match (owner_has_finished, self.set_by) {
             (Ok(false), _) => format!("waits for its owner, {owner}, which has not finished"),
-            (Err(error), _) => format!("needs its owner, {owner}, to have finished, which cannot be read in {error}"),
+            (Err(error), _) => format!(
+                "needs its owner, {owner}, to have finished, which cannot be read in {error}"
+            ),
             (_, TtlBound::Hold) if explainer.now < at => {
                 format!("waits for the hold to end. If nothing more is acknowledged, it {when}")
             }
             (_, TtlBound::MissedAck) if explainer.now < at => {
-                format!("waits for afterMissedAck, because a consumer has not acknowledged. It {when}")
+                format!(
+                    "waits for afterMissedAck, because a consumer has not acknowledged. It {when}"
+                )
             }
             _ => format!("it {when}"),
         }
@@ -86,9 +120,13 @@ impl<'a> TtlOutlook<'a> {
     /// `None` if the pod would never be deleted.
     pub fn describe(&self, pod: &Pod, owner_has_finished: bool) -> Option<(Option<Time>, String)> {
         Some(match (self.due, &pod.awaited_owner) {
-            (Ok(_), Some(owner)) if !owner_has_finished => {
-                (None, format!("after its TTL, once {} {} has finished", owner.kind, owner.name))
-            }
+            (Ok(_), Some(owner)) if !owner_has_finished => (
+                None,
+                format!(
+                    "after its TTL, once {} {} has finished",
+                    owner.kind, owner.name
+                ),
+            ),
             (Ok((at, _)), _) => {
                 let detail = match self.set_by {
                     TtlBound::Ttl => "its TTL",
@@ -102,8 +140,15 @@ impl<'a> TtlOutlook<'a> {
             }
             (Err(NotDue::UnreadByArgo), _) => (None, "after its TTL, once Argo has read it".into()),
             (Err(NotDue::Unfinished), _) if self.ttls != [None; 2] => {
-                let case = |(ttl, end): (Option<_>, _)| Some(format!("{} after it {end}", duration::format(ttl?)));
-                let cases: Vec<_> = self.ttls.into_iter().zip(["succeeds", "fails"]).filter_map(case).collect();
+                let case = |(ttl, end): (Option<_>, _)| {
+                    Some(format!("{} after it {end}", duration::format(ttl?)))
+                };
+                let cases: Vec<_> = self
+                    .ttls
+                    .into_iter()
+                    .zip(["succeeds", "fails"])
+                    .filter_map(case)
+                    .collect();
                 (None, cases.join(", "))
             }
             (Err(NotDue::Unfinished | NotDue::Deleting | NotDue::Never), _) => return None,

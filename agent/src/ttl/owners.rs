@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use crate::pod::{AwaitedOwner, Backoff, Pod, PodRef, Time, Uid, fingerprint};
 
-const BETWEEN_READS: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(60) };
+const BETWEEN_READS: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    max: Duration::from_secs(60),
+};
 
 /// A hash of the namespace and of the whole reference, so that no pod can answer for another's owner.
 fn key(pod: &PodRef, owner: &AwaitedOwner) -> u64 {
@@ -45,34 +48,61 @@ impl Owners {
             self.change(key(pod, old), |owner| _ = owner.waiting.remove(&pod.uid));
         }
         if let Some(new) = new.filter(|_| old != new) {
-            self.0.entry(key(pod, new)).or_default().waiting.insert(pod.uid.clone());
+            self.0
+                .entry(key(pod, new))
+                .or_default()
+                .waiting
+                .insert(pod.uid.clone());
         }
     }
 
     pub fn status(&self, pod: &Pod) -> OwnerStatus {
-        let owner = pod.awaited_owner.as_ref().and_then(|owner| self.0.get(&key(&pod.id, owner)));
+        let owner = pod
+            .awaited_owner
+            .as_ref()
+            .and_then(|owner| self.0.get(&key(&pod.id, owner)));
         match owner.filter(|owner| owner.waiting.contains(&pod.id.uid)) {
             None => OwnerStatus::Finished,
-            Some(OwnerReads { reading: Some(_), .. }) => OwnerStatus::BeingRead,
-            Some(owner) => OwnerStatus::Unfinished { next_read: owner.next_read },
+            Some(OwnerReads {
+                reading: Some(_), ..
+            }) => OwnerStatus::BeingRead,
+            Some(owner) => OwnerStatus::Unfinished {
+                next_read: owner.next_read,
+            },
         }
     }
 
     /// Counts the finished pods of the owners that have been read, and were unfinished or unreadable.
     pub fn waiting_pods(&self) -> usize {
-        self.0.values().filter(|owner| owner.reads > 0).map(|owner| owner.waiting.len()).sum()
+        self.0
+            .values()
+            .filter(|owner| owner.reads > 0)
+            .map(|owner| owner.waiting.len())
+            .sum()
     }
 
     pub fn read_started(&mut self, pod: &PodRef, owner: &AwaitedOwner) {
-        self.change(key(pod, owner), |owner| owner.reading = Some(owner.waiting.clone()));
+        self.change(key(pod, owner), |owner| {
+            owner.reading = Some(owner.waiting.clone())
+        });
     }
 
     /// Returns the pods that must be decided anew.
-    pub fn read_ended(&mut self, pod: &PodRef, owner: &AwaitedOwner, has_finished: bool, now: Time) -> Vec<Uid> {
+    pub fn read_ended(
+        &mut self,
+        pod: &PodRef,
+        owner: &AwaitedOwner,
+        has_finished: bool,
+        now: Time,
+    ) -> Vec<Uid> {
         let mut pods = vec![];
         self.change(key(pod, owner), |owner| {
             pods.extend(owner.waiting.iter().cloned());
-            let answered = owner.reading.take().filter(|_| has_finished).unwrap_or_default();
+            let answered = owner
+                .reading
+                .take()
+                .filter(|_| has_finished)
+                .unwrap_or_default();
             owner.waiting.retain(|uid| !answered.contains(uid));
             owner.next_read = now + BETWEEN_READS.delay(owner.reads);
             owner.reads = owner.reads.saturating_add(1);
@@ -81,7 +111,9 @@ impl Owners {
     }
 
     fn change(&mut self, key: u64, change: impl FnOnce(&mut OwnerReads)) {
-        let Some(owner) = self.0.get_mut(&key) else { return };
+        let Some(owner) = self.0.get_mut(&key) else {
+            return;
+        };
         change(owner);
         if owner.waiting.is_empty() && owner.reading.is_none() {
             self.0.remove(&key);

@@ -6,18 +6,32 @@ use crate::kube::{Api, ApiError, Object, collection};
 use crate::pod::{AwaitedOwner, FinishSign};
 
 /// An owner that is gone has finished, whether or not another has taken its name.
-pub async fn owner_has_finished(api: &Api, namespace: &str, owner: &AwaitedOwner) -> Result<bool, ApiError> {
-    let owners = collection(&format!("apis/{}", owner.api_version), Some(namespace), owner.awaited.resource);
+pub async fn owner_has_finished(
+    api: &Api,
+    namespace: &str,
+    owner: &AwaitedOwner,
+) -> Result<bool, ApiError> {
+    let owners = collection(
+        &format!("apis/{}", owner.api_version),
+        Some(namespace),
+        owner.awaited.resource,
+    );
     let found: Option<Object> = api.get(&owners, &owner.name).await?;
-    Ok(found.is_none_or(|found| found.metadata.uid != *owner.uid || has_finished(&found, owner.awaited.shown_by)))
+    Ok(found.is_none_or(|found| {
+        found.metadata.uid != *owner.uid || has_finished(&found, owner.awaited.shown_by)
+    }))
 }
 
 fn has_finished(owner: &Object, sign: FinishSign) -> bool {
     match sign {
-        FinishSign::Condition(ends) => ends.iter().any(|(kind, status)| owner.condition(kind) == Some(status)),
-        FinishSign::State(pointer, ends) => {
-            owner.status.pointer(pointer).and_then(Value::as_str).is_some_and(|state| ends.contains(&state))
-        }
+        FinishSign::Condition(ends) => ends
+            .iter()
+            .any(|(kind, status)| owner.condition(kind) == Some(status)),
+        FinishSign::State(pointer, ends) => owner
+            .status
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .is_some_and(|state| ends.contains(&state)),
     }
 }
 
@@ -56,8 +70,15 @@ mod tests {
             (volcanos, volcano("Aborted"), false),
             (volcanos, volcano("Completed"), true),
         ] {
-            let sign = AwaitedOwner::new(api_version, kind, "a", "u").unwrap().awaited.shown_by;
-            assert_eq!(has_finished(&object(json!({"status": status})), sign), expected, "{api_version} {status}");
+            let sign = AwaitedOwner::new(api_version, kind, "a", "u")
+                .unwrap()
+                .awaited
+                .shown_by;
+            assert_eq!(
+                has_finished(&object(json!({"status": status})), sign),
+                expected,
+                "{api_version} {status}"
+            );
         }
     }
 }

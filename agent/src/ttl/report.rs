@@ -8,9 +8,20 @@ use crate::pod::{Phase, PodRef};
 
 impl TtlDeletion {
     pub fn report(&self, recorder: &Recorder, pod: &PodRef, dry_run: Option<bool>) {
-        let (rule, outcome) = (&*self.rule, if self.phase == Phase::Succeeded { "succeeded" } else { "failed" });
+        let (rule, outcome) = (
+            &*self.rule,
+            if self.phase == Phase::Succeeded {
+                "succeeded"
+            } else {
+                "failed"
+            },
+        );
         if self.dry_run {
-            recorder.metrics.dry_run_removals.with(["delete", rule]).inc();
+            recorder
+                .metrics
+                .dry_run_removals
+                .with(["delete", rule])
+                .inc();
             info!(%pod, rule, dry_run = true, "would delete: its TTL has passed");
         } else {
             recorder.metrics.ttl_deletions.with([outcome, rule]).inc();

@@ -22,13 +22,26 @@ pub struct TtlSettings {
 
 impl TtlSettings {
     pub const ANNOTATIONS: &[Annotation<Self>] = &[
-        ("ttl-after-completion", |settings, text| set_from_text(&mut settings.after_completion, text)),
-        ("ttl-after-success", |settings, text| set_from_text(&mut settings.after_success, text)),
-        ("ttl-after-failure", |settings, text| set_from_text(&mut settings.after_failure, text)),
+        ("ttl-after-completion", |settings, text| {
+            set_from_text(&mut settings.after_completion, text)
+        }),
+        ("ttl-after-success", |settings, text| {
+            set_from_text(&mut settings.after_success, text)
+        }),
+        ("ttl-after-failure", |settings, text| {
+            set_from_text(&mut settings.after_failure, text)
+        }),
     ];
 
     pub fn can_remove(&self) -> bool {
-        [self.after_completion, self.after_success, self.after_failure].iter().flatten().any(|ttl| ttl.0.is_some())
+        [
+            self.after_completion,
+            self.after_success,
+            self.after_failure,
+        ]
+        .iter()
+        .flatten()
+        .any(|ttl| ttl.0.is_some())
     }
 }
 
@@ -41,15 +54,31 @@ impl<'a> TtlPolicy<'a> {
 
     /// Returns true if the TTL must not apply, because an owner that podhold does not know may run the pod again.
     pub fn needs_owner_named(&self, pod: &Pod) -> bool {
-        let can_remove = self.0.annotated.can_remove() || self.0.rule.is_some_and(|(_, ttl)| ttl.can_remove());
+        let can_remove =
+            self.0.annotated.can_remove() || self.0.rule.is_some_and(|(_, ttl)| ttl.can_remove());
         can_remove && !self.0.names_owner && matches!(pod.owner, Some(Owner::Unknown(_)))
     }
 
     /// Returns the TTL and the rule that gave it; `None` is never.
     pub fn after(&self, succeeded: bool, missed_acks: bool) -> Option<(Duration, &'a str)> {
-        let specific = self.0.get(|ttl| if succeeded { ttl.after_success } else { ttl.after_failure });
+        let specific = self.0.get(|ttl| {
+            if succeeded {
+                ttl.after_success
+            } else {
+                ttl.after_failure
+            }
+        });
         let (Timeout(ttl), rule) = specific.or_else(|| self.0.get(|ttl| ttl.after_completion))?;
-        let after_missed_ack = self.0.get_or(|ttl| ttl.after_missed_ack, DEFAULT_AFTER_MISSED_ACK);
-        Some((ttl?.max(if missed_acks { after_missed_ack.0? } else { Duration::ZERO }), rule))
+        let after_missed_ack = self
+            .0
+            .get_or(|ttl| ttl.after_missed_ack, DEFAULT_AFTER_MISSED_ACK);
+        Some((
+            ttl?.max(if missed_acks {
+                after_missed_ack.0?
+            } else {
+                Duration::ZERO
+            }),
+            rule,
+        ))
     }
 }

@@ -18,20 +18,36 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     let env = TestEnv::alone();
     let [config, template] = blocks("docs/workloads.md", "A TTL for AnalysisRuns");
     let sweeper = env.sweeper("30s", &config);
-    until("it has tried twice", || sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0);
+    until("it has tried twice", || {
+        sweeper.metric("api_errors_total{verb=\"list\",code=\"404\"}") >= 2.0
+    });
     sweeper.wait_for_log("no AnalysisRun CRD", 1);
     sweeper.reconfigure("");
 
-    env.api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition()).ok();
-    let runs = format!("/apis/argoproj.io/v1alpha1/namespaces/{}/analysisruns", env.namespace);
+    env.api
+        .post(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            &definition(),
+        )
+        .ok();
+    let runs = format!(
+        "/apis/argoproj.io/v1alpha1/namespaces/{}/analysisruns",
+        env.namespace
+    );
     let create = |name: &str, spec: Value| {
         let metrics = json!([{"name": "m", "provider": {}}]);
         let run = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "AnalysisRun", "metadata": {"name": name}, "spec": {"metrics": metrics}});
         let run = pods::merge(pods::merge(run, yaml(&template)), json!({"spec": spec}));
-        until("the definition is served", || env.api.post(&runs, &run).status == 201);
+        until("the definition is served", || {
+            env.api.post(&runs, &run).status == 201
+        });
     };
-    let strategy = |name: &str| env.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
-    create("has-one", json!({"ttlStrategy": {"secondsAfterFailure": 9}}));
+    let strategy =
+        |name: &str| env.api.get(&format!("{runs}/{name}")).ok()["spec"]["ttlStrategy"].take();
+    create(
+        "has-one",
+        json!({"ttlStrategy": {"secondsAfterFailure": 9}}),
+    );
     create(
         "bad",
         json!({"args": [{"name": "podhold-ttl-after-completion", "value": "0s"}, {"name": "podhold-ttl-after-failure", "value": "nevr"}]}),
@@ -45,7 +61,15 @@ fn template_args_become_a_ttl_strategy_once_that_is_on_and_the_crd_is_there() {
     let expected = json!({"secondsAfterCompletion": 3600, "secondsAfterSuccess": 2});
     assert_eq!(
         ["old", "new", "has-one", "bad"].map(strategy),
-        [expected.clone(), expected, json!({"secondsAfterFailure": 9}), Value::Null]
+        [
+            expected.clone(),
+            expected,
+            json!({"secondsAfterFailure": 9}),
+            Value::Null
+        ]
     );
-    assert!(env.wait_for_event("bad", "ArgIgnored").contains("podhold-ttl-after-failure"));
+    assert!(
+        env.wait_for_event("bad", "ArgIgnored")
+            .contains("podhold-ttl-after-failure")
+    );
 }

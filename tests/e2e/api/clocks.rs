@@ -9,25 +9,49 @@ fn assert_full_wait(env: &TestEnv, agent: &Daemon, offset: f64) -> f64 {
     let before = now().floor();
     env.set_status("job", pods::finished("Succeeded", before + offset));
     let deadline = seconds_of(&agent.holds("consumer=a&wait=60s")["items"][0]["deadline"]);
-    assert!((before..=now()).contains(&(deadline - 90.0)), "offset {offset}: a wait of {}", deadline - before);
+    assert!(
+        (before..=now()).contains(&(deadline - 90.0)),
+        "offset {offset}: a wait of {}",
+        deadline - before
+    );
     deadline
 }
 
 #[test]
 #[cfg_attr(not(has_faketime), ignore = "needs libfaketime")]
 fn a_node_whose_clock_is_wrong_shortens_and_lengthens_no_hold() {
-    for (at_start, offset) in [(120.0, 120.0), (-120.0, -120.0), (0.0, 120.0), (0.0, -120.0)] {
+    for (at_start, offset) in [
+        (120.0, 120.0),
+        (-120.0, -120.0),
+        (0.0, 120.0),
+        (0.0, -120.0),
+    ] {
         let env = TestEnv::shared();
-        let set_clock = |offset: f64| env.cluster.workspace.write(&env.namespace, format!("{offset:+}"));
-        let mut agent = env.unstarted_agent(NINETY_SECONDS).with_clock(&set_clock(at_start)).start();
+        let set_clock = |offset: f64| {
+            env.cluster
+                .workspace
+                .write(&env.namespace, format!("{offset:+}"))
+        };
+        let mut agent = env
+            .unstarted_agent(NINETY_SECONDS)
+            .with_clock(&set_clock(at_start))
+            .start();
         env.create_held("job", json!({}));
         set_clock(offset);
         let deadline = assert_full_wait(&env, &agent, offset);
-        env.wait_for("job", "has its stop stored", |pod| !pods::state(pod, "Stopped").is_null());
+        env.wait_for("job", "has its stop stored", |pod| {
+            !pods::state(pod, "Stopped").is_null()
+        });
         agent.restart();
-        assert_eq!(seconds_of(&agent.holds("consumer=a")["items"][0]["deadline"]), deadline);
+        assert_eq!(
+            seconds_of(&agent.holds("consumer=a")["items"][0]["deadline"]),
+            deadline
+        );
 
-        env.create_held("short", pods::annotated(json!({"podhold.io/ack-timeout": "2s"})));
+        env.create_held(
+            "short",
+            pods::annotated(json!({"podhold.io/ack-timeout": "2s"})),
+        );
         let stopped = now().floor();
         env.set_status("short", pods::finished("Succeeded", stopped + offset));
         env.wait_for_release("short");
@@ -42,7 +66,10 @@ fn a_sweeper_whose_clock_is_ahead_waits_for_a_pod_whose_clock_was_behind() {
     let agent = env.agent("hold: [{delay: 4s}]");
     env.create_held("job", json!({}));
     drop(agent);
-    let _sweeper = env.unstarted_sweeper("0s", "").with_clock(&env.cluster.workspace.write("clock", "+120")).start();
+    let _sweeper = env
+        .unstarted_sweeper("0s", "")
+        .with_clock(&env.cluster.workspace.write("clock", "+120"))
+        .start();
     let stopped = now().floor();
     env.set_status("job", pods::finished("Succeeded", stopped - 120.0));
     env.delete("job");
@@ -66,7 +93,10 @@ fn max_hold_bounds_the_hold_of_a_pod_that_is_deleted_by_force_under_a_dead_kubel
     let config = "hold: [{}]\nlimits: {maxHold: 3s}";
     let agent = env.agent(config);
     for name in ["by-agent", "by-sweeper"] {
-        env.create_held(name, json!({"spec": {"terminationGracePeriodSeconds": 86_400}}));
+        env.create_held(
+            name,
+            json!({"spec": {"terminationGracePeriodSeconds": 86_400}}),
+        );
     }
     env.force_delete("by-agent");
     env.wait_until_gone("by-agent");

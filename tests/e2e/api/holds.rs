@@ -16,18 +16,32 @@ fn the_usual_pod_costs_two_writes_and_no_event() {
     assert!(env.find("job").is_none());
     env.wait_until_idle();
     assert_eq!(env.writes(), ["patch pods job"; 2]);
-    for series in ["releases_total{outcome=\"acked\"}", "acks_total{consumer=\"a\"}", "hold_duration_seconds_count"] {
+    for series in [
+        "releases_total{outcome=\"acked\"}",
+        "acks_total{consumer=\"a\"}",
+        "hold_duration_seconds_count",
+    ] {
         agent.wait_for_metric(series, 1);
     }
-    let own = env.cluster.audit().into_iter().filter(|entry| entry["objectRef"]["namespace"] == *env.namespace);
-    assert!(own.into_iter().all(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/")));
+    let own = env
+        .cluster
+        .audit()
+        .into_iter()
+        .filter(|entry| entry["objectRef"]["namespace"] == *env.namespace);
+    assert!(
+        own.into_iter()
+            .all(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"))
+    );
 }
 
 #[test]
 fn a_delay_ends_the_hold_for_good_and_spares_other_finalizers() {
     let env = TestEnv::shared();
     let mut agent = env.agent("hold: [{delay: 3s}]");
-    env.create_held("job", json!({"metadata": {"finalizers": ["example.com/other"]}}));
+    env.create_held(
+        "job",
+        json!({"metadata": {"finalizers": ["example.com/other"]}}),
+    );
     let stopped = env.finish("job");
     assert_eq!(env.wait_for_release("job")["outcome"], "delay");
     assert!(env.last_write_time("job") >= stopped + 3.0);
@@ -35,7 +49,10 @@ fn a_delay_ends_the_hold_for_good_and_spares_other_finalizers() {
     agent.write_config("hold: [{delay: 10m}]");
     agent.restart();
     env.wait_until_idle();
-    assert_eq!(env.get("job")["metadata"]["finalizers"], json!(["example.com/other"]));
+    assert_eq!(
+        env.get("job")["metadata"]["finalizers"],
+        json!(["example.com/other"])
+    );
 }
 
 #[test]
@@ -45,9 +62,18 @@ fn an_expired_hold_names_who_was_missing() {
     agent.ack("a", &env.create_held("job", json!({}))).ok();
     env.finish("job");
     let release = env.wait_for_release("job");
-    assert_eq!((&release["outcome"], &release["missing"]), (&json!("expired"), &json!(["b"])));
+    assert_eq!(
+        (&release["outcome"], &release["missing"]),
+        (&json!("expired"), &json!(["b"]))
+    );
     assert!(env.wait_for_event("job", "HoldExpired").ends_with("from b"));
-    assert_eq!((agent.metric("missed_acks_total{consumer=\"b\"}"), agent.metric("missed_acks_total")), (1.0, 1.0));
+    assert_eq!(
+        (
+            agent.metric("missed_acks_total{consumer=\"b\"}"),
+            agent.metric("missed_acks_total")
+        ),
+        (1.0, 1.0)
+    );
 }
 
 #[test]
@@ -57,9 +83,18 @@ fn pods_that_need_no_hold_get_no_write() {
     env.set_status("long-finished", pods::finished("Succeeded", now() - 3600.0));
     let agent = env.agent(WAIT_FOR_A);
     env.create("elsewhere", json!({"spec": {"nodeName": "another-node"}}));
-    env.create("mirror", pods::annotated(json!({"kubernetes.io/config.mirror": "x"})));
-    env.create("own", json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold"}}}));
-    env.create("opted-out", pods::annotated(json!({"podhold.io/skip": "hold"})));
+    env.create(
+        "mirror",
+        pods::annotated(json!({"kubernetes.io/config.mirror": "x"})),
+    );
+    env.create(
+        "own",
+        json!({"metadata": {"labels": {"app.kubernetes.io/name": "podhold"}}}),
+    );
+    env.create(
+        "opted-out",
+        pods::annotated(json!({"podhold.io/skip": "hold"})),
+    );
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
     env.create("db-0", json!({"metadata": {"ownerReferences": [owner]}}));
     env.wait_until_idle();
@@ -81,7 +116,10 @@ fn an_agent_backs_off_from_one_that_keeps_stripping_its_finalizer_and_says_so() 
     let env = TestEnv::shared();
     let (holding, _stripping) = (env.agent(WAIT_FOR_A), env.agent(""));
     env.create("job", json!({}));
-    assert!(env.wait_for_event("job", "FinalizerStripped").contains("a second podhold"));
+    assert!(
+        env.wait_for_event("job", "FinalizerStripped")
+            .contains("a second podhold")
+    );
     holding.wait_for_metric("holds_total", 4);
     holding.wait_for_log("keeps being stripped", 1);
     assert_eq!(holding.metric("stripped_pods_total"), 1.0);
@@ -103,7 +141,10 @@ fn state_copied_to_a_successor_means_nothing() {
     env.create_held("job", json!({}));
     env.set_status("job", json!({"conditions": copied}));
     env.finish("job");
-    assert_eq!(agent.holds("consumer=a&wait=30s")["items"][0]["name"], "job");
+    assert_eq!(
+        agent.holds("consumer=a&wait=30s")["items"][0]["name"],
+        "job"
+    );
     assert_eq!(agent.ack("a", &first).status, 404);
     assert!(pods::is_held(&env.get("job")));
 }
@@ -111,14 +152,18 @@ fn state_copied_to_a_successor_means_nothing() {
 #[test]
 fn a_finalizer_from_a_template_is_adopted_or_removed() {
     let env = TestEnv::shared();
-    let from_template = |app: &str| json!({"metadata": {"finalizers": [pods::FINALIZER], "labels": {"app": app}}});
+    let from_template =
+        |app: &str| json!({"metadata": {"finalizers": [pods::FINALIZER], "labels": {"app": app}}});
     env.create("selected", from_template("etl"));
     env.finish("selected");
     env.delete("selected");
     env.create("unselected", from_template("web"));
-    let agent = env.agent("consumers: {a: }\nhold: [{match: {labelSelector: app=etl}, waitFor: [a]}]");
+    let agent =
+        env.agent("consumers: {a: }\nhold: [{match: {labelSelector: app=etl}, waitFor: [a]}]");
     env.wait_for_release("unselected");
-    let pod = env.wait_for("selected", "has terms", |pod| pods::state(pod, "Hold")["waitFor"] == json!(["a"]));
+    let pod = env.wait_for("selected", "has terms", |pod| {
+        pods::state(pod, "Hold")["waitFor"] == json!(["a"])
+    });
     agent.ack("a", pods::uid(&pod)).ok();
     env.wait_until_gone("selected");
 }
@@ -140,7 +185,9 @@ fn a_stop_with_no_time_is_stored_so_that_a_restart_keeps_the_deadline() {
     let mut agent = env.agent(WAIT_FOR_A);
     env.create_held("rejected", json!({}));
     env.set_status("rejected", json!({"phase": "Failed", "reason": "OutOfcpu"}));
-    env.wait_for("rejected", "has a stop time", |pod| !pods::state(pod, "Stopped").is_null());
+    env.wait_for("rejected", "has a stop time", |pod| {
+        !pods::state(pod, "Stopped").is_null()
+    });
     let deadline = agent.holds("consumer=a")["items"][0]["deadline"].clone();
     assert!(deadline.is_string());
     agent.restart();
@@ -150,9 +197,13 @@ fn a_stop_with_no_time_is_stored_so_that_a_restart_keeps_the_deadline() {
 #[test]
 fn a_pod_that_is_already_going_is_counted_as_missed() {
     let env = TestEnv::shared();
-    env.create("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
+    env.create(
+        "job",
+        json!({"spec": {"terminationGracePeriodSeconds": 600}}),
+    );
     env.delete("job");
-    env.agent(WAIT_FOR_A).wait_for_metric("missed_pods_total", 1);
+    env.agent(WAIT_FOR_A)
+        .wait_for_metric("missed_pods_total", 1);
     assert_eq!(env.writes(), [""; 0]);
 }
 
@@ -166,7 +217,10 @@ fn an_outage_refuses_acknowledgements_and_loses_none() {
 
     env.cluster.stop_api_server();
     let refused = agent.ack("b", &uid);
-    assert!(refused.status == 503 && refused.headers.contains_key("Retry-After"), "{refused:?}");
+    assert!(
+        refused.status == 503 && refused.headers.contains_key("Retry-After"),
+        "{refused:?}"
+    );
     agent.wait_for_metric("watch_up", 0);
     assert_eq!(agent.probes.get("/healthz").status, 200);
 
@@ -184,7 +238,10 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
     env.create_held("held-before", json!({}));
     drop(real);
 
-    let agent = env.unstarted_agent(config).env("PODHOLD_DRY_RUN", "true").start();
+    let agent = env
+        .unstarted_agent(config)
+        .env("PODHOLD_DRY_RUN", "true")
+        .start();
     env.create("job", pods::annotated(json!({"podhold.io/delay": "soon"})));
     env.create("stuck", json!({"metadata": {"labels": {"stuck": ""}}}));
     env.finish("job");
@@ -195,7 +252,10 @@ fn a_dry_run_counts_everything_and_writes_only_to_end_real_holds() {
     assert_eq!(env.writes(), ["patch pods held-before"; 2]);
     agent.wait_for_log("released", 2);
     let held = agent.logged("held");
-    assert!(!held.is_empty() && held.iter().all(|line| line["dry_run"] == true), "{held:?}");
+    assert!(
+        !held.is_empty() && held.iter().all(|line| line["dry_run"] == true),
+        "{held:?}"
+    );
 }
 
 #[test]
@@ -205,11 +265,23 @@ fn a_pod_with_no_room_for_another_condition_is_still_released() {
     let uid = env.create_held("full", json!({}));
     env.finish("full");
     let fits = |bytes: usize| {
-        let filler = json!({"type": "example.com/Filler", "status": "True", "message": "x".repeat(bytes)});
-        env.api.patch(&format!("{}/status", env.path("full")), &json!({"status": {"conditions": [filler]}})).status
+        let filler =
+            json!({"type": "example.com/Filler", "status": "True", "message": "x".repeat(bytes)});
+        env.api
+            .patch(
+                &format!("{}/status", env.path("full")),
+                &json!({"status": {"conditions": [filler]}}),
+            )
+            .status
             == 200
     };
-    (4..22).rev().fold(0, |bytes, power| if fits(bytes + (1 << power)) { bytes + (1 << power) } else { bytes });
+    (4..22).rev().fold(0, |bytes, power| {
+        if fits(bytes + (1 << power)) {
+            bytes + (1 << power)
+        } else {
+            bytes
+        }
+    });
     agent.ack("a", &uid);
     assert_eq!(env.wait_for_release("full"), json!(null));
 }

@@ -21,18 +21,33 @@ fn a_log_that_a_shipper_has_open_is_not_offered_and_nothing_is_overwritten() {
         root.env.set_status(name, log.pod_succeeded());
     }
 
-    assert_eq!(until("it is offered", || texts(&root.link("unread", &unread.1.0))), ["unread"]);
-    assert_eq!(until("the other is offered by another name", || texts(&root.own_links("taken_").pop()?)), ["taken"]);
+    assert_eq!(
+        until("it is offered", || texts(&root.link("unread", &unread.1.0))),
+        ["unread"]
+    );
+    assert_eq!(
+        until("the other is offered by another name", || texts(
+            &root.own_links("taken_").pop()?
+        )),
+        ["taken"]
+    );
     assert!(root.own_links("open_").is_empty());
     drop(held_open);
-    until("it is offered once the shipper has let go", || root.link("open", &open.1.0).exists());
+    until("it is offered once the shipper has let go", || {
+        root.link("open", &open.1.0).exists()
+    });
 
     for (name, (_, record)) in [&open, &taken, &unread] {
         send(&agent, &[record]);
         assert_eq!(root.env.wait_for_release(name)["outcome"], "acked");
     }
-    until("nothing is left", || root.kept_pods().is_empty() && root.own_links("_main-").is_empty());
-    assert_eq!(fs::read_to_string(root.link("taken", &taken.1.0)).unwrap(), "someone else's");
+    until("nothing is left", || {
+        root.kept_pods().is_empty() && root.own_links("_main-").is_empty()
+    });
+    assert_eq!(
+        fs::read_to_string(root.link("taken", &taken.1.0)).unwrap(),
+        "someone else's"
+    );
     agent.wait_for_metric("kept_log_bytes", 0);
 }
 
@@ -42,11 +57,21 @@ fn a_restart_lets_go_of_a_released_pod_that_runs_on_and_of_nothing_else() {
     let mut agent = root.agent(KEEP);
     let [(gone, _), (held, _)] = ["gone", "held"].map(|name| root.kept_pod(name));
     agent.kill();
-    root.env.podhold(&["release", "-n", &root.env.namespace, "gone"]).ok();
-    let foreign =
-        ["podhold/notes.txt", "elsewhere/main/0.0.kept", "podhold/00000000-0000-0000-0000-000000000000/main/mine.txt"];
+    root.env
+        .podhold(&["release", "-n", &root.env.namespace, "gone"])
+        .ok();
+    let foreign = [
+        "podhold/notes.txt",
+        "elsewhere/main/0.0.kept",
+        "podhold/00000000-0000-0000-0000-000000000000/main/mine.txt",
+    ];
     let foreign = foreign.map(|name| root.files.write(name, "keep"));
-    symlink("../elsewhere", root.files.path("podhold/11111111-0000-0000-0000-000000000000")).unwrap();
+    symlink(
+        "../elsewhere",
+        root.files
+            .path("podhold/11111111-0000-0000-0000-000000000000"),
+    )
+    .unwrap();
 
     agent.restart();
     let has_folder = |log: &Log| root.files.path(&format!("podhold/{}", log.uid)).exists();
@@ -65,11 +90,17 @@ fn links_are_not_followed_and_a_dry_run_makes_none() {
         log.path.parent().unwrap().with_file_name("main"),
     )
     .unwrap();
-    until("the agent has refused it", || !agent.logged("cannot read a pod's logs").is_empty());
+    until("the agent has refused it", || {
+        !agent.logged("cannot read a pod's logs").is_empty()
+    });
     drop(agent);
 
-    let dry =
-        root.env.unstarted_agent(KEEP).env("PODHOLD_LOG_ROOT", root.files.folder()).env("PODHOLD_DRY_RUN", "1").start();
+    let dry = root
+        .env
+        .unstarted_agent(KEEP)
+        .env("PODHOLD_LOG_ROOT", root.files.folder())
+        .env("PODHOLD_DRY_RUN", "1")
+        .start();
     root.env.create("dry", json!({}));
     let log = root.log("dry", "main", 0);
     root.env.set_status("dry", log.pod_succeeded());

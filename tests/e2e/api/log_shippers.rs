@@ -6,10 +6,15 @@ use harness::log_root::{Log, LogRoot};
 use harness::shipper::shipper_pod;
 use harness::{PlayedNode, json, now, pods, until};
 
-const CONFIG: &str = "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers], ackTimeout: 9m}]";
+const CONFIG: &str =
+    "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers], ackTimeout: 9m}]";
 
 fn in_time(has_checkpoint: bool) -> &'static str {
-    if has_checkpoint { "shipped" } else { "unverified" }
+    if has_checkpoint {
+        "shipped"
+    } else {
+        "unverified"
+    }
 }
 
 #[test]
@@ -24,26 +29,35 @@ fn with_no_shipper_there_is_nothing_to_wait_for_keep_or_count() {
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
     root.env.wait_until_idle();
     assert_eq!(root.env.writes(), ["patch pods job"; 2]);
-    assert!(root.kept_pods().is_empty() && agent.metric("logs_total") + agent.metric("log_shipper_present") == 0.0);
+    assert!(
+        root.kept_pods().is_empty()
+            && agent.metric("logs_total") + agent.metric("log_shipper_present") == 0.0
+    );
 }
 
 #[test]
 fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_nothing() {
     let node = PlayedNode::new(CONFIG, false);
     let log = node.start("job", "main", 10);
-    until("there is a probe that the tailer has not found", || node.root.own_links("probe").len() == 2);
+    until("there is a probe that the tailer has not found", || {
+        node.root.own_links("probe").len() == 2
+    });
     // A reader that has read to the end, and is slow to let go.
     let mut follower = fs::File::open(&log.path).unwrap();
     std::io::copy(&mut follower, &mut std::io::sink()).unwrap();
     node.kill("job", &log);
-    until("it has waited for longer than settle", || node.agent.metric("oldest_unread_log_seconds") > 8.0);
+    until("it has waited for longer than settle", || {
+        node.agent.metric("oldest_unread_log_seconds") > 8.0
+    });
     assert!(pods::is_held(&node.root.env.get("job")));
     drop(follower);
     node.scan_once_offered("job_", 1);
     node.root.env.wait_until_gone("job");
     node.assert_account("unverified", 1);
     node.assert_arrived_once("job", 10);
-    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty());
+    until("nothing is left", || {
+        node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty()
+    });
 }
 
 #[test]
@@ -58,21 +72,34 @@ fn a_pod_that_is_already_tailed_is_not_offered_and_costs_two_writes() {
     node.assert_arrived_once("job", 10);
     assert_eq!(node.agent.metric("kept_logs_total"), 0.0);
     // Two for the hold. The third, if any, detached the pod.
-    assert!((2..=3).contains(&node.root.env.writes().len()), "{:?}", node.root.env.writes());
+    assert!(
+        (2..=3).contains(&node.root.env.writes().len()),
+        "{:?}",
+        node.root.env.writes()
+    );
 }
 
 #[test]
 fn files_that_are_rotated_before_a_scan_are_offered_while_the_pod_runs() {
     let node = PlayedNode::new(CONFIG, true);
     let log = node.start("job", "main", 0);
-    let rotated = |round: u32| log.path.with_extension(format!("log.20260101-00000{round}"));
+    let rotated = |round: u32| {
+        log.path
+            .with_extension(format!("log.20260101-00000{round}"))
+    };
     for round in 0..7 {
-        (0..1100).for_each(|line| _ = node.root.print(&log, "stdout F", &format!("job:{round}.{line}")));
+        (0..1100).for_each(|line| {
+            _ = node
+                .root
+                .print(&log, "stdout F", &format!("job:{round}.{line}"))
+        });
         node.root.wait_until_linked(&log, round);
         if round == 5 {
             node.scan_once_offered("job_", 5);
         }
-        until("the tailer follows it", || round < 5 || node.backend.has_text(&format!("job:{round}.1099")));
+        until("the tailer follows it", || {
+            round < 5 || node.backend.has_text(&format!("job:{round}.1099"))
+        });
         fs::rename(&log.path, rotated(round)).unwrap();
         fs::write(&log.path, "").unwrap();
         _ = fs::remove_file(rotated(round.wrapping_sub(1)));
@@ -89,11 +116,20 @@ fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread(
         let node = PlayedNode::new(CONFIG, has_checkpoint);
         node.tailer.stop();
         let [finished, running] = ["finished", "running"].map(|name| node.start(name, "main", 10));
-        node.root.env.set_status("finished", finished.pod_succeeded());
+        node.root
+            .env
+            .set_status("finished", finished.pod_succeeded());
         node.tailer.start();
-        until("both are offered", || ["finished_", "running_"].iter().all(|name| node.root.own_links(name).len() == 1));
-        assert!(pods::is_held(&node.root.env.get("finished")) && node.agent.metric("logs_total") == 0.0);
-        node.root.print(&running, "stdout F", "running:after the restart");
+        until("both are offered", || {
+            ["finished_", "running_"]
+                .iter()
+                .all(|name| node.root.own_links(name).len() == 1)
+        });
+        assert!(
+            pods::is_held(&node.root.env.get("finished")) && node.agent.metric("logs_total") == 0.0
+        );
+        node.root
+            .print(&running, "stdout F", "running:after the restart");
         node.tailer.scan_now();
         node.root.env.set_status("running", running.pod_succeeded());
         node.assert_account(in_time(has_checkpoint), 2);
@@ -125,27 +161,43 @@ fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
     node.tailer.stop();
     let log = node.start("job", "main", 10);
     node.kill("job", &log);
-    assert!(node.root.env.wait_for_event("job", "HoldExpired").contains("no shipper has its log open"));
+    assert!(
+        node.root
+            .env
+            .wait_for_event("job", "HoldExpired")
+            .contains("no shipper has its log open")
+    );
     node.root.env.wait_until_gone("job");
     let first = until("it is offered", || node.root.own_links("job_").pop());
     node.agent.restart();
     node.tailer.start();
-    until("the offer that it skipped is replaced", || node.root.own_links("job_").iter().any(|link| *link != first));
+    until("the offer that it skipped is replaced", || {
+        node.root
+            .own_links("job_")
+            .iter()
+            .any(|link| *link != first)
+    });
     node.tailer.scan_now();
     node.assert_account("late", 1);
     node.assert_arrived_once("job", 10);
-    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty());
+    until("nothing is left", || {
+        node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty()
+    });
 }
 
 #[test]
 fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_not_awaited() {
     let node = PlayedNode::new(CONFIG, true);
-    let [open, excluded] =
-        [("open", "main"), ("excluded", "sidecar")].map(|(name, container)| node.start(name, container, 1));
+    let [open, excluded] = [("open", "main"), ("excluded", "sidecar")]
+        .map(|(name, container)| node.start(name, container, 1));
     node.root.print(&open, "stdout P", "x");
     node.root.env.set_status("open", open.pod_succeeded());
-    node.root.env.set_status("excluded", excluded.pod_succeeded());
-    until("there is a probe that is newer than the logs", || node.root.own_links("probe").len() == 2);
+    node.root
+        .env
+        .set_status("excluded", excluded.pod_succeeded());
+    until("there is a probe that is newer than the logs", || {
+        node.root.own_links("probe").len() == 2
+    });
     let scanned = now();
     node.tailer.scan_now();
     for name in ["excluded", "open"] {
@@ -160,24 +212,44 @@ fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_no
 fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing() {
     let node = PlayedNode::new(&format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"), true);
     let (env, agent) = (&node.root.env, &node.agent);
-    let pods =
-        [("noisy", 1100), ("loud", 800), ("small", 200)].map(|(name, lines)| (name, node.start(name, "main", lines)));
-    let sizes = pods.each_ref().map(|(_, log)| fs::metadata(&log.path).unwrap().len());
-    assert!(sizes[0] + sizes[1] <= 100_000 && sizes.iter().sum::<u64>() > 100_000, "{sizes:?}");
+    let pods = [("noisy", 1100), ("loud", 800), ("small", 200)]
+        .map(|(name, lines)| (name, node.start(name, "main", lines)));
+    let sizes = pods
+        .each_ref()
+        .map(|(_, log)| fs::metadata(&log.path).unwrap().len());
+    assert!(
+        sizes[0] + sizes[1] <= 100_000 && sizes.iter().sum::<u64>() > 100_000,
+        "{sizes:?}"
+    );
     pods.iter().for_each(|(name, log)| node.kill(name, log));
 
     let message = env.wait_for_event("noisy", "LogsLost");
-    let expected =
-        format!("{} bytes of the log of container main in pod {}/noisy (owner Workflow/w)", sizes[0], env.namespace);
-    assert!(message.starts_with(&expected) && message.contains("limits.maxKeptBytes"), "{message}");
+    let expected = format!(
+        "{} bytes of the log of container main in pod {}/noisy (owner Workflow/w)",
+        sizes[0], env.namespace
+    );
+    assert!(
+        message.starts_with(&expected) && message.contains("limits.maxKeptBytes"),
+        "{message}"
+    );
     env.wait_until_gone("noisy");
     let line = agent.wait_for_log("logs are lost", 1).remove(0);
-    assert_eq!(json!([line["owner"], line["container"], line["bytes"]]), json!(["Workflow/w", "main", sizes[0]]));
+    assert_eq!(
+        json!([line["owner"], line["container"], line["bytes"]]),
+        json!(["Workflow/w", "main", sizes[0]])
+    );
     agent.wait_for_metric(
-        &format!("lost_log_bytes_total{{namespace=\"{}\",reason=\"maxKeptBytes\"}}", env.namespace),
+        &format!(
+            "lost_log_bytes_total{{namespace=\"{}\",reason=\"maxKeptBytes\"}}",
+            env.namespace
+        ),
         sizes[0] as usize,
     );
-    until("both others are offered", || ["loud_", "small_"].iter().all(|name| node.root.own_links(name).len() == 1));
+    until("both others are offered", || {
+        ["loud_", "small_"]
+            .iter()
+            .all(|name| node.root.own_links(name).len() == 1)
+    });
     node.tailer.scan_now();
     node.assert_account("shipped", 2);
     node.assert_account("lost", 1);
@@ -187,20 +259,40 @@ fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing
 
 #[test]
 fn a_pod_with_a_lost_log_counts_for_its_ttl_as_missed_even_after_a_restart() {
-    let config = format!("{CONFIG}\nttl: [{{match: {{labelSelector: tidy}}, afterSuccess: 0s, afterMissedAck: 1h}}]");
+    let config = format!(
+        "{CONFIG}\nttl: [{{match: {{labelSelector: tidy}}, afterSuccess: 0s, afterMissedAck: 1h}}]"
+    );
     let mut node = PlayedNode::new(&config, false);
-    let tidy = json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
+    let tidy =
+        json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
     let [missing, empty] = ["missing", "empty"].map(|name| {
-        node.root.env.create_held(name, pods::merge(pods::of_workflow(), tidy.clone()));
-        if name == "empty" { node.root.log(name, "main", 0) } else { Log::unwritten(&node.root, name, "main", 0) }
+        node.root
+            .env
+            .create_held(name, pods::merge(pods::of_workflow(), tidy.clone()));
+        if name == "empty" {
+            node.root.log(name, "main", 0)
+        } else {
+            Log::unwritten(&node.root, name, "main", 0)
+        }
     });
     node.root.env.set_status("missing", missing.pod_succeeded());
-    assert!(node.root.env.wait_for_event("missing", "LogsLost").contains("removed before an agent could keep it"));
+    assert!(
+        node.root
+            .env
+            .wait_for_event("missing", "LogsLost")
+            .contains("removed before an agent could keep it")
+    );
     node.root.env.wait_for_release("missing");
     node.agent.restart();
     node.root.env.set_status("empty", empty.pod_succeeded());
     node.root.env.wait_until_gone("empty");
-    assert!(node.root.env.podhold(&["status", "-n", &node.root.env.namespace, "missing"]).ok().contains("LogsLost"));
+    assert!(
+        node.root
+            .env
+            .podhold(&["status", "-n", &node.root.env.namespace, "missing"])
+            .ok()
+            .contains("LogsLost")
+    );
 }
 
 #[test]
@@ -208,14 +300,32 @@ fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
     let rules = "hold: [{match: {labelSelector: unkept}, waitFor: [log-shippers], keepLogs: false}, {delay: 0s}]";
     let node = PlayedNode::new(&format!("{rules}\nlimits: {{keepLogsFor: 4s}}"), false);
     let [kept, unkept] = ["kept", "unkept"].map(|name| node.start(name, "main", 1));
-    node.root.env.edit("unkept", json!({"labels": {"unkept": ""}}));
-    node.root.env.wait_for("unkept", "has its new terms", |pod| pods::state(pod, "Hold")["keepLogs"].is_null());
+    node.root
+        .env
+        .edit("unkept", json!({"labels": {"unkept": ""}}));
+    node.root
+        .env
+        .wait_for("unkept", "has its new terms", |pod| {
+            pods::state(pod, "Hold")["keepLogs"].is_null()
+        });
     node.kill("unkept", &unkept);
     node.root.remove_pod_folder(&kept);
     node.root.env.set_status("kept", kept.pod_succeeded());
-    assert!(node.root.env.wait_for_event("unkept", "LogsLost").contains("keepLogs is off"));
-    assert!(node.root.env.wait_for_event("kept", "LogsLost").contains("limits.keepLogsFor"));
-    until("nothing is left", || node.root.kept_pods().is_empty() && node.root.own_links("kept_").is_empty());
+    assert!(
+        node.root
+            .env
+            .wait_for_event("unkept", "LogsLost")
+            .contains("keepLogs is off")
+    );
+    assert!(
+        node.root
+            .env
+            .wait_for_event("kept", "LogsLost")
+            .contains("limits.keepLogsFor")
+    );
+    until("nothing is left", || {
+        node.root.kept_pods().is_empty() && node.root.own_links("kept_").is_empty()
+    });
 }
 
 #[test]
@@ -230,18 +340,35 @@ fn a_log_root_that_is_missing_or_unwritable_is_named_once_and_holds_still_work()
         root.env.create("shipper", shipper_pod());
         let agent = root.agent(&CONFIG.replace("9m", "6s"));
         root.env.create_held("job", pods::of_workflow());
-        let log = if is_missing { Log::unwritten(&root, "job", "main", 0) } else { root.log("job", "main", 0) };
+        let log = if is_missing {
+            Log::unwritten(&root, "job", "main", 0)
+        } else {
+            root.log("job", "main", 0)
+        };
         if !is_missing {
             root.print(&log, "stdout F", "hello");
             root.env.set_status("job", log.pod_running());
-            until("it has failed to link the log", || agent.metric("kept_logs_total{result=\"error\"}") > 0.0);
+            until("it has failed to link the log", || {
+                agent.metric("kept_logs_total{result=\"error\"}") > 0.0
+            });
             root.remove_pod_folder(&log);
         }
         root.env.set_status("job", log.pod_succeeded());
         root.env.wait_for_release("job");
         let result = if is_missing { "unverified" } else { "lost" };
-        agent.wait_for_metric(&format!("logs_total{{namespace=\"{}\",result=\"{result}\"}}", root.env.namespace), 1);
-        assert!(agent.wait_for_log("--log-root", 1)[0]["message"].as_str().unwrap().contains(cause));
+        agent.wait_for_metric(
+            &format!(
+                "logs_total{{namespace=\"{}\",result=\"{result}\"}}",
+                root.env.namespace
+            ),
+            1,
+        );
+        assert!(
+            agent.wait_for_log("--log-root", 1)[0]["message"]
+                .as_str()
+                .unwrap()
+                .contains(cause)
+        );
         assert_eq!(agent.metric("log_root_usable"), 0.0);
     }
 }

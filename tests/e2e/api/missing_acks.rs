@@ -8,16 +8,29 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
     let root = LogRoot::new();
     let (env, token) = (&root.env, root.files.write("token", "right-token"));
     let spec = format!("{{recordFormat: fluent-bit, tokenFile: {token:?}}}");
-    let agent = root
-        .agent(&format!("consumers: {{refused: {spec}, misnamed: {spec}, slow: {spec}}}\nhold: [{{ackTimeout: 4s}}]"));
-    let post = |name: &str, token| agent.hook.with_token(token).post(&format!("/v1/records/{name}"), &json!([])).status;
+    let agent = root.agent(&format!(
+        "consumers: {{refused: {spec}, misnamed: {spec}, slow: {spec}}}\nhold: [{{ackTimeout: 4s}}]"
+    ));
+    let post = |name: &str, token| {
+        agent
+            .hook
+            .with_token(token)
+            .post(&format!("/v1/records/{name}"), &json!([]))
+            .status
+    };
     for _ in 0..3 {
         assert_eq!(post("refused", "wrong-token"), 401);
     }
-    assert_eq!([post("misnmaed", "right-token"), post("slow", "right-token")], [400, 200]);
+    assert_eq!(
+        [post("misnmaed", "right-token"), post("slow", "right-token")],
+        [400, 200]
+    );
 
     let cases = [
-        ("refused", "the agent refuses the requests of refused: the token is not in the tokenFile"),
+        (
+            "refused",
+            "the agent refuses the requests of refused: the token is not in the tokenFile",
+        ),
         (
             "misnamed",
             "the agent has never heard from misnamed: it has refused a caller that may be meant: it gave \"misnmaed\"",
@@ -33,11 +46,17 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
     for (name, cause) in cases {
         let event = env.wait_for_event(name, "HoldExpired");
         let logged = harness::until("it is logged", || {
-            agent.logged("released").into_iter().find(|line| line["missing"] == name)
+            agent
+                .logged("released")
+                .into_iter()
+                .find(|line| line["missing"] == name)
         });
         let status = env.podhold(&["status", "-n", &env.namespace, name]).ok();
         for text in [&event, logged["because"].as_str().unwrap(), &status] {
-            assert!(text.contains(cause) && text.contains("last line") == (name == "slow"), "{text}");
+            assert!(
+                text.contains(cause) && text.contains("last line") == (name == "slow"),
+                "{text}"
+            );
         }
     }
     agent.wait_for_log("refusing a request", 2);
@@ -48,14 +67,22 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
 fn status_shows_a_refusal_while_the_hold_lasts_and_a_slow_consumer_costs_no_write() {
     let root = LogRoot::new();
     let (env, token) = (&root.env, root.files.write("token", "s3cret"));
-    let agent = env.agent(&format!("consumers: {{a: {{tokenFile: {token:?}}}, slow: }}\nhold: [{{ackTimeout: 9m}}]"));
+    let agent = env.agent(&format!(
+        "consumers: {{a: {{tokenFile: {token:?}}}, slow: }}\nhold: [{{ackTimeout: 9m}}]"
+    ));
     for name in ["slow", "a"] {
         env.create_held(name, pods::annotated(json!({"podhold.io/wait-for": name})));
         env.finish(name);
     }
     assert_eq!(agent.ack("a", pods::uid(&env.get("a"))).status, 401);
-    env.wait_for("a", "has its note", |pod| pods::state(pod, "Problems")["consumers"][0]["why"] == "refused");
-    assert!(env.podhold(&["status", "-n", &env.namespace, "a"]).ok().contains("must send its token"));
+    env.wait_for("a", "has its note", |pod| {
+        pods::state(pod, "Problems")["consumers"][0]["why"] == "refused"
+    });
+    assert!(
+        env.podhold(&["status", "-n", &env.namespace, "a"])
+            .ok()
+            .contains("must send its token")
+    );
     assert!(pods::state(&env.get("slow"), "Problems").is_null());
 
     assert_eq!(agent.ack("s3cret", "1").status, 400);

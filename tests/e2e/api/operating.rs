@@ -11,7 +11,9 @@ fn stuck(env: &TestEnv, name: &str, team: &str) {
 
 #[track_caller]
 fn removal(env: &TestEnv, name: &str, reason: &str) -> String {
-    let event = until(&format!("{name} has an Event {reason}"), || env.events(name, reason).pop());
+    let event = until(&format!("{name} has an Event {reason}"), || {
+        env.events(name, reason).pop()
+    });
     assert_eq!(event["type"], "Normal");
     event["message"].as_str().unwrap().into()
 }
@@ -26,9 +28,16 @@ fn a_hold_adds_nothing_that_a_shipper_copies_and_shows_in_kubectl_describe() {
     agent.ack("a", &uid).ok();
     env.wait_for_release("job");
     let metadata = &env.get("job")["metadata"];
-    assert_eq!((&metadata["annotations"], &metadata["labels"]), (&Value::Null, &Value::Null));
+    assert_eq!(
+        (&metadata["annotations"], &metadata["labels"]),
+        (&Value::Null, &Value::Null)
+    );
     let described = env.kubectl(&["describe", "pod", "job"]).ok();
-    assert!(["Hold", "Acked.a", "Released"].iter().all(|fact| described.contains(&format!("podhold.io/{fact} "))));
+    assert!(
+        ["Hold", "Acked.a", "Released"]
+            .iter()
+            .all(|fact| described.contains(&format!("podhold.io/{fact} ")))
+    );
     assert_eq!(env.writes().len(), 2);
 }
 
@@ -49,17 +58,27 @@ fn a_consumer_gets_the_owner_the_stop_and_how_each_container_ended() {
     );
     let container = json!({"name": "main", "restartCount": 0, "exitCode": 1, "terminationMessage": "{\"rows\": 7}\n"});
     assert_eq!(item["containers"], json!([container]));
-    let [stopped_at, deadline] = ["stoppedAt", "deadline"].map(|key| harness::seconds_of(&item[key]));
-    assert!(stopped_at >= stopped && (deadline - stopped_at - 600.0).abs() < 0.001, "{item}");
+    let [stopped_at, deadline] =
+        ["stoppedAt", "deadline"].map(|key| harness::seconds_of(&item[key]));
+    assert!(
+        stopped_at >= stopped && (deadline - stopped_at - 600.0).abs() < 0.001,
+        "{item}"
+    );
 }
 
 #[test]
 fn each_removal_is_an_event_with_its_rule_and_is_counted_by_rule() {
     let env = TestEnv::shared();
-    let rule = |team: &str, more: &str| format!("{{name: {team}, match: {{labelSelector: team={team}}}, {more}}}");
-    let pending =
-        [("red", "fail"), ("blue", "delete"), ("green", "fail, dryRun: true"), ("grey", "fail, dryRun: true")]
-            .map(|(team, action)| rule(team, &format!("timeout: 0s, action: {action}")));
+    let rule = |team: &str, more: &str| {
+        format!("{{name: {team}, match: {{labelSelector: team={team}}}, {more}}}")
+    };
+    let pending = [
+        ("red", "fail"),
+        ("blue", "delete"),
+        ("green", "fail, dryRun: true"),
+        ("grey", "fail, dryRun: true"),
+    ]
+    .map(|(team, action)| rule(team, &format!("timeout: 0s, action: {action}")));
     let agent = env.agent(&format!(
         "hold: [{}]\nttl: [{}]\npending: [{}]",
         rule("held", "delay: 9m"),
@@ -68,14 +87,22 @@ fn each_removal_is_an_event_with_its_rule_and_is_counted_by_rule() {
     ));
     let of_team = |team: &str| json!({"metadata": {"labels": {"team": team}}});
     env.create_held("held", of_team("held"));
-    ["red", "blue", "green"].iter().for_each(|team| stuck(&env, team, team));
+    ["red", "blue", "green"]
+        .iter()
+        .for_each(|team| stuck(&env, team, team));
     env.create("tidy", of_team("tidy"));
     env.finish("tidy");
 
     let failed = removal(&env, "red", "StuckPodFailed");
-    assert!(failed.starts_with("Failed by podhold (rule red): it was stuck in Pending. InvalidImage: "), "{failed}");
+    assert!(
+        failed.starts_with("Failed by podhold (rule red): it was stuck in Pending. InvalidImage: "),
+        "{failed}"
+    );
     assert!(removal(&env, "blue", "StuckPodDeleted").starts_with("Deleted by podhold (rule blue)"));
-    assert_eq!(removal(&env, "tidy", "TtlExpired"), "Deleted by podhold (rule tidy): its TTL had passed");
+    assert_eq!(
+        removal(&env, "tidy", "TtlExpired"),
+        "Deleted by podhold (rule tidy): its TTL had passed"
+    );
     for series in [
         r#"holds_total{rule="held"}"#,
         r#"pending_actions_total{action="flag",rule="red"}"#,
@@ -87,19 +114,42 @@ fn each_removal_is_an_event_with_its_rule_and_is_counted_by_rule() {
         agent.wait_for_metric(series, 1);
     }
     assert!(
-        agent.probes.get("/metrics").text.contains("podhold_dry_run_removals_total{action=\"fail\",rule=\"grey\"} 0")
+        agent
+            .probes
+            .get("/metrics")
+            .text
+            .contains("podhold_dry_run_removals_total{action=\"fail\",rule=\"grey\"} 0")
     );
 
-    env.set_status("red", json!({"phase": "Failed", "reason": "DeadlineExceeded"}));
+    env.set_status(
+        "red",
+        json!({"phase": "Failed", "reason": "DeadlineExceeded"}),
+    );
     let status = env.podhold(&["status", "-n", &env.namespace, "red", "tidy", "pod/held"]);
-    assert!(status.stdout.contains(&failed) && status.stdout.contains("/held\n"), "{status:?}");
-    assert!(status.code == Some(1) && status.stderr.contains("Deleted by podhold (rule tidy)"), "{status:?}");
-    let both = env.podhold(&["status", "-n", &env.namespace, "red", "held", "-o", "json"]).ok();
+    assert!(
+        status.stdout.contains(&failed) && status.stdout.contains("/held\n"),
+        "{status:?}"
+    );
+    assert!(
+        status.code == Some(1) && status.stderr.contains("Deleted by podhold (rule tidy)"),
+        "{status:?}"
+    );
+    let both = env
+        .podhold(&["status", "-n", &env.namespace, "red", "held", "-o", "json"])
+        .ok();
     let items = &serde_json::from_str::<Value>(&both).unwrap()["items"];
-    assert_eq!((&items[0]["why"]["removal"]["message"], &items[1]["why"]["removal"]), (&json!(failed), &Value::Null));
+    assert_eq!(
+        (
+            &items[0]["why"]["removal"]["message"],
+            &items[1]["why"]["removal"]
+        ),
+        (&json!(failed), &Value::Null)
+    );
 
     agent.reconfigure("");
-    until("the old rules' series have gone", || !agent.probes.get("/metrics").text.contains("rule=\"red\""));
+    until("the old rules' series have gone", || {
+        !agent.probes.get("/metrics").text.contains("rule=\"red\"")
+    });
 }
 
 #[test]
@@ -109,9 +159,17 @@ fn a_ttl_sends_only_a_few_events_for_a_swarm() {
         env.create(&format!("pod-{number}"), json!({}));
         env.finish(&format!("pod-{number}"));
     }
-    let agent = env.agent("ttl: [{afterSuccess: 0s}]\npending: [{timeout: 0s, match: {labelSelector: team}}]");
+    let agent = env
+        .agent("ttl: [{afterSuccess: 0s}]\npending: [{timeout: 0s, match: {labelSelector: team}}]");
     agent.wait_for_metric("ttl_deletions_total", 30);
-    let events = || env.api.items(&format!("{}?fieldSelector=reason=TtlExpired", env.collection("events"))).len();
+    let events = || {
+        env.api
+            .items(&format!(
+                "{}?fieldSelector=reason=TtlExpired",
+                env.collection("events")
+            ))
+            .len()
+    };
     until("the first few have theirs", || events() >= 5);
     // Events of different reasons take turns, so two more mean that none of the others still waits.
     for name in ["first", "second"] {
@@ -130,7 +188,10 @@ fn was_failed(pod: &Value) -> bool {
 
 /// Returns once the sweeper has failed a new pod that has no node. It would have come to the others before.
 fn wait_for_the_sweeper(env: &TestEnv) {
-    env.create("bare", json!({"metadata": {"labels": {"team": "a"}}, "spec": {"nodeName": ""}}));
+    env.create(
+        "bare",
+        json!({"metadata": {"labels": {"team": "a"}}, "spec": {"nodeName": ""}}),
+    );
     env.set_status(
         "bare",
         json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}),
@@ -141,27 +202,38 @@ fn wait_for_the_sweeper(env: &TestEnv) {
 #[test]
 fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
     let env = TestEnv::alone();
-    let labels = json!({"app.kubernetes.io/name": "podhold", "app.kubernetes.io/component": "agent"});
+    let labels =
+        json!({"app.kubernetes.io/name": "podhold", "app.kubernetes.io/component": "agent"});
     env.create("agent", json!({"metadata": {"labels": labels}}));
     let set_ready = |status: &str| {
         env.set_status(
             "agent",
-            pods::merge(pods::started(), json!({"conditions": [{"type": "Ready", "status": status}]})),
+            pods::merge(
+                pods::started(),
+                json!({"conditions": [{"type": "Ready", "status": status}]}),
+            ),
         );
     };
     set_ready("True");
-    ["flagged", "spared"].iter().for_each(|team| stuck(&env, team, team));
+    ["flagged", "spared"]
+        .iter()
+        .for_each(|team| stuck(&env, team, team));
     let mut agent = env.agent(LENIENT);
     env.wait_for_event("flagged", "StuckPending");
 
     let _sweeper = env.sweeper("0s", STRICT);
     wait_for_the_sweeper(&env);
-    let patches = env.writes().into_iter().filter(|write| write.starts_with("patch") && !write.ends_with("bare"));
+    let patches = env
+        .writes()
+        .into_iter()
+        .filter(|write| write.starts_with("patch") && !write.ends_with("bare"));
     assert_eq!(patches.collect::<Vec<_>>(), ["patch pods flagged"]);
 
     agent.kill();
     set_ready("False");
-    ["flagged", "spared"].iter().for_each(|name| drop(env.wait_for(name, "is failed", was_failed)));
+    ["flagged", "spared"]
+        .iter()
+        .for_each(|name| drop(env.wait_for(name, "is failed", was_failed)));
 }
 
 #[test]
@@ -172,13 +244,25 @@ fn the_sweeper_waits_for_a_change_to_reach_the_agents_and_each_says_what_it_runs
     // The start of what sha256sum prints for the file.
     let hash = |text: &str| {
         let file = env.cluster.workspace.write("hashed", text);
-        format!("config_info{{hash=\"{}\"}}", &env.cluster.shell(&format!("sha256sum {}", file.display())).ok()[..12])
+        format!(
+            "config_info{{hash=\"{}\"}}",
+            &env.cluster
+                .shell(&format!("sha256sum {}", file.display()))
+                .ok()[..12]
+        )
     };
     sweeper.reconfigure(STRICT);
     sweeper.wait_for_metric(&hash(STRICT), 1);
-    assert_eq!([agent.metric(&hash(LENIENT)), sweeper.metric("config_info")], [1.0; 2]);
+    assert_eq!(
+        [agent.metric(&hash(LENIENT)), sweeper.metric("config_info")],
+        [1.0; 2]
+    );
     wait_for_the_sweeper(&env);
-    assert!(env.writes().iter().all(|write| !write.contains("spared")), "{:?}", env.writes());
+    assert!(
+        env.writes().iter().all(|write| !write.contains("spared")),
+        "{:?}",
+        env.writes()
+    );
 
     agent.reconfigure(STRICT);
     env.wait_for("spared", "is failed", was_failed);
@@ -187,23 +271,46 @@ fn the_sweeper_waits_for_a_change_to_reach_the_agents_and_each_says_what_it_runs
 #[test]
 fn plan_merges_values_as_helm_does_and_shows_what_changes_against_the_install() {
     let env = TestEnv::alone();
-    env.cluster.helm_install(json!({"config": {"limits": {"maxHold": "5m"}}})).ok();
+    env.cluster
+        .helm_install(json!({"config": {"limits": {"maxHold": "5m"}}}))
+        .ok();
     let container = pods::container("podhold", "true");
-    let spec =
-        json!({"containers": [container], "volumes": [{"name": "config", "configMap": {"name": "podhold-config"}}]});
-    let labels = json!({"app.kubernetes.io/name": "podhold", "app.kubernetes.io/component": "sweeper"});
-    let own = env.manifest("sweeper", json!({"metadata": {"labels": labels}, "spec": spec}));
+    let spec = json!({"containers": [container], "volumes": [{"name": "config", "configMap": {"name": "podhold-config"}}]});
+    let labels =
+        json!({"app.kubernetes.io/name": "podhold", "app.kubernetes.io/component": "sweeper"});
+    let own = env.manifest(
+        "sweeper",
+        json!({"metadata": {"labels": labels}, "spec": spec}),
+    );
     env.api.post("/api/v1/namespaces/podhold/pods", &own).ok();
-    ["red", "blue", "other"].iter().for_each(|team| stuck(&env, team, team));
+    ["red", "blue", "other"]
+        .iter()
+        .for_each(|team| stuck(&env, team, team));
 
-    let write = |name: &str, text: &str| env.cluster.workspace.write(name, text).display().to_string();
-    let rule = |team: &str| format!("{{name: {team}, match: {{labelSelector: team={team}}}, timeout: 2m}}");
-    let base = write("base.yaml", "config:\n  limits: {maxHold: 5m, removalsPerMinute: 9}\n  pending: [{timeout: 1h}]");
-    let teams = format!("config:\n  limits: {{maxHold: 8m}}\n  pending: [{}, {}]", rule("red"), rule("blue"));
+    let write = |name: &str, text: &str| {
+        env.cluster
+            .workspace
+            .write(name, text)
+            .display()
+            .to_string()
+    };
+    let rule = |team: &str| {
+        format!("{{name: {team}, match: {{labelSelector: team={team}}}, timeout: 2m}}")
+    };
+    let base = write(
+        "base.yaml",
+        "config:\n  limits: {maxHold: 5m, removalsPerMinute: 9}\n  pending: [{timeout: 1h}]",
+    );
+    let teams = format!(
+        "config:\n  limits: {{maxHold: 8m}}\n  pending: [{}, {}]",
+        rule("red"),
+        rule("blue")
+    );
     let teams = write("teams.yaml", &teams);
     let plan = env.podhold(&["plan", "-n", &env.namespace, "-f", &base, "-f", &teams]);
     assert!(
-        plan.stderr.contains("teams.yaml:3:3: config.pending: it replaces the list of an earlier file"),
+        plan.stderr
+            .contains("teams.yaml:3:3: config.pending: it replaces the list of an earlier file"),
         "{plan:?}"
     );
     let text = plan.ok();
@@ -219,20 +326,46 @@ fn plan_merges_values_as_helm_does_and_shows_what_changes_against_the_install() 
     assert!(!text.contains("hold.batch"), "{text}");
 
     let same = write("same.yaml", "config: {limits: {maxHold: 5m}}");
-    let unchanged: Value = serde_json::from_str(&env.podhold(&["plan", "--values", &same, "-o", "json"]).ok()).unwrap();
-    assert_eq!((&unchanged["changes"]["settings"], &unchanged["changes"]["pods"]), (&json!([]), &json!([])));
+    let unchanged: Value =
+        serde_json::from_str(&env.podhold(&["plan", "--values", &same, "-o", "json"]).ok())
+            .unwrap();
+    assert_eq!(
+        (
+            &unchanged["changes"]["settings"],
+            &unchanged["changes"]["pods"]
+        ),
+        (&json!([]), &json!([]))
+    );
     let twins = "config: {ttl: [{name: t, match: {namespaces: [a]}, afterSuccess: 0s}, {name: t, afterSuccess: 1h}]}";
-    let text = env.podhold(&["plan", "-f", &write("twins.yaml", twins)]).ok();
-    assert!(text.contains("+ ttl.t.afterSuccess: 0s") && text.contains("+ ttl[1].afterSuccess: 1h"), "{text}");
+    let text = env
+        .podhold(&["plan", "-f", &write("twins.yaml", twins)])
+        .ok();
+    assert!(
+        text.contains("+ ttl.t.afterSuccess: 0s") && text.contains("+ ttl[1].afterSuccess: 1h"),
+        "{text}"
+    );
     let _agent = env.agent(STRICT.replace("fail", "flag").as_str());
     for team in ["red", "blue", "other"] {
         env.wait_for(team, "is flagged", |pod| pods::stuck(pod).is_some());
     }
     let never = write("never.yaml", "config: {pending: [{timeout: never}]}");
-    assert!(env.podhold(&["plan", "-f", &never]).ok().contains("3 of the flagged pods will lose their flag"));
+    assert!(
+        env.podhold(&["plan", "-f", &never])
+            .ok()
+            .contains("3 of the flagged pods will lose their flag")
+    );
 
     let wrong = write("wrong.yaml", "\nconfig: {limits: {maxKeptBytes: much}}");
-    let errors = env.podhold(&["check-config", "--values", &base, &wrong, &teams]).failed();
-    assert!(errors.contains("wrong.yaml:2:") && errors.contains("config.limits.maxKeptBytes"), "{errors}");
-    assert!(env.podhold(&["check-config", &base, &teams]).failed().contains("several files of Helm values"));
+    let errors = env
+        .podhold(&["check-config", "--values", &base, &wrong, &teams])
+        .failed();
+    assert!(
+        errors.contains("wrong.yaml:2:") && errors.contains("config.limits.maxKeptBytes"),
+        "{errors}"
+    );
+    assert!(
+        env.podhold(&["check-config", &base, &teams])
+            .failed()
+            .contains("several files of Helm values")
+    );
 }

@@ -3,11 +3,13 @@ use std::{fs, process::Command};
 use harness::log_root::{Log, LogRoot};
 use harness::{Daemon, Http, Value, in_parallel, json, pods, repository, run, shippers, until};
 
-pub const SHIPPER: &str =
-    "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
+pub const SHIPPER: &str = "consumers: {shipper: {recordFormat: fluent-bit}}\nhold: [{waitFor: [shipper], ackTimeout: 9m}]";
 
 pub fn send(agent: &Daemon, records: &[&Value]) {
-    assert_eq!(agent.hook.post("/v1/records/shipper", &json!(records)).ok()["accepted"], records.len());
+    assert_eq!(
+        agent.hook.post("/v1/records/shipper", &json!(records)).ok()["accepted"],
+        records.len()
+    );
 }
 
 fn undrained(pod: &Value) -> Vec<String> {
@@ -16,7 +18,13 @@ fn undrained(pod: &Value) -> Vec<String> {
         .as_array()
         .into_iter()
         .flatten()
-        .map(|log| format!("{} {}", log["container"].as_str().unwrap(), log["why"].as_str().unwrap()))
+        .map(|log| {
+            format!(
+                "{} {}",
+                log["container"].as_str().unwrap(),
+                log["why"].as_str().unwrap()
+            )
+        })
         .collect()
 }
 
@@ -26,7 +34,13 @@ fn records_sent_while_the_pod_ran_release_it_at_its_stop_in_two_writes() {
     let agent = root.agent(SHIPPER);
     root.env.create_held("job", json!({}));
     let log = root.log("job", "main", 0);
-    send(&agent, &[&root.print(&log, "stdout F", "one"), &root.print(&log, "stderr F", "two")]);
+    send(
+        &agent,
+        &[
+            &root.print(&log, "stdout F", "one"),
+            &root.print(&log, "stderr F", "two"),
+        ],
+    );
     root.env.set_status("job", log.pod_succeeded());
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
     root.env.wait_until_idle();
@@ -42,8 +56,8 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
         "job",
         json!({"spec": {"initContainers": [pods::container("init", "true")], "containers": containers}}),
     );
-    let [init, crashed, main, quiet] =
-        [("init", 0), ("main", 0), ("main", 1), ("quiet", 0)].map(|(name, restart)| root.log("job", name, restart));
+    let [init, crashed, main, quiet] = [("init", 0), ("main", 0), ("main", 1), ("quiet", 0)]
+        .map(|(name, restart)| root.log("job", name, restart));
     let init_line = root.print(&init, "stdout F", "rotated away");
     fs::rename(&init.path, init.path.with_extension("log.20260101-000000")).unwrap();
     fs::write(&init.path, "").unwrap();
@@ -51,8 +65,11 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     let first_fragment = root.print(&main, "stdout P", &"x".repeat(16384));
     root.print(&main, "stdout P", "and no newline, which makes it long");
 
-    let statuses =
-        [main.ended_after(&crashed), quiet.ended(), pods::container_status("never-ran", json!({"waiting": {}}))];
+    let statuses = [
+        main.ended_after(&crashed),
+        quiet.ended(),
+        pods::container_status("never-ran", json!({"waiting": {}})),
+    ];
     env.set_status(
         "job",
         json!({"phase": "Failed", "initContainerStatuses": [init.ended()], "containerStatuses": statuses}),
@@ -61,7 +78,9 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     unenriched["kubernetes"].take();
     agent.hook.post("/v1/records/shipper", &unenriched).ok();
     send(&agent, &[&crash, &first_fragment]);
-    env.wait_for("job", "names both", |pod| undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]);
+    env.wait_for("job", "names both", |pod| {
+        undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]
+    });
 
     send(
         &agent,
@@ -70,9 +89,14 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
             json!({"log": format!("{}and no newline, which makes it long", "x".repeat(16384))}),
         )],
     );
-    env.wait_for("job", "names one", |pod| undrained(pod) == ["init lastLineNotSent"]);
+    env.wait_for("job", "names one", |pod| {
+        undrained(pod) == ["init lastLineNotSent"]
+    });
     let status = env.podhold(&["status", "-n", &env.namespace, "job"]).ok();
-    assert!(status.contains("container init: shipper has not sent its last line"), "{status}");
+    assert!(
+        status.contains("container init: shipper has not sent its last line"),
+        "{status}"
+    );
     send(&agent, &[&init_line]);
     assert_eq!(env.wait_for_release("job")["outcome"], "acked");
 }
@@ -84,7 +108,11 @@ fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
     let names = ["linked", "victim", "hasty"];
     let [linked, victim, hasty] = names.map(|name| {
         env.create_held(name, json!({}));
-        if name == "linked" { Log::unwritten(&root, name, "main", 0) } else { root.log(name, "main", 0) }
+        if name == "linked" {
+            Log::unwritten(&root, name, "main", 0)
+        } else {
+            root.log(name, "main", 0)
+        }
     });
     fs::create_dir_all(linked.path.parent().unwrap()).unwrap();
     std::os::unix::fs::symlink(root.files.write("elsewhere", ""), &linked.path).unwrap();
@@ -95,18 +123,36 @@ fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
         root.print(&hasty, "stdout F", "1"),
         root.print(&hasty, "stdout F", "2"),
     );
-    let merged =
-        |a: &Value, b: &Value| format!("{},{}\n", a.to_string().strip_suffix('}').unwrap(), &b.to_string()[1..]);
-    let body =
-        [merged(&victims, &first), merged(&first, &victims), merged(&first, &json!({"time": last["time"]}))].concat();
-    agent.hook.send("POST", "/v1/records/shipper", &[], body.as_bytes()).ok();
+    let merged = |a: &Value, b: &Value| {
+        format!(
+            "{},{}\n",
+            a.to_string().strip_suffix('}').unwrap(),
+            &b.to_string()[1..]
+        )
+    };
+    let body = [
+        merged(&victims, &first),
+        merged(&first, &victims),
+        merged(&first, &json!({"time": last["time"]})),
+    ]
+    .concat();
+    agent
+        .hook
+        .send("POST", "/v1/records/shipper", &[], body.as_bytes())
+        .ok();
 
     for (name, log) in names.iter().zip([linked, victim, hasty]) {
         env.set_status(name, log.pod_succeeded());
     }
-    for (name, why) in names.iter().zip(["cannot be read", "has not sent", "has not sent"]) {
+    for (name, why) in names
+        .iter()
+        .zip(["cannot be read", "has not sent", "has not sent"])
+    {
         let message = env.wait_for_event(name, "HoldExpired");
-        assert!(message.contains("container main") && message.contains(why), "{name}: {message}");
+        assert!(
+            message.contains("container main") && message.contains(why),
+            "{name}: {message}"
+        );
     }
 }
 
@@ -114,7 +160,10 @@ fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
 fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     let root = LogRoot::new();
     let (env, mut agent) = (&root.env, root.agent(SHIPPER));
-    env.create_held("job", json!({"spec": {"terminationGracePeriodSeconds": 600}}));
+    env.create_held(
+        "job",
+        json!({"spec": {"terminationGracePeriodSeconds": 600}}),
+    );
     let log = root.log("job", "main", 0);
     env.set_status("job", log.pod_running());
     send(&agent, &[&root.print(&log, "stdout F", "working")]);
@@ -129,7 +178,9 @@ fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     let last_words = root.print(&log, "stdout F", "last words");
     root.remove_pod_folder(&log);
     env.set_status("job", log.pod_succeeded());
-    env.wait_for("job", "is not drained", |pod| undrained(pod) == ["main lastLineNotSent"]);
+    env.wait_for("job", "is not drained", |pod| {
+        undrained(pod) == ["main lastLineNotSent"]
+    });
     send(&agent, &[&last_words]);
     assert_eq!(env.wait_for_release("job")["outcome"], "acked");
 }
@@ -141,12 +192,21 @@ fn after_a_restart_an_old_line_counts_as_sent_only_if_a_tailer_has_its_log() {
     let logs = ["tailed", "unseen"].map(|name| {
         env.create_held(name, json!({}));
         let log = root.log(name, "main", 0);
-        fs::write(&log.path, format!("{} stdout F hello\n", harness::timestamp(harness::now() - 3600.0))).unwrap();
+        fs::write(
+            &log.path,
+            format!(
+                "{} stdout F hello\n",
+                harness::timestamp(harness::now() - 3600.0)
+            ),
+        )
+        .unwrap();
         (name, log)
     });
     let _tailer = fs::File::open(&logs[0].1.path).unwrap();
     agent.restart();
-    logs.iter().rev().for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
+    logs.iter()
+        .rev()
+        .for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
     assert_eq!(env.wait_for_release("tailed")["outcome"], "acked");
     assert!(pods::is_held(&env.get("unseen")));
 }
@@ -158,27 +218,54 @@ fn bad_batches_are_counted_refused_or_explained_once() {
         "consumers: {plain: , bare: {recordFormat: vector}, coarse: {recordFormat: {uid: u, container: c, time: t}}}",
     );
     let post = |consumer: &str, encoding: &str, body: &[u8]| {
-        agent.hook.send("POST", &format!("/v1/records/{consumer}"), &[("Content-Encoding", encoding)], body)
+        agent.hook.send(
+            "POST",
+            &format!("/v1/records/{consumer}"),
+            &[("Content-Encoding", encoding)],
+            body,
+        )
     };
     for _ in 0..3 {
-        assert_eq!(post("bare", "identity", b"{\"message\": \"hunter2\"}\n{oops\n").ok()["malformed"], 1);
-        post("coarse", "identity", br#"{"u": "1", "c": "main", "t": 1772600767.5}"#).ok();
+        assert_eq!(
+            post("bare", "identity", b"{\"message\": \"hunter2\"}\n{oops\n").ok()["malformed"],
+            1
+        );
+        post(
+            "coarse",
+            "identity",
+            br#"{"u": "1", "c": "main", "t": 1772600767.5}"#,
+        )
+        .ok();
     }
-    for series in ["bare\",result=\"no_metadata", "bare\",result=\"malformed", "coarse\",result=\"no_time"] {
-        assert_eq!(agent.metric(&format!("records_total{{consumer=\"{series}")), 3.0);
+    for series in [
+        "bare\",result=\"no_metadata",
+        "bare\",result=\"malformed",
+        "coarse\",result=\"no_time",
+    ] {
+        assert_eq!(
+            agent.metric(&format!("records_total{{consumer=\"{series}")),
+            3.0
+        );
     }
     agent.wait_for_log("no pod metadata", 1);
     agent.wait_for_log("no usable time", 1);
     assert!(!agent.log().contains("hunter2"));
 
     let cases = [
-        (post("bare", "gzip", b"not gzip at all"), 400, "cannot decompress"),
+        (
+            post("bare", "gzip", b"not gzip at all"),
+            400,
+            "cannot decompress",
+        ),
         (post("bare", "zstd", b"x"), 400, "zstd"),
         (post("bare", "identity", b"<xml/>"), 400, "recordFormat"),
         (post("plain", "identity", b"{}"), 400, "has no recordFormat"),
     ];
     for (answer, status, cause) in cases {
-        assert!(answer.status == status && answer.text.contains(cause), "{answer:?}");
+        assert!(
+            answer.status == status && answer.text.contains(cause),
+            "{answer:?}"
+        );
     }
 }
 
@@ -195,18 +282,28 @@ fn the_opentelemetry_sdk_releases_a_hold_once_its_resource_has_metadata() {
     root.env.set_status("job", log.pod_succeeded());
     let export = |resource: &Value| {
         let mut python = Command::new("python3");
-        python.env("PYTHONPATH", &sdk).env("NO_PROXY", "*").arg(repository().join("tests/e2e/api/send_otlp.py"));
+        python
+            .env("PYTHONPATH", &sdk)
+            .env("NO_PROXY", "*")
+            .arg(repository().join("tests/e2e/api/send_otlp.py"));
         let output = run(python
             .arg(format!("{}/v1/records/shipper/v1/logs", agent.hook.base))
             .arg(resource.to_string())
             .arg(&log.path));
         assert_eq!((output.code, output.stderr.as_str()), (Some(0), ""));
     };
-    let resource = json!({"k8s.pod.uid": uid, "k8s.container.name": "main", "k8s.container.restart_count": 0});
+    let resource =
+        json!({"k8s.pod.uid": uid, "k8s.container.name": "main", "k8s.container.restart_count": 0});
     export(&resource);
-    assert_eq!(agent.metric("records_total{consumer=\"shipper\",result=\"no_metadata"), 2.0);
+    assert_eq!(
+        agent.metric("records_total{consumer=\"shipper\",result=\"no_metadata"),
+        2.0
+    );
     assert!(pods::is_held(&root.env.get("job")));
-    export(&pods::merge(resource, json!({"k8s.pod.start_time": "2026-01-01T00:00:00Z"})));
+    export(&pods::merge(
+        resource,
+        json!({"k8s.pod.start_time": "2026-01-01T00:00:00Z"}),
+    ));
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
 }
 
@@ -216,7 +313,11 @@ fn no_small_batch_is_dropped_when_two_hundred_come_at_once() {
     let agent = root.agent(SHIPPER);
     root.env.create_held("job", json!({}));
     let record = root.print(&root.log("job", "main", 0), "stdout F", "hello");
-    let (body, base, all_ready) = (json!(vec![record; 20]), &agent.hook.base, std::sync::Barrier::new(200));
+    let (body, base, all_ready) = (
+        json!(vec![record; 20]),
+        &agent.hook.base,
+        std::sync::Barrier::new(200),
+    );
     in_parallel(200, 200, |_| {
         let hook = Http::new(base.clone());
         all_ready.wait();
@@ -229,16 +330,31 @@ fn no_small_batch_is_dropped_when_two_hundred_come_at_once() {
 #[test]
 fn each_recipe_aims_at_the_hook_and_sets_only_keys_of_podholds_own() {
     fn foreign_values(value: &Value) -> usize {
-        let Some(fields) = value.as_object() else { return 1 };
-        fields.iter().filter(|(key, _)| !key.contains("podhold")).map(|(_, value)| foreign_values(value)).sum()
+        let Some(fields) = value.as_object() else {
+            return 1;
+        };
+        fields
+            .iter()
+            .filter(|(key, _)| !key.contains("podhold"))
+            .map(|(_, value)| foreign_values(value))
+            .sum()
     }
     for name in ["vector", "opentelemetry"] {
-        let values =
-            harness::yaml(&fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml"))).unwrap());
+        let values = harness::yaml(
+            &fs::read_to_string(repository().join(format!("daemonset/shippers/{name}.yaml")))
+                .unwrap(),
+        );
         assert_eq!(foreign_values(&values), 0, "{name}");
         let text = values.to_string();
         assert!(
-            ["/v1/records/shipper", "9740", "PODHOLD_HOST", "PODHOLD_TOKEN"].iter().all(|part| text.contains(part)),
+            [
+                "/v1/records/shipper",
+                "9740",
+                "PODHOLD_HOST",
+                "PODHOLD_TOKEN"
+            ]
+            .iter()
+            .all(|part| text.contains(part)),
             "{name}"
         );
     }

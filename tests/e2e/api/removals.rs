@@ -12,7 +12,10 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
     for name in ["cached", "unread", "failed", "overwritten"] {
         env.create_held(
             name,
-            pods::merge(pods::of_workflow(), json!({"metadata": {"labels": {CACHE_ID: "", COMPLETED: "false"}}})),
+            pods::merge(
+                pods::of_workflow(),
+                json!({"metadata": {"labels": {CACHE_ID: "", COMPLETED: "false"}}}),
+            ),
         );
     }
     label("overwritten", json!({CACHE_ID: "7"}));
@@ -21,7 +24,9 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
         env.finish(name);
     }
     env.set_status("failed", pods::finished("Failed", now()));
-    ["cached", "failed", "overwritten"].iter().for_each(|name| label(name, json!({COMPLETED: "true"})));
+    ["cached", "failed", "overwritten"]
+        .iter()
+        .for_each(|name| label(name, json!({COMPLETED: "true"})));
     label("unread", json!({CACHE_ID: "8"}));
 
     env.wait_until_gone("overwritten");
@@ -32,18 +37,27 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
 
     label("cached", json!({CACHE_ID: "9"}));
     label("unread", json!({COMPLETED: "true"}));
-    ["cached", "unread"].iter().for_each(|name| env.wait_until_gone(name));
+    ["cached", "unread"]
+        .iter()
+        .for_each(|name| env.wait_until_gone(name));
     agent.wait_for_metric("ttl_deletions_total{outcome=\"succeeded\"", 3);
     assert!(
         env.find("failed").is_some()
-            && agent.wait_for_log("TTL has passed", 3).iter().all(|line| line["rule"] == "kubeflow")
+            && agent
+                .wait_for_log("TTL has passed", 3)
+                .iter()
+                .all(|line| line["rule"] == "kubeflow")
     );
 }
 
 #[test]
 fn five_seconds_after_completion_by_annotation_or_by_rule() {
     let [annotation, hold, ttl] = blocks("docs/workloads.md", "Five seconds after completion");
-    let cases = [(String::new(), yaml(&annotation), true), (hold, json!({}), true), (ttl, pods::of_workflow(), false)];
+    let cases = [
+        (String::new(), yaml(&annotation), true),
+        (hold, json!({}), true),
+        (ttl, pods::of_workflow(), false),
+    ];
     std::thread::scope(|threads| {
         for (config, pod, is_deleted_by_its_owner) in cases {
             threads.spawn(move || {
@@ -71,7 +85,13 @@ fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() 
     forbidding.create("succeeded", template.clone());
     env.create("succeeded", template.clone());
     env.create("failed", template.clone());
-    env.create("bad", pods::merge(template, pods::annotated(json!({"podhold.io/ttl-after-failure": "nevr"}))));
+    env.create(
+        "bad",
+        pods::merge(
+            template,
+            pods::annotated(json!({"podhold.io/ttl-after-failure": "nevr"})),
+        ),
+    );
     forbidding.set_status("succeeded", pods::finished("Succeeded", now() - 60.0));
     env.set_status("bad", pods::finished("Succeeded", now() - 60.0));
     env.set_status("failed", pods::finished("Failed", now() - 60.0));
@@ -79,20 +99,41 @@ fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() 
 
     env.wait_until_gone("succeeded");
     assert!(env.last_write_time("succeeded") >= stopped + 2.0);
-    assert!(env.wait_for_event("bad", "AnnotationIgnored").contains("\"nevr\" is not a duration"));
+    assert!(
+        env.wait_for_event("bad", "AnnotationIgnored")
+            .contains("\"nevr\" is not a duration")
+    );
     forbidding.wait_until_idle();
-    assert!(env.find("failed").is_some() && env.find("bad").is_some() && forbidding.find("succeeded").is_some());
-    let ignored = until("an annotation is refused", || forbidding.events("succeeded", "AnnotationIgnored").pop());
-    assert!(ignored["message"].as_str().unwrap().contains("does not list ttl"));
-    assert_eq!(until("the delete is logged", || agent.logged("TTL has passed").pop())["rule"], "annotation");
+    assert!(
+        env.find("failed").is_some()
+            && env.find("bad").is_some()
+            && forbidding.find("succeeded").is_some()
+    );
+    let ignored = until("an annotation is refused", || {
+        forbidding.events("succeeded", "AnnotationIgnored").pop()
+    });
+    assert!(
+        ignored["message"]
+            .as_str()
+            .unwrap()
+            .contains("does not list ttl")
+    );
+    assert_eq!(
+        until("the delete is logged", || agent
+            .logged("TTL has passed")
+            .pop())["rule"],
+        "annotation"
+    );
 }
 
 #[test]
 fn removals_keep_to_their_limit_and_a_dry_run_shows_the_same_ones() {
     let env = TestEnv::shared();
-    let config =
-        "ttl: [{afterSuccess: 0s}]\npending: [{timeout: never, causes: {InvalidImage: {timeout: 0s, action: delete}}}]";
-    env.create("stuck", json!({"spec": {"terminationGracePeriodSeconds": 0}}));
+    let config = "ttl: [{afterSuccess: 0s}]\npending: [{timeout: never, causes: {InvalidImage: {timeout: 0s, action: delete}}}]";
+    env.create(
+        "stuck",
+        json!({"spec": {"terminationGracePeriodSeconds": 0}}),
+    );
     env.set_status("stuck", pods::waiting("InvalidImageName", "bad"));
     for name in ["a", "b", "c"] {
         env.create(name, json!({}));
@@ -101,12 +142,19 @@ fn removals_keep_to_their_limit_and_a_dry_run_shows_the_same_ones() {
     let decisions = |agent: &harness::Daemon| {
         agent.wait_for_metric("ttl_deletions_total", 3);
         agent.wait_for_metric("pending_actions_total", 2);
-        let mut lines: Vec<_> =
-            agent.wait_for_log("deleted:", 4).iter().map(|line| format!("{} {}", line["pod"], line["rule"])).collect();
+        let mut lines: Vec<_> = agent
+            .wait_for_log("deleted:", 4)
+            .iter()
+            .map(|line| format!("{} {}", line["pod"], line["rule"]))
+            .collect();
         lines.sort();
         lines
     };
-    let dry_run = decisions(&env.unstarted_agent(config).env("PODHOLD_DRY_RUN", "true").start());
+    let dry_run = decisions(
+        &env.unstarted_agent(config)
+            .env("PODHOLD_DRY_RUN", "true")
+            .start(),
+    );
     assert_eq!(env.writes(), [""; 0]);
 
     let agent = env.agent(&format!("{config}\nlimits: {{removalsPerMinute: 1}}"));
@@ -121,24 +169,39 @@ fn removals_keep_to_their_limit_and_a_dry_run_shows_the_same_ones() {
 fn wait_until_failed(env: &TestEnv, name: &str, cause: &str, words: &str) {
     let pod = env.wait_for_phase(name, "Failed");
     let message = pod["status"]["message"].as_str().unwrap();
-    assert!(pods::stuck(&pod) == Some(cause) && message.contains(cause) && message.contains(words), "{pod}");
+    assert!(
+        pods::stuck(&pod) == Some(cause) && message.contains(cause) && message.contains(words),
+        "{pod}"
+    );
     let names_it = |event: &Value| event["message"].as_str().unwrap().starts_with(cause);
-    until("an Event names the cause", || env.events(name, "StuckPending").iter().any(names_it));
+    until("an Event names the cause", || {
+        env.events(name, "StuckPending").iter().any(names_it)
+    });
 }
 
 #[test]
 fn the_sweeper_fails_pods_that_get_no_node() {
     let env = TestEnv::alone();
     env.cluster.start_controllers();
-    env.api.post("/api/v1/nodes", &json!({"metadata": {"name": "tiny"}})).ok();
+    env.api
+        .post("/api/v1/nodes", &json!({"metadata": {"name": "tiny"}}))
+        .ok();
     let [optional_step, _, no_volume] = blocks("docs/workloads.md", "Failing stuck pods");
     let sweeper = env.sweeper("30s", &no_volume);
-    let unbound = |overlay| pods::merge(pods::merge(pods::of_workflow(), json!({"spec": {"nodeName": ""}})), overlay);
+    let unbound = |overlay| {
+        pods::merge(
+            pods::merge(pods::of_workflow(), json!({"spec": {"nodeName": ""}})),
+            overlay,
+        )
+    };
     let optional = json!({"metadata": {"labels": {"optional": "true"}}});
     env.create("required", unbound(json!({})));
     env.create(
         "gated",
-        unbound(pods::merge(optional.clone(), json!({"spec": {"schedulingGates": [{"name": "queue"}]}}))),
+        unbound(pods::merge(
+            optional.clone(),
+            json!({"spec": {"schedulingGates": [{"name": "queue"}]}}),
+        )),
     );
     env.create(
         "no-claim",
@@ -152,13 +215,21 @@ fn the_sweeper_fails_pods_that_get_no_node() {
     assert!(
         ["required", "gated"]
             .iter()
-            .all(|name| pods::phase(&env.get(name)) == "Pending" && pods::stuck(&env.get(name)).is_none())
+            .all(|name| pods::phase(&env.get(name)) == "Pending"
+                && pods::stuck(&env.get(name)).is_none())
     );
     sweeper.wait_for_metric("pending_actions_total{action=\"fail\"", 2);
 
     let ungated = now();
-    env.api.merge(&env.path("gated"), &json!({"spec": {"schedulingGates": null}})).ok();
-    sweeper.reconfigure(&format!("{optional_step}ttl: [{{match: {{labelSelector: '!optional'}}, afterFailure: 1s}}]"));
+    env.api
+        .merge(
+            &env.path("gated"),
+            &json!({"spec": {"schedulingGates": null}}),
+        )
+        .ok();
+    sweeper.reconfigure(&format!(
+        "{optional_step}ttl: [{{match: {{labelSelector: '!optional'}}, afterFailure: 1s}}]"
+    ));
     env.wait_until_gone("no-claim");
     env.wait_for_phase("gated", "Failed");
     assert!(env.last_write_time("gated") >= ungated + 10.0);
@@ -167,7 +238,10 @@ fn the_sweeper_fails_pods_that_get_no_node() {
 #[test]
 fn with_no_agent_and_no_kubelet_the_sweeper_flags_unflags_and_fails() {
     let env = TestEnv::alone();
-    let sweeper = env.sweeper("1s", "pending: [{timeout: 0s, causes: {InvalidImage: {action: fail}}}]");
+    let sweeper = env.sweeper(
+        "1s",
+        "pending: [{timeout: 0s, causes: {InvalidImage: {action: fail}}}]",
+    );
     for name in ["starts", "doomed"] {
         env.create(name, json!({}));
         env.wait_for(name, "is flagged", |pod| pods::stuck(pod) == Some("Slow"));

@@ -5,10 +5,15 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
     let env = TestEnv::alone();
     let agent = env.agent("consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 3s}]");
     let other = json!({"metadata": {"finalizers": ["example.com/other"]}});
-    agent.ack("a", &env.create_held("finished", other.clone())).ok();
+    agent
+        .ack("a", &env.create_held("finished", other.clone()))
+        .ok();
     env.create_held("never-stops", other);
     env.create_held("not-deleted", json!({}));
-    env.create_held("long-terms", pods::annotated(json!({"podhold.io/delay": "9m"})));
+    env.create_held(
+        "long-terms",
+        pods::annotated(json!({"podhold.io/delay": "9m"})),
+    );
     drop(agent);
 
     // Its own rules would hold nothing, and two at once must do no harm.
@@ -16,16 +21,32 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
     let stopped = env.finish("finished");
     env.finish("not-deleted");
     env.finish("long-terms");
-    ["finished", "never-stops", "long-terms"].iter().for_each(|name| env.delete(name));
+    ["finished", "never-stops", "long-terms"]
+        .iter()
+        .for_each(|name| env.delete(name));
 
     let release = env.wait_for_release("finished");
     assert!(env.last_write_time("finished") >= stopped + 3.0 + 2.0);
-    assert_eq!((&release["outcome"], &release["missing"]), (&json!("swept"), &json!(["b"])));
-    assert_eq!(env.wait_for_release("never-stops")["missing"], json!(["a", "b"]));
-    assert_eq!(env.get("finished")["metadata"]["finalizers"], json!(["example.com/other"]));
-    assert!(env.wait_for_event("finished", "HoldExpired").ends_with("from b"));
+    assert_eq!(
+        (&release["outcome"], &release["missing"]),
+        (&json!("swept"), &json!(["b"]))
+    );
+    assert_eq!(
+        env.wait_for_release("never-stops")["missing"],
+        json!(["a", "b"])
+    );
+    assert_eq!(
+        env.get("finished")["metadata"]["finalizers"],
+        json!(["example.com/other"])
+    );
+    assert!(
+        env.wait_for_event("finished", "HoldExpired")
+            .ends_with("from b")
+    );
     let missed = |sweeper: &harness::Daemon| sweeper.metric("missed_acks_total{consumer=\"b\"}");
-    harness::until("both are counted", || sweepers.iter().map(missed).sum::<f64>() >= 2.0);
+    harness::until("both are counted", || {
+        sweepers.iter().map(missed).sum::<f64>() >= 2.0
+    });
     assert!(pods::is_held(&env.get("not-deleted")) && pods::is_held(&env.get("long-terms")));
 
     env.delete("not-deleted");
@@ -38,11 +59,28 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
 fn finalizers_that_no_agent_has_seen_are_swept() {
     let env = TestEnv::alone();
     let sweeper = env.sweeper("1s", "hold: [{delay: 9m}]");
-    let from_template = |overlay| pods::merge(json!({"metadata": {"finalizers": [pods::FINALIZER]}}), overlay);
-    env.create("never-bound", from_template(json!({"spec": {"nodeName": ""}})));
-    env.create("unselected", from_template(pods::annotated(json!({"podhold.io/skip": "hold"}))));
-    env.create("selected", from_template(pods::annotated(json!({"podhold.io/delay": "4s"}))));
-    env.create("no-stop-time", from_template(pods::annotated(json!({"podhold.io/delay": "1s"}))));
+    let from_template = |overlay| {
+        pods::merge(
+            json!({"metadata": {"finalizers": [pods::FINALIZER]}}),
+            overlay,
+        )
+    };
+    env.create(
+        "never-bound",
+        from_template(json!({"spec": {"nodeName": ""}})),
+    );
+    env.create(
+        "unselected",
+        from_template(pods::annotated(json!({"podhold.io/skip": "hold"}))),
+    );
+    env.create(
+        "selected",
+        from_template(pods::annotated(json!({"podhold.io/delay": "4s"}))),
+    );
+    env.create(
+        "no-stop-time",
+        from_template(pods::annotated(json!({"podhold.io/delay": "1s"}))),
+    );
     for number in 0..20 {
         env.create(&format!("bystander-{number}"), json!({}));
         env.finish(&format!("bystander-{number}"));

@@ -15,7 +15,10 @@ fn pick(rng: &mut Rng, choices: Value) -> Value {
 fn some_of(rng: &mut Rng, fields: Value) -> Value {
     let fields = fields.as_object().unwrap().iter();
     let chosen: Vec<_> = fields.filter(|_| rng.bool()).collect();
-    chosen.into_iter().map(|(key, choices)| (key.clone(), pick(rng, choices.clone()))).collect()
+    chosen
+        .into_iter()
+        .map(|(key, choices)| (key.clone(), pick(rng, choices.clone())))
+        .collect()
 }
 
 fn matcher(rng: &mut Rng) -> Value {
@@ -49,7 +52,10 @@ fn config(rng: &mut Rng) -> Value {
     };
     let hold: Vec<_> = (0..rng.usize(..5)).map(|_| rule(rng)).collect();
     let matchers = json!([matcher(rng), {}]);
-    let annotations = some_of(rng, json!({"allow": [[], ["hold"], ["hold", "ttl"], ["ttl"]], "match": matchers}));
+    let annotations = some_of(
+        rng,
+        json!({"allow": [[], ["hold"], ["hold", "ttl"], ["ttl"]], "match": matchers}),
+    );
     json!({"consumers": {"a": {"label": "a"}, "b": {"label": "b"}}, "hold": hold, "annotations": annotations, "pending": []})
 }
 
@@ -57,11 +63,15 @@ fn pod(rng: &mut Rng) -> Value {
     let owner = |api_version: &str, kind: &str, is_controller| json!({"apiVersion": api_version, "kind": kind, "name": "o", "uid": kind, "controller": is_controller});
     let labels = json!({"app": ["etl", "web", ""], "x.io/try": ["1", "03", "x"], "index": ["a"]});
     let annotations = match rng.u8(..8) {
-        0 => json!({"podhold.io/delay": ["5s", " 1h30m ", "1.5", "soon", "-1s", "", "5 s", "never"]}),
+        0 => {
+            json!({"podhold.io/delay": ["5s", " 1h30m ", "1.5", "soon", "-1s", "", "5 s", "never"]})
+        }
         1 => {
             json!({"podhold.io/wait-for": ["a", "a, b", "nobody", "a nobody", ""], "podhold.io/ack-timeout": ["2m", "2x"]})
         }
-        2 => json!({"podhold.io/skip": ["hold", "ttl,hold", "ttl", "holds", "oops hold"], "podhold.io/delay": ["5s"]}),
+        2 => {
+            json!({"podhold.io/skip": ["hold", "ttl,hold", "ttl", "holds", "oops hold"], "podhold.io/delay": ["5s"]})
+        }
         3 => json!({"kubernetes.io/config.mirror": ["x"], "podhold.io/dealy": ["5s"]}),
         _ => json!({}),
     };
@@ -71,7 +81,10 @@ fn pod(rng: &mut Rng) -> Value {
         [owner("batch.volcano.sh/v1alpha1", "Job", true)],
         [owner("apps/v1", "StatefulSet", true)],
         [owner("apps.kruise.io/v1beta1", "StatefulSet", true)],
-        [owner("batch/v1", "Job", false), owner("argoproj.io/v1alpha1", "Workflow", true)],
+        [
+            owner("batch/v1", "Job", false),
+            owner("argoproj.io/v1alpha1", "Workflow", true)
+        ],
         [owner("batch/v1", "Job", false), owner("v1", "Other", false)],
         [owner("example.com/v1", "Other", false)],
     ]);
@@ -88,7 +101,9 @@ fn pod(rng: &mut Rng) -> Value {
 fn the_policy_selects_exactly_the_pods_that_the_agent_holds() {
     let env = TestEnv::alone();
     for name in NAMESPACES {
-        env.api.post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).ok();
+        env.api
+            .post("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+            .ok();
     }
     let collection = |namespace| format!("/api/v1/namespaces/{namespace}/pods");
     let mut rng = Rng::with_seed(1);
@@ -100,33 +115,65 @@ fn the_policy_selects_exactly_the_pods_that_the_agent_holds() {
         })
         .collect();
     for (number, (namespace, pod)) in generated.iter().enumerate() {
-        env.api.post(&collection(namespace), &env.manifest(&format!("pod-{number}"), pod.clone())).ok();
+        env.api
+            .post(
+                &collection(namespace),
+                &env.manifest(&format!("pod-{number}"), pod.clone()),
+            )
+            .ok();
     }
     let agent = env.agent("");
     let (mut held, mut free) = (0, 0);
     for _ in 0..12 {
         let is_valid = |config: &Value| {
-            let file = env.cluster.workspace.write("drawn.json", config.to_string());
+            let file = env
+                .cluster
+                .workspace
+                .write("drawn.json", config.to_string());
             env.podhold(&["check-config", file.to_str().unwrap()]).code == Some(0)
         };
         // A rule that is drawn at random is often one that can never apply.
-        let config = std::iter::repeat_with(|| config(&mut rng)).take(100).find(is_valid).unwrap();
+        let config = std::iter::repeat_with(|| config(&mut rng))
+            .take(100)
+            .find(is_valid)
+            .unwrap();
         agent.reconfigure(&config.to_string());
         assert_eq!(agent.metric("config_valid"), 1.0, "{config}");
         for is_on in [false, true] {
-            env.cluster.helm_install(json!({"config": config, "holdAtCreation": is_on})).ok();
+            env.cluster
+                .helm_install(json!({"config": config, "holdAtCreation": is_on}))
+                .ok();
             env.cluster.wait_for_hold_policy(is_on);
         }
         for (number, (namespace, pod)) in generated.iter().enumerate() {
-            let unnamed = pods::merge(pod.clone(), json!({"metadata": {"name": null, "generateName": "new-"}}));
-            let admitted =
-                env.api.post(&format!("{}?dryRun=All", collection(namespace)), &env.manifest("", unnamed)).ok();
+            let unnamed = pods::merge(
+                pod.clone(),
+                json!({"metadata": {"name": null, "generateName": "new-"}}),
+            );
+            let admitted = env
+                .api
+                .post(
+                    &format!("{}?dryRun=All", collection(namespace)),
+                    &env.manifest("", unnamed),
+                )
+                .ok();
             let is_selected = pods::is_held(&admitted);
-            let finalizers = |pod: &Value| pod["metadata"]["finalizers"].as_array().map_or(0, Vec::len);
-            assert_eq!(finalizers(&admitted), finalizers(pod) + usize::from(is_selected));
-            harness::until(&format!("the agent agrees that {is_selected}: {namespace} {pod} under {config}"), || {
-                pods::is_held(&env.api.get(&format!("{}/pod-{number}", collection(namespace))).ok()) == is_selected
-            });
+            let finalizers =
+                |pod: &Value| pod["metadata"]["finalizers"].as_array().map_or(0, Vec::len);
+            assert_eq!(
+                finalizers(&admitted),
+                finalizers(pod) + usize::from(is_selected)
+            );
+            harness::until(
+                &format!("the agent agrees that {is_selected}: {namespace} {pod} under {config}"),
+                || {
+                    pods::is_held(
+                        &env.api
+                            .get(&format!("{}/pod-{number}", collection(namespace)))
+                            .ok(),
+                    ) == is_selected
+                },
+            );
             *(if is_selected { &mut held } else { &mut free }) += 1;
         }
     }
@@ -137,10 +184,15 @@ fn the_policy_selects_exactly_the_pods_that_the_agent_holds() {
 fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
     let env = TestEnv::alone();
     let config = json!({"hold": [{"delay": "2s"}]});
-    env.cluster.helm_install(json!({"config": config, "holdAtCreation": true})).ok();
+    env.cluster
+        .helm_install(json!({"config": config, "holdAtCreation": true}))
+        .ok();
     env.cluster.wait_for_hold_policy(true);
     in_parallel(100, 100, |number| {
-        env.create(&format!("pod-{number}"), json!({"metadata": {"finalizers": &[pods::FINALIZER][..number % 2]}}));
+        env.create(
+            &format!("pod-{number}"),
+            json!({"metadata": {"finalizers": &[pods::FINALIZER][..number % 2]}}),
+        );
         env.delete(&format!("pod-{number}"));
     });
     assert!(
@@ -151,7 +203,9 @@ fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
             .eq([&json!([pods::FINALIZER]); 100])
     );
     let agent = env.agent(&config.to_string());
-    env.wait_for("pod-0", "is adopted", |pod| !pods::state(pod, "Hold").is_null());
+    env.wait_for("pod-0", "is adopted", |pod| {
+        !pods::state(pod, "Hold").is_null()
+    });
     (0..100).for_each(|number| _ = env.finish(&format!("pod-{number}")));
     agent.wait_for_metric("releases_total{outcome=\"delay\"}", 100);
 
@@ -172,10 +226,13 @@ fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
 #[test]
 fn it_uses_the_newest_api_and_is_left_out_where_nothing_may_be_held() {
     let render = |values: Value, versions: &[&str]| {
-        let served = versions
-            .iter()
-            .map(|version| format!("--api-versions=admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy"));
-        template_with(pods::merge(json!({"holdAtCreation": true}), values), &served.collect::<Vec<_>>())
+        let served = versions.iter().map(|version| {
+            format!("--api-versions=admissionregistration.k8s.io/{version}/MutatingAdmissionPolicy")
+        });
+        template_with(
+            pods::merge(json!({"holdAtCreation": true}), values),
+            &served.collect::<Vec<_>>(),
+        )
     };
     for (served, used) in [(&["v1beta1"][..], "v1beta1"), (&["v1beta1", "v1"], "v1")] {
         let objects = harness::yaml_documents(&render(json!({}), served).ok());
@@ -186,21 +243,39 @@ fn it_uses_the_newest_api_and_is_left_out_where_nothing_may_be_held() {
             );
         }
     }
-    assert!(render(json!({}), &[]).failed().contains("--feature-gates=MutatingAdmissionPolicy=true"));
-    let single_values =
-        json!({"hold": [{"match": {"namespaces": "a", "ownerKinds": "Job"}}], "annotations": {"allow": "hold"}});
-    assert!(render(json!({"config": single_values}), &["v1"]).failed().contains("ownerKinds"));
+    assert!(
+        render(json!({}), &[])
+            .failed()
+            .contains("--feature-gates=MutatingAdmissionPolicy=true")
+    );
+    let single_values = json!({"hold": [{"match": {"namespaces": "a", "ownerKinds": "Job"}}], "annotations": {"allow": "hold"}});
+    assert!(
+        render(json!({"config": single_values}), &["v1"])
+            .failed()
+            .contains("ownerKinds")
+    );
     let max_hold = |value: Value| json!({"config": {"limits": {"maxHold": value}}});
-    for values in [json!({"dryRun": true}), max_hold(json!("0s")), max_hold(json!(0)), max_hold(json!("0h0m"))] {
+    for values in [
+        json!({"dryRun": true}),
+        max_hold(json!("0s")),
+        max_hold(json!(0)),
+        max_hold(json!("0h0m")),
+    ] {
         assert!(!render(values, &[]).ok().contains("MutatingAdmissionPolicy"));
     }
-    assert!(render(max_hold(json!("0.5s")), &["v1"]).ok().contains("MutatingAdmissionPolicy"));
+    assert!(
+        render(max_hold(json!("0.5s")), &["v1"])
+            .ok()
+            .contains("MutatingAdmissionPolicy")
+    );
 }
 
 #[test]
 fn the_documented_rescue_removes_a_policy_that_has_outlived_podhold() {
     let env = TestEnv::alone();
-    env.cluster.helm_install(json!({"config": {"hold": [{}]}, "holdAtCreation": true})).ok();
+    env.cluster
+        .helm_install(json!({"config": {"hold": [{}]}, "holdAtCreation": true}))
+        .ok();
     env.cluster.wait_for_hold_policy(true);
     env.create_held("before", json!({}));
     for step in harness::blocks::<2>("docs/install.md", "Rescue with kubectl") {

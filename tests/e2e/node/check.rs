@@ -1,10 +1,18 @@
 //! `podhold check` finds each fault of a real install.
 
-use harness::{Http, NODE_ADDRESS, TestEnv, Value, json, podhold, pods, run, shipper::shipper_pod, until};
+use harness::{
+    Http, NODE_ADDRESS, TestEnv, Value, json, podhold, pods, run, shipper::shipper_pod, until,
+};
 
 fn check(env: &TestEnv) -> (Option<i32>, Vec<Value>) {
     let output = env.podhold(&["check", "-o", "json"]);
-    (output.code, serde_json::from_str::<Value>(&output.stdout).unwrap()["checks"].as_array().unwrap().clone())
+    (
+        output.code,
+        serde_json::from_str::<Value>(&output.stdout).unwrap()["checks"]
+            .as_array()
+            .unwrap()
+            .clone(),
+    )
 }
 
 #[track_caller]
@@ -16,13 +24,23 @@ fn wait_for_failure(env: &TestEnv, name: &str, words: &str) {
                 && finding["result"] == "failed"
                 && finding["message"].as_str().unwrap().contains(words)
         };
-        findings.iter().any(|finding| is_it(finding) && finding["fix"].is_string()) && code == Some(1)
+        findings
+            .iter()
+            .any(|finding| is_it(finding) && finding["fix"].is_string())
+            && code == Some(1)
     });
 }
 
 fn mount(env: &TestEnv, workload: &str, volume: Value) {
     let patch = json!({"spec": {"template": {"spec": {"volumes": [volume]}}}});
-    env.kubectl(&["--namespace=podhold", "patch", workload, "--patch", &patch.to_string()]).ok();
+    env.kubectl(&[
+        "--namespace=podhold",
+        "patch",
+        workload,
+        "--patch",
+        &patch.to_string(),
+    ])
+    .ok();
 }
 
 /// The faults share one install, since an install takes longer than any of them.
@@ -30,7 +48,11 @@ fn mount(env: &TestEnv, workload: &str, volume: Value) {
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn check_finds_each_fault_and_status_names_the_rate_limit() {
     let env = TestEnv::with_node();
-    let kubectl = |args: &str| env.cluster.shell(&format!("kubectl -n podhold {args}")).ok();
+    let kubectl = |args: &str| {
+        env.cluster
+            .shell(&format!("kubectl -n podhold {args}"))
+            .ok()
+    };
     wait_for_failure(&env, "install", "no agent and no sweeper");
     env.cluster.shell("kubectl create namespace podhold").ok();
     kubectl("create secret generic tokens --from-literal=a=right");
@@ -50,62 +72,134 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     });
     let values = json!({"config": config, "tokens": {"existingSecret": "tokens"}, "configCheck": {"enabled": false}});
     env.cluster.helm_install(values).ok();
-    until("all is well", || env.podhold(&["check"]).stdout.ends_with("podhold is working.\n"));
-    let helm_test = || env.cluster.shell("helm test --logs --namespace podhold podhold");
-    assert!(helm_test().ok().split_once("POD LOGS: podhold-test").unwrap().1.contains("podhold is working."));
+    until("all is well", || {
+        env.podhold(&["check"])
+            .stdout
+            .ends_with("podhold is working.\n")
+    });
+    let helm_test = || {
+        env.cluster
+            .shell("helm test --logs --namespace podhold podhold")
+    };
+    assert!(
+        helm_test()
+            .ok()
+            .split_once("POD LOGS: podhold-test")
+            .unwrap()
+            .1
+            .contains("podhold is working.")
+    );
 
     for name in ["first", "second"] {
         env.create(name, json!({"metadata": {"labels": {"tidy": ""}}}));
     }
     until("status names the rate limit", || {
         let explained = |name| env.podhold(&["status", "-n", &env.namespace, name]).stdout;
-        ["first", "second"].iter().any(|name| explained(name).contains("waits for the rate limit"))
+        ["first", "second"]
+            .iter()
+            .any(|name| explained(name).contains("waits for the rate limit"))
     });
 
     // The latest pod is not the only one that counts.
-    for (name, labels) in [("missed", json!({"hasty": ""})), ("cached", json!({"hasty": "", "cached": "yes"}))] {
+    for (name, labels) in [
+        ("missed", json!({"hasty": ""})),
+        ("cached", json!({"hasty": "", "cached": "yes"})),
+    ] {
         env.create(name, json!({"metadata": {"labels": labels}}));
-        env.wait_for(name, "is released", |pod| !pods::state(pod, "Released").is_null());
+        env.wait_for(name, "is released", |pod| {
+            !pods::state(pod, "Released").is_null()
+        });
     }
-    wait_for_failure(&env, "consumers", "cache missed 1 of 2 holds in the last 15 minutes, on test-node");
-    assert!(env.podhold(&["check"]).stdout.contains("gives these pods the label cached"));
+    wait_for_failure(
+        &env,
+        "consumers",
+        "cache missed 1 of 2 holds in the last 15 minutes, on test-node",
+    );
+    assert!(
+        env.podhold(&["check"])
+            .stdout
+            .contains("gives these pods the label cached")
+    );
     let wait_for_shipper = |words: &str| {
         let line = format!("{}/fluent-bit {words}", env.namespace);
         until(&line, || env.podhold(&["check"]).stdout.contains(&line));
     };
     let never_ends = pods::container("init", "trap exit TERM; sleep 9999 & wait");
-    env.create("fluent-bit", pods::merge(shipper_pod(), json!({"spec": {"initContainers": [never_ends]}})));
+    env.create(
+        "fluent-bit",
+        pods::merge(
+            shipper_pod(),
+            json!({"spec": {"initContainers": [never_ends]}}),
+        ),
+    );
     wait_for_shipper("is not running on test-node");
-    kubectl(&format!("delete pod --namespace {} fluent-bit", env.namespace));
+    kubectl(&format!(
+        "delete pod --namespace {} fluent-bit",
+        env.namespace
+    ));
     env.create("fluent-bit", shipper_pod());
     wait_for_shipper("on 1 node: no checkpoint has been found");
-    kubectl(&format!("delete pod --namespace {} fluent-bit", env.namespace));
+    kubectl(&format!(
+        "delete pod --namespace {} fluent-bit",
+        env.namespace
+    ));
     wait_for_shipper("is not running on test-node");
     env.create("fluent-bit", shipper_pod());
     kubectl("create configmap older --from-literal=config.yaml={}");
-    mount(&env, "deployment/podhold-sweeper", json!({"name": "config", "configMap": {"name": "older"}}));
+    mount(
+        &env,
+        "deployment/podhold-sweeper",
+        json!({"name": "config", "configMap": {"name": "older"}}),
+    );
     until("the process that is behind is named", || {
-        env.podhold(&["check"]).stdout.contains("an older configuration still runs in 1 of 2 pods: podhold-sweeper-")
+        env.podhold(&["check"])
+            .stdout
+            .contains("an older configuration still runs in 1 of 2 pods: podhold-sweeper-")
     });
 
-    let (hook, ack) = (Http::new(format!("http://{NODE_ADDRESS}:9740")), json!({"consumer": "a", "uid": "u"}));
+    let (hook, ack) = (
+        Http::new(format!("http://{NODE_ADDRESS}:9740")),
+        json!({"consumer": "a", "uid": "u"}),
+    );
     assert_eq!(hook.with_token("wrong").post("/v1/acks", &ack).status, 401);
-    wait_for_failure(&env, "consumers", "the requests of a are refused on test-node");
+    wait_for_failure(
+        &env,
+        "consumers",
+        "the requests of a are refused on test-node",
+    );
     assert_eq!(helm_test().code, Some(1));
-    env.create("job", pods::merge(pods::running("echo hello"), json!({"metadata": {"labels": {"shipped": ""}}})));
+    env.create(
+        "job",
+        pods::merge(
+            pods::running("echo hello"),
+            json!({"metadata": {"labels": {"shipped": ""}}}),
+        ),
+    );
     wait_for_failure(&env, "consumers", "the checkpoint of logs cannot be read: ");
 
-    let reader = env.cluster.account("reader", "--resource=pods --verb=get,list");
+    let reader = env
+        .cluster
+        .account("reader", "--resource=pods --verb=get,list");
     let limited = run(podhold(&reader).arg("check")).stdout;
-    let unchecked = limited.lines().filter_map(|line| line.strip_prefix("unchecked")?.split_whitespace().next());
-    assert_eq!(unchecked.collect::<Vec<_>>(), ["nodes", "metrics", "configuration"], "{limited}");
+    let unchecked = limited
+        .lines()
+        .filter_map(|line| line.strip_prefix("unchecked")?.split_whitespace().next());
+    assert_eq!(
+        unchecked.collect::<Vec<_>>(),
+        ["nodes", "metrics", "configuration"],
+        "{limited}"
+    );
     assert!(limited.contains("typo.db"), "{limited}");
 
     kubectl(r#"patch configmap podhold-config -p '{"data": {"config.yaml": "holds: []"}}'"#);
     wait_for_failure(&env, "configuration", "did you mean hold?");
     until("the agent's own word is enough", || {
-        let scraper = env.cluster.account("scraper", "--resource=pods,pods/proxy --verb=get,list");
-        run(podhold(&scraper).arg("check")).stdout.contains("the latest reload failed in podhold-")
+        let scraper = env
+            .cluster
+            .account("scraper", "--resource=pods,pods/proxy --verb=get,list");
+        run(podhold(&scraper).arg("check"))
+            .stdout
+            .contains("the latest reload failed in podhold-")
     });
     kubectl("set env daemonset/podhold-agent PODHOLD_DRY_RUN=true");
     wait_for_failure(&env, "dry-run", "a dry run is on");

@@ -42,9 +42,14 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
         base.trim(),
     ]);
     buildah(&["commit", "--rm", base.trim(), "localhost/builder"]);
-    let cargo_home =
-        std::env::var_os("CARGO_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
-    let crates = format!("--volume={}:/cargo/registry", cargo_home.join("registry").display());
+    let cargo_home = std::env::var_os("CARGO_HOME").map_or_else(
+        || std::env::home_dir().unwrap().join(".cargo"),
+        PathBuf::from,
+    );
+    let crates = format!(
+        "--volume={}:/cargo/registry",
+        cargo_home.join("registry").display()
+    );
     let image = "localhost/podhold:0.1.0";
     let context = repository().to_str().unwrap();
     buildah(&[
@@ -57,21 +62,42 @@ fn the_dockerfile_builds_a_small_image_that_runs_with_the_default_chart() {
         image,
         context,
     ]);
-    buildah(&["push", image, &format!("docker-archive:{}:{image}", path("image.tar"))]);
+    buildah(&[
+        "push",
+        image,
+        &format!("docker-archive:{}:{image}", path("image.tar")),
+    ]);
 
-    let config =
-        serde_json::from_str::<Value>(&buildah(&["inspect", "--type=image", image])).unwrap()["OCIv1"]["config"].take();
-    assert_eq!((&config["User"], &config["Entrypoint"]), (&json!("65532:65532"), &json!(["/podhold"])));
-    assert_eq!(config["Labels"]["org.opencontainers.image.version"], env!("CARGO_PKG_VERSION"));
+    let config = serde_json::from_str::<Value>(&buildah(&["inspect", "--type=image", image]))
+        .unwrap()["OCIv1"]["config"]
+        .take();
+    assert_eq!(
+        (&config["User"], &config["Entrypoint"]),
+        (&json!("65532:65532"), &json!(["/podhold"]))
+    );
+    assert_eq!(
+        config["Labels"]["org.opencontainers.image.version"],
+        env!("CARGO_PKG_VERSION")
+    );
 
     let env = TestEnv::with_node();
     let mut import = env.cluster.node.as_ref().unwrap().command("ctr");
-    run(import.args(["--namespace=k8s.io", "images", "import", "-"]).stdin(File::open(path("image.tar")).unwrap()))
-        .ok();
+    run(import
+        .args(["--namespace=k8s.io", "images", "import", "-"])
+        .stdin(File::open(path("image.tar")).unwrap()))
+    .ok();
     env.cluster.helm_install(json!({})).ok();
     let job = env.create_job("hello", json!({}), json!({}));
-    assert_eq!(pods::state(&env.wait_for(&job, "is held", pods::is_held), "Hold")["waitFor"], json!(["log-shippers"]));
-    let compressed = Command::new("gzip").args(["--stdout", &path("image.tar")]).output().unwrap().stdout.len();
+    assert_eq!(
+        pods::state(&env.wait_for(&job, "is held", pods::is_held), "Hold")["waitFor"],
+        json!(["log-shippers"])
+    );
+    let compressed = Command::new("gzip")
+        .args(["--stdout", &path("image.tar")])
+        .output()
+        .unwrap()
+        .stdout
+        .len();
     say(&format!("The image is {compressed} bytes compressed."));
     assert!((1_000_000..=6_000_000).contains(&compressed));
 }

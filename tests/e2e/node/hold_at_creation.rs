@@ -16,8 +16,7 @@ fn an_uninstall_leaves_no_finalizer_while_jobs_keep_coming_and_a_reinstall_holds
     cluster.load_podhold_image();
     let checkpoint = json!({"format": "fluentd", "path": "/run/shipper/pos", "settle": "0s"});
     let hold = json!([{"match": {"ownerKinds": ["Job"]}, "waitFor": ["logs"], "ackTimeout": "9m"}]);
-    let values =
-        json!({"holdAtCreation": true, "config": {"consumers": {"logs": {"checkpoint": checkpoint}}, "hold": hold}});
+    let values = json!({"holdAtCreation": true, "config": {"consumers": {"logs": {"checkpoint": checkpoint}}, "hold": hold}});
     // Never scheduled, so only the policy can hold them.
     let create_job = || {
         let nowhere = json!({"spec": {"nodeSelector": {"no": "where"}}});
@@ -29,8 +28,15 @@ fn an_uninstall_leaves_no_finalizer_while_jobs_keep_coming_and_a_reinstall_holds
 
     let is_over = AtomicBool::new(false);
     let uninstall = std::thread::scope(|threads| {
-        threads.spawn(|| std::iter::repeat_with(create_job).take(300).find(|_| is_over.load(Relaxed)));
-        let output = run(cluster.tool("helm").args(["uninstall", "--namespace=podhold", "podhold"]));
+        threads.spawn(|| {
+            std::iter::repeat_with(create_job)
+                .take(300)
+                .find(|_| is_over.load(Relaxed))
+        });
+        let output =
+            run(cluster
+                .tool("helm")
+                .args(["uninstall", "--namespace=podhold", "podhold"]));
         is_over.store(true, Relaxed);
         output
     });
@@ -46,7 +52,15 @@ fn an_uninstall_leaves_no_finalizer_while_jobs_keep_coming_and_a_reinstall_holds
     env.wait_for_phase(&job, "Succeeded");
     let link = entries(node, "/var/log/containers", &job).remove(0);
     let log = fs::metadata(node.path(fs::read_link(&link).unwrap().to_str().unwrap())).unwrap();
-    fs::write(node.path("/run/shipper/pos"), format!("{}\t{:016x}\t{:016x}\n", link.display(), log.len(), log.ino()))
-        .unwrap();
+    fs::write(
+        node.path("/run/shipper/pos"),
+        format!(
+            "{}\t{:016x}\t{:016x}\n",
+            link.display(),
+            log.len(),
+            log.ino()
+        ),
+    )
+    .unwrap();
     assert_eq!(env.wait_for_release(&job)["outcome"], "acked");
 }

@@ -11,7 +11,15 @@ fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
     let mut agent = env.agent(WAIT_FOR_BOTH);
     let curl = |hook: &str, consumer: &str, uid: &str| {
         let ack = json!({"consumer": consumer, "uid": uid}).to_string();
-        run(Command::new("curl").args(["-fsS", "--noproxy", "*", "-d", &ack, &format!("{hook}/v1/acks")])).ok()
+        run(Command::new("curl").args([
+            "-fsS",
+            "--noproxy",
+            "*",
+            "-d",
+            &ack,
+            &format!("{hook}/v1/acks"),
+        ]))
+        .ok()
     };
     let uid = env.create_held("job", pods::running("echo last words"));
     env.wait_for_phase("job", "Succeeded");
@@ -26,7 +34,10 @@ fn a_deleted_pod_keeps_its_logs_through_a_crash_until_curl_acknowledges_it() {
     agent.restart();
     assert_eq!(env.kubectl(&["logs", "job"]).ok(), "last words\n");
     env.cluster.node.as_ref().unwrap().restart_kubelet();
-    env.create("after-the-restart", pods::annotated(json!({"podhold.io/skip": "hold"})));
+    env.create(
+        "after-the-restart",
+        pods::annotated(json!({"podhold.io/skip": "hold"})),
+    );
     env.wait_for_phase("after-the-restart", "Succeeded");
     assert_eq!(agent.holds("consumer=a")["items"], json!([]));
     assert_eq!(agent.holds("consumer=b")["items"], before);
@@ -49,10 +60,17 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
         json!({"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}], "containers": [mounting()]}}),
     );
     env.create_held("running", pods::running("sleep 9999"));
-    env.create_held("crashing", pods::merge(pods::running("exit 1"), json!({"spec": {"restartPolicy": "Always"}})));
+    env.create_held(
+        "crashing",
+        pods::merge(
+            pods::running("exit 1"),
+            json!({"spec": {"restartPolicy": "Always"}}),
+        ),
+    );
     env.wait_for("crashing", "last crashed a while ago", |pod| {
         let status = &pod["status"]["containerStatuses"][0];
-        let ends = [&status["state"], &status["lastState"]].map(|state| &state["terminated"]["finishedAt"]);
+        let ends = [&status["state"], &status["lastState"]]
+            .map(|state| &state["terminated"]["finishedAt"]);
         status["restartCount"].as_u64() >= Some(1)
             && ends
                 .iter()
@@ -61,7 +79,9 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
     });
 
     let deleted = harness::now().floor();
-    ["no-volume", "running", "crashing", "rejected"].iter().for_each(|name| env.delete(name));
+    ["no-volume", "running", "crashing", "rejected"]
+        .iter()
+        .for_each(|name| env.delete(name));
     for name in ["no-volume", "running", "crashing"] {
         env.wait_for_phase(name, "Failed");
     }
@@ -73,10 +93,17 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
         let stopped = harness::seconds_of(&hold["deadline"]) - 600.0;
         // At the deletion the kubelet can give the rejected pod a killed container, and podhold then dates the stop anew.
         let ended_before = hold["name"] == "rejected" && hold["containers"][0]["exitCode"] != 137;
-        assert_eq!(stopped >= deleted, !ended_before, "{hold} against a delete at {deleted}");
+        assert_eq!(
+            stopped >= deleted,
+            !ended_before,
+            "{hold} against a delete at {deleted}"
+        );
     }
 }
 
 pub fn mounting() -> harness::Value {
-    pods::merge(pods::container("main", "sleep 9999"), json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}))
+    pods::merge(
+        pods::container("main", "sleep 9999"),
+        json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}),
+    )
 }

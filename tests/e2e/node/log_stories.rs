@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use harness::workload::{DeleteRunning, Workload};
 use harness::{
-    Http, NODE_ADDRESS, TestEnv, Value, in_parallel, json, now, pods, say, seconds_of, shipper::Shipper, until,
-    until_within,
+    Http, NODE_ADDRESS, TestEnv, Value, in_parallel, json, now, pods, say, seconds_of,
+    shipper::Shipper, until, until_within,
 };
 
 /// Pods have this many lines, unless their story says otherwise.
@@ -22,8 +22,12 @@ pub struct Stories {
 
 /// The agent's counters that begin with `podhold_` and then `series`, added up.
 pub fn metric(series: &str) -> usize {
-    let (text, prefix) =
-        (Http::new(format!("http://{NODE_ADDRESS}:9741")).get("/metrics").text, format!("podhold_{series}"));
+    let (text, prefix) = (
+        Http::new(format!("http://{NODE_ADDRESS}:9741"))
+            .get("/metrics")
+            .text,
+        format!("podhold_{series}"),
+    );
     text.lines()
         .filter(|line| line.starts_with(&prefix))
         .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
@@ -33,7 +37,12 @@ pub fn metric(series: &str) -> usize {
 pub fn install(values: Value) -> TestEnv {
     let env = TestEnv::with_node();
     env.cluster.load_podhold_image();
-    env.cluster.helm_install(pods::merge(json!({"configCheck": {"enabled": false}}), values)).ok();
+    env.cluster
+        .helm_install(pods::merge(
+            json!({"configCheck": {"enabled": false}}),
+            values,
+        ))
+        .ok();
     env
 }
 
@@ -43,7 +52,10 @@ fn until_killed(name: &str) -> Value {
         "trap 'echo {name}:{LINES}; exit' TERM; for n in $(seq {}); do echo {name}:$n; done; sleep 9999 & wait",
         LINES - 1
     );
-    pods::merge(pods::running(&script), json!({"spec": {"terminationGracePeriodSeconds": 30}}))
+    pods::merge(
+        pods::running(&script),
+        json!({"spec": {"terminationGracePeriodSeconds": 30}}),
+    )
 }
 
 fn finishing(name: &str) -> Value {
@@ -52,7 +64,12 @@ fn finishing(name: &str) -> Value {
 
 impl Stories {
     pub fn new(env: TestEnv, shipper: Shipper) -> Self {
-        Self { env, shipper, has_metadata: true, allows_repeats: false }
+        Self {
+            env,
+            shipper,
+            has_metadata: true,
+            allows_repeats: false,
+        }
     }
 
     /// Each story has a namespace of its own, and so an account of its own.
@@ -62,13 +79,18 @@ impl Stories {
     }
 
     fn create(&self, name: &str, pod: Value) -> String {
-        self.env.create_held(name, pods::merge(pod, pods::of_workflow()))
+        self.env
+            .create_held(name, pods::merge(pod, pods::of_workflow()))
     }
 
     fn start(&self, name: &str) -> String {
         let uid = self.create(name, until_killed(name));
         until("it has set its trap", || {
-            self.env.api.get(&format!("{}/log", self.env.path(name))).text.contains(":9\n")
+            self.env
+                .api
+                .get(&format!("{}/log", self.env.path(name)))
+                .text
+                .contains(":9\n")
         });
         uid
     }
@@ -76,7 +98,9 @@ impl Stories {
     /// Waits until the story's logs are all counted, and returns how many have each result.
     fn account(&self, logs: usize) -> BTreeMap<&'static str, usize> {
         let series = format!("logs_total{{namespace=\"{}\"", self.env.namespace);
-        until_within(200, "the logs are accounted for", || metric(&series) >= logs);
+        until_within(200, "the logs are accounted for", || {
+            metric(&series) >= logs
+        });
         let counts = ["shipped", "late", "unverified", "skipped", "lost"]
             .map(|result| (result, metric(&format!("{series},result=\"{result}\""))));
         let account = counts.into_iter().filter(|(_, count)| *count > 0).collect();
@@ -87,9 +111,17 @@ impl Stories {
     #[track_caller]
     fn assert_read_in_time(&self, logs: usize) {
         let account = self.account(logs);
-        assert!(account.keys().all(|result| ["shipped", "unverified"].contains(result)), "{account:?}");
+        assert!(
+            account
+                .keys()
+                .all(|result| ["shipped", "unverified"].contains(result)),
+            "{account:?}"
+        );
         assert_eq!(
-            self.env.api.items(&format!("{}?fieldSelector=reason=HoldExpired", self.env.collection("events"))),
+            self.env.api.items(&format!(
+                "{}?fieldSelector=reason=HoldExpired",
+                self.env.collection("events")
+            )),
             [Value::Null; 0]
         );
     }
@@ -101,8 +133,16 @@ impl Stories {
         let arrived = || {
             let mut arrived = BTreeMap::<String, Vec<Value>>::new();
             for mut record in self.shipper.backend.records(&prefix) {
-                let text = record["log"].as_str().filter(|text| text.starts_with(&prefix)).map(String::from);
-                text.into_iter().for_each(|text| arrived.entry(text).or_default().push(record["kubernetes"].take()));
+                let text = record["log"]
+                    .as_str()
+                    .filter(|text| text.starts_with(&prefix))
+                    .map(String::from);
+                text.into_iter().for_each(|text| {
+                    arrived
+                        .entry(text)
+                        .or_default()
+                        .push(record["kubernetes"].take())
+                });
             }
             arrived
         };
@@ -111,13 +151,24 @@ impl Stories {
         });
         let twice = arrived.values().filter(|copies| copies.len() > 1).count();
         if lines > 1 {
-            say(&format!("  {name}: {} lines, {twice} more than once", arrived.len()));
+            say(&format!(
+                "  {name}: {} lines, {twice} more than once",
+                arrived.len()
+            ));
         }
-        assert!(twice == 0 || self.allows_repeats, "{twice} lines of {name} arrived more than once");
-        for (line, copies) in arrived.iter().filter(|_| self.has_metadata && uid.is_some()) {
+        assert!(
+            twice == 0 || self.allows_repeats,
+            "{twice} lines of {name} arrived more than once"
+        );
+        for (line, copies) in arrived
+            .iter()
+            .filter(|_| self.has_metadata && uid.is_some())
+        {
             // Fluentd makes a pod_id up for a pod that is gone, but no host.
             assert!(
-                copies.iter().any(|pod| pod["pod_id"].as_str() == uid && pod["host"].is_string()),
+                copies
+                    .iter()
+                    .any(|pod| pod["pod_id"].as_str() == uid && pod["host"].is_string()),
                 "{line}: {copies:?}"
             );
         }
@@ -125,10 +176,21 @@ impl Stories {
 
     pub fn killed_by_a_deadline_or_evicted(&mut self) {
         self.begin("A Job is killed by its deadline, and a pod is evicted.");
-        let job = self.env.create_job("deadline", json!({"activeDeadlineSeconds": 8}), until_killed("deadline"));
-        let (job_uid, evicted) = (pods::uid(&self.env.get(&job)).to_owned(), self.start("evicted"));
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted"}});
-        self.env.api.post(&format!("{}/eviction", self.env.path("evicted")), &eviction).ok();
+        let job = self.env.create_job(
+            "deadline",
+            json!({"activeDeadlineSeconds": 8}),
+            until_killed("deadline"),
+        );
+        let (job_uid, evicted) = (
+            pods::uid(&self.env.get(&job)).to_owned(),
+            self.start("evicted"),
+        );
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted"}});
+        self.env
+            .api
+            .post(&format!("{}/eviction", self.env.path("evicted")), &eviction)
+            .ok();
         self.assert_read_in_time(2);
         self.assert_arrived("deadline", LINES, Some(&job_uid));
         self.assert_arrived("evicted", LINES, Some(&evicted));
@@ -137,7 +199,9 @@ impl Stories {
     pub fn already_tailed(&mut self) {
         self.begin("A pod that the shipper already tails is deleted.");
         let uid = self.start("tailed");
-        until("the shipper tails it", || self.shipper.backend.has_text("tailed:9"));
+        until("the shipper tails it", || {
+            self.shipper.backend.has_text("tailed:9")
+        });
         // One that lets go of a removed log at once can be told from kubectl only after podhold has seen it scan.
         until("the pod has run for a while", || {
             now() > seconds_of(&self.env.get("tailed")["status"]["startTime"]) + 8.0
@@ -160,7 +224,8 @@ impl Stories {
         self.assert_read_in_time(count);
         workload.wait_until_gone();
         let tally = until("all lines have arrived", || {
-            Some(workload.tally(&self.shipper.backend)).filter(|tally| tally.arrived == count * LINES)
+            Some(workload.tally(&self.shipper.backend))
+                .filter(|tally| tally.arrived == count * LINES)
         });
         say(&format!("  {tally:?}"));
         assert_eq!(tally, workload.perfect());
@@ -169,8 +234,7 @@ impl Stories {
     pub fn rotated_seven_times(&mut self) {
         self.begin("A log rotates seven times.");
         // Each round takes the log past the node's limit, and each pause outlasts the kubelet's look at it.
-        let script =
-            "for r in $(seq 7); do sleep 5; seq -w 1100 | sed \"s/.*/rotated:$r.&.$(printf %0220d 0)/\"; done; sleep 4";
+        let script = "for r in $(seq 7); do sleep 5; seq -w 1100 | sed \"s/.*/rotated:$r.&.$(printf %0220d 0)/\"; done; sleep 4";
         let uid = self.create("rotated", pods::running(script));
         self.assert_read_in_time(1);
         self.assert_arrived("rotated", 7700, Some(&uid));
@@ -179,7 +243,10 @@ impl Stories {
     pub fn written_while_the_shipper_restarts(&mut self) {
         self.begin("Two pods print while the shipper restarts, and one of them runs on.");
         self.shipper.stop();
-        let (finished, running) = (self.create("finished", finishing("finished")), self.start("running"));
+        let (finished, running) = (
+            self.create("finished", finishing("finished")),
+            self.start("running"),
+        );
         self.env.wait_for_phase("finished", "Succeeded");
         self.shipper.start();
         self.assert_arrived("running", LINES - 1, Some(&running));
@@ -195,10 +262,15 @@ impl Stories {
         pause(self, true);
         let uid = self.start("outage");
         self.env.delete("outage");
-        until("its log has waited for a while", || metric("oldest_unread_log_seconds") >= 12);
+        until("its log has waited for a while", || {
+            metric("oldest_unread_log_seconds") >= 12
+        });
         assert!(pods::is_held(&self.env.get("outage")));
         let check = self.env.podhold(&["check"]).stdout;
-        assert!(check.contains("not yet counted: a log that has waited"), "{check}");
+        assert!(
+            check.contains("not yet counted: a log that has waited"),
+            "{check}"
+        );
         pause(self, false);
         self.assert_read_in_time(1);
         self.assert_arrived("outage", LINES, Some(&uid));
@@ -209,13 +281,27 @@ impl Stories {
         self.begin("The shipper returns after the hold has expired and the agent has restarted.");
         self.shipper.stop();
         self.start("late");
-        self.env.edit("late", json!({"annotations": {"podhold.io/ack-timeout": "5s"}}));
-        self.env.wait_for("late", "has the new terms", |pod| pods::state(pod, "Hold")["ackTimeout"] == "5s");
+        self.env.edit(
+            "late",
+            json!({"annotations": {"podhold.io/ack-timeout": "5s"}}),
+        );
+        self.env.wait_for("late", "has the new terms", |pod| {
+            pods::state(pod, "Hold")["ackTimeout"] == "5s"
+        });
         self.env.delete("late");
         self.env.wait_until_gone("late");
-        self.env.kubectl(&["--namespace=podhold", "rollout", "restart", "daemonset/podhold-agent"]).ok();
+        self.env
+            .kubectl(&[
+                "--namespace=podhold",
+                "rollout",
+                "restart",
+                "daemonset/podhold-agent",
+            ])
+            .ok();
         self.env.cluster.wait_for_rollout();
-        until_within(200, "the log has waited", || metric("oldest_unread_log_seconds") >= away);
+        until_within(200, "the log has waited", || {
+            metric("oldest_unread_log_seconds") >= away
+        });
         self.shipper.start();
         assert_eq!(self.account(1), [("late", 1)].into());
         self.assert_arrived("late", LINES, None);
@@ -223,22 +309,35 @@ impl Stories {
 
     /// The chart must have a TTL of 0s for Workflows' pods.
     pub fn with_no_newline(&mut self, count: usize) {
-        self.begin("Pods print a last line with no newline, and are deleted as soon as they are released.");
+        self.begin(
+            "Pods print a last line with no newline, and are deleted as soon as they are released.",
+        );
         let done = json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
         let name = |number| format!("open-{number}");
         let create = |number| {
-            self.create(&name(number), pods::merge(pods::running(&format!("printf {}:x", name(number))), done.clone()))
+            self.create(
+                &name(number),
+                pods::merge(
+                    pods::running(&format!("printf {}:x", name(number))),
+                    done.clone(),
+                ),
+            )
         };
         let uids: Vec<_> = (0..count).map(create).collect();
         self.assert_read_in_time(count);
         (0..count).for_each(|number| self.env.wait_until_gone(&name(number)));
-        uids.iter().enumerate().for_each(|(number, uid)| self.assert_arrived(&name(number), 1, Some(uid)));
+        uids.iter()
+            .enumerate()
+            .for_each(|(number, uid)| self.assert_arrived(&name(number), 1, Some(uid)));
     }
 
     /// The shipper must exclude containers named `sidecar`.
     pub fn with_an_excluded_sidecar(&mut self) {
         self.begin("A sidecar's log is excluded.");
-        let containers = [pods::container("main", "echo mesh:1"), pods::container("sidecar", "echo noise; sleep 3")];
+        let containers = [
+            pods::container("main", "echo mesh:1"),
+            pods::container("sidecar", "echo noise; sleep 3"),
+        ];
         let uid = self.create("mesh", json!({"spec": {"containers": containers}}));
         assert_eq!(self.env.wait_for_release("mesh")["outcome"], "acked");
         assert_eq!(self.account(2).get("skipped"), Some(&1));

@@ -8,11 +8,18 @@ use harness::{TestEnv, blocks, json, repository};
 /// The README's install, in a folder that looks like a checkout.
 pub fn readme_install(env: &TestEnv) -> String {
     env.cluster.load_podhold_image();
-    symlink(repository().join("daemonset"), env.cluster.workspace.path("daemonset")).unwrap();
+    symlink(
+        repository().join("daemonset"),
+        env.cluster.workspace.path("daemonset"),
+    )
+    .unwrap();
     let [name_image, install] = blocks("README.md", "Install");
     // The harness has built the image and the command. container_image.rs tests the Dockerfile.
     let stand_ins = r#"docker() { echo "docker $*"; }; cargo() { :; }"#;
-    format!("cd; {stand_ins}\n{}{install}", name_image.replace("registry.example.com", "localhost"))
+    format!(
+        "cd; {stand_ins}\n{}{install}",
+        name_image.replace("registry.example.com", "localhost")
+    )
 }
 
 #[test]
@@ -20,10 +27,28 @@ pub fn readme_install(env: &TestEnv) -> String {
 fn a_newcomers_commands_run_as_written() {
     let env = TestEnv::with_node();
     let (cluster, node) = (&env.cluster, env.cluster.node.as_ref().unwrap());
-    let critical = env.manifest("critical", json!({"spec": {"priorityClassName": "system-node-critical"}}));
-    assert!(env.api.post(&env.collection("pods"), &critical).text.contains("insufficient quota"));
-    node.load_image("docker.io/library/busybox:1.37", Path::new("/run/busybox"), &[]);
-    let shipper = Shipper::played(cluster, PlayedSettings { scan_every: Duration::from_secs(5), has_checkpoint: true });
+    let critical = env.manifest(
+        "critical",
+        json!({"spec": {"priorityClassName": "system-node-critical"}}),
+    );
+    assert!(
+        env.api
+            .post(&env.collection("pods"), &critical)
+            .text
+            .contains("insufficient quota")
+    );
+    node.load_image(
+        "docker.io/library/busybox:1.37",
+        Path::new("/run/busybox"),
+        &[],
+    );
+    let shipper = Shipper::played(
+        cluster,
+        PlayedSettings {
+            scan_every: Duration::from_secs(5),
+            has_checkpoint: true,
+        },
+    );
 
     let [kill] = blocks("README.md", "Was my log saved?");
     let [helm_test, own_logs] = blocks("docs/operations.md", "Commands");
@@ -31,7 +56,17 @@ fn a_newcomers_commands_run_as_written() {
     let [preview] = blocks("docs/getting-started.md", "2. Preview a TTL");
     let [turn_on] = blocks("docs/getting-started.md", "3. Turn it on");
     let [uninstall] = blocks("docs/getting-started.md", "4. Uninstall");
-    let script = [readme_install(&env), kill, helm_test, own_logs, hold, preview, turn_on, uninstall].concat();
+    let script = [
+        readme_install(&env),
+        kill,
+        helm_test,
+        own_logs,
+        hold,
+        preview,
+        turn_on,
+        uninstall,
+    ]
+    .concat();
     let output = cluster.shell(&script).ok();
     println!("{output}");
     let mut rest = output.as_str();
@@ -47,7 +82,10 @@ fn a_newcomers_commands_run_as_written() {
         "after its hold and afterMissedAck; sooner if it is acknowledged",
         "uninstalled",
     ] {
-        rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in its place")).1;
+        rest = rest
+            .split_once(words)
+            .unwrap_or_else(|| panic!("no {words:?} in its place"))
+            .1;
     }
     assert!(cluster.held_pods() == 0 && shipper.backend.has_text("last words"));
 }

@@ -15,7 +15,9 @@ use super::log_stories::{Stories, install};
 const EXCLUDE: &str = "Exclude_Path *_sidecar-*.log";
 
 fn install_with_ttl() -> TestEnv {
-    install(json!({"config": {"ttl": [{"match": {"labelSelector": "tidy"}, "afterSuccess": "0s"}]}}))
+    install(
+        json!({"config": {"ttl": [{"match": {"labelSelector": "tidy"}, "afterSuccess": "0s"}]}}),
+    )
 }
 
 fn freeze(stories: &Stories, is_frozen: bool) {
@@ -27,8 +29,13 @@ fn pause_fluent_bit(stories: &Stories, is_paused: bool) {
     stories.shipper.backend.set_down(is_paused);
     if is_paused {
         let noisy = TestEnv::on(&stories.env.cluster);
-        noisy.create("noisy", pods::running("while true; do seq 4000; sleep 1; done"));
-        until_within(200, "Fluent Bit pauses", || stories.shipper.process().log().contains("paused"));
+        noisy.create(
+            "noisy",
+            pods::running("while true; do seq 4000; sleep 1; done"),
+        );
+        until_within(200, "Fluent Bit pauses", || {
+            stories.shipper.process().log().contains("paused")
+        });
         noisy.delete("noisy");
     }
 }
@@ -83,7 +90,10 @@ fn fluentd_as_it_comes() {
 #[test]
 #[cfg_attr(not(has_fluentd), ignore = "needs root and PODHOLD_TEST_FLUENTD")]
 fn fluentd_with_no_checkpoint() {
-    with_fluentd(&[("pos_file /var/log/fluentd-containers.log.pos", "")], false);
+    with_fluentd(
+        &[("pos_file /var/log/fluentd-containers.log.pos", "")],
+        false,
+    );
 }
 
 fn with_collector(has_checkpoint: bool) {
@@ -97,7 +107,10 @@ fn with_collector(has_checkpoint: bool) {
         stories.shipper.backend.set_down(is_down);
         // The Collector stops once it has read a few batches that it can't send.
         if is_down {
-            stories.env.create("first", pods::running("for n in $(seq 20); do seq 200; sleep 0.3; done"));
+            stories.env.create(
+                "first",
+                pods::running("for n in $(seq 20); do seq 200; sleep 0.3; done"),
+            );
             stories.env.wait_for_phase("first", "Succeeded");
         }
     });
@@ -124,9 +137,13 @@ fn install_for_vector() -> TestEnv {
     env.cluster.load_podhold_image();
     env.kubectl(&["create", "namespace", "podhold"]).ok();
     let secret = json!({"metadata": {"name": "podhold-tokens"}, "stringData": {"shipper": TOKEN}});
-    env.api.post("/api/v1/namespaces/podhold/secrets", &secret).ok();
+    env.api
+        .post("/api/v1/namespaces/podhold/secrets", &secret)
+        .ok();
     let [values, _] = blocks("docs/logs.md", "Records");
-    env.cluster.helm_install(pods::merge(yaml(&values), json!({"holdAtCreation": true}))).ok();
+    env.cluster
+        .helm_install(pods::merge(yaml(&values), json!({"holdAtCreation": true})))
+        .ok();
     env.cluster.wait_for_hold_policy(true);
     env
 }
@@ -140,8 +157,17 @@ fn assert_all_arrive(env: &TestEnv, workload: &Workload, backend: &Backend) {
     });
     say(&format!("{} lines: {last:?}", perfect.arrived));
     assert_eq!(last, perfect);
-    let expired = env.api.items(&format!("{}?fieldSelector=reason=HoldExpired", env.collection("events")));
-    assert_eq!(expired.iter().map(|event| &event["message"]).collect::<Vec<_>>(), [&Value::Null; 0]);
+    let expired = env.api.items(&format!(
+        "{}?fieldSelector=reason=HoldExpired",
+        env.collection("events")
+    ));
+    assert_eq!(
+        expired
+            .iter()
+            .map(|event| &event["message"])
+            .collect::<Vec<_>>(),
+        [&Value::Null; 0]
+    );
 }
 
 #[test]
@@ -169,18 +195,26 @@ fn vector_goes_on_shipping_while_the_agent_does_not_answer() {
     for number in 0..12 {
         env.create(&format!("pod-{number}"), pods::running("seq 5000"));
     }
-    until_within(180, "every line has arrived", || vector.backend.line_count() == 12 * 5000);
+    until_within(180, "every line has arrived", || {
+        vector.backend.line_count() == 12 * 5000
+    });
 }
 
 /// Each of these is a pod's whole script, and ends in a line that a shipper joins, repairs, holds back or might skip.
 const ODD_ENDINGS: [(&str, &str); 9] = [
-    ("long", "echo a; head -c 100000 /dev/zero | tr '\\0' x; echo"),
+    (
+        "long",
+        "echo a; head -c 100000 /dev/zero | tr '\\0' x; echo",
+    ),
     ("one-fragment", "head -c 16384 /dev/zero | tr '\\0' x; echo"),
     ("no-newline", "printf 'a\\nb'"),
     ("no-newline-twice", "printf a; printf b >&2"),
     ("empty", "echo a; echo"),
     ("not-utf8", "printf 'a\\n\\377 b\\n'"),
-    ("json", r#"echo '{"time": "2001-01-01T00:00:00Z", "timestamp": 1, "file": "x", "stream": "y"}'"#),
+    (
+        "json",
+        r#"echo '{"time": "2001-01-01T00:00:00Z", "timestamp": 1, "file": "x", "stream": "y"}'"#,
+    ),
     ("streams", "seq 2000; echo oops >&2; seq 3"),
     ("silent", "true"),
 ];
@@ -191,11 +225,16 @@ fn unacknowledged_endings(env: &TestEnv) -> Vec<&'static str> {
     for (name, script) in ODD_ENDINGS {
         env.create_held(
             name,
-            pods::merge(pods::merge(pods::running(script), pods::of_workflow()), annotations.clone()),
+            pods::merge(
+                pods::merge(pods::running(script), pods::of_workflow()),
+                annotations.clone(),
+            ),
         );
     }
     let names = ODD_ENDINGS.into_iter().map(|(name, _)| name);
-    names.filter(|name| env.wait_for_release(name)["outcome"] != "acked").collect()
+    names
+        .filter(|name| env.wait_for_release(name)["outcome"] != "acked")
+        .collect()
 }
 
 #[test]

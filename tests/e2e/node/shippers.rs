@@ -2,7 +2,9 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use harness::{NODE_ADDRESS, Process, TestEnv, json, pods, repository, shipper::Shipper, shippers, until};
+use harness::{
+    NODE_ADDRESS, Process, TestEnv, json, pods, repository, shipper::Shipper, shippers, until,
+};
 
 use super::kept_logs::entries;
 use super::log_stories::{Stories, install};
@@ -18,9 +20,17 @@ fn with_programs<T>(start: impl FnOnce() -> T) -> T {
 fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
     let (cluster, programs) = (&env.cluster, shippers("debian"));
     let libraries = programs.join("usr/lib/syslog-ng");
-    let mut command = cluster.node.as_ref().unwrap().command(programs.join("usr/sbin/syslog-ng"));
-    command.env("LD_LIBRARY_PATH", &libraries).env("no_proxy", "*");
-    command.env("PODHOLD_URL", format!("{hook}/v1/records/shipper")).env("PODHOLD_TOKEN", "t0ken");
+    let mut command = cluster
+        .node
+        .as_ref()
+        .unwrap()
+        .command(programs.join("usr/sbin/syslog-ng"));
+    command
+        .env("LD_LIBRARY_PATH", &libraries)
+        .env("no_proxy", "*");
+    command
+        .env("PODHOLD_URL", format!("{hook}/v1/records/shipper"))
+        .env("PODHOLD_TOKEN", "t0ken");
     command.args([
         "--foreground",
         "--stderr",
@@ -29,9 +39,14 @@ fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
         "--pidfile=/run/ng.pid",
         "--control=/run/ng.ctl",
     ]);
-    cluster
-        .workspace
-        .spawn("syslog-ng", command.arg("--module-path").arg(libraries.join("3.38")).arg("--cfgfile").arg(config))
+    cluster.workspace.spawn(
+        "syslog-ng",
+        command
+            .arg("--module-path")
+            .arg(libraries.join("3.38"))
+            .arg("--cfgfile")
+            .arg(config),
+    )
 }
 
 fn with_rsyslog(pattern: &str, tail_options: &str) -> Stories {
@@ -60,10 +75,18 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     let mut stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
     stories.shipper.stop();
     let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
-    let uid = env.create_held("unread", pods::merge(pods::running("echo hello; sleep 9999"), pods::of_workflow()));
-    until("its log is linked", || !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty());
+    let uid = env.create_held(
+        "unread",
+        pods::merge(pods::running("echo hello; sleep 9999"), pods::of_workflow()),
+    );
+    until("its log is linked", || {
+        !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty()
+    });
     env.delete("unread");
-    let offer = node.path(&format!("/var/log/pods/{}_unread_{uid}/main/0.log", env.namespace));
+    let offer = node.path(&format!(
+        "/var/log/pods/{}_unread_{uid}/main/0.log",
+        env.namespace
+    ));
     until("it is offered", || {
         fs::read_to_string(node.path(&format!("/var/log/podhold/{uid}/pod.json")))
             .is_ok_and(|state| state.contains("main/0.log"))
@@ -71,17 +94,34 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     });
 
     // The agent's token dies with its pod, as it does in an uninstall.
-    let agent = env.cluster.agent_pod()["metadata"]["name"].as_str().unwrap().to_owned();
-    env.cluster.shell(&format!("kubectl -n podhold delete pod {agent} --force --grace-period=0")).ok();
-    until("the next agent runs", || env.cluster.agent_pod()["metadata"]["name"] != *agent);
+    let agent = env.cluster.agent_pod()["metadata"]["name"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    env.cluster
+        .shell(&format!(
+            "kubectl -n podhold delete pod {agent} --force --grace-period=0"
+        ))
+        .ok();
+    until("the next agent runs", || {
+        env.cluster.agent_pod()["metadata"]["name"] != *agent
+    });
     env.cluster.wait_for_rollout();
     until("the log is still offered", || offer.exists());
 
-    env.cluster.shell("helm uninstall podhold --namespace podhold").ok();
-    until("podhold's folder has gone", || !node.path("/var/log/podhold").exists());
+    env.cluster
+        .shell("helm uninstall podhold --namespace podhold")
+        .ok();
+    until("podhold's folder has gone", || {
+        !node.path("/var/log/podhold").exists()
+    });
     assert!(!offer.exists());
     for folder in ["/var/log/pods", "/var/log/containers"] {
-        assert_eq!(entries(node, folder, "probe").len() + entries(node, "/var/log/containers", "unread_").len(), 0);
+        assert_eq!(
+            entries(node, folder, "probe").len()
+                + entries(node, "/var/log/containers", "unread_").len(),
+            0
+        );
     }
 }
 
@@ -91,21 +131,31 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
     let env = &with_programs(TestEnv::with_node);
     let has_metadata = |name: &str| {
         // The backlog: a line that has been read waits in a filter until the pod has been deleted.
-        let (read, go_on) = (env.cluster.workspace.path(name), env.cluster.workspace.path(&format!("{name}.deleted")));
+        let (read, go_on) = (
+            env.cluster.workspace.path(name),
+            env.cluster.workspace.path(&format!("{name}.deleted")),
+        );
         let filter = format!(
             "#!/bin/sh\nwhile read -r line; do echo \"$line\" >>{read:?}; until [ -e {go_on:?} ]; do sleep 0.1; done; echo {{}}; done"
         );
         let filter = env.cluster.workspace.write(&format!("{name}.sh"), filter);
         fs::set_permissions(&filter, fs::Permissions::from_mode(0o755)).unwrap();
-        let backlog = format!(r#"module(load="mmexternal") action(type="mmexternal" binary={filter:?})"#);
+        let backlog =
+            format!(r#"module(load="mmexternal") action(type="mmexternal" binary={filter:?})"#);
         let rsyslog = Shipper::rsyslog(&env.cluster, CONTAINERS, "", &backlog);
         let uid = env.create(name, pods::running(&format!("echo {name}")));
         env.wait_for_phase(name, "Succeeded");
-        until("rsyslog has read the line", || fs::read_to_string(&read).is_ok_and(|text| text.contains(name)));
+        until("rsyslog has read the line", || {
+            fs::read_to_string(&read).is_ok_and(|text| text.contains(name))
+        });
         env.delete(name);
         fs::write(go_on, "").unwrap();
         let record = until("the line is shipped", || {
-            rsyslog.backend.records(name).into_iter().find(|record| record["log"] == name)
+            rsyslog
+                .backend
+                .records(name)
+                .into_iter()
+                .find(|record| record["log"] == name)
         });
         record["kubernetes"]["pod_id"] == *uid
     };
@@ -121,15 +171,30 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
     let cluster = &env.cluster;
     cluster.load_podhold_image();
     env.kubectl(&["create", "namespace", "podhold"]).ok();
-    env.kubectl(&["--namespace=podhold", "create", "secret", "generic", "tokens", "--from-literal=shipper=t0ken"]).ok();
+    env.kubectl(&[
+        "--namespace=podhold",
+        "create",
+        "secret",
+        "generic",
+        "tokens",
+        "--from-literal=shipper=t0ken",
+    ])
+    .ok();
     let format = json!({"file": "file", "time": "time", "stream": "stream", "text": "text"});
-    let consumers = json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
-    let config = json!({"consumers": consumers, "hold": [{"waitFor": ["shipper"], "ackTimeout": "9m"}]});
-    cluster.helm_install(json!({"tokens": {"existingSecret": "tokens"}, "config": config})).ok();
+    let consumers =
+        json!({"shipper": {"recordFormat": format, "tokenFile": "/etc/podhold/tokens/shipper"}});
+    let config =
+        json!({"consumers": consumers, "hold": [{"waitFor": ["shipper"], "ackTimeout": "9m"}]});
+    cluster
+        .helm_install(json!({"tokens": {"existingSecret": "tokens"}, "config": config}))
+        .ok();
 
     let scripts = [
         ("streams", "seq 2000; echo oops >&2; seq 3"),
-        ("long-line", "echo a; head -c 40000 /dev/zero | tr '\\0' x; echo"),
+        (
+            "long-line",
+            "echo a; head -c 40000 /dev/zero | tr '\\0' x; echo",
+        ),
         ("no-newline", "printf 'a\\n\\377 b'"),
     ];
     let sidecar = pods::merge(
@@ -152,8 +217,11 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
             pods::state(pod, "Undrained")["logs"][0]["why"] == "lastLineNotSent"
         });
     }
-    let _syslog_ng =
-        syslog_ng(env, &repository().join("daemonset/shippers/syslog-ng.conf"), &format!("http://{NODE_ADDRESS}:9740"));
+    let _syslog_ng = syslog_ng(
+        env,
+        &repository().join("daemonset/shippers/syslog-ng.conf"),
+        &format!("http://{NODE_ADDRESS}:9740"),
+    );
     for (name, _) in scripts {
         assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }

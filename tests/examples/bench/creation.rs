@@ -25,7 +25,9 @@ fn rush(env: &TestEnv, has_policy: bool) {
     const RUSH: usize = 1000;
     let config = json!({"hold": [{"delay": "90s"}]});
     if has_policy {
-        env.cluster.helm_install(json!({"config": config, "holdAtCreation": true})).ok();
+        env.cluster
+            .helm_install(json!({"config": config, "holdAtCreation": true}))
+            .ok();
         env.cluster.wait_for_hold_policy(true);
     }
     let agent = Mutex::new(env.agent(&config.to_string()));
@@ -36,8 +38,16 @@ fn rush(env: &TestEnv, has_policy: bool) {
         env.create(&format!("pod-{number}"), json!({}));
         env.force_delete(&format!("pod-{number}"));
     });
-    let held = env.api.items(&env.collection("pods")).iter().filter(|pod| pods::is_held(pod)).count();
-    show(&format!("missed in a rush, with holdAtCreation: {has_policy}"), format!("{} of {RUSH}", RUSH - held));
+    let held = env
+        .api
+        .items(&env.collection("pods"))
+        .iter()
+        .filter(|pod| pods::is_held(pod))
+        .count();
+    show(
+        &format!("missed in a rush, with holdAtCreation: {has_policy}"),
+        format!("{} of {RUSH}", RUSH - held),
+    );
 }
 
 fn race(env: &TestEnv, kind: &str, pod: Value) {
@@ -62,12 +72,28 @@ fn race(env: &TestEnv, kind: &str, pod: Value) {
         let held = timeline.get(&name, "held")?;
         Some((held - timeline.wait(&name, "created"), held - sent))
     };
-    let (since_created, since_sent): (Vec<_>, Vec<_>) =
-        requests.into_inner().unwrap().into_iter().filter_map(waits).unzip();
-    show("  missed", format!("{} of {PODS}", PODS - since_created.len()));
-    show("  created to finalizer on", Percentiles::of(since_created).to_string());
-    show("  create request sent to finalizer on", Percentiles::of(since_sent).to_string());
-    show("  the API server's own time for that patch", Percentiles::of(first_patches(env)).to_string());
+    let (since_created, since_sent): (Vec<_>, Vec<_>) = requests
+        .into_inner()
+        .unwrap()
+        .into_iter()
+        .filter_map(waits)
+        .unzip();
+    show(
+        "  missed",
+        format!("{} of {PODS}", PODS - since_created.len()),
+    );
+    show(
+        "  created to finalizer on",
+        Percentiles::of(since_created).to_string(),
+    );
+    show(
+        "  create request sent to finalizer on",
+        Percentiles::of(since_sent).to_string(),
+    );
+    show(
+        "  the API server's own time for that patch",
+        Percentiles::of(first_patches(env)).to_string(),
+    );
     show("  CPU", cpu);
 }
 
@@ -76,8 +102,16 @@ fn first_patches(env: &TestEnv) -> impl Iterator<Item = f64> {
     let mut patched = HashSet::new();
     let is_first_patch = move |entry: &Value| {
         let object = &entry["objectRef"];
-        entry["verb"] == "patch" && object["namespace"] == *env.namespace && patched.insert(object["name"].to_string())
+        entry["verb"] == "patch"
+            && object["namespace"] == *env.namespace
+            && patched.insert(object["name"].to_string())
     };
-    let duration = |entry: Value| seconds_of(&entry["stageTimestamp"]) - seconds_of(&entry["requestReceivedTimestamp"]);
-    env.cluster.audit().into_iter().filter(is_first_patch).map(duration)
+    let duration = |entry: Value| {
+        seconds_of(&entry["stageTimestamp"]) - seconds_of(&entry["requestReceivedTimestamp"])
+    };
+    env.cluster
+        .audit()
+        .into_iter()
+        .filter(is_first_patch)
+        .map(duration)
 }

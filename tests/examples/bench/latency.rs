@@ -4,7 +4,9 @@ use std::{process::Command, sync::Mutex};
 
 use harness::{TestEnv, in_parallel, json, now, pods, timestamp};
 
-use crate::measure::{Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, paced, peak_mib, show};
+use crate::measure::{
+    Percentiles, Timeline, WAIT_FOR_A, bare_patch, batch_pod, paced, peak_mib, show,
+};
 
 pub fn run() {
     let env = TestEnv::alone();
@@ -40,16 +42,34 @@ fn acknowledgement(env: &TestEnv) {
             time(&bare, &|| bare_patch(env, &bare, "example.com/bare")),
         )
     };
-    let (acked, bare): (Vec<_>, Vec<_>) = uids.into_inner().unwrap().iter().enumerate().map(pair).unzip();
+    let (acked, bare): (Vec<_>, Vec<_>) = uids
+        .into_inner()
+        .unwrap()
+        .iter()
+        .enumerate()
+        .map(pair)
+        .unzip();
     let (acked, bare) = (Percentiles::of(acked), Percentiles::of(bare));
     show("acknowledgement to pod gone", acked.to_string());
     show("bare finalizer patch to pod gone", bare.to_string());
-    show("ratio of the medians", format!("{:.2}", acked.median / bare.median));
+    show(
+        "ratio of the medians",
+        format!("{:.2}", acked.median / bare.median),
+    );
 
-    let own =
-        || env.cluster.audit().into_iter().filter(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"));
-    let writes = own().filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())).count();
-    show("writes for each pod", format!("{:.2}", writes as f64 / PODS as f64));
+    let own = || {
+        env.cluster
+            .audit()
+            .into_iter()
+            .filter(|entry| entry["userAgent"].as_str().unwrap().starts_with("podhold/"))
+    };
+    let writes = own()
+        .filter(|entry| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap()))
+        .count();
+    show(
+        "writes for each pod",
+        format!("{:.2}", writes as f64 / PODS as f64),
+    );
 }
 
 fn lateness(env: &TestEnv) {
@@ -59,11 +79,23 @@ fn lateness(env: &TestEnv) {
         let due = Mutex::new(Vec::new());
         paced(500, 10.0, |index| {
             let name = format!("{kind}-{index}");
-            env.create(&name, pods::merge(batch_pod(&env.node, &[]), json!({"metadata": {"labels": {kind: ""}}})));
+            env.create(
+                &name,
+                pods::merge(
+                    batch_pod(&env.node, &[]),
+                    json!({"metadata": {"labels": {kind: ""}}}),
+                ),
+            );
             // kube-cleanup-operator dates the stop by this condition.
             let stopped = now().floor();
             let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": timestamp(stopped)}]);
-            env.set_status(&name, pods::merge(pods::finished("Succeeded", stopped), json!({"conditions": unready})));
+            env.set_status(
+                &name,
+                pods::merge(
+                    pods::finished("Succeeded", stopped),
+                    json!({"conditions": unready}),
+                ),
+            );
             if is_deleted {
                 timeline.wait(&name, "held");
                 env.delete(&name);
@@ -72,8 +104,13 @@ fn lateness(env: &TestEnv) {
         });
         show(
             &format!("lateness of {kind}"),
-            Percentiles::of(due.into_inner().unwrap().iter().map(|(name, due)| timeline.wait(name, "gone") - due))
-                .to_string(),
+            Percentiles::of(
+                due.into_inner()
+                    .unwrap()
+                    .iter()
+                    .map(|(name, due)| timeline.wait(name, "gone") - due),
+            )
+            .to_string(),
         );
     };
     let rules = format!(
@@ -82,21 +119,33 @@ fn lateness(env: &TestEnv) {
     let mut agent = env.agent(&format!("{rules}\nlimits: {{removalsPerMinute: 1000}}"));
     measure("delay", true);
     measure("ttl", false);
-    show("  the agent's peak memory", format!("{:.1} MiB", peak_mib(agent.process().id())));
+    show(
+        "  the agent's peak memory",
+        format!("{:.1} MiB", peak_mib(agent.process().id())),
+    );
     drop(agent);
 
     if let Some(program) = std::env::var_os("PODHOLD_TEST_CLEANUP_OPERATOR") {
         let workspace = &env.cluster.workspace;
-        workspace.write(".kube/config", std::fs::read(env.cluster.kubeconfig("admin")).unwrap());
+        workspace.write(
+            ".kube/config",
+            std::fs::read(env.cluster.kubeconfig("admin")).unwrap(),
+        );
         let mut operator = Command::new(program);
         operator.env_clear().env("HOME", workspace.folder()).args([
             "-run-outside-cluster",
             "-legacy-mode=false",
             "-listen-addr=127.0.0.1:0",
         ]);
-        operator.args([format!("-namespace={}", env.namespace), format!("-delete-orphaned-pods-after={WAIT}s")]);
+        operator.args([
+            format!("-namespace={}", env.namespace),
+            format!("-delete-orphaned-pods-after={WAIT}s"),
+        ]);
         let operator = workspace.spawn("kube-cleanup-operator", &mut operator);
         measure("kube-cleanup-operator", false);
-        show("  its peak memory", format!("{:.1} MiB", peak_mib(operator.id())));
+        show(
+            "  its peak memory",
+            format!("{:.1} MiB", peak_mib(operator.id())),
+        );
     }
 }

@@ -34,7 +34,11 @@ pub fn run() {
         workload.wait_until_gone();
         // Without a hold, a finished pod's log can outlast the pod, until the next scan finds it.
         sleep(Duration::from_secs(if has_podhold { 3 } else { 63 }));
-        let what = if has_podhold { "with podhold" } else { "without podhold" };
+        let what = if has_podhold {
+            "with podhold"
+        } else {
+            "without podhold"
+        };
         show(
             &format!("of {} lines, {what}", workload.perfect().arrived),
             format!("{:?}", workload.tally(&fluent_bit.backend)),

@@ -24,29 +24,57 @@ pub fn run() {
 
 /// As the OpenTelemetry Collector does: it opens every log, reads its start if it has one, and closes it.
 fn poll(root: &Path) {
-    let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    for path in list(&root.join("pods")).flat_map(|pod| list(&pod)).flat_map(|container| list(&container)) {
+    let list = |folder: &Path| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    for path in list(&root.join("pods"))
+        .flat_map(|pod| list(&pod))
+        .flat_map(|container| list(&container))
+    {
         _ = fs::File::open(path).and_then(|mut file| file.read(&mut [0; 1000]));
     }
 }
 
 fn measure(count: usize) {
     let (env, files) = (TestEnv::alone(), Workspace::default());
-    env.create("shipper", pods::merge(shipper_pod(), json!({"metadata": {"labels": {"shipper": ""}}})));
+    env.create(
+        "shipper",
+        pods::merge(
+            shipper_pod(),
+            json!({"metadata": {"labels": {"shipper": ""}}}),
+        ),
+    );
     let log_of = |number: usize| {
         let name = format!("pod-{number}");
-        format!("pods/{}_{name}_{}/main/0.log", env.namespace, pods::uid(&env.get(&name)))
+        format!(
+            "pods/{}_{name}_{}/main/0.log",
+            env.namespace,
+            pods::uid(&env.get(&name))
+        )
     };
     in_parallel(count, 4, |number| {
         let (name, mut status) = (format!("pod-{number}"), pods::started());
         env.create(&name, batch_pod(&env.node, &[]));
-        status["containerStatuses"][0]["containerID"] = json!(format!("containerd://{number:064x}"));
+        status["containerStatuses"][0]["containerID"] =
+            json!(format!("containerd://{number:064x}"));
         env.set_status(&name, status);
     });
     // Open for writing, as the runtime has them.
-    let open = |number| fs::File::options().append(true).open(files.write(&log_of(number), "")).unwrap();
+    let open = |number| {
+        fs::File::options()
+            .append(true)
+            .open(files.write(&log_of(number), ""))
+            .unwrap()
+    };
     let logs: Vec<_> = (0..count).map(open).collect();
-    let mut agent = env.unstarted_agent(CONFIG).env("PODHOLD_LOG_ROOT", files.folder()).start();
+    let mut agent = env
+        .unstarted_agent(CONFIG)
+        .env("PODHOLD_LOG_ROOT", files.folder())
+        .start();
     let (process, is_over) = (agent.process().id(), AtomicBool::new(false));
     let every = |period: Duration, work: &dyn Fn()| {
         while !is_over.load(Relaxed) {
@@ -55,20 +83,31 @@ fn measure(count: usize) {
             sleep(period.saturating_sub(Duration::from_secs_f64(now() - started)));
         }
     };
-    let print = || logs.iter().for_each(|mut log| log.write_all(b"2026-01-01T00:00:00Z stdout F hello\n").unwrap());
+    let print = || {
+        logs.iter().for_each(|mut log| {
+            log.write_all(b"2026-01-01T00:00:00Z stdout F hello\n")
+                .unwrap()
+        })
+    };
     std::thread::scope(|threads| {
         threads.spawn(|| every(Duration::from_millis(200), &|| poll(files.folder())));
         threads.spawn(|| every(Duration::from_secs(1), &print));
         agent.wait_for_metric("holds_total", count);
         // Its other two entries are the probes and the node's state.
-        until("each log is kept", || fs::read_dir(files.path("podhold")).is_ok_and(|kept| kept.count() == count + 2));
+        until("each log is kept", || {
+            fs::read_dir(files.path("podhold")).is_ok_and(|kept| kept.count() == count + 2)
+        });
         sleep(Duration::from_secs(5));
         let (started, cpu) = (now(), cpu_seconds(process));
         sleep(MEASURED_FOR);
         let share = (cpu_seconds(process) - cpu) / (now() - started);
         show(
             &format!("agent that keeps the logs of {count} running pods"),
-            format!("{:.1} MiB, {:.2}% of a core", peak_mib(process), 100.0 * share),
+            format!(
+                "{:.1} MiB, {:.2}% of a core",
+                peak_mib(process),
+                100.0 * share
+            ),
         );
         is_over.store(true, Relaxed);
     });

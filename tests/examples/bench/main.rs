@@ -28,11 +28,15 @@ fn main() {
     ];
     let chosen: Vec<_> = std::env::args().skip(1).collect();
     assert!(
-        chosen.iter().all(|name| parts.iter().any(|(known, _)| known == name)),
+        chosen
+            .iter()
+            .all(|name| parts.iter().any(|(known, _)| known == name)),
         "the parts are {:?}",
         parts.map(|(name, _)| name)
     );
-    for (name, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
+    for (name, part) in parts
+        .iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
     {
         println!("== {name}");
         part();

@@ -13,17 +13,28 @@ pub fn run(env: &TestEnv) {
     if env.podhold(&["plan", "--help"]).code != Some(0) {
         return;
     }
-    let config = env.cluster.workspace.write("plan.yaml", "hold: [{delay: 5m}]\nttl: [{afterSuccess: 1h}]");
+    let config = env.cluster.workspace.write(
+        "plan.yaml",
+        "hold: [{delay: 5m}]\nttl: [{afterSuccess: 1h}]",
+    );
     let (mut bare, mut planned, mut peak) = (0.0, 0.0, 0.0_f64);
     for _ in 0..TURNS {
         let started = Instant::now();
-        let list = env.api.open("GET", &env.collection("pods"), &[], &[]).unwrap();
+        let list = env
+            .api
+            .open("GET", &env.collection("pods"), &[], &[])
+            .unwrap();
         io::copy(&mut list.into_body().into_reader(), &mut io::sink()).unwrap();
         bare += started.elapsed().as_secs_f64();
 
         let (started, mut command) = (Instant::now(), podhold(&env.cluster.kubeconfig("admin")));
-        let mut plan =
-            command.arg("plan").arg(&config).args(["-n", &env.namespace]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut plan = command
+            .arg("plan")
+            .arg(&config)
+            .args(["-n", &env.namespace])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut output = plan.stdout.take().unwrap();
         // Its output fills the pipe, so it is still there to be measured once it has begun to print.
         io::Read::read_exact(&mut output, &mut [0]).unwrap();
@@ -32,6 +43,16 @@ pub fn run(env: &TestEnv) {
         assert!(plan.wait().unwrap().success());
         planned += started.elapsed().as_secs_f64();
     }
-    show("a bare list of those pods, thrown away unread", format!("{:.2} s", bare / TURNS as f64));
-    show("podhold plan", format!("{:.2} s, {:.2} times that; {peak:.1} MiB", planned / TURNS as f64, planned / bare));
+    show(
+        "a bare list of those pods, thrown away unread",
+        format!("{:.2} s", bare / TURNS as f64),
+    );
+    show(
+        "podhold plan",
+        format!(
+            "{:.2} s, {:.2} times that; {peak:.1} MiB",
+            planned / TURNS as f64,
+            planned / bare
+        ),
+    );
 }

@@ -19,8 +19,12 @@ fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
             "labels": {"app": "etl", "job-name": "etl-20260101"}, "container_name": "main", "docker_id": "ab".repeat(32),
             "container_image": "example/etl:1.2.3",
         });
-        let time = jiff::Timestamp::from_nanosecond(start + number as i128 * 1001).unwrap().to_string();
-        let log = format!("level=info msg=\"wrote partition {number}\" rows=1024 table=events elapsed=12.5ms");
+        let time = jiff::Timestamp::from_nanosecond(start + number as i128 * 1001)
+            .unwrap()
+            .to_string();
+        let log = format!(
+            "level=info msg=\"wrote partition {number}\" rows=1024 table=events elapsed=12.5ms"
+        );
         let line =
             json!({"date": now(), "time": time, "stream": "stdout", "_p": "F", "log": log, "kubernetes": kubernetes})
                 .to_string();
@@ -34,16 +38,29 @@ fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
 
 pub fn run() {
     let env = TestEnv::alone();
-    let mut agent = env.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
-    let uids: Vec<_> = (0..200).map(|index| env.create_held(&format!("pod-{index}"), json!({}))).collect();
+    let mut agent =
+        env.agent("consumers: {a: , s: {recordFormat: fluent-bit}}\nhold: [{waitFor: [a, s]}]");
+    let uids: Vec<_> = (0..200)
+        .map(|index| env.create_held(&format!("pod-{index}"), json!({})))
+        .collect();
     let (process, hook) = (agent.process().id(), Http::new(agent.hook.base.clone()));
-    let post = |body: &[u8], encoding| hook.send("POST", "/v1/records/s", &[("Content-Encoding", encoding)], body);
+    let post = |body: &[u8], encoding| {
+        hook.send(
+            "POST",
+            "/v1/records/s",
+            &[("Content-Encoding", encoding)],
+            body,
+        )
+    };
 
     let (usual, before) = (batch(&uids[..20], 2_000_000), cpu_seconds(process));
     let lines = usual.iter().filter(|byte| **byte == b'\n').count();
     (0..1000).for_each(|_| assert_eq!(post(&usual, "identity").ok()["accepted"], lines));
     let (megabytes, cpu) = (usual.len() as f64 / 1000.0, cpu_seconds(process) - before);
-    show("JSON records, for each second of the agent's CPU", format!("{:.0} MB", megabytes / cpu));
+    show(
+        "JSON records, for each second of the agent's CPU",
+        format!("{:.0} MB", megabytes / cpu),
+    );
 
     let largest = batch(&uids[..20], 16 << 20);
     let gzip = |plain: &[u8]| {
@@ -67,24 +84,53 @@ pub fn run() {
         for sender in 0..500 {
             threads.spawn(move || {
                 keep_to_one_core();
-                flood().skip(sender % 6).for_each(|(body, encoding)| drop(post(body, encoding)));
+                flood()
+                    .skip(sender % 6)
+                    .for_each(|(body, encoding)| drop(post(body, encoding)));
             });
         }
-        let waits: Vec<_> = uids.iter().filter_map(|uid| time_acknowledgement(&hook, uid)).collect();
+        let waits: Vec<_> = uids
+            .iter()
+            .filter_map(|uid| time_acknowledgement(&hook, uid))
+            .collect();
         is_over.store(true, Relaxed);
         waits
     });
-    show("peak memory under 500 senders of the largest bodies", format!("{:.1} MiB", peak_mib(process)));
+    show(
+        "peak memory under 500 senders of the largest bodies",
+        format!("{:.1} MiB", peak_mib(process)),
+    );
     let failed = uids.len() - waits.len();
-    show("  acknowledgements meanwhile", format!("{}; {failed} of {} failed", Percentiles::of(waits), uids.len()));
+    show(
+        "  acknowledgements meanwhile",
+        format!(
+            "{}; {failed} of {} failed",
+            Percentiles::of(waits),
+            uids.len()
+        ),
+    );
 }
 
 /// On a new connection. Timed by curl, since a thread of this process would wait for the senders' locks.
 fn time_acknowledgement(hook: &Http, uid: &str) -> Option<f64> {
     let mut curl = Command::new("curl");
-    curl.args(["--noproxy", "*", "--silent", "--output", "/dev/null", "--write-out", "%{http_code} %{time_total}"]);
-    curl.arg("--data").arg(json!({"consumer": "a", "uid": uid}).to_string()).arg(format!("{}/v1/acks", hook.base));
-    harness::run(&mut curl).stdout.strip_prefix("200 ")?.parse().ok()
+    curl.args([
+        "--noproxy",
+        "*",
+        "--silent",
+        "--output",
+        "/dev/null",
+        "--write-out",
+        "%{http_code} %{time_total}",
+    ]);
+    curl.arg("--data")
+        .arg(json!({"consumer": "a", "uid": uid}).to_string())
+        .arg(format!("{}/v1/acks", hook.base));
+    harness::run(&mut curl)
+        .stdout
+        .strip_prefix("200 ")?
+        .parse()
+        .ok()
 }
 
 /// Otherwise 500 threads starve the API server, and that is all that the acknowledgements would show.
@@ -93,7 +139,11 @@ fn keep_to_one_core() {
     {
         use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
         let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
-        one.set((0..CpuSet::MAX_CPU).find(|core| allowed.is_set(*core)).unwrap());
+        one.set(
+            (0..CpuSet::MAX_CPU)
+                .find(|core| allowed.is_set(*core))
+                .unwrap(),
+        );
         sched_setaffinity(None, &one).unwrap();
     }
 }

@@ -23,14 +23,27 @@ fn stalled_clients(env: &TestEnv) {
         now() - started
     };
     let health = || Http::new(agent.probes.base.clone()).get("/healthz").status;
-    let ack = || Http::new(agent.hook.base.clone()).post("/v1/acks", &json!({"consumer": "a", "uid": uid})).status;
-    show("/healthz behind 100 stalled connections", Percentiles::of((0..10).map(|_| time(&health))).to_string());
-    show("an acknowledgement behind 300", Percentiles::of((0..10).map(|_| time(&ack))).to_string());
+    let ack = || {
+        Http::new(agent.hook.base.clone())
+            .post("/v1/acks", &json!({"consumer": "a", "uid": uid}))
+            .status
+    };
+    show(
+        "/healthz behind 100 stalled connections",
+        Percentiles::of((0..10).map(|_| time(&health))).to_string(),
+    );
+    show(
+        "an acknowledgement behind 300",
+        Percentiles::of((0..10).map(|_| time(&ack))).to_string(),
+    );
 }
 
 fn silent_connection(env: &TestEnv) {
     let relay = Relay::start(&env.cluster);
-    let agent = env.unstarted_agent(WAIT_FOR_A).env("KUBECONFIG", &relay.kubeconfig).start();
+    let agent = env
+        .unstarted_agent(WAIT_FOR_A)
+        .env("KUBECONFIG", &relay.kubeconfig)
+        .start();
     let blind_for = |number| {
         agent.wait_for_metric("watch_up", 1);
         env.wait_until_idle();
@@ -41,14 +54,20 @@ fn silent_connection(env: &TestEnv) {
         env.create_held(&format!("unnoticed-{number}"), json!({}));
         now() - started
     };
-    show("silence to a new pod held, for an idle agent", Percentiles::of((0..4).map(blind_for)).to_string());
+    show(
+        "silence to a new pod held, for an idle agent",
+        Percentiles::of((0..4).map(blind_for)).to_string(),
+    );
 }
 
 fn huge_labels(env: &TestEnv) {
     let mut sweeper = env.sweeper("30s", "pending: [{match: {labelSelector: app=etl}}]");
     let before = sweeper.metric("tracked_pods") as usize;
-    let pod = json!({"metadata": {"labels": pods::many_labels(1_000_000)}, "spec": {"nodeName": ""}});
-    in_parallel(500, 2, |number| drop(env.create(&format!("huge-{number}"), pod.clone())));
+    let pod =
+        json!({"metadata": {"labels": pods::many_labels(1_000_000)}, "spec": {"nodeName": ""}});
+    in_parallel(500, 2, |number| {
+        drop(env.create(&format!("huge-{number}"), pod.clone()))
+    });
     sweeper.wait_for_metric("tracked_pods", before + 500);
     let watched = peak_mib(sweeper.process().id());
     sweeper.restart();
@@ -61,7 +80,9 @@ fn huge_labels(env: &TestEnv) {
 
 fn wordy_pods(env: &TestEnv) {
     const PODS: usize = 4000;
-    in_parallel(PODS, 4, |number| drop(env.create(&format!("wordy-{number}"), pods::wordy())));
+    in_parallel(PODS, 4, |number| {
+        drop(env.create(&format!("wordy-{number}"), pods::wordy()))
+    });
     let mut sweeper = env.sweeper("30s", "");
     sweeper.wait_for_metric("tracked_pods", PODS);
     show(

@@ -33,7 +33,11 @@ impl PodHistory {
     }
 
     fn may_be_released_at(&self, time: f64) -> bool {
-        let acks = self.acks_sent.values().filter(|sent| **sent <= time).count();
+        let acks = self
+            .acks_sent
+            .values()
+            .filter(|sent| **sent <= time)
+            .count();
         self.has_waited(if acks == 2 { DELAY } else { ACK_TIMEOUT }, time)
     }
 
@@ -71,7 +75,9 @@ fn ttl_applies(pod: &Value) -> bool {
 }
 
 fn has_other_finalizer(pod: &Value) -> bool {
-    pod["metadata"]["finalizers"].as_array().is_some_and(|finalizers| finalizers.contains(&json!(OTHER_FINALIZER)))
+    pod["metadata"]["finalizers"]
+        .as_array()
+        .is_some_and(|finalizers| finalizers.contains(&json!(OTHER_FINALIZER)))
 }
 
 impl Checker {
@@ -81,7 +87,10 @@ impl Checker {
         let watcher = checker.clone();
         std::thread::spawn(move || {
             while api.get("/livez").status != 0 {
-                for event in api.watch(&format!("/api/v1/pods?watch=1&resourceVersion={}", version.as_str().unwrap())) {
+                for event in api.watch(&format!(
+                    "/api/v1/pods?watch=1&resourceVersion={}",
+                    version.as_str().unwrap()
+                )) {
                     if event["type"] == "ERROR" {
                         return watcher.violation("the checker's own watch has a gap", &event);
                     }
@@ -94,11 +103,25 @@ impl Checker {
     }
 
     pub fn note(&self, uid: &str, change: impl FnOnce(&mut PodHistory)) {
-        change(self.0.lock().unwrap().histories.entry(uid.into()).or_default());
+        change(
+            self.0
+                .lock()
+                .unwrap()
+                .histories
+                .entry(uid.into())
+                .or_default(),
+        );
     }
 
     pub fn count(&self, what: &str) {
-        *self.0.lock().unwrap().report.counts.entry(what.into()).or_default() += 1;
+        *self
+            .0
+            .lock()
+            .unwrap()
+            .report
+            .counts
+            .entry(what.into())
+            .or_default() += 1;
     }
 
     pub fn count_most(&self, what: &str, count: usize) {
@@ -115,19 +138,31 @@ impl Checker {
 
     pub fn violation(&self, what: &str, evidence: &Value) {
         let mut shown = evidence.get("metadata").unwrap_or(evidence).clone();
-        shown.as_object_mut().map(|fields| fields.remove("managedFields"));
-        self.0.lock().unwrap().report.violations.push(format!("{what}: {shown}"));
+        shown
+            .as_object_mut()
+            .map(|fields| fields.remove("managedFields"));
+        self.0
+            .lock()
+            .unwrap()
+            .report
+            .violations
+            .push(format!("{what}: {shown}"));
     }
 
     fn check_change(&self, pod: &Value, is_gone: bool) {
         let mut state = self.0.lock().unwrap();
         let history = state.histories.entry(pods::uid(pod).into()).or_default();
-        let before = std::mem::replace(&mut history.last, if is_gone { Value::Null } else { pod.clone() });
+        let before = std::mem::replace(
+            &mut history.last,
+            if is_gone { Value::Null } else { pod.clone() },
+        );
         let is_real = pod["spec"]["nodeName"] == NODE;
         if is_real && pods::has_stopped(pod) {
             let finished = pod.pointer("/status/containerStatuses/0/state/terminated/finishedAt");
             history.stop_by(seconds_of(
-                finished.filter(|time| time.is_string()).unwrap_or(&pod["metadata"]["creationTimestamp"]),
+                finished
+                    .filter(|time| time.is_string())
+                    .unwrap_or(&pod["metadata"]["creationTimestamp"]),
             ));
         }
         let has_ack = |pod, consumer| !pods::state(pod, &format!("Acked.{consumer}")).is_null();
@@ -135,26 +170,47 @@ impl Checker {
         let deleted = (is_gone || is_deleting(pod)) && !is_deleting(&before) && !history.deleted;
         let lost_other = has_other_finalizer(&before) && (is_gone || !has_other_finalizer(pod));
         let findings = [
-            ("ended early", released && !history.may_be_released_at(now())),
             (
-                "acknowledgement lost",
-                ["a", "b"].iter().any(|consumer| has_ack(&before, consumer) && !has_ack(pod, consumer)),
+                "ended early",
+                released && !history.may_be_released_at(now()),
             ),
             (
                 "acknowledgement lost",
-                released && !history.acks_accepted.iter().all(|consumer| has_ack(&before, consumer)),
+                ["a", "b"]
+                    .iter()
+                    .any(|consumer| has_ack(&before, consumer) && !has_ack(pod, consumer)),
+            ),
+            (
+                "acknowledgement lost",
+                released
+                    && !history
+                        .acks_accepted
+                        .iter()
+                        .all(|consumer| has_ack(&before, consumer)),
             ),
             (
                 "wrong pod deleted",
-                deleted && !(ttl_applies(pod) && !pods::is_held(&before) && history.has_waited(TTL, now())),
+                deleted
+                    && !(ttl_applies(pod)
+                        && !pods::is_held(&before)
+                        && history.has_waited(TTL, now())),
             ),
-            ("other finalizer touched", lost_other && !history.other_finalizer_removed),
+            (
+                "other finalizer touched",
+                lost_other && !history.other_finalizer_removed,
+            ),
         ];
         drop(state);
-        findings.iter().filter(|(_, found)| *found).for_each(|(what, _)| self.violation(what, pod));
+        findings
+            .iter()
+            .filter(|(_, found)| *found)
+            .for_each(|(what, _)| self.violation(what, pod));
         [
             (HOLDS_ENDED, released),
-            ("holds ended under a wrong clock", released && pod["spec"]["nodeName"] == SKEWED_NODE),
+            (
+                "holds ended under a wrong clock",
+                released && pod["spec"]["nodeName"] == SKEWED_NODE,
+            ),
             (REAL_HOLDS, released && is_real),
             ("pods deleted by TTL", deleted),
         ]
@@ -166,7 +222,10 @@ impl Checker {
     /// A watch that lags would hide an early write, so each is also checked by when the API server received it.
     pub fn check_request_times(&self, audit: &[Value]) {
         for entry in audit {
-            let (body, received) = (&entry["requestObject"], seconds_of(&entry["requestReceivedTimestamp"]));
+            let (body, received) = (
+                &entry["requestObject"],
+                seconds_of(&entry["requestReceivedTimestamp"]),
+            );
             let (uid, is_release) = match &body["metadata"]["$deleteFromPrimitiveList/finalizers"] {
                 Value::Null => (&body["preconditions"]["uid"], false),
                 _ => (&body["metadata"]["uid"], true),
@@ -174,14 +233,23 @@ impl Checker {
             let Some(uid) = uid.as_str() else { continue };
             let mut is_due = false;
             self.note(uid, |history| {
-                is_due =
-                    if is_release { history.may_be_released_at(received) } else { history.has_waited(TTL, received) };
+                is_due = if is_release {
+                    history.may_be_released_at(received)
+                } else {
+                    history.has_waited(TTL, received)
+                };
             });
             self.count(TIMED_REQUESTS);
             if !is_due {
-                let evidence =
-                    json!({"pod": entry["objectRef"], "uid": uid, "received": entry["requestReceivedTimestamp"]});
-                self.violation(if is_release { "ended early" } else { "deleted early" }, &evidence);
+                let evidence = json!({"pod": entry["objectRef"], "uid": uid, "received": entry["requestReceivedTimestamp"]});
+                self.violation(
+                    if is_release {
+                        "ended early"
+                    } else {
+                        "deleted early"
+                    },
+                    &evidence,
+                );
             }
         }
     }
@@ -191,8 +259,13 @@ impl Checker {
         let started = Instant::now();
         let overdue = || {
             let state = self.0.lock().unwrap();
-            let overdue = state.histories.values().filter(|history| history.is_overdue(time) && !history.is_stranded);
-            overdue.map(|history| history.last.clone()).collect::<Vec<_>>()
+            let overdue = state
+                .histories
+                .values()
+                .filter(|history| history.is_overdue(time) && !history.is_stranded);
+            overdue
+                .map(|history| history.last.clone())
+                .collect::<Vec<_>>()
         };
         let stranded = until_within(u64::MAX, "nothing is due", || {
             Some(overdue()).filter(|overdue| overdue.is_empty() || started.elapsed() > time_limit)
@@ -204,12 +277,21 @@ impl Checker {
     }
 
     pub fn counted(&self, what: &str) -> usize {
-        self.0.lock().unwrap().report.counts.get(what).copied().unwrap_or(0)
+        self.0
+            .lock()
+            .unwrap()
+            .report
+            .counts
+            .get(what)
+            .copied()
+            .unwrap_or(0)
     }
 
     /// Returns once every change before this pod's creation has been judged.
     pub fn catch_up(&self, uid: &str) {
-        until("the checker has caught up", || self.0.lock().unwrap().histories.contains_key(uid));
+        until("the checker has caught up", || {
+            self.0.lock().unwrap().histories.contains_key(uid)
+        });
     }
 
     pub fn into_report(self) -> Report {

@@ -29,18 +29,26 @@ impl Churn<'_> {
         let finalizers = [(pods::FINALIZER, !has_agent), (OTHER_FINALIZER, has_other)]
             .into_iter()
             .filter_map(|(name, has)| has.then_some(name));
-        let phase = if rng.u8(..5) == 0 { "Failed" } else { "Succeeded" };
+        let phase = if rng.u8(..5) == 0 {
+            "Failed"
+        } else {
+            "Succeeded"
+        };
         let script = format!("sleep 1; exit {}", u8::from(phase == "Failed"));
         let overlay = json!({
             "metadata": {"finalizers": finalizers.collect::<Vec<_>>(), "labels": {if has_ttl { "ttl" } else { "keep" }: ""}},
             "spec": {"nodeName": if has_agent { node } else { "node-with-no-agent" }, "containers": [pods::container("main", &script)]},
         });
         let create = |name: String| {
-            let answer = env.api.post(&env.collection("pods"), &env.manifest(&name, overlay.clone()));
+            let answer = env.api.post(
+                &env.collection("pods"),
+                &env.manifest(&name, overlay.clone()),
+            );
             (answer.status != 409).then(|| (name, pods::uid(&answer.ok()).to_owned()))
         };
-        let (name, uid) =
-            create(format!("pod-{}", number % NAMES)).or_else(|| create(format!("spare-{node}-{number}"))).unwrap();
+        let (name, uid) = create(format!("pod-{}", number % NAMES))
+            .or_else(|| create(format!("spare-{node}-{number}")))
+            .unwrap();
         checker.count("pods");
 
         let mut steps = vec!["finish", "a", "b"];
@@ -52,7 +60,8 @@ impl Churn<'_> {
             std::thread::sleep(Duration::from_millis(rng.u64(..300)));
             match step {
                 "finish" if is_real => until("the kubelet reports the end", || {
-                    env.find(&name).is_none_or(|pod| pods::uid(&pod) != uid || pods::has_stopped(&pod))
+                    env.find(&name)
+                        .is_none_or(|pod| pods::uid(&pod) != uid || pods::has_stopped(&pod))
                 }),
                 "delete" if is_real => {
                     checker.note(&uid, |history| {
@@ -62,7 +71,11 @@ impl Churn<'_> {
                     send_delete(env, &name, &uid, 1);
                 }
                 "finish" => {
-                    let skew = if node == SKEWED_NODE { *self.skew.lock().unwrap() } else { 0.0 };
+                    let skew = if node == SKEWED_NODE {
+                        *self.skew.lock().unwrap()
+                    } else {
+                        0.0
+                    };
                     self.finish(env, &name, &uid, phase, skew);
                     has_finished = true;
                 }
@@ -83,16 +96,22 @@ impl Churn<'_> {
     }
 
     pub fn new_namespace(&self) -> TestEnv {
-        TestEnv { node: self.env.node.clone(), ..TestEnv::on(&self.env.cluster) }
+        TestEnv {
+            node: self.env.node.clone(),
+            ..TestEnv::on(&self.env.cluster)
+        }
     }
 
     /// Returns once a new pod has been held. With `must_take_ack`, the first try at acknowledging it must succeed.
     pub fn probe(&self, must_take_ack: bool) {
         let (env, name) = (self.env, self.env.cluster.workspace.unique("probe"));
         let uid = env.create(&name, json!({}));
-        until_within(RECOVERY.as_secs(), "the agent holds new pods", || pods::is_held(&env.get(&name)));
+        until_within(RECOVERY.as_secs(), "the agent holds new pods", || {
+            pods::is_held(&env.get(&name))
+        });
         if must_take_ack && !self.acknowledge("a", &env.node, &name, &uid) {
-            self.checker.violation("acknowledgement refused", &env.get(&name));
+            self.checker
+                .violation("acknowledgement refused", &env.get(&name));
         }
         self.end(env, &name, &uid);
     }
@@ -105,7 +124,8 @@ impl Churn<'_> {
     fn finish(&self, env: &TestEnv, name: &str, uid: &str, phase: &str, skew: f64) {
         let stopped = now().floor();
         self.checker.note(uid, |history| history.stop_by(stopped));
-        let patch = json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped + skew)});
+        let patch =
+            json!({"metadata": {"uid": uid}, "status": pods::finished(phase, stopped + skew)});
         env.api.patch(&format!("{}/status", env.path(name)), &patch);
     }
 
@@ -114,7 +134,11 @@ impl Churn<'_> {
         self.checker.note(uid, |history| {
             history.deleted = true;
             // Until its stop is reported, it counts as stopped its own grace period of 1 s after this.
-            history.stopped = if has_finished { history.stopped } else { Some(now().floor() + 1.0) };
+            history.stopped = if has_finished {
+                history.stopped
+            } else {
+                Some(now().floor() + 1.0)
+            };
         });
         send_delete(env, name, uid, 0);
     }
@@ -125,15 +149,19 @@ impl Churn<'_> {
             history.acks_sent.entry(consumer).or_insert_with(now);
         });
         let hook = self.hooks.lock().unwrap()[node].clone();
-        let status = hook.post("/v1/acks", &json!({"consumer": consumer, "uid": uid})).status;
-        self.checker.count(&format!("acknowledgements answered {status}"));
+        let status = hook
+            .post("/v1/acks", &json!({"consumer": consumer, "uid": uid}))
+            .status;
+        self.checker
+            .count(&format!("acknowledgements answered {status}"));
         if status != 200 {
             return false;
         }
         // The pod must show it now, or else by the time that any later hold ends.
         let is_open = |pod: &Value| pods::uid(pod) == uid && pods::state(pod, "Released").is_null();
         if let Some(pod) = self.env.find(name).filter(is_open) {
-            self.checker.note(uid, |history| history.acks_accepted.extend([consumer]));
+            self.checker
+                .note(uid, |history| history.acks_accepted.extend([consumer]));
             if pods::is_held(&pod) && pods::state(&pod, &format!("Acked.{consumer}")).is_null() {
                 self.checker.violation("acknowledgement lost", &pod);
             }
@@ -144,5 +172,10 @@ impl Churn<'_> {
 
 fn send_delete(env: &TestEnv, name: &str, uid: &str, grace: u8) {
     let options = json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}).to_string();
-    env.api.send("DELETE", &env.path(name), &[("Content-Type", "application/json")], options.as_bytes());
+    env.api.send(
+        "DELETE",
+        &env.path(name),
+        &[("Content-Type", "application/json")],
+        options.as_bytes(),
+    );
 }

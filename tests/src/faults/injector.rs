@@ -83,27 +83,44 @@ impl<'a> FaultInjector<'a> {
         let (env, cluster) = (churn.env, &churn.env.cluster);
         let (mut command, upstream) = cluster.another_api_server();
         let process = cluster.workspace.spawn("kube-apiserver", &mut command);
-        let nodes =
-            [None, Some(&*env.node), Some(SKEWED_NODE)].into_iter().chain(cluster.node.is_some().then_some(Some(NODE)));
-        let targets = nodes.map(|node| Target::start(cluster, node, &upstream)).collect();
-        let injector = Self { churn, api_server: (command, process, upstream), targets };
+        let nodes = [None, Some(&*env.node), Some(SKEWED_NODE)]
+            .into_iter()
+            .chain(cluster.node.is_some().then_some(Some(NODE)));
+        let targets = nodes
+            .map(|node| Target::start(cluster, node, &upstream))
+            .collect();
+        let injector = Self {
+            churn,
+            api_server: (command, process, upstream),
+            targets,
+        };
         injector.publish_hooks();
         injector
     }
 
     fn publish_hooks(&self) {
         let hook = |target: &Target| Some((target.node.clone()?, target.daemon.hook.clone()));
-        self.churn.hooks.lock().unwrap().extend(self.targets.iter().filter_map(hook));
+        self.churn
+            .hooks
+            .lock()
+            .unwrap()
+            .extend(self.targets.iter().filter_map(hook));
     }
 
     pub fn run(&mut self, count: usize, seed: u64, only: Option<&str>) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let has_kubelet = self.churn.env.cluster.node.is_some();
         let checker = self.churn.checker;
-        until("the real node's pods are being held", || !has_kubelet || count == 0 || checker.counted(REAL_HOLDS) > 0);
-        let possible = ROUND.iter().filter(|(fault, _)| has_kubelet || *fault != Fault::RestartKubelet);
-        let possible = possible.filter(|(fault, _)| only.is_none_or(|only| format!("{fault:?}") == only));
-        let round = possible.flat_map(|(fault, times)| repeat_n(*fault, if count <= KINDS { 1 } else { *times }));
+        until("the real node's pods are being held", || {
+            !has_kubelet || count == 0 || checker.counted(REAL_HOLDS) > 0
+        });
+        let possible = ROUND
+            .iter()
+            .filter(|(fault, _)| has_kubelet || *fault != Fault::RestartKubelet);
+        let possible =
+            possible.filter(|(fault, _)| only.is_none_or(|only| format!("{fault:?}") == only));
+        let round = possible
+            .flat_map(|(fault, times)| repeat_n(*fault, if count <= KINDS { 1 } else { *times }));
         let mut faults: Vec<_> = round.cycle().take(count).collect();
         assert_eq!(faults.len(), count, "there is no fault {only:?}");
         rng.shuffle(&mut faults);
@@ -111,7 +128,9 @@ impl<'a> FaultInjector<'a> {
             sleep(Duration::from_millis(rng.u64(..1500)));
             self.inject(fault, &mut rng);
             let ended = now();
-            self.targets.iter_mut().for_each(|target| target.daemon.process().assert_running());
+            self.targets
+                .iter_mut()
+                .for_each(|target| target.daemon.process().assert_running());
             // Otherwise the agent would be out of action for most of the run, and keep its promises by doing nothing.
             self.churn.probe(false);
             // Before the next fault, since a restart would make up for a release that was forgotten.
@@ -125,13 +144,22 @@ impl<'a> FaultInjector<'a> {
         let fail_requests = |mode| refusals::fail_requests(&self.targets, churn.checker, mode);
         match fault {
             Fault::KillAgent | Fault::KillSweeper => {
-                let is_meant = |target: &&mut Target| target.node.is_some() == (fault == Fault::KillAgent);
-                self.targets.iter_mut().filter(is_meant).for_each(|target| target.daemon.launch());
+                let is_meant =
+                    |target: &&mut Target| target.node.is_some() == (fault == Fault::KillAgent);
+                self.targets
+                    .iter_mut()
+                    .filter(is_meant)
+                    .for_each(|target| target.daemon.launch());
                 self.publish_hooks();
             }
             Fault::RestartApiServer => self.without_api_server(|_| {}),
-            Fault::ApiServerAway => self.without_api_server(|_| sleep(Duration::from_secs_f64(ACK_TIMEOUT))),
-            Fault::Silence => self.targets.iter().for_each(|target| target.proxy.silence_open_connections()),
+            Fault::ApiServerAway => {
+                self.without_api_server(|_| sleep(Duration::from_secs_f64(ACK_TIMEOUT)))
+            }
+            Fault::Silence => self
+                .targets
+                .iter()
+                .for_each(|target| target.proxy.silence_open_connections()),
             Fault::Refuse(code) => fail_requests(ProxyMode::Refuse(code)),
             Fault::Unavailable => refusals::check_backoff(&self.targets, churn.checker),
             Fault::Gone => fail_requests(ProxyMode::Expire),
@@ -159,7 +187,13 @@ impl<'a> FaultInjector<'a> {
             }
             Fault::StalledClients => self.stall_clients(),
             Fault::TwoAtOnce => self.inject_two(rng),
-            Fault::RestartKubelet => self.churn.env.cluster.node.iter().for_each(Node::restart_kubelet),
+            Fault::RestartKubelet => self
+                .churn
+                .env
+                .cluster
+                .node
+                .iter()
+                .for_each(Node::restart_kubelet),
         }
     }
 
@@ -168,8 +202,12 @@ impl<'a> FaultInjector<'a> {
         let (_stalled, started) = (agent.stall_connections(), Instant::now());
         // On new connections.
         for (client, path) in [(&agent.probes, "/healthz"), (&agent.hook, "/openapi.yaml")] {
-            if Http::new(client.base.clone()).get(path).status != 200 || started.elapsed() > MAX_LOCKOUT {
-                self.churn.checker.violation("locked out by stalled clients", &json!(path));
+            if Http::new(client.base.clone()).get(path).status != 200
+                || started.elapsed() > MAX_LOCKOUT
+            {
+                self.churn
+                    .checker
+                    .violation("locked out by stalled clients", &json!(path));
             }
         }
         sleep(REFUSING);
@@ -178,8 +216,21 @@ impl<'a> FaultInjector<'a> {
     /// Something happens to podhold while its connection to the API server is bad.
     fn inject_two(&mut self, rng: &mut fastrand::Rng) {
         use Fault::{BrokenReload, ClockJump, KillAgent, KillSweeper, SkewReversed};
-        let second = rng.choice([KillAgent, KillSweeper, ClockJump, SkewReversed, BrokenReload]).unwrap();
-        let modes = [Some(ProxyMode::Refuse(500)), Some(ProxyMode::LoseReplies), Some(ProxyMode::Expire), None];
+        let second = rng
+            .choice([
+                KillAgent,
+                KillSweeper,
+                ClockJump,
+                SkewReversed,
+                BrokenReload,
+            ])
+            .unwrap();
+        let modes = [
+            Some(ProxyMode::Refuse(500)),
+            Some(ProxyMode::LoseReplies),
+            Some(ProxyMode::Expire),
+            None,
+        ];
         let Some(mode) = rng.choice(modes).unwrap() else {
             return self.without_api_server(|injector| injector.inject(second, rng));
         };
@@ -197,7 +248,11 @@ impl<'a> FaultInjector<'a> {
         let cluster = &self.churn.env.cluster;
         *process = cluster.workspace.spawn("kube-apiserver", command);
         until_within(180, "the API server is back", || {
-            client.with_token(&cluster.token("admin")).get("/readyz").status == 200
+            client
+                .with_token(&cluster.token("admin"))
+                .get("/readyz")
+                .status
+                == 200
         });
     }
 }

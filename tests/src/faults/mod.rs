@@ -71,22 +71,45 @@ pub fn run(seed: u64, hold_count: usize, fault_count: usize, only: Option<&str>)
     };
     // Not the garbage collector, which would delete the pods of the nodes that the churn only plays.
     cluster.start_controller_manager("namespace,serviceaccount,root-ca-cert-publisher");
-    let env = TestEnv { node: "played-node".into(), ..TestEnv::on(&cluster) };
+    let env = TestEnv {
+        node: "played-node".into(),
+        ..TestEnv::on(&cluster)
+    };
     let checker = Checker::start(&env);
-    let churn = Churn { env: &env, checker: &checker, hooks: Mutex::default(), skew: Mutex::new(SKEW) };
+    let churn = Churn {
+        env: &env,
+        checker: &checker,
+        hooks: Mutex::default(),
+        skew: Mutex::new(SKEW),
+    };
     let mut injector = FaultInjector::new(&churn);
 
-    let (begun, faults_are_over, start) = (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
+    let (begun, faults_are_over, start) =
+        (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
     let has_enough = || checker.counted(HOLDS_ENDED) >= hold_count;
     // A build that holds nothing must not keep the run going for ever.
-    let is_over = |number| faults_are_over.load(Relaxed) && (has_enough() || number >= 4 * hold_count);
+    let is_over =
+        |number| faults_are_over.load(Relaxed) && (has_enough() || number >= 4 * hold_count);
     let rng = |number: usize| fastrand::Rng::with_seed(seed << 32 | number as u64);
     std::thread::scope(|threads| {
         for _ in 0..32 {
             threads.spawn(|| {
-                for number in repeat_with(|| begun.fetch_add(1, Relaxed)).take_while(|number| !is_over(*number)) {
-                    sleep(Duration::from_secs_f64(number as f64 / PODS_PER_SECOND).saturating_sub(start.elapsed()));
-                    churn.run_one_pod(if number % 4 == 0 { SKEWED_NODE } else { &env.node }, number, rng(number));
+                for number in repeat_with(|| begun.fetch_add(1, Relaxed))
+                    .take_while(|number| !is_over(*number))
+                {
+                    sleep(
+                        Duration::from_secs_f64(number as f64 / PODS_PER_SECOND)
+                            .saturating_sub(start.elapsed()),
+                    );
+                    churn.run_one_pod(
+                        if number % 4 == 0 {
+                            SKEWED_NODE
+                        } else {
+                            &env.node
+                        },
+                        number,
+                        rng(number),
+                    );
                 }
             });
         }
@@ -97,18 +120,31 @@ pub fn run(seed: u64, hold_count: usize, fault_count: usize, only: Option<&str>)
                 }
             });
         }
-        let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| injector.run(fault_count, seed, only)));
+        let faults = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            injector.run(fault_count, seed, only)
+        }));
         faults_are_over.store(true, Relaxed);
         faults.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
 
-    let catch_up = |name| checker.catch_up(&env.create(name, json!({"spec": {"nodeName": "nowhere"}})));
+    let catch_up =
+        |name| checker.catch_up(&env.create(name, json!({"spec": {"nodeName": "nowhere"}})));
     catch_up("after-the-churn");
-    checker.await_all_due_by(f64::INFINITY, if fault_count == 0 { RECOVERY / 4 } else { RECOVERY });
+    checker.await_all_due_by(
+        f64::INFINITY,
+        if fault_count == 0 {
+            RECOVERY / 4
+        } else {
+            RECOVERY
+        },
+    );
     catch_up("last");
     checker.check_request_times(&cluster.second_audit());
     if !has_enough() {
-        checker.violation("too few pods were held", &json!(checker.counted(HOLDS_ENDED)));
+        checker.violation(
+            "too few pods were held",
+            &json!(checker.counted(HOLDS_ENDED)),
+        );
     }
     checker.into_report()
 }

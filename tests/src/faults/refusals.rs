@@ -25,27 +25,45 @@ pub const REFUSING: Duration = Duration::from_secs(3);
 const MAX_LATE_REQUESTS: usize = 25;
 
 pub fn set_mode(targets: &[Target], mode: ProxyMode) -> Vec<Vec<RefusedRequest>> {
-    targets.iter().map(|target| target.proxy.set_mode(mode)).collect()
+    targets
+        .iter()
+        .map(|target| target.proxy.set_mode(mode))
+        .collect()
 }
 
 pub fn fail_requests(targets: &[Target], checker: &Checker, mode: ProxyMode) {
     set_mode(targets, mode);
     sleep(REFUSING);
     for refused in set_mode(targets, ProxyMode::Forward) {
-        let patches: Vec<_> =
-            refused.iter().filter(|request| request.method == "PATCH").map(|request| request.at).collect();
+        let patches: Vec<_> = refused
+            .iter()
+            .filter(|request| request.method == "PATCH")
+            .map(|request| request.at)
+            .collect();
         let ignores_retry_after = mode == ProxyMode::Refuse(429)
-            && patches.windows(IN_FLIGHT + 1).any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
+            && patches
+                .windows(IN_FLIGHT + 1)
+                .any(|run| run[IN_FLIGHT] - run[0] < Duration::from_secs(1));
         // A 403 concerns one pod, so every other pod is owed its first try.
-        let first_tries = refused.iter().map(|request| &request.content).collect::<HashSet<_>>().len();
+        let first_tries = refused
+            .iter()
+            .map(|request| &request.content)
+            .collect::<HashSet<_>>()
+            .len();
         let (what, count) = match mode {
             ProxyMode::Refuse(403) => ("repeats", refused.len() - first_tries),
             _ => ("requests", refused.len()),
         };
         checker.count_most(&format!("{what} at most in 3 s of {mode:?}"), count);
         if count > MAX_REFUSED || ignores_retry_after {
-            let times: Vec<_> = patches.iter().map(|at| (*at - patches[0]).as_millis() as u64).collect();
-            checker.violation("too many requests", &json!({what: count, "of": format!("{mode:?}"), "patchMs": times}));
+            let times: Vec<_> = patches
+                .iter()
+                .map(|at| (*at - patches[0]).as_millis() as u64)
+                .collect();
+            checker.violation(
+                "too many requests",
+                &json!({what: count, "of": format!("{mode:?}"), "patchMs": times}),
+            );
         }
     }
 }
@@ -56,7 +74,10 @@ pub fn check_backoff(targets: &[Target], checker: &Checker) {
     let late = Instant::now() + REFUSING;
     sleep(2 * REFUSING);
     for refused in set_mode(targets, ProxyMode::Forward) {
-        let count = refused.iter().filter(|request| (late..late + REFUSING).contains(&request.at)).count();
+        let count = refused
+            .iter()
+            .filter(|request| (late..late + REFUSING).contains(&request.at))
+            .count();
         checker.count_most("requests at most in seconds 3 to 6 of an outage", count);
         if count > MAX_LATE_REQUESTS {
             checker.violation("no back-off", &json!({"lateRequests": count}));
@@ -69,7 +90,10 @@ pub fn refuse_some(targets: &[Target], churn: &Churn, code: u16) {
     let (env, checker) = (churn.new_namespace(), churn.checker);
     set_mode(targets, ProxyMode::RefuseSome(code));
     let names: Vec<_> = (0..30).map(|number| format!("refused-{number}")).collect();
-    let uids: Vec<_> = names.iter().map(|name| env.create(name, json!({}))).collect();
+    let uids: Vec<_> = names
+        .iter()
+        .map(|name| env.create(name, json!({})))
+        .collect();
     sleep(REFUSING);
     churn.probe(true);
     checker.await_all_due_by(now(), RECOVERY);

@@ -10,13 +10,26 @@ use crate::{Backend, Cluster, yaml};
 impl Shipper {
     /// It has no queue, as when its queue is full, so an outage of the backend stops the receiver at once.
     pub fn collector(cluster: &Arc<Cluster>, has_checkpoint: bool) -> Self {
-        let presets = json!({"logsCollection": {"enabled": true, "storeCheckpoints": has_checkpoint}});
-        let values = json!({"mode": "daemonset", "image": {"repository": "collector"}, "presets": presets});
-        let files = render(cluster, &variable("PODHOLD_TEST_COLLECTOR_CHART"), &[values]);
+        let presets =
+            json!({"logsCollection": {"enabled": true, "storeCheckpoints": has_checkpoint}});
+        let values =
+            json!({"mode": "daemonset", "image": {"repository": "collector"}, "presets": presets});
+        let files = render(
+            cluster,
+            &variable("PODHOLD_TEST_COLLECTOR_CHART"),
+            &[values],
+        );
         let of_chart = yaml(&files.iter().find(|(name, _)| name == "relay").unwrap().1);
-        let receiver =
-            of_chart["receivers"].as_object().unwrap().iter().find(|(name, _)| name.starts_with("file")).unwrap();
-        let (backend, storage) = (Backend::start(), cluster.workspace.path(&cluster.workspace.unique("storage")));
+        let receiver = of_chart["receivers"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .find(|(name, _)| name.starts_with("file"))
+            .unwrap();
+        let (backend, storage) = (
+            Backend::start(),
+            cluster.workspace.path(&cluster.workspace.unique("storage")),
+        );
         fs::create_dir(&storage).unwrap();
         let exporter = json!({
             "endpoint": format!("http://127.0.0.1:{}", backend.port),
@@ -35,8 +48,16 @@ impl Shipper {
                 "pipelines": {"logs": {"receivers": [receiver.0], "exporters": ["otlp_http"]}},
             },
         });
-        let config = cluster.workspace.write(&cluster.workspace.unique("collector"), config.to_string());
+        let config = cluster
+            .workspace
+            .write(&cluster.workspace.unique("collector"), config.to_string());
         let config = format!("--config=file:{}", config.display());
-        Self::real(cluster, backend, variable("PODHOLD_TEST_COLLECTOR"), &[&config], "Everything is ready")
+        Self::real(
+            cluster,
+            backend,
+            variable("PODHOLD_TEST_COLLECTOR"),
+            &[&config],
+            "Everything is ready",
+        )
     }
 }

@@ -15,14 +15,29 @@ pub const TAIL_TABLE: &str =
 
 /// The first section of a Fluent Bit setting, with more lines.
 fn first_section(setting: &Value, lines: &str) -> String {
-    let section = setting.as_str().unwrap().split("\n\n").next().unwrap().trim_end();
-    format!("{section}\n{}", lines.lines().map(|line| format!("    {line}\n")).collect::<String>())
+    let section = setting
+        .as_str()
+        .unwrap()
+        .split("\n\n")
+        .next()
+        .unwrap()
+        .trim_end();
+    format!(
+        "{section}\n{}",
+        lines
+            .lines()
+            .map(|line| format!("    {line}\n"))
+            .collect::<String>()
+    )
 }
 
 impl Shipper {
     /// `tail` has more lines for its input, and `changes` replace pieces of the finished configuration.
     pub fn fluent_bit(cluster: &Arc<Cluster>, tail: &str, changes: &[(&str, &str)]) -> Self {
-        let (chart, backend) = (variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluent-bit"), Backend::start());
+        let (chart, backend) = (
+            variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluent-bit"),
+            Backend::start(),
+        );
         let defaults = &default_values(&chart)["config"];
         let output = format!(
             "[OUTPUT]\n    Name http\n    Match kube.*\n    Host 127.0.0.1\n    Port {}\n    Format json_lines\n    \
@@ -38,17 +53,30 @@ impl Shipper {
         });
         let folder = cluster.workspace.unique("fluent-bit");
         let path = cluster.workspace.path(&folder);
-        cluster.workspace.write(&format!("{folder}/parsers.conf"), "");
-        for (name, mut text) in render(cluster, &chart, &[json!({"config": config, "dashboards": {"enabled": false}})])
-        {
+        cluster
+            .workspace
+            .write(&format!("{folder}/parsers.conf"), "");
+        for (name, mut text) in render(
+            cluster,
+            &chart,
+            &[json!({"config": config, "dashboards": {"enabled": false}})],
+        ) {
             for (from, to) in changes.iter().filter(|_| name == "fluent-bit.conf") {
                 assert!(text.contains(from), "{name} has no {from}");
                 text = text.replace(from, to);
             }
             let text = text.replace("/fluent-bit/etc", path.to_str().unwrap());
-            cluster.workspace.write(&format!("{folder}/conf/{name}"), text);
+            cluster
+                .workspace
+                .write(&format!("{folder}/conf/{name}"), text);
         }
         let config = format!("--config={}", path.join("conf/fluent-bit.conf").display());
-        Self::real(cluster, backend, variable("PODHOLD_TEST_FLUENT_BIT"), &[&config], "stream processor started")
+        Self::real(
+            cluster,
+            backend,
+            variable("PODHOLD_TEST_FLUENT_BIT"),
+            &[&config],
+            "stream processor started",
+        )
     }
 }

@@ -10,10 +10,18 @@ use crate::{Backend, Cluster};
 impl Shipper {
     /// `changes` replace pieces of its source.
     pub fn fluentd(cluster: &Arc<Cluster>, changes: &[(&str, &str)]) -> Self {
-        let (chart, backend) = (variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluentd"), Backend::start());
+        let (chart, backend) = (
+            variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluentd"),
+            Backend::start(),
+        );
         let mut files = default_values(&chart)["fileConfigs"].take();
-        let mut source =
-            files["01_sources.conf"].as_str().unwrap().split("# expose metrics").next().unwrap().to_owned();
+        let mut source = files["01_sources.conf"]
+            .as_str()
+            .unwrap()
+            .split("# expose metrics")
+            .next()
+            .unwrap()
+            .to_owned();
         for (from, to) in changes {
             assert!(source.contains(from), "the source has no {from}");
             source = source.replace(from, to);
@@ -26,13 +34,26 @@ impl Shipper {
             backend.port
         )
         .into();
-        for (name, text) in render(cluster, &chart, &[json!({"fileConfigs": files, "dashboards": {"enabled": false}})])
-        {
-            let folder = if name.starts_with('0') { "fluentd.d/config.d" } else { "fluentd.d" };
+        for (name, text) in render(
+            cluster,
+            &chart,
+            &[json!({"fileConfigs": files, "dashboards": {"enabled": false}})],
+        ) {
+            let folder = if name.starts_with('0') {
+                "fluentd.d/config.d"
+            } else {
+                "fluentd.d"
+            };
             cluster.workspace.write(&format!("{folder}/{name}"), text);
         }
         let config = cluster.workspace.path("fluentd.d/fluent.conf");
         let args = ["--no-supervisor", "-c", config.to_str().unwrap()];
-        Self::real(cluster, backend, variable("PODHOLD_TEST_FLUENTD"), &args, "fluentd worker is now running")
+        Self::real(
+            cluster,
+            backend,
+            variable("PODHOLD_TEST_FLUENTD"),
+            &args,
+            "fluentd worker is now running",
+        )
     }
 }

@@ -19,7 +19,9 @@ pub use played::{PlayedSettings, PlayedTailer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{Backend, Cluster, NODE, NODE_ADDRESS, Process, TestEnv, pods, run, until, yaml, yaml_documents};
+use crate::{
+    Backend, Cluster, NODE, NODE_ADDRESS, Process, TestEnv, pods, run, until, yaml, yaml_documents,
+};
 
 pub const TOKEN: &str = "t0ken";
 
@@ -48,7 +50,9 @@ pub fn shipper_pod() -> Value {
 }
 
 fn variable(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; see CONTRIBUTING.md")).into()
+    std::env::var_os(name)
+        .unwrap_or_else(|| panic!("{name} is not set; see CONTRIBUTING.md"))
+        .into()
 }
 
 fn default_values(chart: &Path) -> Value {
@@ -58,29 +62,57 @@ fn default_values(chart: &Path) -> Value {
 /// Returns the files of the chart's ConfigMaps. Each of `values` is laid over the one before.
 fn render(cluster: &Cluster, chart: &Path, values: &[Value]) -> Vec<(String, String)> {
     let mut helm = cluster.tool("helm");
-    helm.args(["template", chart.file_name().unwrap().to_str().unwrap()]).arg(chart);
+    helm.args(["template", chart.file_name().unwrap().to_str().unwrap()])
+        .arg(chart);
     for values in values {
-        helm.arg("--values").arg(cluster.workspace.write(&cluster.workspace.unique("values"), values.to_string()));
+        helm.arg("--values").arg(
+            cluster
+                .workspace
+                .write(&cluster.workspace.unique("values"), values.to_string()),
+        );
     }
     let objects = yaml_documents(&run(&mut helm).ok());
-    let maps = objects.iter().filter(|object| object["kind"] == "ConfigMap");
+    let maps = objects
+        .iter()
+        .filter(|object| object["kind"] == "ConfigMap");
     let files = maps.flat_map(|map| map["data"].as_object().into_iter().flatten());
-    files.map(|(name, text)| (name.clone(), text.as_str().unwrap().into())).collect()
+    files
+        .map(|(name, text)| (name.clone(), text.as_str().unwrap().into()))
+        .collect()
 }
 
 impl Shipper {
     /// With the files and variables that its pod would have.
-    fn real(cluster: &Arc<Cluster>, backend: Backend, program: PathBuf, args: &[&str], greeting: &'static str) -> Self {
+    fn real(
+        cluster: &Arc<Cluster>,
+        backend: Backend,
+        program: PathBuf,
+        args: &[&str],
+        greeting: &'static str,
+    ) -> Self {
         let node = cluster.node.as_ref().unwrap();
         let account = node.path("/run/secrets/kubernetes.io/serviceaccount");
         fs::create_dir_all(&account).unwrap();
-        fs::copy(cluster.workspace.path("apiserver.crt"), account.join("ca.crt")).unwrap();
+        fs::copy(
+            cluster.workspace.path("apiserver.crt"),
+            account.join("ca.crt"),
+        )
+        .unwrap();
         fs::write(account.join("token"), cluster.token("admin")).unwrap();
         fs::write(account.join("namespace"), "default").unwrap();
-        let hosts =
-            cluster.workspace.write("hosts", format!("127.0.0.1 localhost\n{NODE_ADDRESS} kubernetes.default.svc\n"));
+        let hosts = cluster.workspace.write(
+            "hosts",
+            format!("127.0.0.1 localhost\n{NODE_ADDRESS} kubernetes.default.svc\n"),
+        );
         let mut command = node.command("unshare");
-        command.args(["--mount-proc", "sh", "-c", r#"mount --bind "$0" /etc/hosts && exec "$@""#]).arg(hosts);
+        command
+            .args([
+                "--mount-proc",
+                "sh",
+                "-c",
+                r#"mount --bind "$0" /etc/hosts && exec "$@""#,
+            ])
+            .arg(hosts);
         command.arg(program).args(args).env_clear().envs([
             ("PATH", std::env::var("PATH").unwrap().as_str()),
             ("KUBERNETES_SERVICE_HOST", NODE_ADDRESS),
@@ -90,7 +122,15 @@ impl Shipper {
             ("PODHOLD_HOST", NODE_ADDRESS),
             ("PODHOLD_TOKEN", TOKEN),
         ]);
-        Self::new(cluster, backend, Program::Real { command: command.into(), greeting, process: None })
+        Self::new(
+            cluster,
+            backend,
+            Program::Real {
+                command: command.into(),
+                greeting,
+                process: None,
+            },
+        )
     }
 
     pub fn played(cluster: &Arc<Cluster>, settings: PlayedSettings) -> Self {
@@ -103,7 +143,12 @@ impl Shipper {
     }
 
     fn new(cluster: &Arc<Cluster>, backend: Backend, program: Program) -> Self {
-        let mut shipper = Self { env: TestEnv::on(cluster), program, backend, starts: 0 };
+        let mut shipper = Self {
+            env: TestEnv::on(cluster),
+            program,
+            backend,
+            starts: 0,
+        };
         shipper.start();
         shipper
     }
@@ -115,7 +160,11 @@ impl Shipper {
         self.env.wait_for_phase(&self.pod_name(), "Running");
         match &mut self.program {
             Program::Played(tailer) => tailer.start(),
-            Program::Real { command, greeting, process } => {
+            Program::Real {
+                command,
+                greeting,
+                process,
+            } => {
                 let process = process.insert(self.env.cluster.workspace.spawn("shipper", command));
                 until("the shipper has started", || {
                     process.assert_running();
@@ -140,12 +189,22 @@ impl Shipper {
     pub fn set_frozen(&self, is_frozen: bool) {
         match &self.program {
             Program::Played(tailer) => tailer.set_paused(is_frozen),
-            Program::Real { .. } => self.process().signal(if is_frozen { Signal::STOP } else { Signal::CONT }),
+            Program::Real { .. } => self.process().signal(if is_frozen {
+                Signal::STOP
+            } else {
+                Signal::CONT
+            }),
         }
     }
 
     pub fn process(&self) -> &Process {
-        let Program::Real { process: Some(process), .. } = &self.program else { panic!("it is no process") };
+        let Program::Real {
+            process: Some(process),
+            ..
+        } = &self.program
+        else {
+            panic!("it is no process")
+        };
         process
     }
 }

@@ -51,11 +51,22 @@ pub struct PlayedTailer(Arc<Mutex<State>>);
 impl PlayedTailer {
     pub fn new(root: PathBuf, backend: Backend, settings: PlayedSettings) -> Self {
         let (tails, saved) = Default::default();
-        let state =
-            Arc::new(Mutex::new(State { root, backend, settings, next_scan: None, is_paused: false, tails, saved }));
+        let state = Arc::new(Mutex::new(State {
+            root,
+            backend,
+            settings,
+            next_scan: None,
+            is_paused: false,
+            tails,
+            saved,
+        }));
         let weak: Weak<Mutex<State>> = Arc::downgrade(&state);
         std::thread::spawn(move || {
-            while weak.upgrade().map(|state| state.lock().unwrap().step()).is_some() {
+            while weak
+                .upgrade()
+                .map(|state| state.lock().unwrap().step())
+                .is_some()
+            {
                 std::thread::sleep(Duration::from_millis(50));
             }
         });
@@ -88,9 +99,10 @@ impl State {
     /// The kubelet's links have the path that the node sees.
     fn resolve(&self, link: &Path) -> Option<(PathBuf, u64)> {
         let target = fs::read_link(link).ok()?;
-        let path = target
-            .strip_prefix("/var/log")
-            .map_or_else(|_| link.with_file_name("").join(&target), |rest| self.root.join(rest));
+        let path = target.strip_prefix("/var/log").map_or_else(
+            |_| link.with_file_name("").join(&target),
+            |rest| self.root.join(rest),
+        );
         fs::metadata(&path).ok().map(|found| (path, found.ino()))
     }
 
@@ -112,10 +124,16 @@ impl State {
     }
 
     fn open(&mut self, link: &Path, is_starting: bool) {
-        let Some((path, inode)) = self.resolve(link).filter(|(_, inode)| !self.tails.contains_key(inode)) else {
+        let Some((path, inode)) = self
+            .resolve(link)
+            .filter(|(_, inode)| !self.tails.contains_key(inode))
+        else {
             return;
         };
-        let Some(mut file) = File::open(path).ok().filter(|file| file.metadata().unwrap().ino() == inode) else {
+        let Some(mut file) = File::open(path)
+            .ok()
+            .filter(|file| file.metadata().unwrap().ino() == inode)
+        else {
             return;
         };
         let start = match self.saved.get(&inode) {
@@ -124,17 +142,30 @@ impl State {
             _ => SeekFrom::Start(0),
         };
         let offset = file.seek(start).unwrap();
-        self.tails.insert(inode, Tail { link: link.into(), file, offset, unfinished_line: vec![], lost_at: None });
+        self.tails.insert(
+            inode,
+            Tail {
+                link: link.into(),
+                file,
+                offset,
+                unfinished_line: vec![],
+                lost_at: None,
+            },
+        );
     }
 
     fn step(&mut self) {
-        let Some(next_scan) = self.next_scan else { return };
+        let Some(next_scan) = self.next_scan else {
+            return;
+        };
         if next_scan <= Instant::now() {
             self.scan(false);
         }
         for inode in self.tails.keys().copied().collect::<Vec<_>>() {
             let link = self.tails[&inode].link.clone();
-            let is_lost = self.resolve(&link).is_none_or(|(_, current)| current != inode);
+            let is_lost = self
+                .resolve(&link)
+                .is_none_or(|(_, current)| current != inode);
             let tail = self.tails.get_mut(&inode).unwrap();
             if !self.is_paused {
                 tail.read(&self.backend);
@@ -149,13 +180,19 @@ impl State {
     }
 
     fn save(&mut self) {
-        self.saved.extend(self.tails.iter().map(|(inode, tail)| (*inode, (tail.link.clone(), tail.offset))));
+        self.saved.extend(
+            self.tails
+                .iter()
+                .map(|(inode, tail)| (*inode, (tail.link.clone(), tail.offset))),
+        );
         let line = |(inode, (link, offset)): (&u64, &(PathBuf, u64))| {
             format!("{}\t{offset:016x}\t{inode:016x}\n", link.display())
         };
         let draft = self.root.join("played.draft");
         // On a full disk the old offsets stay.
-        if self.settings.has_checkpoint && fs::write(&draft, self.saved.iter().map(line).collect::<String>()).is_ok() {
+        if self.settings.has_checkpoint
+            && fs::write(&draft, self.saved.iter().map(line).collect::<String>()).is_ok()
+        {
             _ = fs::rename(draft, self.root.join("played.pos"));
         }
     }
@@ -163,11 +200,23 @@ impl State {
 
 impl Tail {
     fn read(&mut self, backend: &Backend) {
-        (&self.file).take(256 << 10).read_to_end(&mut self.unfinished_line).unwrap();
-        let end = self.unfinished_line.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        (&self.file)
+            .take(256 << 10)
+            .read_to_end(&mut self.unfinished_line)
+            .unwrap();
+        let end = self
+            .unfinished_line
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |last| last + 1);
         let lines: Vec<_> = self.unfinished_line.drain(..end).collect();
         self.offset += end as u64;
         let record = |line: &str| format!("{}\n", json!({"log": line.splitn(4, ' ').nth(3)}));
-        backend.add(String::from_utf8_lossy(&lines).lines().map(record).collect());
+        backend.add(
+            String::from_utf8_lossy(&lines)
+                .lines()
+                .map(record)
+                .collect(),
+        );
     }
 }

@@ -7,9 +7,20 @@ use crate::{Backend, Cluster, shippers};
 
 impl Shipper {
     /// Tails `pattern`, runs `before`, and asks the API server for metadata. Call `shippers("debian")` before the node starts.
-    pub fn rsyslog(cluster: &Arc<Cluster>, pattern: &str, tail_options: &str, before: &str) -> Self {
-        let (programs, folder) = (shippers("debian"), cluster.workspace.path(&cluster.workspace.unique("rsyslog")));
-        let (output, ca) = (folder.join("output"), cluster.workspace.path("apiserver.crt"));
+    pub fn rsyslog(
+        cluster: &Arc<Cluster>,
+        pattern: &str,
+        tail_options: &str,
+        before: &str,
+    ) -> Self {
+        let (programs, folder) = (
+            shippers("debian"),
+            cluster.workspace.path(&cluster.workspace.unique("rsyslog")),
+        );
+        let (output, ca) = (
+            folder.join("output"),
+            cluster.workspace.path("apiserver.crt"),
+        );
         let config = format!(
             r#"global(workDirectory={folder:?})
             module(load="imfile" {tail_options})
@@ -28,9 +39,25 @@ impl Shipper {
         );
         fs::create_dir(&folder).unwrap();
         fs::write(folder.join("config"), config).unwrap();
-        let modules = programs.join(format!("usr/lib/{}-linux-gnu/rsyslog", std::env::consts::ARCH));
+        let modules = programs.join(format!(
+            "usr/lib/{}-linux-gnu/rsyslog",
+            std::env::consts::ARCH
+        ));
         let config = folder.join("config");
-        let args = ["-n", "-iNONE", "-M", modules.to_str().unwrap(), "-f", config.to_str().unwrap()];
-        Self::real(cluster, Backend::file(output), programs.join("usr/sbin/rsyslogd"), &args, "")
+        let args = [
+            "-n",
+            "-iNONE",
+            "-M",
+            modules.to_str().unwrap(),
+            "-f",
+            config.to_str().unwrap(),
+        ];
+        Self::real(
+            cluster,
+            Backend::file(output),
+            programs.join("usr/sbin/rsyslogd"),
+            &args,
+            "",
+        )
     }
 }

@@ -26,11 +26,25 @@ impl Shipper {
                 "framing": {"method": "newline_delimited"},
             }},
         }});
-        let recipe = yaml(&fs::read_to_string(repository().join("daemonset/shippers/vector.yaml")).unwrap());
-        for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &[values, recipe]) {
+        let recipe =
+            yaml(&fs::read_to_string(repository().join("daemonset/shippers/vector.yaml")).unwrap());
+        for (name, text) in render(
+            cluster,
+            &variable("PODHOLD_TEST_VECTOR_CHART"),
+            &[values, recipe],
+        ) {
             cluster.workspace.write(&format!("vector.d/{name}"), text);
         }
-        let config = format!("--config-dir={}", cluster.workspace.path("vector.d").display());
-        Self::real(cluster, backend, variable("PODHOLD_TEST_VECTOR"), &[&config], "Vector has started")
+        let config = format!(
+            "--config-dir={}",
+            cluster.workspace.path("vector.d").display()
+        );
+        Self::real(
+            cluster,
+            backend,
+            variable("PODHOLD_TEST_VECTOR"),
+            &[&config],
+            "Vector has started",
+        )
     }
 }

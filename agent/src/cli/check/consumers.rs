@@ -12,14 +12,26 @@ use crate::pod::{ConsumerState, LOG_SHIPPERS, sanitize, sanitize_path};
 const CHECK: Check = Check("consumers");
 const FIX_TOKEN: &str = "See that it sends its configured name and a valid token, and that its tokenFile is a key of \
                          tokens.existingSecret. podhold's log has the reason.";
-const FIX_CHECKPOINT: &str =
-    "Correct its checkpoint's path and format. The path is on the host, and the agent's log has the error.";
+const FIX_CHECKPOINT: &str = "Correct its checkpoint's path and format. The path is on the host, and the agent's log has the error.";
 
-pub fn check(config: Option<&Config>, scrapes: &[(&OwnPod, Scrape)], notes: &ConsumerNotes) -> Vec<Finding> {
-    let configured = config.iter().flat_map(|config| config.consumers.keys()).map(|name| &**name);
+pub fn check(
+    config: Option<&Config>,
+    scrapes: &[(&OwnPod, Scrape)],
+    notes: &ConsumerNotes,
+) -> Vec<Finding> {
+    let configured = config
+        .iter()
+        .flat_map(|config| config.consumers.keys())
+        .map(|name| &**name);
     // With the configuration at hand, a note about any other consumer is from before.
-    let noted = notes.keys().map(|name| &**name).filter(|_| config.is_none());
-    let built_in = scrapes.iter().any(|(_, scrape)| recent(scrape, LOG_SHIPPERS, "missed") > 0).then_some(LOG_SHIPPERS);
+    let noted = notes
+        .keys()
+        .map(|name| &**name)
+        .filter(|_| config.is_none());
+    let built_in = scrapes
+        .iter()
+        .any(|(_, scrape)| recent(scrape, LOG_SHIPPERS, "missed") > 0)
+        .then_some(LOG_SHIPPERS);
     let names: BTreeSet<_> = configured.chain(noted).chain(built_in).collect();
     if names.is_empty() {
         return vec![CHECK.ok(if config.is_some() {
@@ -29,36 +41,74 @@ pub fn check(config: Option<&Config>, scrapes: &[(&OwnPod, Scrape)], notes: &Con
         })];
     }
     let spec_of = |name| config.and_then(|config| config.consumers.get(name));
-    names.into_iter().map(|name| one(name, spec_of(name), scrapes, notes)).collect()
+    names
+        .into_iter()
+        .map(|name| one(name, spec_of(name), scrapes, notes))
+        .collect()
 }
 
 fn recent(scrape: &Scrape, consumer: &str, result: &str) -> u64 {
-    scrape.sum("recent_holds", &format!("consumer=\"{consumer}\",result=\"{result}\""))
+    scrape.sum(
+        "recent_holds",
+        &format!("consumer=\"{consumer}\",result=\"{result}\""),
+    )
 }
 
-fn one(name: &str, spec: Option<&ConsumerSpec>, scrapes: &[(&OwnPod, Scrape)], notes: &ConsumerNotes) -> Finding {
+fn one(
+    name: &str,
+    spec: Option<&ConsumerSpec>,
+    scrapes: &[(&OwnPod, Scrape)],
+    notes: &ConsumerNotes,
+) -> Finding {
     let places = |is_wanted: &dyn Fn(&Scrape) -> bool| -> Vec<&str> {
-        scrapes.iter().filter(|(_, scrape)| is_wanted(scrape)).map(|(own, _)| own.place()).collect()
+        scrapes
+            .iter()
+            .filter(|(_, scrape)| is_wanted(scrape))
+            .map(|(own, _)| own.place())
+            .collect()
     };
     let refused = places(&|scrape| scrape.is_on_for("consumer_refused", name) == Some(true));
     let unreadable = places(&|scrape| scrape.is_on_for("checkpoint_readable", name) == Some(false));
-    let [acked, missed] =
-        ["acked", "missed"].map(|result| scrapes.iter().map(|(_, scrape)| recent(scrape, name, result)).sum::<u64>());
-    let (shown, holds) = (sanitize(name, 63), counted((acked + missed) as usize, "hold"));
+    let [acked, missed] = ["acked", "missed"].map(|result| {
+        scrapes
+            .iter()
+            .map(|(_, scrape)| recent(scrape, name, result))
+            .sum::<u64>()
+    });
+    let (shown, holds) = (
+        sanitize(name, 63),
+        counted((acked + missed) as usize, "hold"),
+    );
     if let Some((note, pod)) = notes.get(name) {
         let fix = match note.why {
             ConsumerState::CheckpointUnreadable => FIX_CHECKPOINT.into(),
             _ if note.why == ConsumerState::Refused || note.detail.is_some() => FIX_TOKEN.into(),
             _ => fix_for_misses(name, spec),
         };
-        CHECK.failed(format!("for pod {pod}, {}", sanitize(&note.to_string(), 600)), fix)
+        CHECK.failed(
+            format!("for pod {pod}, {}", sanitize(&note.to_string(), 600)),
+            fix,
+        )
     } else if !refused.is_empty() {
-        CHECK.failed(format!("the requests of {shown} are refused on {}", examples(&refused)), FIX_TOKEN)
+        CHECK.failed(
+            format!(
+                "the requests of {shown} are refused on {}",
+                examples(&refused)
+            ),
+            FIX_TOKEN,
+        )
     } else if !unreadable.is_empty() {
-        CHECK.failed(format!("the checkpoint of {shown} cannot be read on {}", examples(&unreadable)), FIX_CHECKPOINT)
+        CHECK.failed(
+            format!(
+                "the checkpoint of {shown} cannot be read on {}",
+                examples(&unreadable)
+            ),
+            FIX_CHECKPOINT,
+        )
     } else if missed > 0 {
         let nodes = examples(&places(&|scrape| recent(scrape, name, "missed") > 0));
-        let message = format!("{shown} missed {missed} of {holds} in the last 15 minutes, on {nodes}");
+        let message =
+            format!("{shown} missed {missed} of {holds} in the last 15 minutes, on {nodes}");
         // Some consumers miss a pod now and then, as Kubeflow's cache-server does.
         if missed >= acked {
             CHECK.failed(message, fix_for_misses(name, spec))
@@ -66,23 +116,37 @@ fn one(name: &str, spec: Option<&ConsumerSpec>, scrapes: &[(&OwnPod, Scrape)], n
             CHECK.warning(message, fix_for_misses(name, spec))
         }
     } else if acked == 0 {
-        CHECK.ok(format!("no trouble with {shown} is in sight, and no acknowledgement in the last 15 minutes"))
+        CHECK.ok(format!(
+            "no trouble with {shown} is in sight, and no acknowledgement in the last 15 minutes"
+        ))
     } else {
-        CHECK.ok(format!("{shown} acknowledged {acked} of {holds} in the last 15 minutes"))
+        CHECK.ok(format!(
+            "{shown} acknowledged {acked} of {holds} in the last 15 minutes"
+        ))
     }
 }
 
 fn fix_for_misses(name: &str, spec: Option<&ConsumerSpec>) -> String {
     let what = match spec {
-        _ if name == LOG_SHIPPERS => "the shipper runs there, tails these pods' logs, and can reach its backend".into(),
-        Some(ConsumerSpec { checkpoint: Some(checkpoint), .. }) => {
+        _ if name == LOG_SHIPPERS => {
+            "the shipper runs there, tails these pods' logs, and can reach its backend".into()
+        }
+        Some(ConsumerSpec {
+            checkpoint: Some(checkpoint),
+            ..
+        }) => {
             let path = sanitize_path(&checkpoint.path);
-            format!("the shipper runs there, tails these pods' logs, and saves its offsets in {path}")
+            format!(
+                "the shipper runs there, tails these pods' logs, and saves its offsets in {path}"
+            )
         }
-        Some(ConsumerSpec { label: Some(label), .. }) => format!("it runs, and gives these pods the label {label}"),
-        Some(ConsumerSpec { record_format: Some(_), .. }) => {
-            "the shipper runs there, and sends the agent a copy of these pods' records".into()
-        }
+        Some(ConsumerSpec {
+            label: Some(label), ..
+        }) => format!("it runs, and gives these pods the label {label}"),
+        Some(ConsumerSpec {
+            record_format: Some(_),
+            ..
+        }) => "the shipper runs there, and sends the agent a copy of these pods' records".into(),
         _ => "it runs, and can reach the agent of that node or podhold's Service".to_owned(),
     };
     format!("Check that {what}. The pods' HoldExpired Events give the cause.")

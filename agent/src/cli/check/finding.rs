@@ -27,19 +27,34 @@ pub struct Check(pub &'static str);
 
 impl Check {
     pub fn ok(self, message: impl Into<String>) -> Finding {
-        Finding { check: self.0, result: CheckResult::Ok, message: message.into(), fix: None }
+        Finding {
+            check: self.0,
+            result: CheckResult::Ok,
+            message: message.into(),
+            fix: None,
+        }
     }
 
     pub fn warning(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { result: CheckResult::Warning, fix: Some(fix.into()), ..self.ok(message) }
+        Finding {
+            result: CheckResult::Warning,
+            fix: Some(fix.into()),
+            ..self.ok(message)
+        }
     }
 
     pub fn failed(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { result: CheckResult::Failed, ..self.warning(message, fix) }
+        Finding {
+            result: CheckResult::Failed,
+            ..self.warning(message, fix)
+        }
     }
 
     pub fn unchecked(self, what: &str, error: &ApiError) -> Finding {
-        Finding { result: CheckResult::Unchecked, ..self.ok(format!("could not check {what}: {error}")) }
+        Finding {
+            result: CheckResult::Unchecked,
+            ..self.ok(format!("could not check {what}: {error}"))
+        }
     }
 }
 
@@ -51,7 +66,13 @@ impl Finding {
             CheckResult::Failed => "FAILED",
             CheckResult::Unchecked => "unchecked",
         };
-        let fix = self.fix.iter().map(|fix| vec![String::new(), String::new(), format!("Fix: {fix}")]);
-        [vec![result.into(), self.check.into(), self.message.clone()]].into_iter().chain(fix).collect()
+        let fix = self
+            .fix
+            .iter()
+            .map(|fix| vec![String::new(), String::new(), format!("Fix: {fix}")]);
+        [vec![result.into(), self.check.into(), self.message.clone()]]
+            .into_iter()
+            .chain(fix)
+            .collect()
     }
 }

@@ -26,39 +26,76 @@ pub struct ShownOnPods {
     pub refusals: RefusedPods,
 }
 
-pub async fn check(api: &Api, install: Option<&Install>, config: Option<&Config>) -> (Finding, ShownOnPods) {
+pub async fn check(
+    api: &Api,
+    install: Option<&Install>,
+    config: Option<&Config>,
+) -> (Finding, ShownOnPods) {
     let max_hold = config.map_or(Duration::MAX, |config| config.limits.max_hold);
-    let slack = install.and_then(|install| install.pods.iter().find_map(|own| own.slack)).unwrap_or(DEFAULT_SLACK);
+    let slack = install
+        .and_then(|install| install.pods.iter().find_map(|own| own.slack))
+        .unwrap_or(DEFAULT_SLACK);
     let (mut held, mut shown) = (0, ShownOnPods::default());
     let ShownOnPods { notes, refusals } = &mut shown;
     let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {
-            refusals.entry(refusal.attempt).or_insert_with(|| (refusal.clone(), vec![])).1.push(pod.id.to_string());
+            refusals
+                .entry(refusal.attempt)
+                .or_insert_with(|| (refusal.clone(), vec![]))
+                .1
+                .push(pod.id.to_string());
         }
         if !pod.hold.finalizer {
             return None;
         }
         held += 1;
-        let is_trouble =
-            |note: &&ConsumerProblem| note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer);
-        for note in pod.hold.problems.iter().filter(is_trouble).take(MAX_CONSUMERS.saturating_sub(notes.len())) {
-            notes.entry(note.consumer.clone()).or_insert_with(|| (note.clone(), pod.id.to_string()));
+        let is_trouble = |note: &&ConsumerProblem| {
+            note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer)
+        };
+        for note in pod
+            .hold
+            .problems
+            .iter()
+            .filter(is_trouble)
+            .take(MAX_CONSUMERS.saturating_sub(notes.len()))
+        {
+            notes
+                .entry(note.consumer.clone())
+                .or_insert_with(|| (note.clone(), pod.id.to_string()));
         }
         let now = api.clock.now();
         let inputs = HoldInputs::at_first_sight(&pod, &pod.hold, max_hold, now);
-        let end = inputs.stored_hold().map_or(inputs.stop.time().map(|stop| stop + max_hold), |hold| hold.end)?;
-        let has_agent =
-            install.is_some_and(|install| pod.node.is_some() && install.in_charge_of(pod.node.as_deref()).is_some());
+        let end = inputs
+            .stored_hold()
+            .map_or(inputs.stop.time().map(|stop| stop + max_hold), |hold| {
+                hold.end
+            })?;
+        let has_agent = install.is_some_and(|install| {
+            pod.node.is_some() && install.in_charge_of(pod.node.as_deref()).is_some()
+        });
         // With no agent, the finalizer of a pod that nobody has deleted stays on, and blocks nothing.
-        let due = if has_agent { end } else { end.max(pod.deletion?) + slack };
+        let due = if has_agent {
+            end
+        } else {
+            end.max(pod.deletion?) + slack
+        };
         (due + MARGIN < now).then(|| pod.id.to_string())
     };
     let finding = match find_pods::all(api, &PodScope::default(), pick).await {
         Err(error) => CHECK.unchecked("for overdue holds", &error),
-        Ok(overdue) if overdue.is_empty() => CHECK.ok(format!("{} held, none overdue", counted(held, "pod"))),
+        Ok(overdue) if overdue.is_empty() => {
+            CHECK.ok(format!("{} held, none overdue", counted(held, "pod")))
+        }
         Ok(overdue) => {
             let fix = "podhold status -n NAMESPACE POD says why, and podhold release ends a hold.";
-            CHECK.failed(format!("{} overdue: {}", counted(overdue.len(), "hold"), examples(&overdue)), fix)
+            CHECK.failed(
+                format!(
+                    "{} overdue: {}",
+                    counted(overdue.len(), "hold"),
+                    examples(&overdue)
+                ),
+                fix,
+            )
         }
     };
     (finding, shown)

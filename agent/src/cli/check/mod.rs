@@ -21,27 +21,48 @@ const CONCURRENCY: usize = 16;
 
 pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
     let findings = check_all(api, args).await?;
-    let count = |result| findings.iter().filter(|finding| finding.result == result).count();
+    let count = |result| {
+        findings
+            .iter()
+            .filter(|finding| finding.result == result)
+            .count()
+    };
     let (failed, unchecked) = (count(CheckResult::Failed), count(CheckResult::Unchecked));
     if args.output == OutputFormat::Json {
-        print_json(&serde_json::json!({"cluster": api.describe(), "ok": failed == 0, "checks": findings}));
+        print_json(
+            &serde_json::json!({"cluster": api.describe(), "ok": failed == 0, "checks": findings}),
+        );
     } else {
         print(&format!("Checking podhold in {}.\n", api.describe()));
-        print(&align(&findings.iter().flat_map(Finding::rows).collect::<Vec<_>>()));
+        print(&align(
+            &findings.iter().flat_map(Finding::rows).collect::<Vec<_>>(),
+        ));
         match (failed, unchecked) {
             (0, 0) => print("\npodhold is working."),
-            (0, _) => print(&format!("\nNo fault was found, but {} could not be made.", counted(unchecked, "check"))),
+            (0, _) => print(&format!(
+                "\nNo fault was found, but {} could not be made.",
+                counted(unchecked, "check")
+            )),
             _ => {}
         }
     }
-    if failed == 0 { Ok(()) } else { Err(format!("{} failed", counted(failed, "check")).into()) }
+    if failed == 0 {
+        Ok(())
+    } else {
+        Err(format!("{} failed", counted(failed, "check")).into())
+    }
 }
 
 async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError> {
     let Some(install) = Install::find(api, args.namespace.as_deref()).await? else {
-        let place = args.namespace.as_ref().map_or("this cluster".into(), |name| format!("namespace {name}"));
+        let place = args
+            .namespace
+            .as_ref()
+            .map_or("this cluster".into(), |name| format!("namespace {name}"));
         let fix = "Install the chart. If it is installed, kubectl describe its DaemonSet to see why that has no pods.";
-        let mut findings = vec![Check("install").failed(format!("there is no agent and no sweeper in {place}"), fix)];
+        let mut findings = vec![
+            Check("install").failed(format!("there is no agent and no sweeper in {place}"), fix),
+        ];
         findings.push(holds::check(api, None, None).await.0);
         return Ok(findings);
     };
@@ -50,7 +71,12 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
     let (holds, shown) = holds::check(api, Some(&install), config.as_ref()).await;
     let mut findings = processes::agents(api, &install).await;
     findings.push(processes::sweeper(api, &install).await);
-    findings.extend([metrics, configuration, configuration::dry_run(&install, config.as_ref()), holds]);
+    findings.extend([
+        metrics,
+        configuration,
+        configuration::dry_run(&install, config.as_ref()),
+        holds,
+    ]);
     findings.extend(refusals::check(&shown.refusals, &scrapes));
     findings.extend(logs::check(&scrapes));
     findings.extend(consumers::check(config.as_ref(), &scrapes, &shown.notes));
@@ -60,21 +86,31 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
 
 async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Scrape)>, Finding) {
     let ready = install.pods.iter().filter(|own| own.is_ready);
-    let mut reads =
-        stream::iter(ready).map(async |own| (own, Scrape::of(api, own).await)).buffer_unordered(CONCURRENCY);
+    let mut reads = stream::iter(ready)
+        .map(async |own| (own, Scrape::of(api, own).await))
+        .buffer_unordered(CONCURRENCY);
     let (mut scrapes, mut errors) = (vec![], vec![]);
     // A firewall before the nodes would otherwise cost a timeout for each.
-    while let Some((own, result)) = reads.next().await.filter(|_| !scrapes.is_empty() || errors.len() < CONCURRENCY) {
+    while let Some((own, result)) = reads
+        .next()
+        .await
+        .filter(|_| !scrapes.is_empty() || errors.len() < CONCURRENCY)
+    {
         match result {
             Ok(scrape) => scrapes.push((own, scrape)),
             Err(error) => errors.push((own, error)),
         }
     }
     let finding = match errors.first() {
-        None => Check("metrics").ok(format!("read those of {}", counted(scrapes.len(), "ready pod"))),
+        None => Check("metrics").ok(format!(
+            "read those of {}",
+            counted(scrapes.len(), "ready pod")
+        )),
         Some((own, error)) => {
             let name = &own.pod.id.name;
-            let what = format!("reloads and consumers by the metrics of {name}, through the API server's pod proxy");
+            let what = format!(
+                "reloads and consumers by the metrics of {name}, through the API server's pod proxy"
+            );
             Check("metrics").unchecked(&what, error)
         }
     };

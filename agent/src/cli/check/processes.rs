@@ -28,17 +28,34 @@ pub async fn agents(api: &Api, install: &Install) -> Vec<Finding> {
         }
         None => AGENTS.ok(format!("{0} of {0} ready", agents.len())),
         Some(first) => {
-            let nodes: Vec<_> = unready.iter().map(|own| own.pod.node.as_deref().unwrap_or("no node")).collect();
+            let nodes: Vec<_> = unready
+                .iter()
+                .map(|own| own.pod.node.as_deref().unwrap_or("no node"))
+                .collect();
             let (why, fix) = why_unready(api, first).await;
-            AGENTS.failed(format!("{} of {} not ready, on {}. {why}", nodes.len(), agents.len(), examples(&nodes)), fix)
+            AGENTS.failed(
+                format!(
+                    "{} of {} not ready, on {}. {why}",
+                    nodes.len(),
+                    agents.len(),
+                    examples(&nodes)
+                ),
+                fix,
+            )
         }
     };
     let nodes = nodes(api, install, &agents).await;
-    vec![readiness, nodes.unwrap_or_else(|error| NODES.unchecked("for nodes with no agent", &error))]
+    vec![
+        readiness,
+        nodes.unwrap_or_else(|error| NODES.unchecked("for nodes with no agent", &error)),
+    ]
 }
 
 pub async fn sweeper(api: &Api, install: &Install) -> Finding {
-    match (install.in_charge_of(None), install.pods.iter().find(|own| !own.is_agent)) {
+    match (
+        install.in_charge_of(None),
+        install.pods.iter().find(|own| !own.is_agent),
+    ) {
         (Some(_), _) => SWEEPER.ok("ready"),
         (None, Some(unready)) => {
             let (why, fix) = why_unready(api, unready).await;
@@ -47,7 +64,10 @@ pub async fn sweeper(api: &Api, install: &Install) -> Finding {
         (None, None) => {
             let describe = format!("kubectl -n {} describe deployment", install.namespace);
             let fix = format!("Give its Deployment a replica; {describe} says why it has none.");
-            SWEEPER.failed("there is no sweeper, so held pods on a lost node stay Terminating", fix)
+            SWEEPER.failed(
+                "there is no sweeper, so held pods on a lost node stay Terminating",
+                fix,
+            )
         }
     }
 }
@@ -57,22 +77,36 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
     let (name, namespace) = (&own.pod.id.name, &own.pod.id.namespace);
     let read_log = format!("Read its log: kubectl -n {namespace} logs {name}");
     if own.pod.deletion.is_some() {
-        return (format!("{name} is being deleted"), "Wait for the rollout, or for its node to come back.".into());
+        return (
+            format!("{name} is being deleted"),
+            "Wait for the rollout, or for its node to come back.".into(),
+        );
     }
     if let Some(words) = &own.last_words {
-        return (format!("{name} has crashed, with {words}"), format!("{read_log} --previous"));
+        return (
+            format!("{name} has crashed, with {words}"),
+            format!("{read_log} --previous"),
+        );
     }
     let Some(startup) = &own.pod.pending.startup else {
-        return (format!("{name} runs, but has not listed its pods, or its node is down"), read_log);
+        return (
+            format!("{name} runs, but has not listed its pods, or its node is down"),
+            read_log,
+        );
     };
     let evidence = lookups::evidence(api, &own.pod, false).await;
-    let diagnosis = diagnose(startup, evidence.as_ref().unwrap_or(&Evidence::default()), None);
+    let diagnosis = diagnose(
+        startup,
+        evidence.as_ref().unwrap_or(&Evidence::default()),
+        None,
+    );
     let flag = own.pod.pending.shown();
     let describe = format!("kubectl -n {namespace} describe pod {name} has more.");
     match (evidence, flag) {
-        (Err(error), None) if diagnosis.cause == Cause::Slow => {
-            (format!("{name} is Pending, and its Events cannot be read: {error}"), describe)
-        }
+        (Err(error), None) if diagnosis.cause == Cause::Slow => (
+            format!("{name} is Pending, and its Events cannot be read: {error}"),
+            describe,
+        ),
         (evidence, flag) => {
             let diagnosis = flag.filter(|_| evidence.is_err()).unwrap_or(&diagnosis);
             let fix = match diagnosis.cause {
@@ -89,21 +123,46 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
 
 /// A node may be left out on purpose, as a Windows node is.
 async fn nodes(api: &Api, install: &Install, agents: &[&OwnPod]) -> Result<Finding, ApiError> {
-    let name_of = |json: &[u8]| serde_json::from_slice::<Object>(json).ok().map(|node| node.metadata.name);
-    let covered: HashSet<_> = agents.iter().filter_map(|own| own.pod.node.as_deref()).collect();
+    let name_of = |json: &[u8]| {
+        serde_json::from_slice::<Object>(json)
+            .ok()
+            .map(|node| node.metadata.name)
+    };
+    let covered: HashSet<_> = agents
+        .iter()
+        .filter_map(|own| own.pod.node.as_deref())
+        .collect();
     let mut bare = vec![];
-    let list = collection("api/v1", None, "nodes").list_metadata(&ListParams::default().match_any());
-    api.list(list, async |json| bare.extend(name_of(json).filter(|name| !covered.contains(&**name)))).await?;
+    let list =
+        collection("api/v1", None, "nodes").list_metadata(&ListParams::default().match_any());
+    api.list(list, async |json| {
+        bare.extend(name_of(json).filter(|name| !covered.contains(&**name)))
+    })
+    .await?;
     if bare.is_empty() {
         return Ok(NODES.ok("each has an agent"));
     }
     let daemon_sets = agent_daemon_sets(api, Some(&install.namespace)).await?;
-    let wanted: u64 = daemon_sets.iter().filter_map(|found| found.status["desiredNumberScheduled"].as_u64()).sum();
-    let message = format!("no agent on {}: {}", counted(bare.len(), "node"), examples(&bare));
+    let wanted: u64 = daemon_sets
+        .iter()
+        .filter_map(|found| found.status["desiredNumberScheduled"].as_u64())
+        .sum();
+    let message = format!(
+        "no agent on {}: {}",
+        counted(bare.len(), "node"),
+        examples(&bare)
+    );
     Ok(match wanted > covered.len() as u64 {
-        true => NODES.failed(message, format!("kubectl -n {} describe daemonset says why.", install.namespace)),
-        false => {
-            NODES.warning(message, "If their pods are to be held, widen agent.nodeSelector, affinity or tolerations.")
-        }
+        true => NODES.failed(
+            message,
+            format!(
+                "kubectl -n {} describe daemonset says why.",
+                install.namespace
+            ),
+        ),
+        false => NODES.warning(
+            message,
+            "If their pods are to be held, widen agent.nodeSelector, affinity or tolerations.",
+        ),
     })
 }

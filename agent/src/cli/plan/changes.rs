@@ -39,14 +39,20 @@ pub struct RuleChange {
     pub to: Option<String>,
 }
 
-fn with_counts<S: Serializer>(pods: &BTreeMap<RuleChange, usize>, serializer: S) -> Result<S::Ok, S::Error> {
+fn with_counts<S: Serializer>(
+    pods: &BTreeMap<RuleChange, usize>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Counted<'a> {
         #[serde(flatten)]
         change: &'a RuleChange,
         pods: usize,
     }
-    serializer.collect_seq(pods.iter().map(|(change, pods)| Counted { change, pods: *pods }))
+    serializer.collect_seq(pods.iter().map(|(change, pods)| Counted {
+        change,
+        pods: *pods,
+    }))
 }
 
 impl Changes {
@@ -57,25 +63,47 @@ impl Changes {
             from: old.get(path).cloned(),
             to: new.get(path).cloned(),
         };
-        let settings = paths.into_iter().map(change).filter(|change| change.from != change.to).collect();
-        Self { against, settings, pods: BTreeMap::new(), installed, unflagged: 0 }
+        let settings = paths
+            .into_iter()
+            .map(change)
+            .filter(|change| change.from != change.to)
+            .collect();
+        Self {
+            against,
+            settings,
+            pods: BTreeMap::new(),
+            installed,
+            unflagged: 0,
+        }
     }
 
     pub fn add(&mut self, pod: &Snapshot, new: &Policy, now: Time) {
         if let (Some(cause), Some(startup), Some(policy)) =
             (pod.pending.flagged_as(), &pod.pending.startup, &new.pending)
         {
-            let is_due = policy.timeout(cause).is_some_and(|timeout| startup.since + timeout <= now);
+            let is_due = policy
+                .timeout(cause)
+                .is_some_and(|timeout| startup.since + timeout <= now);
             self.unflagged += usize::from(pod.is_pending() && !is_due);
         }
         let old = Policy::of(pod, &self.installed);
         let name = |matched: MatchedRule| {
-            matched.excluded.is_none().then(|| matched.rule.map_or(ANNOTATION, |(_, name)| name).to_owned())
+            matched
+                .excluded
+                .is_none()
+                .then(|| matched.rule.map_or(ANNOTATION, |(_, name)| name).to_owned())
         };
         for feature in Feature::VARIANTS {
             let (from, to) = (name(old.matched(*feature)), name(new.matched(*feature)));
             if from != to {
-                *self.pods.entry(RuleChange { list: feature.into_str(), from, to }).or_default() += 1;
+                *self
+                    .pods
+                    .entry(RuleChange {
+                        list: feature.into_str(),
+                        from,
+                        to,
+                    })
+                    .or_default() += 1;
             }
         }
     }
@@ -84,9 +112,18 @@ impl Changes {
     pub fn warnings(&self, config: &Config) -> Vec<String> {
         let losing = |list: &str| -> usize {
             let has_lost = |change: &RuleChange| change.list == list && change.to.is_none();
-            self.pods.iter().filter(|(change, _)| has_lost(change)).map(|(_, pods)| pods).sum()
+            self.pods
+                .iter()
+                .filter(|(change, _)| has_lost(change))
+                .map(|(_, pods)| pods)
+                .sum()
         };
-        let flags_all = |config: &Config| config.pending.iter().any(|rule| rule.matcher == Default::default());
+        let flags_all = |config: &Config| {
+            config
+                .pending
+                .iter()
+                .any(|rule| rule.matcher == Default::default())
+        };
         let mut warnings = vec![];
         if losing("pending") > 0 || flags_all(&self.installed) && !flags_all(config) {
             warnings.push(format!(
@@ -96,7 +133,10 @@ impl Changes {
             ));
         }
         if self.unflagged > 0 {
-            warnings.push(format!("With these timeouts, {} of the flagged pods will lose their flag.", self.unflagged));
+            warnings.push(format!(
+                "With these timeouts, {} of the flagged pods will lose their flag.",
+                self.unflagged
+            ));
         }
         if losing("hold") > 0 {
             let count = losing("hold");

@@ -44,16 +44,25 @@ pub fn of(pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time
         detail: detail.into(),
     };
     let rule_of = |feature| match outlook.policy.matched(feature) {
-        MatchedRule { rule: Some((_, name)), excluded: None, .. } => name,
-        MatchedRule { is_annotated: true, .. } => ANNOTATION,
+        MatchedRule {
+            rule: Some((_, name)),
+            excluded: None,
+            ..
+        } => name,
+        MatchedRule {
+            is_annotated: true, ..
+        } => ANNOTATION,
         // An earlier configuration stored the terms.
         _ => "-",
     };
     let release = |why: &str| item(PlannedAction::Release, Some(now), "-", why.into());
     let mut items = Vec::from_iter(match &outlook.hold {
-        HoldStatus::Held(hold) => {
-            Some(item(PlannedAction::Hold, Some(now), rule_of(Feature::Hold), hold.describe(now)))
-        }
+        HoldStatus::Held(hold) => Some(item(
+            PlannedAction::Hold,
+            Some(now),
+            rule_of(Feature::Hold),
+            hold.describe(now),
+        )),
         _ if !pod.hold.finalizer => None,
         HoldStatus::Free => Some(release("this configuration does not hold it")),
         HoldStatus::Missed | HoldStatus::Ended { .. } => Some(release("its hold is over")),
@@ -62,15 +71,30 @@ pub fn of(pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time
         && let Some((at, detail)) = ttl.describe(pod, owner_has_finished)
     {
         let rule = ttl.due.map_or(rule_of(Feature::Ttl), |(_, rule)| rule);
-        items.push(PlanItem { dry_run: ttl.is_dry_run, ..item(PlannedAction::Delete, at, rule, detail) });
+        items.push(PlanItem {
+            dry_run: ttl.is_dry_run,
+            ..item(PlannedAction::Delete, at, rule, detail)
+        });
     }
     if let Some((at, diagnosis)) = &outlook.pending.flag {
-        items.push(item(PlannedAction::Flag, Some(*at), rule_of(Feature::Pending), diagnosis.to_string()));
+        items.push(item(
+            PlannedAction::Flag,
+            Some(*at),
+            rule_of(Feature::Pending),
+            diagnosis.to_string(),
+        ));
     }
     if let Some((at, removal)) = &outlook.pending.removal {
-        let action = if removal.action() == PendingAction::Fail { PlannedAction::Fail } else { PlannedAction::Delete };
+        let action = if removal.action() == PendingAction::Fail {
+            PlannedAction::Fail
+        } else {
+            PlannedAction::Delete
+        };
         let detail = format!("stuck: {}", removal.diagnosis.cause.into_str());
-        items.push(PlanItem { dry_run: removal.dry_run, ..item(action, Some(*at), &removal.rule, detail) });
+        items.push(PlanItem {
+            dry_run: removal.dry_run,
+            ..item(action, Some(*at), &removal.rule, detail)
+        });
     }
     items
 }

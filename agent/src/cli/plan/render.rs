@@ -11,35 +11,80 @@ fn cells<const N: usize>(row: [&str; N]) -> Vec<String> {
 }
 
 pub fn print_plan(report: &PlanReport, now: Time) {
-    print(&format!("Plan for {} in {}. Nothing was changed.\n", counted(report.summary.pods, "pod"), report.cluster));
+    print(&format!(
+        "Plan for {} in {}. Nothing was changed.\n",
+        counted(report.summary.pods, "pod"),
+        report.cluster
+    ));
     report.changes.iter().for_each(print_changes);
     let mut sums = vec![cells(["ACTION", "NOW", "LATER", "DRY RUN"])];
-    for (action, ActionCounts { now, later, dry_run }) in &report.summary.actions {
-        sums.push(cells([action.into(), &now.to_string(), &later.to_string(), &dry_run.to_string()]));
+    for (
+        action,
+        ActionCounts {
+            now,
+            later,
+            dry_run,
+        },
+    ) in &report.summary.actions
+    {
+        sums.push(cells([
+            action.into(),
+            &now.to_string(),
+            &later.to_string(),
+            &dry_run.to_string(),
+        ]));
     }
-    print(&if report.items.is_empty() { "podhold would do nothing.".into() } else { align(&sums) });
+    print(&if report.items.is_empty() {
+        "podhold would do nothing.".into()
+    } else {
+        align(&sums)
+    });
 
     let mut rules = vec![cells(["LIST", "RULE", "PODS"])];
-    for RuleMatches { list, name, skip, pods } in &report.rules {
-        rules.push(cells([list, name, &format!("{pods}{}", if *skip { " (skipped)" } else { "" })]));
+    for RuleMatches {
+        list,
+        name,
+        skip,
+        pods,
+    } in &report.rules
+    {
+        rules.push(cells([
+            list,
+            name,
+            &format!("{pods}{}", if *skip { " (skipped)" } else { "" }),
+        ]));
     }
     print(&format!("\n{}", align(&rules)));
     if !report.warnings.is_empty() {
-        print(&format!("\nWarning: {}", report.warnings.join("\nWarning: ")));
+        print(&format!(
+            "\nWarning: {}",
+            report.warnings.join("\nWarning: ")
+        ));
     }
     if report.items.is_empty() {
         return;
     }
     // Each row is made twice, so that all are never in memory at once.
     let header = cells(["NAMESPACE", "NAME", "ACTION", "WHEN", "RULE", "DETAIL"]);
-    let rows = || [header.clone()].into_iter().chain(report.items.iter().map(|item| row(item, now)));
+    let rows = || {
+        [header.clone()]
+            .into_iter()
+            .chain(report.items.iter().map(|item| row(item, now)))
+    };
     let mut columns = Columns::default();
     rows().for_each(|row| columns.fit(&row));
     print("");
     rows().for_each(|row| print(&columns.line(&row)));
 }
 
-fn print_changes(Changes { against, settings, pods, .. }: &Changes) {
+fn print_changes(
+    Changes {
+        against,
+        settings,
+        pods,
+        ..
+    }: &Changes,
+) {
     if settings.is_empty() {
         return print(&format!("No setting differs from {against}.\n"));
     }
@@ -56,7 +101,11 @@ fn print_changes(Changes { against, settings, pods, .. }: &Changes) {
         let [from, to] = [from, to].map(|rule| rule.as_deref().unwrap_or("(none)"));
         rows.push(cells([list, from, to, &count.to_string()]));
     }
-    print(&if pods.is_empty() { String::new() } else { format!("\n{}\n", align(&rows)) });
+    print(&if pods.is_empty() {
+        String::new()
+    } else {
+        format!("\n{}\n", align(&rows))
+    });
 }
 
 fn row(item: &PlanItem, now: Time) -> Vec<String> {
@@ -65,6 +114,17 @@ fn row(item: &PlanItem, now: Time) -> Vec<String> {
         Some(at) => countdown(at, now),
         None => "later".into(),
     };
-    let action = format!("{}{}", <&str>::from(item.action), if item.dry_run { " (dry run)" } else { "" });
-    cells([&item.namespace, &item.name, &action, &when, &item.rule, &item.detail])
+    let action = format!(
+        "{}{}",
+        <&str>::from(item.action),
+        if item.dry_run { " (dry run)" } else { "" }
+    );
+    cells([
+        &item.namespace,
+        &item.name,
+        &action,
+        &when,
+        &item.rule,
+        &item.detail,
+    ])
 }

@@ -63,32 +63,62 @@ impl PlanReport {
             skip,
             pods: 0,
         };
-        Self { cluster, rules: config.rules().map(rule).collect(), ..Self::default() }
+        Self {
+            cluster,
+            rules: config.rules().map(rule).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time) {
         self.summary.pods += 1;
-        self.changes.iter_mut().for_each(|changes| changes.add(pod, &outlook.policy, now));
+        self.changes
+            .iter_mut()
+            .for_each(|changes| changes.add(pod, &outlook.policy, now));
         for feature in Feature::VARIANTS {
-            let mut rules = self.rules.iter_mut().filter(|rule| rule.list == feature.into_str());
-            if let Some(rule) = outlook.policy.matched(*feature).rule.and_then(|(index, _)| rules.nth(index)) {
+            let mut rules = self
+                .rules
+                .iter_mut()
+                .filter(|rule| rule.list == feature.into_str());
+            if let Some(rule) = outlook
+                .policy
+                .matched(*feature)
+                .rule
+                .and_then(|(index, _)| rules.nth(index))
+            {
                 rule.pods += 1;
             }
         }
         let items = items::of(pod, outlook, owner_has_finished, now);
-        let removals = items.iter().filter(|item| item.action <= PlannedAction::Fail && !item.dry_run);
-        *self.backlog.entry(pod.node.clone()).or_default() += removals.filter(|item| item.at == Some(now)).count();
+        let removals = items
+            .iter()
+            .filter(|item| item.action <= PlannedAction::Fail && !item.dry_run);
+        *self.backlog.entry(pod.node.clone()).or_default() +=
+            removals.filter(|item| item.at == Some(now)).count();
         self.count_concerns(pod, outlook);
         self.items.extend(items);
     }
 
     fn count_concerns(&mut self, pod: &Pod, outlook: &Outlook) {
-        let keeps_ttl_off = outlook.policy.matched(Feature::Ttl).excluded == Some(Exclusion::UnknownOwner);
+        let keeps_ttl_off =
+            outlook.policy.matched(Feature::Ttl).excluded == Some(Exclusion::UnknownOwner);
         let ignored = outlook.policy.ignored.first();
         let concerns = [
-            pod.owner.as_ref().filter(|_| keeps_ttl_off).map(explain_unknown_owner),
-            outlook.pending.spared.as_ref().map(|why| format!("Some stuck pods are only flagged {why}")),
-            ignored.map(|ignored| format!("The annotation {} is ignored; podhold status POD says why", ignored.key)),
+            pod.owner
+                .as_ref()
+                .filter(|_| keeps_ttl_off)
+                .map(explain_unknown_owner),
+            outlook
+                .pending
+                .spared
+                .as_ref()
+                .map(|why| format!("Some stuck pods are only flagged {why}")),
+            ignored.map(|ignored| {
+                format!(
+                    "The annotation {} is ignored; podhold status POD says why",
+                    ignored.key
+                )
+            }),
         ];
         for concern in concerns.into_iter().flatten() {
             if self.concerns.len() < MAX_WARNED_KINDS || self.concerns.contains_key(&concern) {
@@ -107,19 +137,36 @@ impl PlanReport {
             } += 1;
         }
         let order = |item: &PlanItem| (item.action, item.at.map_or(Time::MAX, |at| at.max(now)));
-        self.items.sort_by(|a, b| (order(a), &a.namespace, &a.name).cmp(&(order(b), &b.namespace, &b.name)));
+        self.items.sort_by(|a, b| {
+            (order(a), &a.namespace, &a.name).cmp(&(order(b), &b.namespace, &b.name))
+        });
 
-        self.warnings.extend(self.changes.iter().flat_map(|changes| changes.warnings(config)));
+        self.warnings.extend(
+            self.changes
+                .iter()
+                .flat_map(|changes| changes.warnings(config)),
+        );
         let unmatched = self.rules.iter().filter(|rule| rule.pods == 0);
-        self.warnings.extend(unmatched.map(|rule| format!("The {} rule {} matches no pod.", rule.list, rule.name)));
-        self.warnings
-            .extend(self.concerns.iter().map(|(concern, pods)| format!("{concern} ({}).", counted(*pods, "pod"))));
-        let (limit, most) = (config.limits.removals_per_minute, self.backlog.values().copied().max().unwrap_or(0));
+        self.warnings.extend(
+            unmatched.map(|rule| format!("The {} rule {} matches no pod.", rule.list, rule.name)),
+        );
+        self.warnings.extend(
+            self.concerns
+                .iter()
+                .map(|(concern, pods)| format!("{concern} ({}).", counted(*pods, "pod"))),
+        );
+        let (limit, most) = (
+            config.limits.removals_per_minute,
+            self.backlog.values().copied().max().unwrap_or(0),
+        );
         if most > limit {
             let time = if limit == 0 {
                 "none is made".into()
             } else {
-                format!("they take about {}", counted(most.div_ceil(limit), "minute"))
+                format!(
+                    "they take about {}",
+                    counted(most.div_ceil(limit), "minute")
+                )
             };
             self.warnings.push(format!(
                 "{most} removals are due on one node. With limits.removalsPerMinute at {limit}, {time}."

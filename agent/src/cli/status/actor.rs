@@ -18,16 +18,25 @@ pub enum Actor {
 
 impl Actor {
     pub async fn find(api: &Api, install: &Result<Install, String>, pod: &Snapshot) -> Self {
-        match install.as_ref().map(|install| install.in_charge_of(pod.node.as_deref())) {
+        match install
+            .as_ref()
+            .map(|install| install.in_charge_of(pod.node.as_deref()))
+        {
             Err(why) => Self::Unknown(why.clone()),
             Ok(None) => Self::Absent,
             Ok(Some(own)) if own.dry_run => Self::DryRun,
             Ok(Some(own)) => {
                 let is_at_limit = match pod.phase.is_terminal() || pod.pending.flag.is_some() {
-                    true => Scrape::of(api, own).await.ok().and_then(|scrape| scrape.is_on("removal_limit_reached")),
+                    true => Scrape::of(api, own)
+                        .await
+                        .ok()
+                        .and_then(|scrape| scrape.is_on("removal_limit_reached")),
                     false => None,
                 };
-                Self::Ready { name: own.pod.id.to_string(), is_at_limit }
+                Self::Ready {
+                    name: own.pod.id.to_string(),
+                    is_at_limit,
+                }
             }
         }
     }
@@ -39,7 +48,9 @@ impl Actor {
             (Self::Absent, None) => "no sweeper is ready".into(),
             (Self::OtherConfiguration, _) => "this is not the installed configuration".into(),
             (Self::DryRun, _) => "podhold is running as a dry run".into(),
-            (Self::Ready { name, .. }, _) => format!("{name} has not done so yet; if that lasts, its log says why"),
+            (Self::Ready { name, .. }, _) => {
+                format!("{name} has not done so yet; if that lasts, its log says why")
+            }
             (Self::Unknown(why), _) => format!("no agent has done so, and {why}"),
         }
     }
@@ -60,10 +71,22 @@ impl Actor {
             (Self::Absent, _) if pod.phase.is_terminal() => self.why_idle(pod),
             _ if now < at => return format!("will be {done} {}", countdown(at, now)),
             _ if pod.refusal.is_some() => "the API server keeps refusing podhold's change".into(),
-            (Self::Ready { is_at_limit: Some(true), .. }, Some(limit)) => {
+            (
+                Self::Ready {
+                    is_at_limit: Some(true),
+                    ..
+                },
+                Some(limit),
+            ) => {
                 format!("waits for the rate limit: limits.removalsPerMinute is {limit}")
             }
-            (Self::Ready { is_at_limit: None, .. } | Self::Unknown(_), Some(limit)) => format!(
+            (
+                Self::Ready {
+                    is_at_limit: None, ..
+                }
+                | Self::Unknown(_),
+                Some(limit),
+            ) => format!(
                 "has not been. Without the agent's metrics, podhold cannot tell whether the rate limit of {limit} a \
                  minute (limits.removalsPerMinute) is why"
             ),

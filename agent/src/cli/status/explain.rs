@@ -25,24 +25,45 @@ pub struct Context {
 impl Context {
     pub async fn read(api: &Api, args: &StatusArgs) -> CommandResult<Self> {
         let files = check_config::read(args.config.as_slice())?;
-        let load = |file: &ConfigText| check_config::load(&files, false).map(|config| (config, file.source.clone()));
+        let load = |file: &ConfigText| {
+            check_config::load(&files, false).map(|config| (config, file.source.clone()))
+        };
         let given = files.first().map(load).transpose()?;
         let install = match Install::find(api, None).await {
             Ok(found) => found.ok_or_else(|| "podhold has no pods in this cluster".to_owned()),
             Err(error) => Err(format!("cannot look for podhold's pods: {error}")),
         };
         let installed = match &install {
-            Ok(install) => install.config(api).await.map(|(config, file)| (config, file.source)),
+            Ok(install) => install
+                .config(api)
+                .await
+                .map(|(config, file)| (config, file.source)),
             Err(why) => Err(why.clone()),
         };
-        let is_hypothetical =
-            matches!((&given, &installed), (Some((given, _)), Ok((installed, _))) if given != installed);
-        Ok(Self { install, config: given.map_or(installed, Ok), is_hypothetical })
+        let is_hypothetical = matches!((&given, &installed), (Some((given, _)), Ok((installed, _))) if given != installed);
+        Ok(Self {
+            install,
+            config: given.map_or(installed, Ok),
+            is_hypothetical,
+        })
     }
 
-    pub async fn explain(&self, api: &Api, namespace: &str, name: &str) -> CommandResult<PodStatus> {
-        let own_namespace = self.install.as_ref().ok().map(|install| &*install.namespace);
-        let scope = PodScope { namespace: Some(namespace), own_namespace, ..PodScope::default() };
+    pub async fn explain(
+        &self,
+        api: &Api,
+        namespace: &str,
+        name: &str,
+    ) -> CommandResult<PodStatus> {
+        let own_namespace = self
+            .install
+            .as_ref()
+            .ok()
+            .map(|install| &*install.namespace);
+        let scope = PodScope {
+            namespace: Some(namespace),
+            own_namespace,
+            ..PodScope::default()
+        };
         let Some(pod) = find_pods::if_present(api, &scope, name).await? else {
             let removal = removal::find(api, namespace, name, None).await;
             let history = removal.map(|Reason { message, at, .. }| {
@@ -52,36 +73,62 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
-        let max_hold = self.config.as_ref().map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
+        let max_hold = self
+            .config
+            .as_ref()
+            .map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
         let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
-        let actor =
-            if self.is_hypothetical { Actor::OtherConfiguration } else { Actor::find(api, &self.install, &pod).await };
+        let actor = if self.is_hypothetical {
+            Actor::OtherConfiguration
+        } else {
+            Actor::find(api, &self.install, &pod).await
+        };
         let why = match &self.config {
             Ok((config, source)) => Explanation {
                 configuration: source.clone(),
                 ..by_config(api, &pod, &status.hold, config, &actor).await
             },
             Err(why) => {
-                let message = status.hold.explain_stored(&actor.why_idle(&pod), api.clock.now());
+                let message = status
+                    .hold
+                    .explain_stored(&actor.why_idle(&pod), api.clock.now());
                 Explanation {
-                    configuration: format!("not known, so neither are the pod's rules. Give --config FILE. ({why})"),
-                    hold: Some(Reason { source: None, message, at: status.hold.deadline }),
+                    configuration: format!(
+                        "not known, so neither are the pod's rules. Give --config FILE. ({why})"
+                    ),
+                    hold: Some(Reason {
+                        source: None,
+                        message,
+                        at: status.hold.deadline,
+                    }),
                     ..Explanation::default()
                 }
             }
         };
-        status.why = Some(Box::new(Explanation { removal: removal::of(api, &pod).await, ..why }));
+        status.why = Some(Box::new(Explanation {
+            removal: removal::of(api, &pod).await,
+            ..why
+        }));
         Ok(status)
     }
 }
 
-async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Config, actor: &Actor) -> Explanation {
+async fn by_config(
+    api: &Api,
+    pod: &Snapshot,
+    summary: &HoldSummary,
+    config: &Config,
+    actor: &Actor,
+) -> Explanation {
     let first = Outlook::of(pod, config, &Evidence::default(), api.clock.now());
     let evidence = match first.pending.lookup_at {
         Some(_) => lookups::evidence(api, pod, first.pending.reads_job).await,
         None => Ok(Evidence::default()),
     };
-    let owner_has_finished = match pod.awaited_owner.as_deref().filter(|_| first.ttl.is_some_and(|ttl| ttl.due.is_ok()))
+    let owner_has_finished = match pod
+        .awaited_owner
+        .as_deref()
+        .filter(|_| first.ttl.is_some_and(|ttl| ttl.due.is_ok()))
     {
         Some(owner) => {
             let found = lookups::has_finished(api, &pod.id.namespace, owner).await;
@@ -90,38 +137,74 @@ async fn by_config(api: &Api, pod: &Snapshot, summary: &HoldSummary, config: &Co
         None => Ok(true),
     };
     let (now, why_idle) = (api.clock.now(), &actor.why_idle(pod));
-    let Outlook { policy, hold, ttl, pending } =
-        Outlook::of(pod, config, evidence.as_ref().unwrap_or(&Evidence::default()), now);
+    let Outlook {
+        policy,
+        hold,
+        ttl,
+        pending,
+    } = Outlook::of(
+        pod,
+        config,
+        evidence.as_ref().unwrap_or(&Evidence::default()),
+        now,
+    );
     let when = &|done: &str, at, is_dry_run| {
-        let limit = (done != PendingAction::Flag.past_tense()).then_some(config.limits.removals_per_minute);
+        let limit =
+            (done != PendingAction::Flag.past_tense()).then_some(config.limits.removals_per_minute);
         actor.when(pod, (done, at), is_dry_run, limit, now)
     };
-    let [for_hold, for_ttl, for_pending] = [Feature::Hold, Feature::Ttl, Feature::Pending].map(|feature| {
-        let matched = policy.matched(feature);
-        Explainer { now, excluded: matched.excluded.map(|why| matched.explain(why, feature, pod)), why_idle, when }
-    });
+    let [for_hold, for_ttl, for_pending] =
+        [Feature::Hold, Feature::Ttl, Feature::Pending].map(|feature| {
+            let matched = policy.matched(feature);
+            Explainer {
+                now,
+                excluded: matched
+                    .excluded
+                    .map(|why| matched.explain(why, feature, pod)),
+                why_idle,
+                when,
+            }
+        });
 
     let inputs = HoldInputs::at_first_sight(pod, &pod.hold, config.limits.max_hold, now);
-    let hold_words = summary.explain(&inputs, &hold, |name| config.can_await(name).is_ok(), &for_hold);
+    let hold_words = summary.explain(
+        &inputs,
+        &hold,
+        |name| config.can_await(name).is_ok(),
+        &for_hold,
+    );
     let ttl_words = match &ttl {
         Some(ttl) => ttl.explain(pod, owner_has_finished, &for_ttl),
         None => format!("none: {}", for_ttl.excluded.unwrap_or_default()),
     };
     let mut pending_words = pending.explain(&pod.pending, &for_pending);
     if let Some(why) = policy.only_flagged.filter(|_| policy.pending.is_some()) {
-        let why = policy.matched(Feature::Pending).explain(why, Feature::Pending, pod);
+        let why = policy
+            .matched(Feature::Pending)
+            .explain(why, Feature::Pending, pod);
         pending_words += &format!(". No fail or delete: {why}");
     }
     if evidence.is_err() {
-        pending_words += ". You cannot read its Events, claims or Job, so that goes by its status alone";
+        pending_words +=
+            ". You cannot read its Events, claims or Job, so that goes by its status alone";
     }
-    let reason = |feature, message, at| Some(Reason { source: policy.matched(feature).source(), message, at });
+    let reason = |feature, message, at| {
+        Some(Reason {
+            source: policy.matched(feature).source(),
+            message,
+            at,
+        })
+    };
     Explanation {
         configuration: String::new(),
         removal: None,
         hold: reason(Feature::Hold, hold_words, summary.deadline),
         ttl: reason(Feature::Ttl, ttl_words, ttl.and_then(|ttl| ttl.at())),
         pending: reason(Feature::Pending, pending_words, pending.at()).filter(|_| pod.is_pending()),
-        ignored_annotations: policy.ignored.iter().map(|ignored| format!("{}: {}", ignored.key, ignored.why)).collect(),
+        ignored_annotations: policy
+            .ignored
+            .iter()
+            .map(|ignored| format!("{}: {}", ignored.key, ignored.why))
+            .collect(),
     }
 }

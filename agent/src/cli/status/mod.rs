@@ -19,17 +19,26 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     if !args.pods.is_empty() {
         return explain_all(api, args).await;
     }
-    let namespace = (!args.all_namespaces).then(|| args.namespace.as_deref().unwrap_or(api.default_namespace()));
-    let scope =
-        PodScope { namespace, node: args.node.as_deref(), selector: args.selector.as_deref(), ..PodScope::default() };
+    let namespace = (!args.all_namespaces)
+        .then(|| args.namespace.as_deref().unwrap_or(api.default_namespace()));
+    let scope = PodScope {
+        namespace,
+        node: args.node.as_deref(),
+        selector: args.selector.as_deref(),
+        ..PodScope::default()
+    };
     let mut has_pods = false;
     let pick = |pod: Snapshot| {
         has_pods = true;
         report::is_listed(&pod).then(|| PodStatus::of(&pod, Duration::MAX, api.clock.now()))
     };
     let items = find_pods::all(api, &scope, pick).await?;
-    for (kind, name) in
-        [("namespace", args.namespace.as_deref()), ("node", scope.node)].into_iter().filter(|_| !has_pods)
+    for (kind, name) in [
+        ("namespace", args.namespace.as_deref()),
+        ("node", scope.node),
+    ]
+    .into_iter()
+    .filter(|_| !has_pods)
     {
         if let Err(problem) = find_pods::require(api, kind, name).await {
             eprintln!("podhold: warning: {problem}");
@@ -38,9 +47,9 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     match (args.output, namespace) {
         _ if args.watch => watch::follow(api, &scope, args.output, &items).await,
         (OutputFormat::Json, _) => print_json(&serde_json::json!({"items": items})),
-        (_, Some(namespace)) if items.is_empty() => {
-            print(&format!("No held or stuck pods in namespace {namespace}; -A looks in all."))
-        }
+        (_, Some(namespace)) if items.is_empty() => print(&format!(
+            "No held or stuck pods in namespace {namespace}; -A looks in all."
+        )),
         (_, None) if items.is_empty() => print("No held or stuck pods."),
         _ => print(&render::table(&items, api.clock.now())),
     }
@@ -49,19 +58,38 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
 
 /// Goes on past a pod that is not there.
 async fn explain_all(api: &Api, args: &StatusArgs) -> CommandResult {
-    let (context, mut items, mut problems) = (explain::Context::read(api, args).await?, vec![], vec![]);
+    let (context, mut items, mut problems) =
+        (explain::Context::read(api, args).await?, vec![], vec![]);
     for name in &args.pods {
-        match context.explain(api, args.namespace.as_deref().unwrap_or(api.default_namespace()), name).await {
+        match context
+            .explain(
+                api,
+                args.namespace.as_deref().unwrap_or(api.default_namespace()),
+                name,
+            )
+            .await
+        {
             Ok(status) => items.push(status),
             Err(Problems(found)) => problems.extend(found),
         }
     }
-    let texts = || items.iter().map(|status| render::explain(status, api.clock.now())).collect::<Vec<_>>();
+    let texts = || {
+        items
+            .iter()
+            .map(|status| render::explain(status, api.clock.now()))
+            .collect::<Vec<_>>()
+    };
     match args.output {
-        OutputFormat::Json if args.pods.len() > 1 => print_json(&serde_json::json!({"items": items})),
+        OutputFormat::Json if args.pods.len() > 1 => {
+            print_json(&serde_json::json!({"items": items}))
+        }
         OutputFormat::Json => items.iter().for_each(print_json),
         OutputFormat::Table if items.is_empty() => {}
         OutputFormat::Table => print(&texts().join("\n\n")),
     }
-    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Problems(problems))
+    }
 }

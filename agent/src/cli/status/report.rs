@@ -64,23 +64,41 @@ pub struct RefusedStatus {
 }
 
 pub fn is_listed(pod: &Snapshot) -> bool {
-    pod.hold.finalizer || pod.refusal.is_some() || pod.pending.flag.is_some() && pod.phase == Phase::Pending
+    pod.hold.finalizer
+        || pod.refusal.is_some()
+        || pod.pending.flag.is_some() && pod.phase == Phase::Pending
 }
 
 impl PodStatus {
     pub fn gone(self) -> Self {
-        let hold = HoldSummary { held: false, waiting_for: vec![], deadline: None, ..self.hold };
-        Self { phase: "Gone", deleting: false, hold, ..self }
+        let hold = HoldSummary {
+            held: false,
+            waiting_for: vec![],
+            deadline: None,
+            ..self.hold
+        };
+        Self {
+            phase: "Gone",
+            deleting: false,
+            hold,
+            ..self
+        }
     }
 
     pub fn of(pod: &Snapshot, max_hold: Duration, now: Time) -> Self {
         let stuck = pod.pending.flagged_as().map(|cause| StuckStatus {
             cause: cause.into_str(),
-            message: pod.pending.shown().map(|shown| shown.message.clone()).unwrap_or_default(),
+            message: pod
+                .pending
+                .shown()
+                .map(|shown| shown.message.clone())
+                .unwrap_or_default(),
             since: pod.pending.startup.as_ref().map(|startup| startup.since),
         });
-        let refused =
-            |refusal: &Refusal| RefusedStatus { action: refusal.attempt.into(), message: refusal.to_string() };
+        let refused = |refusal: &Refusal| RefusedStatus {
+            action: refusal.attempt.into(),
+            message: refusal.to_string(),
+        };
         Self {
             namespace: pod.id.namespace.clone(),
             name: pod.id.name.clone(),

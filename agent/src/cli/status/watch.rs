@@ -15,7 +15,9 @@ use crate::{cli::args::OutputFormat, cli::find_pods::PodScope, engine::Snapshot}
 pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first: &[PodStatus]) {
     let mut columns = Columns::default();
     columns.fit(&render::header());
-    first.iter().for_each(|status| columns.fit(&render::row(status, api.clock.now())));
+    first
+        .iter()
+        .for_each(|status| columns.fit(&render::row(status, api.clock.now())));
     if output == OutputFormat::Table {
         try_print(&columns.line(&render::header()));
     }
@@ -24,7 +26,11 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
         let row = render::row(status, now);
         columns.fit(&row);
         let json = || serde_json::to_string(status).expect("plain data serializes");
-        if !try_print(&if output == OutputFormat::Json { json() } else { columns.line(&row) }) {
+        if !try_print(&if output == OutputFormat::Json {
+            json()
+        } else {
+            columns.line(&row)
+        }) {
             is_unread.notify_one();
         }
     };
@@ -32,26 +38,34 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
     let fields = scope.node.map(|node| format!("spec.nodeName={node}"));
     let spec = WatchSpec::new("status", pod_collection(scope.namespace), fields);
     // What was last shown of each pod, and the pods that a new list has not shown yet.
-    let (mut shown, mut unlisted, mut has_warned) = (HashMap::<String, PodStatus>::new(), HashMap::new(), false);
+    let (mut shown, mut unlisted, mut has_warned) =
+        (HashMap::<String, PodStatus>::new(), HashMap::new(), false);
     let watch = list_and_watch(api, spec, async |event| {
         let now = api.clock.now();
         match event {
             RawEvent::Present(json) | RawEvent::Absent(json) => {
-                let Ok(pod) = Snapshot::read(json, None) else { return };
+                let Ok(pod) = Snapshot::read(json, None) else {
+                    return;
+                };
                 let is_gone = matches!(event, RawEvent::Absent(_));
-                let is_listed = !is_gone && report::is_listed(&pod) && selector.matches(&pod.labels);
+                let is_listed =
+                    !is_gone && report::is_listed(&pod) && selector.matches(&pod.labels);
                 let mut status = PodStatus::of(&pod, Duration::MAX, now);
                 if is_gone {
                     status = status.gone();
                 }
-                let before = shown.remove(&status.uid).or_else(|| unlisted.remove(&status.uid));
+                let before = shown
+                    .remove(&status.uid)
+                    .or_else(|| unlisted.remove(&status.uid));
                 if before.map_or(is_listed, |before| before != status) {
                     show(&status, now);
                 }
                 shown.extend(is_listed.then(|| (status.uid.clone(), status)));
             }
             RawEvent::ListStarted { .. } => unlisted.extend(shown.drain()),
-            RawEvent::ListDone => unlisted.drain().for_each(|(_, status)| show(&status.gone(), now)),
+            RawEvent::ListDone => unlisted
+                .drain()
+                .for_each(|(_, status)| show(&status.gone(), now)),
             RawEvent::Healthy(is_healthy) => {
                 if !is_healthy && !has_warned {
                     eprintln!("podhold: warning: cannot watch the pods; will keep trying");

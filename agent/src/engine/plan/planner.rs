@@ -34,7 +34,14 @@ impl ReconcilePlan {
     pub fn for_metadata(pod: &Snapshot) -> Self {
         let attempt = pod.to_detach().map(|_| Attempt::Detach);
         let status = HoldStatus::Free;
-        Self { next: Decision::IDLE, status, hold_is_stored: true, awaits_consumer: false, ignored: vec![], attempt }
+        Self {
+            next: Decision::IDLE,
+            status,
+            hold_is_stored: true,
+            awaits_consumer: false,
+            ignored: vec![],
+            attempt,
+        }
     }
 }
 
@@ -52,29 +59,62 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(engine: &'a Engine, tracked: &'a TrackedPod, responsibility: Responsibility, now: Time) -> Self {
+    pub fn new(
+        engine: &'a Engine,
+        tracked: &'a TrackedPod,
+        responsibility: Responsibility,
+        now: Time,
+    ) -> Self {
         let (pod, config) = (&tracked.pod, &*engine.config);
-        let earlier_config = tracked.labels_kept_for.as_deref().filter(|old| !std::ptr::eq(*old, config));
+        let earlier_config = tracked
+            .labels_kept_for
+            .as_deref()
+            .filter(|old| !std::ptr::eq(*old, config));
         let mut policy = Policy::of(pod, earlier_config.unwrap_or(config));
         if tracked.requests.removal == Some(RemovalState::PreviewedByRule) {
             policy.end_dry_runs();
         }
         // With no valid configuration the ceiling is not known, and the default one must not cut stored terms short.
         let stored = pod.hold.terms.known().filter(|_| config.is_fallback);
-        let max_hold = config.limits.max_hold.max(stored.map_or(Duration::ZERO, |terms| terms.longest_wait(pod.phase)));
+        let max_hold = config
+            .limits
+            .max_hold
+            .max(stored.map_or(Duration::ZERO, |terms| terms.longest_wait(pod.phase)));
         let stop = tracked.hold.stop_time(pod, &pod.hold, max_hold, now);
-        Self { engine, tracked, now, responsibility, policy, needs_labels: earlier_config.is_some(), max_hold, stop }
+        Self {
+            engine,
+            tracked,
+            now,
+            responsibility,
+            policy,
+            needs_labels: earlier_config.is_some(),
+            max_hold,
+            stop,
+        }
     }
 
     pub fn hold_inputs(&self) -> HoldInputs<'_> {
-        let (Snapshot { pod, hold: stored, .. }, wanted) = (&self.tracked.pod, self.policy.hold.as_ref());
+        let (
+            Snapshot {
+                pod, hold: stored, ..
+            },
+            wanted,
+        ) = (&self.tracked.pod, self.policy.hold.as_ref());
         let wanted = match stored.terms.known() {
             Some(terms) if self.may_only_end_hold() => wanted.and(Some(terms)),
             // A pod that was never bound has no logs to wait for.
             _ => wanted.filter(|_| pod.node.is_some()),
         };
         let (is_held, received) = (self.tracked.is_held(), &self.tracked.hold.received);
-        HoldInputs { pod, stored, is_held, wanted, received, stop: self.stop, max_hold: self.max_hold }
+        HoldInputs {
+            pod,
+            stored,
+            is_held,
+            wanted,
+            received,
+            stop: self.stop,
+            max_hold: self.max_hold,
+        }
     }
 
     /// A dry run ends the holds that it finds, and otherwise leaves them as they are.
@@ -84,43 +124,75 @@ impl<'a> Planner<'a> {
 
     /// The hold's write goes first, then the pending decision's request, then the TTL's.
     pub fn join(&mut self, mut hold: HoldDecision) -> ReconcilePlan {
-        let Self { engine, tracked, responsibility, now, .. } = *self;
+        let Self {
+            engine,
+            tracked,
+            responsibility,
+            now,
+            ..
+        } = *self;
         tracked.hold.adjust(&self.hold_inputs(), &mut hold, now);
-        let HoldDecision { status, mut write, wake } = hold;
+        let HoldDecision {
+            status,
+            mut write,
+            wake,
+        } = hold;
         if let Some(lingering) = tracked.pod.lingering.as_ref().filter(|_| write.ends()) {
             // A dry run undoes only a detaching that a real run has made.
-            write.wakes_argo =
-                if engine.options.dry_run { lingering.is_hidden_from_argo() } else { lingering.needs_wake };
+            write.wakes_argo = if engine.options.dry_run {
+                lingering.is_hidden_from_argo()
+            } else {
+                lingering.needs_wake
+            };
         }
-        let hold =
-            self.allowed(Decision { request: (!write.is_empty()).then_some(Request::Write(Write::Hold(write))), wake });
+        let hold = self.allowed(Decision {
+            request: (!write.is_empty()).then_some(Request::Write(Write::Hold(write))),
+            wake,
+        });
 
         let (pod, policy) = (&tracked.pod, self.policy.pending.as_ref());
-        let inputs = PendingInputs { pod, status: &pod.pending, policy, state: &tracked.pending, responsibility };
-        let (pending, ttl) = if tracked.requests.removal == Some(RemovalState::Done) || engine.config.is_fallback {
-            (Decision::IDLE, Decision::IDLE)
-        } else {
-            (self.pending(&inputs), self.ttl(&status))
+        let inputs = PendingInputs {
+            pod,
+            status: &pod.pending,
+            policy,
+            state: &tracked.pending,
+            responsibility,
         };
+        let (pending, ttl) =
+            if tracked.requests.removal == Some(RemovalState::Done) || engine.config.is_fallback {
+                (Decision::IDLE, Decision::IDLE)
+            } else {
+                (self.pending(&inputs), self.ttl(&status))
+            };
         let attempt = match (pod.to_detach(), &ttl.request) {
             (Some(_), _) => Some(Attempt::Detach),
             (_, Some(Request::Write(write))) => write.attempt(),
             _ => inputs.goal(pending.request.as_ref()).map(Attempt::from),
         };
-        let is_first_in_line = responsibility == Responsibility::Primary && !engine.config.is_fallback;
+        let is_first_in_line =
+            responsibility == Responsibility::Primary && !engine.config.is_fallback;
         ReconcilePlan {
             hold_is_stored: hold.request.is_none(),
-            next: self.once_ready(hold.or(self.allowed(pending.map(Request::from))).or(self.allowed(ttl))),
+            next: self.once_ready(
+                hold.or(self.allowed(pending.map(Request::from)))
+                    .or(self.allowed(ttl)),
+            ),
             awaits_consumer: self.stop.has_come(now)
                 && matches!(&status, HoldStatus::Held(hold) if !hold.missing.is_empty()),
             status,
-            ignored: if is_first_in_line { std::mem::take(&mut self.policy.ignored) } else { vec![] },
+            ignored: if is_first_in_line {
+                std::mem::take(&mut self.policy.ignored)
+            } else {
+                vec![]
+            },
             attempt,
         }
     }
 
     fn pending(&self, inputs: &PendingInputs) -> Decision<PendingRequest> {
-        let (Responsibility::Backup { slack }, Some(node)) = (self.responsibility, &inputs.pod.node) else {
+        let (Responsibility::Backup { slack }, Some(node)) =
+            (self.responsibility, &inputs.pod.node)
+        else {
             return inputs.decide(self.now);
         };
         match self.engine.agents.absent_from(node, slack) {
@@ -132,16 +204,29 @@ impl<'a> Planner<'a> {
 
     fn ttl(&self, hold: &HoldStatus) -> Decision<Request> {
         let (pod, policy) = (&self.tracked.pod, self.policy.ttl.as_ref());
-        let (policy, missed_acks) = match (policy.filter(|_| self.responsibility == Responsibility::Primary), hold) {
+        let (policy, missed_acks) = match (
+            policy.filter(|_| self.responsibility == Responsibility::Primary),
+            hold,
+        ) {
             (Some(policy), HoldStatus::Free) => (policy, false),
             (Some(policy), HoldStatus::Ended { missed_acks }) => (policy, *missed_acks),
             _ => return Decision::IDLE,
         };
-        let inputs = TtlInputs { pod, policy, stopped: self.stop.time(), missed_acks };
-        let mut decision = inputs.decide(self.engine.owners.status(pod), self.now).map(Request::from);
+        let inputs = TtlInputs {
+            pod,
+            policy,
+            stopped: self.stop.time(),
+            missed_acks,
+        };
+        let mut decision = inputs
+            .decide(self.engine.owners.status(pod), self.now)
+            .map(Request::from);
         // The TTL must count from the same time after a restart.
         if self.stop.unstored().is_some() && inputs.due().is_ok_and(|(due, _)| self.now < due) {
-            let store_stop = HoldWrite { stopped: self.stop.unstored(), ..HoldWrite::default() };
+            let store_stop = HoldWrite {
+                stopped: self.stop.unstored(),
+                ..HoldWrite::default()
+            };
             decision.request = Some(Request::Write(Write::Hold(store_stop)));
         }
         decision
@@ -149,8 +234,13 @@ impl<'a> Planner<'a> {
 
     fn allowed(&self, decision: Decision<Request>) -> Decision<Request> {
         match &decision.request {
-            Some(Request::Write(write)) if self.engine.options.dry_run && !dry_run::concerns(self.tracked, write) => {
-                Decision { request: None, ..decision }
+            Some(Request::Write(write))
+                if self.engine.options.dry_run && !dry_run::concerns(self.tracked, write) =>
+            {
+                Decision {
+                    request: None,
+                    ..decision
+                }
             }
             _ => decision,
         }
@@ -160,7 +250,9 @@ impl<'a> Planner<'a> {
     fn once_ready(&self, mut next: Decision<Request>) -> Decision<Request> {
         // After a restore of etcd there is no resourceVersion to name until the list has shown the pod again.
         if self.tracked.pod.id.resource_version == 0 {
-            next.request.take_if(|request| matches!(request, Request::Write(write) if write.is_conditional()));
+            next.request.take_if(
+                |request| matches!(request, Request::Write(write) if write.is_conditional()),
+            );
         }
         if self.needs_labels && !self.is_for_release(&next) {
             next.request = Some(Request::ReadPod);
@@ -169,7 +261,9 @@ impl<'a> Planner<'a> {
     }
 
     fn is_for_release(&self, next: &Decision<Request>) -> bool {
-        next.request.as_ref().is_some_and(|request| Priority::of(request, &self.tracked.pod) == Priority::Release)
+        next.request
+            .as_ref()
+            .is_some_and(|request| Priority::of(request, &self.tracked.pod) == Priority::Release)
     }
 
     /// Detaching, and the condition that shows a refusal, may each go ahead of what else the pod needs.
@@ -178,9 +272,15 @@ impl<'a> Planner<'a> {
             return plan;
         }
         let mut next = self.detach(plan.next.request.as_ref()).or(plan.next);
-        let condition = self.tracked.requests.refusals.write(&self.tracked.pod, plan.attempt, self.responsibility);
+        let condition = self.tracked.requests.refusals.write(
+            &self.tracked.pod,
+            plan.attempt,
+            self.responsibility,
+        );
         next.request = match condition.filter(|_| !self.engine.config.is_fallback) {
-            Some(set @ Write::Refusal(Some(_))) if !self.is_for_release(&next) => Some(Request::Write(set)),
+            Some(set @ Write::Refusal(Some(_))) if !self.is_for_release(&next) => {
+                Some(Request::Write(set))
+            }
             // Clearing the condition has no limit on its tries, so it waits for all else.
             other => next.request.or(other.map(Request::Write)),
         };
@@ -189,7 +289,13 @@ impl<'a> Planner<'a> {
 
     /// `other` is the request that the pod needs besides.
     fn detach(&self, other: Option<&Request>) -> Decision<Request> {
-        let TrackedPod { pod, freshness, hold, requests, .. } = self.tracked;
+        let TrackedPod {
+            pod,
+            freshness,
+            hold,
+            requests,
+            ..
+        } = self.tracked;
         let Some(lingering) = pod.to_detach() else {
             return Decision::IDLE;
         };
@@ -201,10 +307,17 @@ impl<'a> Planner<'a> {
             _ if self.now < due => Decision::wait(due),
             // A rule may select the pod by the label that is about to change, so its terms are stored first.
             _ if pod.hold.terms == StoredTerms::Absent && !lingering.detach.relabels.is_empty() => {
-                Decision { request: freshness.stale_since.map(|_| Request::ReadPod), wake: None }
+                Decision {
+                    request: freshness.stale_since.map(|_| Request::ReadPod),
+                    wake: None,
+                }
             }
             // A release ends the lingering at less cost.
-            Some(Request::Write(write)) if write.can_remove() && !hold.has_had_release_refused() => Decision::IDLE,
+            Some(Request::Write(write))
+                if write.can_remove() && !hold.has_had_release_refused() =>
+            {
+                Decision::IDLE
+            }
             Some(_) if requests.detach_has_failed => Decision::IDLE,
             _ => Decision::request(Request::Write(Write::Detach(lingering.detach.clone()))),
         }

@@ -16,24 +16,44 @@ const MAX_READ_AGE: Duration = Duration::from_secs(1);
 
 impl Engine {
     pub fn sweeper_plan(&self, tracked: &TrackedPod, slack: Duration, now: Time) -> ReconcilePlan {
-        let Freshness { read_at, stale_since, .. } = tracked.freshness;
+        let Freshness {
+            read_at,
+            stale_since,
+            ..
+        } = tracked.freshness;
         // The sweeper is first in line only for a pod that is known to have no node.
         let has_no_node = read_at.is_some() && tracked.pod.node.is_none();
-        let responsibility = if has_no_node { Responsibility::Primary } else { Responsibility::Backup { slack } };
+        let responsibility = if has_no_node {
+            Responsibility::Primary
+        } else {
+            Responsibility::Backup { slack }
+        };
         let mut planner = Planner::new(self, tracked, responsibility, now);
         let mut plan = match read_at {
             None => ReconcilePlan::for_metadata(&tracked.pod),
             Some(_) => {
-                let needs_relabel = tracked.pod.to_detach().is_some_and(|left| !left.detach.relabels.is_empty());
-                let needs_terms = needs_relabel && !planner.may_only_end_hold() && !self.config.is_fallback;
+                let needs_relabel = tracked
+                    .pod
+                    .to_detach()
+                    .is_some_and(|left| !left.detach.relabels.is_empty());
+                let needs_terms =
+                    needs_relabel && !planner.may_only_end_hold() && !self.config.is_fallback;
                 planner.join(hold::sweep(&planner.hold_inputs(), slack, needs_terms, now))
             }
         };
         // The metadata shows a change and not what it was. Most such pods are gone within the slack, and cost no read.
         if let Some(stale_since) = stale_since {
             let earliest_read = read_at.unwrap_or_default() + MAX_READ_AGE;
-            let due = if plan.next.request.is_some() { earliest_read } else { earliest_read.max(stale_since + slack) };
-            let read = if due <= now { Decision::request(Request::ReadPod) } else { Decision::wait(due) };
+            let due = if plan.next.request.is_some() {
+                earliest_read
+            } else {
+                earliest_read.max(stale_since + slack)
+            };
+            let read = if due <= now {
+                Decision::request(Request::ReadPod)
+            } else {
+                Decision::wait(due)
+            };
             plan.next = read.or(plan.next);
         }
         planner.with_interruptions(plan)

@@ -40,8 +40,9 @@ impl EventLoop {
         hold::init_metrics(&recorder.metrics);
         set_labels(&recorder.metrics, &self.engine.config);
         while exit_by.is_none() || self.engine.scheduler.in_flight() > 0 {
-            let idle_for =
-                self.engine.poll_timeout().map_or(MAX_SLEEP, |wake| wake.since(self.clock.now()).min(MAX_SLEEP));
+            let idle_for = self.engine.poll_timeout().map_or(MAX_SLEEP, |wake| {
+                wake.since(self.clock.now()).min(MAX_SLEEP)
+            });
             tokio::select! {
                 Some(message) = messages.recv() => self.receive(message),
                 Ok(()) = configs.changed() => {
@@ -62,13 +63,23 @@ impl EventLoop {
 
     fn receive(&mut self, message: LoopMessage) {
         let (now, was_ready) = (self.clock.now(), self.engine.is_ready());
-        self.engine.handle(Input::NodeClockIsWrong(self.clock.is_node_clock_wrong()), now);
+        self.engine.handle(
+            Input::NodeClockIsWrong(self.clock.is_node_clock_wrong()),
+            now,
+        );
         match message {
             LoopMessage::Input(input) => self.engine.handle(input, now),
             LoopMessage::Query(query) => query(&self.engine, now),
-            LoopMessage::Ack { consumer, uid, answer } => {
+            LoopMessage::Ack {
+                consumer,
+                uid,
+                answer,
+            } => {
                 // The engine answers each call once, so a number is free again after that.
-                let call = self.callers.last_key_value().map_or(0, |(last, _)| last + 1);
+                let call = self
+                    .callers
+                    .last_key_value()
+                    .map_or(0, |(last, _)| last + 1);
                 self.callers.insert(call, answer);
                 self.engine.handle(Input::Ack(call, consumer, uid), now);
             }
@@ -81,22 +92,35 @@ impl EventLoop {
     fn act(&mut self) {
         let now = self.clock.now();
         loop {
-            self.engine.handle(Input::EventBacklog(self.recorder.backlog()), now);
+            self.engine
+                .handle(Input::EventBacklog(self.recorder.backlog()), now);
             match self.engine.poll_action(now) {
-                Some(Action::Send(pod, request)) => drop(spawn_local(self.requests.clone().perform(pod, request))),
+                Some(Action::Send(pod, request)) => {
+                    drop(spawn_local(self.requests.clone().perform(pod, request)))
+                }
                 Some(Action::Report(pod, what)) => report(&self.recorder, &pod, what),
-                Some(Action::Logs(job)) => drop(self.log_jobs.as_ref().map(|jobs| jobs.try_send(job))),
+                Some(Action::Logs(job)) => {
+                    drop(self.log_jobs.as_ref().map(|jobs| jobs.try_send(job)))
+                }
                 // The caller may have hung up.
-                Some(Action::Answer(call, result)) => _ = self.callers.remove(&call).map(|caller| caller.send(result)),
+                Some(Action::Answer(call, result)) => {
+                    _ = self.callers.remove(&call).map(|caller| caller.send(result))
+                }
                 None => break,
             }
         }
         let last = self.engine.last_position;
-        self.positions.send_if_modified(|position| std::mem::replace(position, last) != last);
+        self.positions
+            .send_if_modified(|position| std::mem::replace(position, last) != last);
     }
 }
 
 fn set_labels(metrics: &Metrics, config: &Config) {
     metrics.set_consumers(config.consumers.keys());
-    metrics.set_rules(config.rules().filter(|(.., skip)| !skip).map(|(list, name, ..)| (list.into_str(), name)));
+    metrics.set_rules(
+        config
+            .rules()
+            .filter(|(.., skip)| !skip)
+            .map(|(list, name, ..)| (list.into_str(), name)),
+    );
 }

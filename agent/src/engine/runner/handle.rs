@@ -11,10 +11,17 @@ const CAPACITY: usize = 64;
 
 type Query = Box<dyn FnOnce(&Engine, Time)>;
 
-#[allow(clippy::large_enum_variant, reason = "nearly every message is an input")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every message is an input"
+)]
 pub enum LoopMessage {
     Input(Input),
-    Ack { consumer: Consumer, uid: Uid, answer: oneshot::Sender<AckResult> },
+    Ack {
+        consumer: Consumer,
+        uid: Uid,
+        answer: oneshot::Sender<AckResult>,
+    },
     Query(Query),
 }
 
@@ -39,7 +46,14 @@ impl EngineHandle {
 
     pub async fn acknowledge(&self, consumer: Consumer, uid: Uid) -> oneshot::Receiver<AckResult> {
         let (answer, receiver) = oneshot::channel();
-        let _ = self.0.send(LoopMessage::Ack { consumer, uid, answer }).await;
+        let _ = self
+            .0
+            .send(LoopMessage::Ack {
+                consumer,
+                uid,
+                answer,
+            })
+            .await;
         receiver
     }
 
@@ -47,7 +61,10 @@ impl EngineHandle {
         self.query(|engine, _| engine.is_ready()).await == Some(true)
     }
 
-    pub async fn query<T: 'static>(&self, query: impl FnOnce(&Engine, Time) -> T + 'static) -> Option<T> {
+    pub async fn query<T: 'static>(
+        &self,
+        query: impl FnOnce(&Engine, Time) -> T + 'static,
+    ) -> Option<T> {
         let (answer, receiver) = oneshot::channel();
         let query = Box::new(move |engine: &Engine, now| drop(answer.send(query(engine, now))));
         self.0.send(LoopMessage::Query(query)).await.ok()?;

@@ -3,15 +3,26 @@
 use tracing::{info, warn};
 
 use crate::kube::{ANNOTATION_IGNORED, Recorder};
-use crate::{config::IgnoredAnnotation, engine::messages::Report, engine::request::Write, hold, pod::PodRef};
+use crate::{
+    config::IgnoredAnnotation, engine::messages::Report, engine::request::Write, hold, pod::PodRef,
+};
 
 pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
     match report {
-        Report::Wrote { write, since_stop, rule, dry_run } => match write {
-            Write::Hold(write) => write.report(recorder, pod, &rule, since_stop, dry_run.then_some(true)),
+        Report::Wrote {
+            write,
+            since_stop,
+            rule,
+            dry_run,
+        } => match write {
+            Write::Hold(write) => {
+                write.report(recorder, pod, &rule, since_stop, dry_run.then_some(true))
+            }
             Write::Pending(write) => write.report(recorder, pod, &rule, dry_run.then_some(true)),
             Write::Ttl(deletion) => deletion.report(recorder, pod, dry_run.then_some(true)),
-            Write::Detach(_) => info!(%pod, "detached: it is deleted, and now looks gone to its owner"),
+            Write::Detach(_) => {
+                info!(%pod, "detached: it is deleted, and now looks gone to its owner")
+            }
             Write::Refusal(_) => {}
         },
         Report::Logs(report) => report.report(recorder, pod),
@@ -19,7 +30,12 @@ pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
         Report::FinalizerStripped => hold::report_conflict(recorder, pod),
         Report::Refused(refusal) => {
             warn!(%pod, "{refusal}");
-            recorder.warn(pod, refusal.event_reason(), refusal.attempt.into_str(), &refusal.to_string());
+            recorder.warn(
+                pod,
+                refusal.event_reason(),
+                refusal.attempt.into_str(),
+                &refusal.to_string(),
+            );
         }
         Report::AnnotationIgnored(IgnoredAnnotation { key, why }) => {
             recorder.metrics.ignored_annotations.inc();

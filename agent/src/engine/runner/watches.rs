@@ -41,16 +41,27 @@ pub async fn watch_pods(
         },
         _ => WatchSpec::new(kind.into_str(), pod_collection(None), fields),
     };
-    let spec = WatchSpec { metadata_only: kind == WatchKind::Held, written, ..spec };
-    let is_wanted = |WirePod { metadata, status, .. }: &WirePod| match kind {
+    let spec = WatchSpec {
+        metadata_only: kind == WatchKind::Held,
+        written,
+        ..spec
+    };
+    let is_wanted = |WirePod {
+                         metadata, status, ..
+                     }: &WirePod| match kind {
         WatchKind::Held => {
-            metadata.deletion_timestamp.is_some() && metadata.finalizers.iter().any(|name| name == FINALIZER)
+            metadata.deletion_timestamp.is_some()
+                && metadata.finalizers.iter().any(|name| name == FINALIZER)
         }
-        WatchKind::Agents => metadata.deletion_timestamp.is_none() && status.condition("Ready", "True").is_some(),
+        WatchKind::Agents => {
+            metadata.deletion_timestamp.is_none() && status.condition("Ready", "True").is_some()
+        }
         WatchKind::Node | WatchKind::Pending | WatchKind::Unbound => true,
     };
     let read = |json: &[u8]| {
-        serde_json::from_slice::<WirePod>(json).inspect_err(|error| warn!("cannot read a pod: {error}")).ok()
+        serde_json::from_slice::<WirePod>(json)
+            .inspect_err(|error| warn!("cannot read a pod: {error}"))
+            .ok()
     };
     list_and_watch(&api, spec, async |change| {
         let is_large = matches!(change, RawEvent::Present(json) if json.len() > LARGE_POD);
@@ -60,7 +71,9 @@ pub async fn watch_pods(
                 true => WatchEvent::Seen(Snapshot::new(&pod, api.own_namespace()).into()),
                 false => WatchEvent::Gone(pod.metadata.uid.into()),
             }),
-            RawEvent::Absent(json) => read(json).map(|pod| WatchEvent::Gone(pod.metadata.uid.into())),
+            RawEvent::Absent(json) => {
+                read(json).map(|pod| WatchEvent::Gone(pod.metadata.uid.into()))
+            }
             RawEvent::ListDone => Some(WatchEvent::ListDone),
             RawEvent::Healthy(healthy) => Some(WatchEvent::Healthy(healthy)),
         };
@@ -76,6 +89,10 @@ pub async fn watch_pods(
 
 /// `None` if this very pod is gone.
 pub async fn read_pod(api: &Api, id: &PodRef) -> Result<Option<Snapshot>, ApiError> {
-    let found: Option<WirePod> = api.get(&pod_collection(Some(&id.namespace)), &id.name).await?;
-    Ok(found.filter(|pod| *pod.metadata.uid == *id.uid).map(|pod| Snapshot::new(&pod, api.own_namespace())))
+    let found: Option<WirePod> = api
+        .get(&pod_collection(Some(&id.namespace)), &id.name)
+        .await?;
+    Ok(found
+        .filter(|pod| *pod.metadata.uid == *id.uid)
+        .map(|pod| Snapshot::new(&pod, api.own_namespace())))
 }

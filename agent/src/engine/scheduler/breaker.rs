@@ -38,7 +38,9 @@ impl Breaker {
 
     /// Returns when the next probe may go, if that is after `now`.
     pub fn paused_until(&self, is_retry: bool, now: Time) -> Option<Time> {
-        self.probes[usize::from(is_retry)].next.filter(|next| now < *next)
+        self.probes[usize::from(is_retry)]
+            .next
+            .filter(|next| now < *next)
     }
 
     /// The API server has said itself that it is overloaded, so no more pods need to fail to show it.
@@ -46,7 +48,14 @@ impl Breaker {
         self.is_open_for_all = true;
     }
 
-    pub fn on_trouble(&mut self, namespace: u64, is_new_pod: bool, is_retry: bool, jitter: f64, now: Time) {
+    pub fn on_trouble(
+        &mut self,
+        namespace: u64,
+        is_new_pod: bool,
+        is_retry: bool,
+        jitter: f64,
+        now: Time,
+    ) {
         self.pods = self.pods.saturating_add(is_new_pod.into());
         if self.namespaces.len() < MIN_NAMESPACES && !self.namespaces.contains(&namespace) {
             self.namespaces.push(namespace);

@@ -30,10 +30,14 @@ impl Priority {
     pub fn of(request: &Request, pod: &Snapshot) -> Self {
         match request {
             Request::Write(Write::Hold(write)) if write.begins() => Self::Hold,
-            Request::Write(Write::Hold(_)) | Request::ReadPod if pod.hold.finalizer => Self::Release,
+            Request::Write(Write::Hold(_)) | Request::ReadPod if pod.hold.finalizer => {
+                Self::Release
+            }
             Request::Write(Write::Hold(write)) if !write.acks.is_empty() => Self::Release,
             Request::Write(Write::Detach(_)) => Self::Detach,
-            Request::Write(write @ Write::Pending(_)) if write.counts_toward_limit() => Self::PendingAction,
+            Request::Write(write @ Write::Pending(_)) if write.counts_toward_limit() => {
+                Self::PendingAction
+            }
             Request::Write(write @ Write::Ttl(_)) if write.counts_toward_limit() => Self::Ttl,
             Request::ReadEvidence(lookup) if lookup.before_removal => Self::Recheck,
             Request::Write(Write::Pending(PendingWrite::Flag(..))) => Self::Flag,
@@ -65,6 +69,9 @@ pub struct QueueId {
 
 impl QueueId {
     pub fn of(request: &Request, pod: &Snapshot, backoff: &PodBackoff) -> Self {
-        Self { priority: Priority::of(request, pod), is_retry: backoff.failures_of(request) > 0 }
+        Self {
+            priority: Priority::of(request, pod),
+            is_retry: backoff.failures_of(request) > 0,
+        }
     }
 }

@@ -51,11 +51,16 @@ impl Pool {
     }
 
     fn of_kind(&self, is_retry: bool) -> impl Iterator<Item = &InFlight> {
-        self.requests.iter().filter(move |request| request.is_retry == is_retry)
+        self.requests
+            .iter()
+            .filter(move |request| request.is_retry == is_retry)
     }
 
     fn has_room(&self, is_retry: bool, size: usize, now: Time) -> bool {
-        self.of_kind(is_retry).filter(|request| now < request.started + SLOW).count() < size
+        self.of_kind(is_retry)
+            .filter(|request| now < request.started + SLOW)
+            .count()
+            < size
             && self.of_kind(is_retry).count() < MAX_WITH_SLOW * size
     }
 }
@@ -100,8 +105,16 @@ impl Scheduler {
 
     /// The queues come in order of priority. A retry takes no first try's place in flight, so it may come before one.
     fn waiting_queues(&self) -> impl Iterator<Item = QueueId> {
-        let both = |priority: &Priority| [true, false].map(|is_retry| QueueId { priority: *priority, is_retry });
-        Priority::VARIANTS.iter().flat_map(both).filter(|id| !self.queue(*id).is_empty())
+        let both = |priority: &Priority| {
+            [true, false].map(|is_retry| QueueId {
+                priority: *priority,
+                is_retry,
+            })
+        };
+        Priority::VARIANTS
+            .iter()
+            .flat_map(both)
+            .filter(|id| !self.queue(*id).is_empty())
     }
 
     pub fn in_flight(&self) -> usize {
@@ -111,26 +124,43 @@ impl Scheduler {
     pub fn push(&mut self, request: &Request, pod: &Snapshot, backoff: &PodBackoff, now: Time) {
         let id = QueueId::of(request, pod, backoff);
         // Retries take turns by their count, so that a pod that failed once does not wait for all that always fail.
-        let group = if id.is_retry { backoff.failures_of(request).min(4).into() } else { pod.owner_id };
-        self.queue_mut(id).push(fingerprint(&pod.id.namespace), group, pod.id.uid.clone(), now);
+        let group = if id.is_retry {
+            backoff.failures_of(request).min(4).into()
+        } else {
+            pod.owner_id
+        };
+        self.queue_mut(id).push(
+            fingerprint(&pod.id.namespace),
+            group,
+            pod.id.uid.clone(),
+            now,
+        );
     }
 
     /// Returns true if the API server's trouble keeps this pod's next release from being tried now.
     pub fn is_release_paused(&self, pod: &PodRef, now: Time) -> bool {
         let breaker = &self.pools[Priority::Release.pool()].breaker;
         self.retry_after_until > Some(now)
-            || breaker.covers(fingerprint(&pod.namespace)) && breaker.paused_until(false, now).is_some()
+            || breaker.covers(fingerprint(&pod.namespace))
+                && breaker.paused_until(false, now).is_some()
     }
 
     pub fn pop(&mut self, now: Time) -> Option<(QueueId, Uid)> {
         self.removals.forget_old(now);
         self.polled_at = now;
-        let mut ready = self.waiting_queues().filter_map(|id| Some((id, self.next_in(id, now)?)));
+        let mut ready = self
+            .waiting_queues()
+            .filter_map(|id| Some((id, self.next_in(id, now)?)));
         let first = ready.next()?;
         // Among removals of any kind, whoever has had the fewest goes first.
-        let rivals = ready.take_while(|(id, _)| first.0.priority.is_removal() && id.priority.is_removal());
+        let rivals =
+            ready.take_while(|(id, _)| first.0.priority.is_removal() && id.priority.is_removal());
         let has_had = |(id, (namespace, ..)): &(QueueId, QueueKey)| {
-            let in_flight = self.pool(*id).requests.iter().filter(|sent| sent.namespace == *namespace);
+            let in_flight = self
+                .pool(*id)
+                .requests
+                .iter()
+                .filter(|sent| sent.namespace == *namespace);
             self.removals_made(*id, *namespace) + in_flight.count()
         };
         let (id, key) = [first].into_iter().chain(rivals).min_by_key(has_had)?;
@@ -139,7 +169,12 @@ impl Scheduler {
 
     /// Counts the last minute's removals by this namespace and of this queue's kind. 0 for a queue of other requests.
     fn removals_made(&self, id: QueueId, namespace: u64) -> usize {
-        if id.priority.is_removal() { self.removals.used_by((namespace, id.priority == Priority::Ttl)) } else { 0 }
+        if id.priority.is_removal() {
+            self.removals
+                .used_by((namespace, id.priority == Priority::Ttl))
+        } else {
+            0
+        }
     }
 
     fn pool(&self, id: QueueId) -> &Pool {
@@ -156,13 +191,21 @@ impl Scheduler {
             return None;
         }
         let is_only_reserve_left = self.waits_for_removal_limit(id, self.removals.reserve(), now);
-        let few = if is_only_reserve_left { self.removals.few() } else { usize::MAX };
+        let few = if is_only_reserve_left {
+            self.removals.few()
+        } else {
+            usize::MAX
+        };
         let rank = |namespace| {
             let made = self.removals_made(id, namespace);
             (made < few && self.namespace_may_go(id, namespace, now)).then_some(made)
         };
         let (key, joined) = self.queue(id).peek(rank)?;
-        if self.yields_to_new_pods(id, joined, now) { None } else { Some(key) }
+        if self.yields_to_new_pods(id, joined, now) {
+            None
+        } else {
+            Some(key)
+        }
     }
 
     fn is_pool_full(&self, id: QueueId, now: Time) -> bool {
@@ -171,16 +214,21 @@ impl Scheduler {
             // Retries go one at a time.
             !pool.has_room(true, 1, now) || pool.next_retry > Some(now)
         } else {
-            pool.of_kind(false).count() >= (MAX_WITH_SLOW + 1) * size || !pool.has_room(false, 2 * size, now)
+            pool.of_kind(false).count() >= (MAX_WITH_SLOW + 1) * size
+                || !pool.has_room(false, 2 * size, now)
         }
     }
 
     fn waits_for_events(&self, id: QueueId) -> bool {
-        id.priority == Priority::Flag && self.event_backlog + self.pool(id).in_flight() >= MAX_EVENT_BACKLOG
+        id.priority == Priority::Flag
+            && self.event_backlog + self.pool(id).in_flight() >= MAX_EVENT_BACKLOG
     }
 
     fn waits_for_removal_limit(&self, id: QueueId, reserved: usize, now: Time) -> bool {
-        id.priority.is_removal() && !self.removals.has_room(self.pool(id).in_flight() + reserved, now)
+        id.priority.is_removal()
+            && !self
+                .removals
+                .has_room(self.pool(id).in_flight() + reserved, now)
     }
 
     fn namespace_may_go(&self, id: QueueId, namespace: u64, now: Time) -> bool {
@@ -188,9 +236,14 @@ impl Scheduler {
         if pool.breaker.covers(namespace) {
             return self.may_probe(id, namespace, now);
         }
-        let has_room = pool.has_room(false, POOL_SIZES[id.priority.pool()], now) && !pool.breaker.is_open();
+        let has_room =
+            pool.has_room(false, POOL_SIZES[id.priority.pool()], now) && !pool.breaker.is_open();
         // A namespace whose requests hang can fill the pool, so any other may still have one in flight.
-        id.is_retry || has_room || pool.of_kind(false).all(|other| other.namespace != namespace)
+        id.is_retry
+            || has_room
+            || pool
+                .of_kind(false)
+                .all(|other| other.namespace != namespace)
     }
 
     /// While the breaker is open, one request at a time finds out whether the trouble is over.
@@ -198,10 +251,18 @@ impl Scheduler {
         let pool = self.pool(id);
         let has_other_probe = if id.is_retry {
             // Another namespace's first try shows nothing about this one, unless the trouble is with all of them.
-            let first_tries = self.queue(QueueId { is_retry: false, ..id });
-            if pool.breaker.covers_all() { !first_tries.is_empty() } else { first_tries.has(namespace) }
+            let first_tries = self.queue(QueueId {
+                is_retry: false,
+                ..id
+            });
+            if pool.breaker.covers_all() {
+                !first_tries.is_empty()
+            } else {
+                first_tries.has(namespace)
+            }
         } else {
-            pool.of_kind(false).any(|request| pool.breaker.covers(request.namespace))
+            pool.of_kind(false)
+                .any(|request| pool.breaker.covers(request.namespace))
         };
         !has_other_probe && pool.breaker.paused_until(id.is_retry, now).is_none()
     }
@@ -211,25 +272,35 @@ impl Scheduler {
         !matches!(id.priority, Priority::Hold | Priority::Detach)
             && self.burst_until > Some(now)
             && now < joined + MAX_YIELD
-            && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight() >= MAX_IN_FLIGHT_IN_BURST
+            && self.in_flight() - self.pools[Priority::Hold.pool()].in_flight()
+                >= MAX_IN_FLIGHT_IN_BURST
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {
         let limits = |id: QueueId| {
             let pool = &self.pools[id.priority.pool()];
-            let removal =
-                |reserved| id.priority.is_removal().then(|| self.removals.next_at(pool.in_flight() + reserved))?;
+            let removal = |reserved| {
+                id.priority
+                    .is_removal()
+                    .then(|| self.removals.next_at(pool.in_flight() + reserved))?
+            };
             [
                 self.retry_after_until,
                 self.burst_until,
                 pool.next_retry.filter(|_| id.is_retry),
-                pool.of_kind(id.is_retry).map(|request| request.started + SLOW).find(|at| *at > self.polled_at),
+                pool.of_kind(id.is_retry)
+                    .map(|request| request.started + SLOW)
+                    .find(|at| *at > self.polled_at),
                 pool.breaker.paused_until(id.is_retry, self.polled_at),
                 removal(0),
                 removal(self.removals.reserve()),
             ]
         };
-        self.waiting_queues().flat_map(limits).flatten().filter(|until| *until > self.polled_at).min()
+        self.waiting_queues()
+            .flat_map(limits)
+            .flatten()
+            .filter(|until| *until > self.polled_at)
+            .min()
     }
 
     pub fn started(&mut self, id: QueueId, request: &Request, pod: &PodRef, now: Time) {
@@ -239,15 +310,40 @@ impl Scheduler {
         }
         let (uid, namespace) = (pod.uid.clone(), fingerprint(&pod.namespace));
         let (is_write, request) = (matches!(request, Request::Write(_)), fingerprint(request));
-        let sent = InFlight { uid, namespace, request, is_write, is_retry: id.is_retry, started: now };
+        let sent = InFlight {
+            uid,
+            namespace,
+            request,
+            is_write,
+            is_retry: id.is_retry,
+            started: now,
+        };
         self.pools[id.priority.pool()].requests.push(sent);
     }
 
-    pub fn finished(&mut self, uid: &Uid, failure: Option<Failure>, backoff: &mut PodBackoff, now: Time) {
+    pub fn finished(
+        &mut self,
+        uid: &Uid,
+        failure: Option<Failure>,
+        backoff: &mut PodBackoff,
+        now: Time,
+    ) {
         let mut pools = self.pools.iter_mut();
-        let found = pools.find_map(|pool| Some((pool.requests.iter().position(|sent| sent.uid == *uid)?, pool)));
+        let found = pools.find_map(|pool| {
+            Some((
+                pool.requests.iter().position(|sent| sent.uid == *uid)?,
+                pool,
+            ))
+        });
         let Some((index, pool)) = found else { return };
-        let InFlight { namespace, request, is_write, is_retry, started, .. } = pool.requests.remove(index);
+        let InFlight {
+            namespace,
+            request,
+            is_write,
+            is_retry,
+            started,
+            ..
+        } = pool.requests.remove(index);
         let (jitter, is_new_to_trouble) = (0.5 + self.jitter.f64() / 2.0, !backoff.was_unavailable);
         backoff.finished(request, is_write, failure, jitter, now);
         if is_retry {
@@ -259,11 +355,14 @@ impl Scheduler {
             return;
         };
         if now < started + HUNG || retry_after.is_some() {
-            pool.breaker.on_trouble(namespace, is_new_to_trouble, is_retry, jitter, now);
+            pool.breaker
+                .on_trouble(namespace, is_new_to_trouble, is_retry, jitter, now);
         }
         // Without the breakers, all that has queued up during the pause would go at once when it ends.
         if retry_after.is_some() {
-            self.pools.iter_mut().for_each(|pool| pool.breaker.open_for_all());
+            self.pools
+                .iter_mut()
+                .for_each(|pool| pool.breaker.open_for_all());
         }
         let asked = retry_after.map(|wait| now + wait.mul_f64(0.75 + jitter / 2.0));
         self.retry_after_until = self.retry_after_until.max(asked);
@@ -275,12 +374,17 @@ impl Scheduler {
 
     pub fn on_write(&mut self, pod: &PodRef, write: &Write, now: Time) {
         if write.counts_toward_limit() {
-            self.removals.add((fingerprint(&pod.namespace), matches!(write, Write::Ttl(_))), now);
+            self.removals.add(
+                (fingerprint(&pod.namespace), matches!(write, Write::Ttl(_))),
+                now,
+            );
         }
     }
 
     /// The API server answers again.
     pub fn resume(&mut self) {
-        self.pools.iter_mut().for_each(|pool| pool.breaker = Breaker::default());
+        self.pools
+            .iter_mut()
+            .for_each(|pool| pool.breaker = Breaker::default());
     }
 }

@@ -21,7 +21,11 @@ pub struct RemovalLimit {
 
 impl RemovalLimit {
     pub fn new(per_minute: usize) -> Self {
-        Self { per_minute, recent: VecDeque::new(), counts: HashMap::new() }
+        Self {
+            per_minute,
+            recent: VecDeque::new(),
+            counts: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, remover: Remover, now: Time) {
@@ -31,7 +35,13 @@ impl RemovalLimit {
 
     pub fn forget_old(&mut self, now: Time) {
         while let Some((_, remover)) = self.recent.pop_front_if(|(at, _)| *at + MINUTE <= now) {
-            if *self.counts.entry(remover).and_modify(|count| *count -= 1).or_default() == 0 {
+            if *self
+                .counts
+                .entry(remover)
+                .and_modify(|count| *count -= 1)
+                .or_default()
+                == 0
+            {
                 self.counts.remove(&remover);
             }
         }
@@ -43,7 +53,9 @@ impl RemovalLimit {
 
     /// So many may go at once. The rest are spread over the minute, so that a turn always comes soon.
     fn burst(&self) -> usize {
-        self.per_minute.div_ceil(2).max(self.per_minute.min(MIN_BURST))
+        self.per_minute
+            .div_ceil(2)
+            .max(self.per_minute.min(MIN_BURST))
     }
 
     /// So many are kept free for those that have had few.
@@ -87,9 +99,22 @@ mod tests {
                 limit.add((0, true), now);
                 times.push(now);
             }
-            assert!(times[1..].windows(per_minute + 1).all(|run| run[0] + MINUTE <= run[per_minute]), "{per_minute}");
-            assert!(times.windows(2).all(|pair| pair[1] <= pair[0] + seconds(longest_gap)), "{per_minute}");
-            assert!(times[5 * per_minute] < at(300), "{per_minute}: the whole limit is there to use");
+            assert!(
+                times[1..]
+                    .windows(per_minute + 1)
+                    .all(|run| run[0] + MINUTE <= run[per_minute]),
+                "{per_minute}"
+            );
+            assert!(
+                times
+                    .windows(2)
+                    .all(|pair| pair[1] <= pair[0] + seconds(longest_gap)),
+                "{per_minute}"
+            );
+            assert!(
+                times[5 * per_minute] < at(300),
+                "{per_minute}: the whole limit is there to use"
+            );
         }
         assert_eq!(RemovalLimit::new(0).next_at(0), None);
     }

@@ -9,21 +9,34 @@ use crate::{engine::messages::Input, hold::StoredTerms, kube::Failure, pending::
 
 impl World {
     pub fn inject(&mut self) {
-        let (role, now) = (if self.rng.bool() { Role::Agent } else { SWEEPER }, self.now);
+        let (role, now) = (
+            if self.rng.bool() {
+                Role::Agent
+            } else {
+                SWEEPER
+            },
+            self.now,
+        );
         match self.rng.u32(..1000) {
             0..25 => self.restart(role, 0),
             25..35 => self.restart(role, 15_000),
             35 if self.kill(Role::Agent) => self.server.count("agent dead for good"),
             36 if !self.node_is_deleted => self.delete_node(),
             37..70 => {
-                for process in self.processes.iter_mut().filter(|process| process.role == role) {
+                for process in self
+                    .processes
+                    .iter_mut()
+                    .filter(|process| process.role == role)
+                {
                     process.relist(&self.server, now);
                 }
             }
             70..100 => {
                 self.settings = SimSettings::random(&mut self.rng);
                 for process in &mut self.processes {
-                    process.engine.handle(Input::Config(self.settings.config.clone()), now);
+                    process
+                        .engine
+                        .handle(Input::Config(self.settings.config.clone()), now);
                 }
             }
             100..103 if self.node_clock_offset == 0 => {
@@ -50,7 +63,10 @@ impl World {
 
     /// Returns whether it was running.
     fn kill(&mut self, role: Role) -> bool {
-        self.processes.extract_if(.., |process| process.role == role).count() > 0
+        self.processes
+            .extract_if(.., |process| process.role == role)
+            .count()
+            > 0
     }
 
     fn restart(&mut self, role: Role, most_millis: u64) {
@@ -72,8 +88,11 @@ impl World {
     }
 
     fn refuse_a_namespace(&mut self) {
-        self.refusal =
-            Some(if self.rng.bool() { Failure::Refused } else { Failure::Unavailable { retry_after: None } });
+        self.refusal = Some(if self.rng.bool() {
+            Failure::Refused
+        } else {
+            Failure::Unavailable { retry_after: None }
+        });
         self.server.count("namespace refused");
         self.create_refused_pods("refused");
     }
@@ -110,25 +129,49 @@ impl World {
                 (sim.pod.phase, sim.pod.pending.startup) = (Phase::Running, None)
             }
             10..35 if has_kubelet && sim.stopped.is_none() => {
-                let phase = if self.rng.bool() { Phase::Succeeded } else { Phase::Failed };
+                let phase = if self.rng.bool() {
+                    Phase::Succeeded
+                } else {
+                    Phase::Failed
+                };
                 // A slow kubelet reports the stop well after it happened, and any kubelet dates it by its own clock.
                 let is_late = self.node_clock_offset == 0 && self.rng.u32(..5) == 0;
-                let stopped = if is_late { now - seconds(self.rng.u64(3..60)) } else { now };
+                let stopped = if is_late {
+                    now - seconds(self.rng.u64(3..60))
+                } else {
+                    now
+                };
                 let reported = Time(stopped.0 + at(self.node_clock_offset).0);
                 sim.stop(phase, (self.rng.u32(..5) > 0).then_some(reported), now);
                 sim.stopped = Some(stopped);
             }
             35..60 => sim.delete(now),
             60..64 => {
-                (sim.pod.hold.finalizer, sim.reported_while_held, sim.times_stripped) =
-                    (false, None, sim.times_stripped + 1)
+                (
+                    sim.pod.hold.finalizer,
+                    sim.reported_while_held,
+                    sim.times_stripped,
+                ) = (false, None, sim.times_stripped + 1)
             }
-            90..93 if sim.stopped.is_some() && sim.pod.hold.terms != StoredTerms::Absent => sim.is_full = true,
+            90..93 if sim.stopped.is_some() && sim.pod.hold.terms != StoredTerms::Absent => {
+                sim.is_full = true
+            }
             64..90 => {
-                let Some(agent) = self.processes.iter_mut().find(|process| process.role == Role::Agent) else { return };
-                let (uid, consumer) = (sim.pod.id.uid.clone(), Consumer::from(if self.rng.bool() { "a" } else { "b" }));
+                let Some(agent) = self
+                    .processes
+                    .iter_mut()
+                    .find(|process| process.role == Role::Agent)
+                else {
+                    return;
+                };
+                let (uid, consumer) = (
+                    sim.pod.id.uid.clone(),
+                    Consumer::from(if self.rng.bool() { "a" } else { "b" }),
+                );
                 sim.acks_sent.insert(consumer.clone());
-                agent.open_acks.insert(call, (uid.clone(), consumer.clone()));
+                agent
+                    .open_acks
+                    .insert(call, (uid.clone(), consumer.clone()));
                 agent.engine.handle(Input::Ack(call, consumer, uid), now);
             }
             // An edit that changes only the resourceVersion.

@@ -38,23 +38,36 @@ const MUST_HAPPEN: &[&str] = &[
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let chosen = std::env::var("PODHOLD_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
+    let chosen = std::env::var("PODHOLD_SEED")
+        .ok()
+        .map(|seed| seed.parse::<u64>().unwrap());
     let mut totals = Tally::default();
     let run = |seed| {
         std::panic::catch_unwind(|| World::new(seed).run())
             .unwrap_or_else(|_| panic!("failed with PODHOLD_SEED={seed}"))
     };
-    let (seeds, threads) =
-        (chosen.map_or(0..600, |seed| seed..seed + 1), std::thread::available_parallelism().unwrap().get());
+    let (seeds, threads) = (
+        chosen.map_or(0..600, |seed| seed..seed + 1),
+        std::thread::available_parallelism().unwrap().get(),
+    );
     std::thread::scope(|scope| {
         let share = |first| seeds.clone().skip(first).step_by(threads);
-        let runs: Vec<_> =
-            (0..threads).map(share).map(|seeds| scope.spawn(move || seeds.map(run).collect::<Vec<_>>())).collect();
-        for (what, count) in runs.into_iter().flat_map(|run| run.join().unwrap()).flatten() {
+        let runs: Vec<_> = (0..threads)
+            .map(share)
+            .map(|seeds| scope.spawn(move || seeds.map(run).collect::<Vec<_>>()))
+            .collect();
+        for (what, count) in runs
+            .into_iter()
+            .flat_map(|run| run.join().unwrap())
+            .flatten()
+        {
             *totals.entry(what).or_default() += count;
         }
     });
     for what in MUST_HAPPEN.iter().filter(|_| chosen.is_none()) {
-        assert!(totals.get(what).is_some_and(|count| *count >= 50), "too few of {what:?}: {totals:?}");
+        assert!(
+            totals.get(what).is_some_and(|count| *count >= 50),
+            "too few of {what:?}: {totals:?}"
+        );
     }
 }

@@ -6,7 +6,9 @@ use super::{server::ApiServer, settings::SimSettings};
 use crate::engine::messages::{CallId, Input, WatchEvent, WatchKind};
 use crate::engine::state::{Engine, EngineOptions};
 use crate::pod::{Consumer, Phase, Pod, Role, Time, Uid};
-use crate::{engine::snapshot::Snapshot, fixtures::seconds, hold::HoldState, pending::PendingStatus};
+use crate::{
+    engine::snapshot::Snapshot, fixtures::seconds, hold::HoldState, pending::PendingStatus,
+};
 
 pub struct SimProcess {
     pub role: Role,
@@ -27,9 +29,23 @@ impl SimProcess {
         clock_is_wrong: bool,
         now: Time,
     ) -> Self {
-        let mut engine = Engine::new(EngineOptions { role, dry_run: false }, settings.config.clone(), id, now);
+        let mut engine = Engine::new(
+            EngineOptions {
+                role,
+                dry_run: false,
+            },
+            settings.config.clone(),
+            id,
+            now,
+        );
         engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now);
-        let mut process = Self { role, id, engine, open_acks: BTreeMap::new(), delivered: 0 };
+        let mut process = Self {
+            role,
+            id,
+            engine,
+            open_acks: BTreeMap::new(),
+            delivered: 0,
+        };
         process.relist(server, now);
         process
     }
@@ -38,7 +54,11 @@ impl SimProcess {
         for kind in WatchKind::all_for(self.role) {
             let items = server.pods.values().map(|sim| event(*kind, &sim.pod, true));
             let end = [WatchEvent::ListDone, WatchEvent::Healthy(true)];
-            for event in [WatchEvent::ListStarted { rewound: false }].into_iter().chain(items).chain(end) {
+            for event in [WatchEvent::ListStarted { rewound: false }]
+                .into_iter()
+                .chain(items)
+                .chain(end)
+            {
                 self.engine.handle(Input::Watch(*kind, event), now);
             }
         }
@@ -49,7 +69,8 @@ impl SimProcess {
     pub fn deliver_changes(&mut self, server: &ApiServer, now: Time) {
         for kind in WatchKind::all_for(self.role) {
             for (pod, exists) in &server.history[self.delivered..] {
-                self.engine.handle(Input::Watch(*kind, event(*kind, pod, *exists)), now);
+                self.engine
+                    .handle(Input::Watch(*kind, event(*kind, pod, *exists)), now);
             }
         }
         self.delivered = server.history.len();
@@ -66,11 +87,32 @@ fn event(kind: WatchKind, pod: &Snapshot, exists: bool) -> WatchEvent {
     match kind {
         _ if !exists || !is_selected => WatchEvent::Gone(pod.id.uid.clone()),
         WatchKind::Held => {
-            let without_spec = Pod { node: None, grace: seconds(30), containers: Box::new([]), ..pod.pod.clone() };
-            let metadata = Pod { phase: Phase::Unknown, reported_stop: None, status_written: None, ..without_spec };
-            let hold = HoldState { finalizer: true, ..HoldState::default() };
-            let pending = PendingStatus { startup: None, ..pod.pending.clone() };
-            WatchEvent::Seen(Box::new(Snapshot { pod: metadata, hold, pending, ..pod.clone() }))
+            let without_spec = Pod {
+                node: None,
+                grace: seconds(30),
+                containers: Box::new([]),
+                ..pod.pod.clone()
+            };
+            let metadata = Pod {
+                phase: Phase::Unknown,
+                reported_stop: None,
+                status_written: None,
+                ..without_spec
+            };
+            let hold = HoldState {
+                finalizer: true,
+                ..HoldState::default()
+            };
+            let pending = PendingStatus {
+                startup: None,
+                ..pod.pending.clone()
+            };
+            WatchEvent::Seen(Box::new(Snapshot {
+                pod: metadata,
+                hold,
+                pending,
+                ..pod.clone()
+            }))
         }
         _ => WatchEvent::Seen(Box::new(pod.clone())),
     }

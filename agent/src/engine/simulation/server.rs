@@ -54,7 +54,11 @@ impl SimPod {
 
     pub fn delete(&mut self, now: Time) {
         // With a grace period of hours, it is deleted by force.
-        let grace = if self.stopped.is_some() || self.pod.grace > seconds(3600) { seconds(0) } else { self.pod.grace };
+        let grace = if self.stopped.is_some() || self.pod.grace > seconds(3600) {
+            seconds(0)
+        } else {
+            self.pod.grace
+        };
         self.pod.deletion.get_or_insert(now + grace);
     }
 }
@@ -88,11 +92,20 @@ impl ApiServer {
         }
         let would_be_gone = sim.pod.deletion.is_some() && sim.stopped.is_some();
         if would_be_gone && !std::mem::replace(&mut sim.has_lingered, true) {
-            let detach = Detach { relabels: vec![], blocked_owners: vec!["job".into()] };
-            sim.pod.lingering = Some(Box::new(Lingering { detach, needs_wake: false, since: Time::default() }));
+            let detach = Detach {
+                relabels: vec![],
+                blocked_owners: vec!["job".into()],
+            };
+            sim.pod.lingering = Some(Box::new(Lingering {
+                detach,
+                needs_wake: false,
+                since: Time::default(),
+            }));
         }
-        let (pod, exists) =
-            (sim.pod.clone(), sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none());
+        let (pod, exists) = (
+            sim.pod.clone(),
+            sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none(),
+        );
         self.history.push((pod.clone(), exists));
         if !exists {
             self.pods.remove(name);
@@ -109,9 +122,12 @@ impl ApiServer {
         check: impl FnOnce(&Snapshot, &SimPod) -> &'static str,
     ) -> Reply {
         let fail = |failure| failed_reply(Request::Write(write.clone()), failure);
-        let Some(sim) = self.pods.get_mut(&target.name) else { return fail(Failure::Gone) };
+        let Some(sim) = self.pods.get_mut(&target.name) else {
+            return fail(Failure::Gone);
+        };
         let before = sim.pod.clone();
-        let adds_finalizer = matches!(write, Write::Hold(change) if change.begins()) && !before.hold.finalizer;
+        let adds_finalizer =
+            matches!(write, Write::Hold(change) if change.begins()) && !before.hold.finalizer;
         let refusals = [
             (before.id.uid != target.uid, "successor", Failure::Gone),
             (
@@ -119,8 +135,16 @@ impl ApiServer {
                 "conflict",
                 Failure::Conflict,
             ),
-            (adds_finalizer && before.deletion.is_some(), "terminating", Failure::Terminating),
-            (sim.is_full && matches!(write, Write::Hold(change) if !change.finalizer_only), "full", Failure::TooLarge),
+            (
+                adds_finalizer && before.deletion.is_some(),
+                "terminating",
+                Failure::Terminating,
+            ),
+            (
+                sim.is_full && matches!(write, Write::Hold(change) if !change.finalizer_only),
+                "full",
+                Failure::TooLarge,
+            ),
         ];
         if let Some((_, what, failure)) = refusals.into_iter().find(|(applies, ..)| *applies) {
             self.count(what);
@@ -128,14 +152,25 @@ impl ApiServer {
         }
         patch(sim, write, now);
         // A first write names no resourceVersion, so that edits cannot hold it up, and so it can arrive late.
-        let is_first_write = self.history[target.resource_version as usize - 1].0.hold.terms == StoredTerms::Absent;
-        if is_first_write && !sim.terms_in_force.is_empty() && sim.pod.hold.terms != before.hold.terms {
+        let is_first_write = self.history[target.resource_version as usize - 1]
+            .0
+            .hold
+            .terms
+            == StoredTerms::Absent;
+        if is_first_write
+            && !sim.terms_in_force.is_empty()
+            && sim.pod.hold.terms != before.hold.terms
+        {
             sim.terms_in_force.push(sim.pod.hold.terms.clone());
         }
         let what = check(&before, sim);
         // A patch that changes nothing makes no new version, and one that lets the pod go returns it as it was.
         let is_changed = sim.pod != before;
-        let stored = if is_changed { self.commit(&target.name) } else { None };
+        let stored = if is_changed {
+            self.commit(&target.name)
+        } else {
+            None
+        };
         self.count(what);
         match write {
             _ if write.is_delete() => Reply::Write(write.clone(), Ok(None)),
@@ -148,7 +183,11 @@ fn patch(sim: &mut SimPod, write: &Write, now: Time) {
     match write {
         Write::Hold(change) => patch_hold(sim, change),
         Write::Pending(PendingWrite::Flag(diagnosis, _)) => {
-            let flag = Flag { label: Some(diagnosis.cause), condition: Some(diagnosis.clone()), by_sweeper: false };
+            let flag = Flag {
+                label: Some(diagnosis.cause),
+                condition: Some(diagnosis.clone()),
+                by_sweeper: false,
+            };
             sim.pod.pending.flag = Some(Box::new(flag));
         }
         Write::Pending(PendingWrite::Unflag) => sim.pod.pending.flag = None,
@@ -158,7 +197,9 @@ fn patch(sim: &mut SimPod, write: &Write, now: Time) {
         Write::Pending(PendingWrite::Remove(removal)) => match removal.method {
             RemovalMethod::Delete => sim.delete(now),
             RemovalMethod::Deadline => sim.pod.pending.has_fail_deadline = true,
-            RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => sim.stop(Phase::Failed, None, now),
+            RemovalMethod::Phase | RemovalMethod::PhaseAfterDeadline => {
+                sim.stop(Phase::Failed, None, now)
+            }
         },
     }
 }
@@ -182,7 +223,14 @@ fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
     if let Some(terms) = terms {
         hold.terms = terms;
     }
-    hold.acks = hold.acks.iter().chain(&write.acks).cloned().collect::<BTreeSet<_>>().into_iter().collect();
+    hold.acks = hold
+        .acks
+        .iter()
+        .chain(&write.acks)
+        .cloned()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
     if write.stopped.is_some() {
         hold.stopped = write.stopped;
     }

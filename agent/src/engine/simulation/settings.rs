@@ -27,7 +27,10 @@ impl SimSettings {
         let (rule, terms) = match rng.u8(..5) {
             0 => ("{delay: 7}", Some(terms(&[], 7, 40))),
             1 => ("{waitFor: [a], ackTimeout: 15}", Some(terms(&["a"], 0, 15))),
-            2 => ("{waitFor: [a, b], delay: 4, ackTimeout: 25}", Some(terms(&["a", "b"], 4, 25))),
+            2 => (
+                "{waitFor: [a, b], delay: 4, ackTimeout: 25}",
+                Some(terms(&["a", "b"], 4, 25)),
+            ),
             3 => ("{waitFor: [b], ackTimeout: 1h}", Some(terms(&["b"], 0, 40))),
             _ => ("{skip: true}", None),
         };
@@ -37,6 +40,9 @@ impl SimSettings {
             "consumers: {{a: , b: }}\nhold: [{spared}, {rule}]\nttl: [{spared}, {{afterSuccess: {TTL:?}, afterMissedAck: 0}}]\n\
              pending: [{spared}, {{match: {{ownerKinds: [Job]}}, timeout: {PENDING_TIMEOUT:?}, action: {action}}}]\nlimits: {{maxHold: {MAX_HOLD:?}}}"
         );
-        Self { config: Arc::new(config(&yaml)), terms }
+        Self {
+            config: Arc::new(config(&yaml)),
+            terms,
+        }
     }
 }

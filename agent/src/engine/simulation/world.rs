@@ -87,30 +87,56 @@ impl World {
         }
         self.schedule(0, SimEvent::Fault);
         let recovered = at(FAULTS_END) + RECOVERY;
-        self.events.insert((recovered, 0), SimEvent::MoreRefusedPods);
-        self.events.insert((recovered + MAX_HOLD, 0), SimEvent::DeleteAll);
+        self.events
+            .insert((recovered, 0), SimEvent::MoreRefusedPods);
+        self.events
+            .insert((recovered + MAX_HOLD, 0), SimEvent::DeleteAll);
         while self.now < recovered + RECOVERY + 3 * MAX_HOLD {
             if self.now >= recovered + 3 * MAX_HOLD {
                 self.refusal = None;
             }
             self.step();
-            let has_agent = self.processes.iter().any(|process| process.role == Role::Agent);
-            let conditions = Conditions { recovered, has_agent, configured: self.settings.terms.as_ref() };
-            self.server.pods.values().for_each(|sim| check_pod(sim, &conditions, self.now));
+            let has_agent = self
+                .processes
+                .iter()
+                .any(|process| process.role == Role::Agent);
+            let conditions = Conditions {
+                recovered,
+                has_agent,
+                configured: self.settings.terms.as_ref(),
+            };
+            self.server
+                .pods
+                .values()
+                .for_each(|sim| check_pod(sim, &conditions, self.now));
         }
         for process in &self.processes {
             assert!(process.open_acks.is_empty(), "a caller was never answered");
-            let is_watched = |sim: &&SimPod| process.role == Role::Agent || sim.pod.phase == Phase::Pending;
+            let is_watched =
+                |sim: &&SimPod| process.role == Role::Agent || sim.pod.phase == Phase::Pending;
             let watched = self.server.pods.values().filter(is_watched).count();
-            assert_eq!(process.engine.pod_count(), watched, "{:?} remembers pods that are gone", process.role);
+            assert_eq!(
+                process.engine.pod_count(),
+                watched,
+                "{:?} remembers pods that are gone",
+                process.role
+            );
         }
-        assert!(self.server.pods.values().all(|sim| !sim.pod.hold.finalizer), "promise 1: a finalizer is left");
+        assert!(
+            self.server.pods.values().all(|sim| !sim.pod.hold.finalizer),
+            "promise 1: a finalizer is left"
+        );
         self.server.tally
     }
 
     fn step(&mut self) {
         let next = self.events.first_key_value().unwrap().0.0;
-        match self.processes.iter().filter_map(|process| process.engine.poll_timeout()).min() {
+        match self
+            .processes
+            .iter()
+            .filter_map(|process| process.engine.poll_timeout())
+            .min()
+        {
             Some(timeout) if timeout < next => self.now = self.now.max(timeout),
             _ => {
                 self.now = next;
@@ -154,9 +180,11 @@ impl World {
 
     fn handle(&mut self, event: SimEvent) {
         let (now, clock_is_wrong) = (self.now, self.node_clock_offset != 0);
-        self.processes
-            .iter_mut()
-            .for_each(|process| process.engine.handle(Input::NodeClockIsWrong(clock_is_wrong), now));
+        self.processes.iter_mut().for_each(|process| {
+            process
+                .engine
+                .handle(Input::NodeClockIsWrong(clock_is_wrong), now)
+        });
         match event {
             SimEvent::Fault if self.has_faults() => {
                 self.inject();
@@ -166,29 +194,55 @@ impl World {
             SimEvent::Fault | SimEvent::MoreRefusedPods => {}
             SimEvent::DeleteAll => self.change_all_pods(|sim| sim.delete(now)),
             SimEvent::Start(Role::Agent) if self.node_is_deleted => {}
-            SimEvent::Start(_) | SimEvent::Watch(_) if self.is_in_outage() => self.schedule(1000, event),
+            SimEvent::Start(_) | SimEvent::Watch(_) if self.is_in_outage() => {
+                self.schedule(1000, event)
+            }
             SimEvent::Start(role) => {
                 let id = self.next_serial();
-                self.processes.push(SimProcess::start(role, id, &self.settings, &self.server, clock_is_wrong, now));
+                self.processes.push(SimProcess::start(
+                    role,
+                    id,
+                    &self.settings,
+                    &self.server,
+                    clock_is_wrong,
+                    now,
+                ));
             }
             SimEvent::Watch(role) => {
-                for process in self.processes.iter_mut().filter(|process| process.role == role) {
+                for process in self
+                    .processes
+                    .iter_mut()
+                    .filter(|process| process.role == role)
+                {
                     process.deliver_changes(&self.server, now);
                 }
                 let pause = if self.chance(10) { 5000 } else { 1000 };
                 self.schedule(pause, SimEvent::Watch(role));
             }
-            SimEvent::Write { target, sent, reply_to } => {
+            SimEvent::Write {
+                target,
+                sent,
+                reply_to,
+            } => {
                 let reply = self
                     .server
-                    .write(&target, &sent.write, now, |before, after| check_write(&sent, before, after, now));
+                    .write(&target, &sent.write, now, |before, after| {
+                        check_write(&sent, before, after, now)
+                    });
                 if let Some(to) = reply_to {
                     self.reply(to, target.uid, reply);
                 }
             }
             SimEvent::Read { uid, reply_to } => {
-                let found = self.server.find(&uid).map(|sim| Reply::Pod(Ok(Box::new(sim.pod.clone()))));
-                self.reply(reply_to, uid, found.unwrap_or(failed_reply(Request::ReadPod, Failure::Gone)));
+                let found = self
+                    .server
+                    .find(&uid)
+                    .map(|sim| Reply::Pod(Ok(Box::new(sim.pod.clone()))));
+                self.reply(
+                    reply_to,
+                    uid,
+                    found.unwrap_or(failed_reply(Request::ReadPod, Failure::Gone)),
+                );
             }
             SimEvent::Deliver { to, input } => {
                 if let Some(process) = self.processes.iter_mut().find(|process| process.id == to) {
@@ -207,7 +261,13 @@ impl World {
 
     fn reply(&mut self, to: u64, uid: Uid, reply: Reply) {
         let latency = self.latency();
-        self.schedule(latency, SimEvent::Deliver { to, input: Input::Reply(uid, reply) });
+        self.schedule(
+            latency,
+            SimEvent::Deliver {
+                to,
+                input: Input::Reply(uid, reply),
+            },
+        );
     }
 
     fn perform(&mut self, index: usize, action: Action) {
@@ -216,8 +276,15 @@ impl World {
         match action {
             Action::Send(target, request) => self.send(id, role, target, request),
             Action::Answer(call, result) => {
-                let (uid, consumer) = process.open_acks.remove(&call).expect("one answer for each call");
-                if let Some(sim) = self.server.find(&uid).filter(|_| result == AckResult::Stored) {
+                let (uid, consumer) = process
+                    .open_acks
+                    .remove(&call)
+                    .expect("one answer for each call");
+                if let Some(sim) = self
+                    .server
+                    .find(&uid)
+                    .filter(|_| result == AckResult::Stored)
+                {
                     sim.acks_promised.insert(consumer);
                     self.server.count("promised");
                 }
@@ -235,7 +302,11 @@ impl World {
         };
         let fails = self.chance(10);
         if let Some(failure) = refusal.or(fails.then_some(unavailable)) {
-            self.reply(from, target.uid.clone(), failed_reply(request.clone(), failure));
+            self.reply(
+                from,
+                target.uid.clone(),
+                failed_reply(request.clone(), failure),
+            );
         }
         if refusal.is_some() {
             return;
@@ -244,15 +315,36 @@ impl World {
         match request {
             // The reply may be a failure whether or not the write arrives, even much later.
             Request::Write(write) if !fails || self.rng.bool() => {
-                let sent = Box::new(SentWrite { write, role, configured: self.settings.terms.clone() });
-                self.schedule(latency, SimEvent::Write { target, sent, reply_to: (!fails).then_some(from) });
+                let sent = Box::new(SentWrite {
+                    write,
+                    role,
+                    configured: self.settings.terms.clone(),
+                });
+                self.schedule(
+                    latency,
+                    SimEvent::Write {
+                        target,
+                        sent,
+                        reply_to: (!fails).then_some(from),
+                    },
+                );
             }
             _ if fails => {}
             Request::ReadEvidence(lookup) => {
-                self.reply(from, target.uid, Reply::Evidence(lookup, Ok(evidence(&["FailedMount"]))));
+                self.reply(
+                    from,
+                    target.uid,
+                    Reply::Evidence(lookup, Ok(evidence(&["FailedMount"]))),
+                );
             }
             Request::ReadNode(_) => self.reply(from, target.uid, Reply::Node(Ok(false))),
-            _ => self.schedule(latency, SimEvent::Read { uid: target.uid, reply_to: from }),
+            _ => self.schedule(
+                latency,
+                SimEvent::Read {
+                    uid: target.uid,
+                    reply_to: from,
+                },
+            ),
         }
     }
 }

@@ -33,7 +33,11 @@ fn waits_between_adds(lasts: Duration, watch_beats_reply: bool) -> Vec<u64> {
 #[test]
 fn the_wait_doubles_whether_the_strip_or_the_reply_comes_first() {
     for watch_beats_reply in [false, true] {
-        assert_eq!(waits_between_adds(Duration::ZERO, watch_beats_reply), [0, 0, 10, 20, 40], "{watch_beats_reply}");
+        assert_eq!(
+            waits_between_adds(Duration::ZERO, watch_beats_reply),
+            [0, 0, 10, 20, 40],
+            "{watch_beats_reply}"
+        );
     }
 }
 

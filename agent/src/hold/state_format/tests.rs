@@ -11,8 +11,14 @@ const FORMAT_1: &[(&str, &str)] = &[
         r#"{"v":1,"uid":"u1","waitFor":["a","b"],"successOnly":["a"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#,
     ),
     ("podhold.io/state.ack.a", r#"{"v":1,"uid":"u1"}"#),
-    ("podhold.io/state.stopped", r#"{"v":1,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#),
-    ("podhold.io/state.released", r#"{"v":1,"uid":"u1","outcome":"expired","missing":["b"]}"#),
+    (
+        "podhold.io/state.stopped",
+        r#"{"v":1,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#,
+    ),
+    (
+        "podhold.io/state.released",
+        r#"{"v":1,"uid":"u1","outcome":"expired","missing":["b"]}"#,
+    ),
     ("podhold.io/state.lost-logs", r#"{"v":1,"uid":"u1"}"#),
     (
         "podhold.io/state.undrained",
@@ -25,18 +31,33 @@ const FORMAT_2: &[(&str, &str)] = &[
         "podhold.io/Hold",
         r#"{"v":2,"uid":"u1","waitFor":["a","b"],"successOnly":["a"],"delay":"1.5s","ackTimeout":"2m","keepLogs":true}"#,
     ),
-    ("podhold.io/Stopped", r#"{"v":2,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#),
+    (
+        "podhold.io/Stopped",
+        r#"{"v":2,"uid":"u1","at":"2026-01-02T03:04:05.5Z"}"#,
+    ),
     ("podhold.io/LogsLost", r#"{"v":2,"uid":"u1"}"#),
-    ("podhold.io/Undrained", r#"{"v":2,"uid":"u1","logs":[{"consumer":"b","container":"main","why":"logMissing"}]}"#),
-    ("podhold.io/Released", r#"{"v":2,"uid":"u1","outcome":"expired","missing":["b"]}"#),
+    (
+        "podhold.io/Undrained",
+        r#"{"v":2,"uid":"u1","logs":[{"consumer":"b","container":"main","why":"logMissing"}]}"#,
+    ),
+    (
+        "podhold.io/Released",
+        r#"{"v":2,"uid":"u1","outcome":"expired","missing":["b"]}"#,
+    ),
 ];
 
-fn read(uid: &str, is_held: bool, annotations: &[(&str, &str)], conditions: &[(&str, &str)]) -> HoldState {
+fn read(
+    uid: &str,
+    is_held: bool,
+    annotations: &[(&str, &str)],
+    conditions: &[(&str, &str)],
+) -> HoldState {
     let annotations: Value = annotations.iter().copied().collect();
-    let conditions: Value =
-        conditions.iter().map(|(kind, message)| json!({"type": kind, "message": message})).collect();
-    let metadata =
-        json!({"uid": uid, "finalizers": Vec::from_iter(is_held.then_some(FINALIZER)), "annotations": annotations});
+    let conditions: Value = conditions
+        .iter()
+        .map(|(kind, message)| json!({"type": kind, "message": message}))
+        .collect();
+    let metadata = json!({"uid": uid, "finalizers": Vec::from_iter(is_held.then_some(FINALIZER)), "annotations": annotations});
     let pod = json!({"metadata": metadata, "status": {"conditions": conditions}});
     HoldState::read(&serde_json::from_str(&pod.to_string()).unwrap())
 }
@@ -61,7 +82,10 @@ fn format_2_is_written_and_either_format_or_a_mix_is_read() {
         lost_logs: true,
         ..HoldWrite::default()
     };
-    let release = Release { outcome: Some(Outcome::Expired), missing: vec!["b".into()] };
+    let release = Release {
+        outcome: Some(Outcome::Expired),
+        missing: vec!["b".into()],
+    };
     let release = HoldWrite::from(HoldChange::Release(release));
     let entry = |(kind, message): &(&str, &str)| json!({"type": kind, "status": "True", "message": message});
     assert_eq!(
@@ -72,17 +96,26 @@ fn format_2_is_written_and_either_format_or_a_mix_is_read() {
     let mut expected = HoldState::default();
     change.apply(&mut expected);
     release.apply(&mut expected);
-    for (annotations, conditions) in
-        [(FORMAT_1, &[][..]), (&[], FORMAT_2), (FORMAT_1, FORMAT_2), (&FORMAT_1[..2], &FORMAT_2[2..])]
-    {
+    for (annotations, conditions) in [
+        (FORMAT_1, &[][..]),
+        (&[], FORMAT_2),
+        (FORMAT_1, FORMAT_2),
+        (&FORMAT_1[..2], &FORMAT_2[2..]),
+    ] {
         assert_eq!(read("u1", false, annotations, conditions), expected);
     }
 }
 
 #[test]
 fn terms_that_were_given_after_a_rollback_count() {
-    let earlier = [(TERMS, r#"{"v":2,"uid":"u1","waitFor":[],"delay":"0s","ackTimeout":"0s"}"#)];
-    assert_eq!(read("u1", true, FORMAT_1, &earlier), read("u1", true, FORMAT_1, &[]));
+    let earlier = [(
+        TERMS,
+        r#"{"v":2,"uid":"u1","waitFor":[],"delay":"0s","ackTimeout":"0s"}"#,
+    )];
+    assert_eq!(
+        read("u1", true, FORMAT_1, &earlier),
+        read("u1", true, FORMAT_1, &[])
+    );
 }
 
 #[test]
@@ -93,8 +126,21 @@ fn a_copy_on_another_pod_means_nothing() {
 #[test]
 fn other_versions_and_damage_are_unreadable_not_absent() {
     let hostile_name = r#"{"v":2,"uid":"u1","waitFor":["a\nb"],"delay":"0s","ackTimeout":"0s"}"#;
-    for value in [r#"{"v":3,"uid":"u1"}"#, r#"{"v":2,"uid":"u1","delay":"soon"}"#, "{", hostile_name] {
-        assert_eq!(read("u1", true, &[], &[(TERMS, value)]).terms, StoredTerms::Unreadable, "{value}");
+    for value in [
+        r#"{"v":3,"uid":"u1"}"#,
+        r#"{"v":2,"uid":"u1","delay":"soon"}"#,
+        "{",
+        hostile_name,
+    ] {
+        assert_eq!(
+            read("u1", true, &[], &[(TERMS, value)]).terms,
+            StoredTerms::Unreadable,
+            "{value}"
+        );
     }
-    assert!(read("u1", false, &[], &[(RELEASED, r#"{"v":3,"uid":"u1"}"#)]).release.is_some());
+    assert!(
+        read("u1", false, &[], &[(RELEASED, r#"{"v":3,"uid":"u1"}"#)])
+            .release
+            .is_some()
+    );
 }

@@ -7,7 +7,10 @@ use crate::pod::{MAX_POD_CONTAINERS, Time, WireContainerStatus, WirePod};
 const MAX_CONTAINER_NAME: usize = 63;
 
 pub fn bound(pod: &WirePod) -> Startup {
-    let bound = pod.status.condition("PodScheduled", "True").and_then(|scheduled| scheduled.last_transition_time);
+    let bound = pod
+        .status
+        .condition("PodScheduled", "True")
+        .and_then(|scheduled| scheduled.last_transition_time);
     let (init_succeeded, init_failed) = (last_init_success(pod), first_init_failure(pod));
     // The kubelet's clock may be wrong, but the pod was created before these times and its status written after them.
     let written = pod.metadata.last_status_write().unwrap_or(Time::MAX);
@@ -20,11 +23,21 @@ pub fn bound(pod: &WirePod) -> Startup {
     let (problem, container) = problem(pod);
     Startup {
         since,
-        progress: StartupProgress { bound, init_succeeded, init_failed },
+        progress: StartupProgress {
+            bound,
+            init_succeeded,
+            init_failed,
+        },
         problem,
-        scheduling: Scheduling::Bound { admitted: pod.status.start_time.is_some() },
-        container: container.map(|name| name[..name.floor_char_boundary(MAX_CONTAINER_NAME)].into()),
-        has_sandbox: pod.status.condition("PodReadyToStartContainers", "True").is_some(),
+        scheduling: Scheduling::Bound {
+            admitted: pod.status.start_time.is_some(),
+        },
+        container: container
+            .map(|name| name[..name.floor_char_boundary(MAX_CONTAINER_NAME)].into()),
+        has_sandbox: pod
+            .status
+            .condition("PodReadyToStartContainers", "True")
+            .is_some(),
         has_claims: false,
         is_nominated: false,
         needs_devices: false,
@@ -37,7 +50,9 @@ pub fn has_run(container: &WireContainerStatus) -> bool {
 
 fn has_ended(container: &WireContainerStatus) -> bool {
     // The kubelet makes up a terminated state for a container that never started.
-    let mut ends = [&container.state, &container.last_state].into_iter().filter_map(|state| state.terminated.as_ref());
+    let mut ends = [&container.state, &container.last_state]
+        .into_iter()
+        .filter_map(|state| state.terminated.as_ref());
     container.restart_count > 0 || ends.any(|ended| ended.reason != "ContainerStatusUnknown")
 }
 
@@ -47,7 +62,10 @@ fn inits(pod: &WirePod) -> &[WireContainerStatus] {
 }
 
 fn is_sidecar(pod: &WirePod, init: &WireContainerStatus) -> bool {
-    pod.spec.init_containers.iter().any(|spec| spec.name == init.name && spec.restart_policy == "Always")
+    pod.spec
+        .init_containers
+        .iter()
+        .any(|spec| spec.name == init.name && spec.restart_policy == "Always")
 }
 
 /// Returns true if the sidecar runs, and has passed its startup probe.
@@ -58,8 +76,20 @@ fn has_started(sidecar: &WireContainerStatus) -> bool {
 /// A sidecar's success is its first start.
 fn last_init_success(pod: &WirePod) -> Option<Time> {
     let succeeded_at = |init: &WireContainerStatus| match is_sidecar(pod, init) {
-        true => init.state.running.as_ref().filter(|_| has_started(init) && init.restart_count == 0)?.started_at,
-        false => init.state.terminated.as_ref().filter(|ended| ended.exit_code == 0)?.finished_at,
+        true => {
+            init.state
+                .running
+                .as_ref()
+                .filter(|_| has_started(init) && init.restart_count == 0)?
+                .started_at
+        }
+        false => {
+            init.state
+                .terminated
+                .as_ref()
+                .filter(|ended| ended.exit_code == 0)?
+                .finished_at
+        }
     };
     inits(pod).iter().filter_map(succeeded_at).max()
 }
@@ -68,33 +98,51 @@ fn last_init_success(pod: &WirePod) -> Option<Time> {
 fn first_init_failure(pod: &WirePod) -> Option<Time> {
     let init = inits(pod).iter().rfind(|init| has_run(init))?;
     let ended = match init.restart_count {
-        0 => init.state.terminated.as_ref().or(init.last_state.terminated.as_ref())?,
+        0 => init
+            .state
+            .terminated
+            .as_ref()
+            .or(init.last_state.terminated.as_ref())?,
         // While it waits for its third run, the last state is its second.
         1 if init.state.waiting.is_none() => init.last_state.terminated.as_ref()?,
         _ => return None,
     };
-    ended.finished_at.filter(|_| ended.exit_code != 0 || is_sidecar(pod, init))
+    ended
+        .finished_at
+        .filter(|_| ended.exit_code != 0 || is_sidecar(pod, init))
 }
 
 /// Returns the problem with the name of the container that it is about.
 fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
     let (inits, main) = (inits(pod), &pod.status.container_statuses);
     // The kubelet is past a sidecar once a later container has run. If it crashes then, it holds up nothing.
-    let reached = if main.iter().any(has_run) { Some(inits.len()) } else { inits.iter().rposition(has_run) };
-    let in_the_way = |(index, init): (usize, _)| (Some(index) >= reached || !is_sidecar(pod, init)).then_some(init);
+    let reached = if main.iter().any(has_run) {
+        Some(inits.len())
+    } else {
+        inits.iter().rposition(has_run)
+    };
+    let in_the_way = |(index, init): (usize, _)| {
+        (Some(index) >= reached || !is_sidecar(pod, init)).then_some(init)
+    };
     let inits = || inits.iter().enumerate().filter_map(in_the_way);
-    let errors = inits().chain(main).filter_map(|container| Some((cannot_start(container)?, container)));
+    let errors = inits()
+        .chain(main)
+        .filter_map(|container| Some((cannot_start(container)?, container)));
     let reported = (errors.min_by_key(|(diagnosis, _)| diagnosis.cause))
         .or_else(|| inits().find_map(|init| Some((failing(pod, init)?, init))))
-        .or_else(|| inits().chain(main).find_map(|container| Some((unknown_wait(container)?, container))));
+        .or_else(|| {
+            inits()
+                .chain(main)
+                .find_map(|container| Some((unknown_wait(container)?, container)))
+        });
     if let Some((diagnosis, container)) = reported {
         return (StartupProblem::Reported(diagnosis), Some(&container.name));
     }
     let mut blocking = inits().filter(|init| !(is_sidecar(pod, init) && has_started(init)));
     let problem = match blocking.find_map(|init| Some((init, init.state.running.as_ref()?))) {
-        Some((init, run)) if init.restart_count > 0 => {
-            run.started_at.map_or(StartupProblem::None, StartupProblem::Retrying)
-        }
+        Some((init, run)) if init.restart_count > 0 => run
+            .started_at
+            .map_or(StartupProblem::None, StartupProblem::Retrying),
         Some(_) => StartupProblem::None,
         None => other_error(pod).map_or(StartupProblem::Unexplained, StartupProblem::Reported),
     };
@@ -103,14 +151,31 @@ fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
 
 fn cannot_start(container: &WireContainerStatus) -> Option<Diagnosis> {
     // Between the tries at a command that can't be run, the kubelet reports a crash loop.
-    let backs_off = container.state.waiting.as_ref().is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
-    let ended = if backs_off { &container.last_state } else { &container.state }.terminated.as_ref();
+    let backs_off = container
+        .state
+        .waiting
+        .as_ref()
+        .is_some_and(|waiting| waiting.reason == "CrashLoopBackOff");
+    let ended = if backs_off {
+        &container.last_state
+    } else {
+        &container.state
+    }
+    .terminated
+    .as_ref();
     if let Some(ended) = ended.filter(|ended| ended.reason == "StartError") {
         return Some(Diagnosis::new(Cause::ContainerConfig, &ended.message));
     }
     let waiting = container.state.waiting.as_ref()?;
     let cause = Cause::with_reason(|row| row.waiting, &waiting.reason)?;
-    Some(Diagnosis::new(cause, if waiting.message.is_empty() { &waiting.reason } else { &waiting.message }))
+    Some(Diagnosis::new(
+        cause,
+        if waiting.message.is_empty() {
+            &waiting.reason
+        } else {
+            &waiting.message
+        },
+    ))
 }
 
 /// A waiting reason that podhold does not know is quoted, and no cause is guessed.
@@ -123,8 +188,15 @@ fn unknown_wait(container: &WireContainerStatus) -> Option<Diagnosis> {
         "ContainerStatusUnknown",
         "RestartingAllContainers",
     ];
-    let waiting = container.state.waiting.as_ref().filter(|waiting| !NO_ERROR.contains(&&*waiting.reason))?;
-    let message = format!("container {} waits: {} {}", container.name, waiting.reason, waiting.message);
+    let waiting = container
+        .state
+        .waiting
+        .as_ref()
+        .filter(|waiting| !NO_ERROR.contains(&&*waiting.reason))?;
+    let message = format!(
+        "container {} waits: {} {}",
+        container.name, waiting.reason, waiting.message
+    );
     Some(Diagnosis::new(Cause::Slow, &message))
 }
 
@@ -133,9 +205,19 @@ fn unknown_wait(container: &WireContainerStatus) -> Option<Diagnosis> {
 fn other_error(pod: &WirePod) -> Option<Diagnosis> {
     let status = &pod.status;
     let failure = |container: &WireContainerStatus| {
-        let state = if container.state.waiting.is_some() { &container.last_state } else { &container.state };
-        let ended = state.terminated.as_ref().filter(|ended| ended.exit_code != 0 && has_ended(container))?;
-        Some(format!("container {} exited with code {} ({})", container.name, ended.exit_code, ended.reason))
+        let state = if container.state.waiting.is_some() {
+            &container.last_state
+        } else {
+            &container.state
+        };
+        let ended = state
+            .terminated
+            .as_ref()
+            .filter(|ended| ended.exit_code != 0 && has_ended(container))?;
+        Some(format!(
+            "container {} exited with code {} ({})",
+            container.name, ended.exit_code, ended.reason
+        ))
     };
     let words = match (&*status.reason, &*status.message) {
         ("", "") => status.all_containers().find_map(failure)?,
@@ -148,16 +230,27 @@ fn failing(pod: &WirePod, init: &WireContainerStatus) -> Option<Diagnosis> {
     let name = &init.name;
     let message = match (&init.state.waiting, &init.state.terminated) {
         // A failed startup probe can end it with code 0.
-        _ if is_sidecar(pod, init) && has_ended(init) && !has_started(init) => match init.state.running {
-            Some(_) => format!("sidecar {name} was restarted, and has not passed its startup probe since"),
-            None => format!("sidecar {name} has ended, and is not running again"),
-        },
-        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() => {
+        _ if is_sidecar(pod, init) && has_ended(init) && !has_started(init) => {
+            match init.state.running {
+                Some(_) => format!(
+                    "sidecar {name} was restarted, and has not passed its startup probe since"
+                ),
+                None => format!("sidecar {name} has ended, and is not running again"),
+            }
+        }
+        (Some(waiting), _)
+            if waiting.reason == "CrashLoopBackOff" && !waiting.message.is_empty() =>
+        {
             waiting.message.clone()
         }
-        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" => format!("init container {name} keeps failing"),
+        (Some(waiting), _) if waiting.reason == "CrashLoopBackOff" => {
+            format!("init container {name} keeps failing")
+        }
         (_, Some(ended)) if ended.exit_code != 0 => {
-            format!("init container {name} exited with code {} ({})", ended.exit_code, ended.reason)
+            format!(
+                "init container {name} exited with code {} ({})",
+                ended.exit_code, ended.reason
+            )
         }
         _ => return None,
     };

@@ -16,21 +16,36 @@ pub struct PendingStatus {
 
 impl PendingStatus {
     pub fn read(pod: &WirePod, phase: Phase) -> Self {
-        let WirePod { metadata, spec, status } = pod;
-        let all_ran =
-            !status.container_statuses.is_empty() && status.container_statuses.iter().all(containers::has_run);
+        let WirePod {
+            metadata,
+            spec,
+            status,
+        } = pod;
+        let all_ran = !status.container_statuses.is_empty()
+            && status.container_statuses.iter().all(containers::has_run);
         let startup = match phase {
-            Phase::Pending | Phase::Failed if !all_ran && spec.node_name.is_empty() => Some(scheduling::unbound(pod)),
+            Phase::Pending | Phase::Failed if !all_ran && spec.node_name.is_empty() => {
+                Some(scheduling::unbound(pod))
+            }
             Phase::Pending | Phase::Failed if !all_ran => Some(containers::bound(pod)),
             _ => None,
         };
-        let last_write =
-            |name| metadata.managed_fields.iter().filter(|entry| entry.manager == name).map(|entry| entry.time).max();
+        let last_write = |name| {
+            metadata
+                .managed_fields
+                .iter()
+                .filter(|entry| entry.manager == name)
+                .map(|entry| entry.time)
+                .max()
+        };
         let by_sweeper = last_write(SWEEPER_FIELD_MANAGER) > last_write(AGENT_FIELD_MANAGER);
-        let condition = status.condition(STUCK_CONDITION, "True").map(|stuck| (&*stuck.reason, &*stuck.message));
+        let condition = status
+            .condition(STUCK_CONDITION, "True")
+            .map(|stuck| (&*stuck.reason, &*stuck.message));
         Self {
             startup: startup.map(Box::new),
-            flag: Flag::read(metadata.label(STUCK_LABEL), condition).map(|flag| Box::new(Flag { by_sweeper, ..flag })),
+            flag: Flag::read(metadata.label(STUCK_LABEL), condition)
+                .map(|flag| Box::new(Flag { by_sweeper, ..flag })),
             has_fail_deadline: spec.active_deadline_seconds == Some(1),
         }
     }

@@ -9,7 +9,12 @@ use flate2::read::GzDecoder;
 const MAX_UNPACKED: u64 = 1 << 30;
 const MAX_TIME_LENGTH: u64 = 64;
 
-pub fn copy(mut from: &File, range: Range<u64>, is_compressed: bool, to: &mut File) -> io::Result<()> {
+pub fn copy(
+    mut from: &File,
+    range: Range<u64>,
+    is_compressed: bool,
+    to: &mut File,
+) -> io::Result<()> {
     from.seek(SeekFrom::Start(range.start))?;
     let part = from.take(range.end - range.start);
     if is_compressed {
@@ -18,7 +23,9 @@ pub fn copy(mut from: &File, range: Range<u64>, is_compressed: bool, to: &mut Fi
     let mut part = BufReader::new(part);
     if range.start == 0 {
         let mut time = vec![];
-        part.by_ref().take(MAX_TIME_LENGTH).read_until(b' ', &mut time)?;
+        part.by_ref()
+            .take(MAX_TIME_LENGTH)
+            .read_until(b' ', &mut time)?;
         change_last_digit(&mut time);
         to.write_all(&time)?;
     }
@@ -28,8 +35,13 @@ pub fn copy(mut from: &File, range: Range<u64>, is_compressed: bool, to: &mut Fi
 /// Some shippers know a file by its first bytes, and would take the copy for the file that they skipped.
 /// So the first line's time gets one more digit where it has room, or else another nanosecond.
 fn change_last_digit(time: &mut Vec<u8>) {
-    let Some(fraction) = memchr::memchr(b'.', time).map(|dot| dot + 1) else { return };
-    let digits = time[fraction..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let Some(fraction) = memchr::memchr(b'.', time).map(|dot| dot + 1) else {
+        return;
+    };
+    let digits = time[fraction..]
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
     match &mut time[fraction + digits - 1] {
         _ if digits < 9 => time.insert(fraction + digits, b'0'),
         last @ b'9' => *last = b'0',
@@ -51,9 +63,11 @@ mod tests {
 
     #[test]
     fn a_copy_of_a_logs_start_differs_only_below_ten_nanoseconds() {
-        for (time, changed) in
-            [("01.123456788Z", "01.123456789Z"), ("01.123456789+02:00", "01.123456780+02:00"), ("01.5Z", "01.50Z")]
-        {
+        for (time, changed) in [
+            ("01.123456788Z", "01.123456789Z"),
+            ("01.123456789+02:00", "01.123456780+02:00"),
+            ("01.5Z", "01.50Z"),
+        ] {
             let log = format!("2026-01-01T00:00:{time} stdout F 1.5 a\nsecond\nthird\n");
             let end = log.find("third").unwrap() as u64;
             assert_eq!(

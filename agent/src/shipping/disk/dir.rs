@@ -11,18 +11,32 @@ pub struct Dir(OwnedFd);
 
 /// Turns "not found" into `None`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn one_name(name: &str) -> io::Result<&str> {
     let is_plain = !matches!(name, "" | "." | "..") && !name.contains('/');
-    if is_plain { Ok(name) } else { Err(io::Error::other("not a plain file name")) }
+    if is_plain {
+        Ok(name)
+    } else {
+        Err(io::Error::other("not a plain file name"))
+    }
 }
 
 impl Dir {
     /// The operator chose this path, so links in it are followed.
     pub fn root(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(fs::open(
+            path,
+            OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?))
     }
 
     fn open(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
@@ -47,9 +61,14 @@ impl Dir {
     }
 
     pub fn walk(&self, path: &str, create: bool) -> io::Result<Self> {
-        let step = if create { Self::open_or_create_dir } else { Self::open_dir };
+        let step = if create {
+            Self::open_or_create_dir
+        } else {
+            Self::open_dir
+        };
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
-        rest.split_terminator('/').try_fold(step(self, first)?, |dir, name| step(&dir, name))
+        rest.split_terminator('/')
+            .try_fold(step(self, first)?, |dir, name| step(&dir, name))
     }
 
     /// Returns the path's folder, and its last name.
@@ -63,7 +82,11 @@ impl Dir {
         let mut entries = Vec::new();
         for entry in fs::Dir::read_from(&self.0)?.take(limit) {
             let entry = entry?;
-            let name = entry.file_name().to_str().ok().filter(|name| one_name(name).is_ok());
+            let name = entry
+                .file_name()
+                .to_str()
+                .ok()
+                .filter(|name| one_name(name).is_ok());
             entries.extend(name.map(|name| (name.into(), entry.ino())));
         }
         entries.sort();
@@ -71,7 +94,9 @@ impl Dir {
     }
 
     pub fn inode_of(&self, name: &str) -> Option<u64> {
-        fs::statat(&self.0, one_name(name).ok()?, AtFlags::SYMLINK_NOFOLLOW).ok().map(|found| found.st_ino)
+        fs::statat(&self.0, one_name(name).ok()?, AtFlags::SYMLINK_NOFOLLOW)
+            .ok()
+            .map(|found| found.st_ino)
     }
 
     pub fn space(&self) -> io::Result<DiskSpace> {
@@ -85,24 +110,41 @@ impl Dir {
     /// Regular files only; opening a pipe must not block.
     pub fn read(&self, name: &str) -> io::Result<File> {
         let file = File::from(self.open(name, OFlags::NONBLOCK)?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+        if file.metadata()?.is_file() {
+            Ok(file)
+        } else {
+            Err(io::Error::other("not a regular file"))
+        }
     }
 
     pub fn create_new(&self, name: &str) -> io::Result<File> {
-        self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL).map(File::from)
+        self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+            .map(File::from)
     }
 
     /// Fails if `name` exists.
     pub fn hard_link(&self, name: &str, from: &Self, original: &str) -> io::Result<()> {
-        Ok(fs::linkat(&from.0, one_name(original)?, &self.0, one_name(name)?, AtFlags::empty())?)
+        Ok(fs::linkat(
+            &from.0,
+            one_name(original)?,
+            &self.0,
+            one_name(name)?,
+            AtFlags::empty(),
+        )?)
     }
 
     pub fn append(&self, name: &str) -> io::Result<File> {
-        self.open(name, OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK).map(File::from)
+        self.open(name, OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK)
+            .map(File::from)
     }
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        Ok(fs::renameat(&self.0, one_name(from)?, &self.0, one_name(to)?)?)
+        Ok(fs::renameat(
+            &self.0,
+            one_name(from)?,
+            &self.0,
+            one_name(to)?,
+        )?)
     }
 
     /// Fails if `name` exists.
@@ -111,7 +153,10 @@ impl Dir {
     }
 
     pub fn symlink_target(&self, name: &str) -> Option<String> {
-        fs::readlinkat(&self.0, one_name(name).ok()?, Vec::new()).ok()?.into_string().ok()
+        fs::readlinkat(&self.0, one_name(name).ok()?, Vec::new())
+            .ok()?
+            .into_string()
+            .ok()
     }
 
     pub fn remove_file(&self, name: &str) -> io::Result<()> {

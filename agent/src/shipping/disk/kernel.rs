@@ -14,7 +14,9 @@ pub struct Watcher(OwnedFd);
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?))
+        Ok(Self(inotify::init(
+            CreateFlags::NONBLOCK | CreateFlags::CLOEXEC,
+        )?))
     }
 
     /// Writes are left out: they would fill the queue, and a file's size shows them.
@@ -22,7 +24,10 @@ impl Watcher {
         Ok(inotify::add_watch(
             &self.0,
             path,
-            WatchFlags::OPEN | WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE | WatchFlags::DONT_FOLLOW,
+            WatchFlags::OPEN
+                | WatchFlags::ACCESS
+                | WatchFlags::CLOSE_NOWRITE
+                | WatchFlags::DONT_FOLLOW,
         )?)
     }
 
@@ -38,9 +43,20 @@ impl Watcher {
             let Ok(event) = events.next() else { break };
             let count = |flag| u32::from(event.events().contains(flag));
             is_complete &= count(ReadFlags::QUEUE_OVERFLOW) == 0;
-            let (opens, reads, closes) =
-                (count(ReadFlags::OPEN), count(ReadFlags::ACCESS), count(ReadFlags::CLOSE_NOWRITE));
-            each(event.wd(), Activity { opens, reads, closes, is_incomplete: false });
+            let (opens, reads, closes) = (
+                count(ReadFlags::OPEN),
+                count(ReadFlags::ACCESS),
+                count(ReadFlags::CLOSE_NOWRITE),
+            );
+            each(
+                event.wd(),
+                Activity {
+                    opens,
+                    reads,
+                    closes,
+                    is_incomplete: false,
+                },
+            );
         }
         is_complete
     }
@@ -63,7 +79,8 @@ fn gets_lease(file: &File, kind: libc::c_int) -> Option<bool> {
         // The kernel sends this if someone opens the file during the lease, and it would end the process.
         libc::signal(libc::SIGIO, libc::SIG_IGN);
         if libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) != 0 {
-            return (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(false);
+            return (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock)
+                .then_some(false);
         }
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK);
     }

@@ -37,12 +37,30 @@ pub struct OpenFiles {
 impl OpenFiles {
     pub fn new(log_root: PathBuf) -> Self {
         // As many again for the files that the kubelet still has.
-        let (old, wanted) = (getrlimit(Resource::Nofile), 2 * MAX_KEPT_FILES + SPARE_DESCRIPTORS);
-        let current = old.maximum.unwrap_or(u64::MAX).min(wanted).max(old.current.unwrap_or(wanted));
-        let has_risen = setrlimit(Resource::Nofile, Rlimit { current: Some(current), ..old }).is_ok();
-        let limit = if has_risen { current } else { old.current.unwrap_or(wanted) }
+        let (old, wanted) = (
+            getrlimit(Resource::Nofile),
+            2 * MAX_KEPT_FILES + SPARE_DESCRIPTORS,
+        );
+        let current = old
+            .maximum
+            .unwrap_or(u64::MAX)
             .min(wanted)
-            .saturating_sub(SPARE_DESCRIPTORS);
+            .max(old.current.unwrap_or(wanted));
+        let has_risen = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(current),
+                ..old
+            },
+        )
+        .is_ok();
+        let limit = if has_risen {
+            current
+        } else {
+            old.current.unwrap_or(wanted)
+        }
+        .min(wanted)
+        .saturating_sub(SPARE_DESCRIPTORS);
         let (files, activity) = Default::default();
         Self {
             log_root,
@@ -55,7 +73,10 @@ impl OpenFiles {
     }
 
     pub fn get(&self, inode: Inode) -> io::Result<&File> {
-        self.files.get(&inode).map(|open| &open.file).ok_or_else(|| io::Error::other("the file is not open"))
+        self.files
+            .get(&inode)
+            .map(|open| &open.file)
+            .ok_or_else(|| io::Error::other("the file is not open"))
     }
 
     pub fn folder_of(&self, inode: Inode) -> Option<&str> {
@@ -70,12 +91,18 @@ impl OpenFiles {
             return Ok(inode);
         }
         if self.files.len() >= self.limit {
-            return Err(io::Error::other(format!("{} logs are open, which is the limit", self.limit)));
+            return Err(io::Error::other(format!(
+                "{} logs are open, which is the limit",
+                self.limit
+            )));
         }
         let file = dir.read(name)?;
         let watcher = self.watcher.as_ref().map_err(ToString::to_string);
-        let watch =
-            watcher.and_then(|watcher| watcher.watch(&self.log_root.join(path)).map_err(|error| error.to_string()));
+        let watch = watcher.and_then(|watcher| {
+            watcher
+                .watch(&self.log_root.join(path))
+                .map_err(|error| error.to_string())
+        });
         // The kubelet has just renamed or removed it. The next look finds it by its new name.
         if file.metadata()?.ino() != inode || dir.inode_of(name) != Some(inode) {
             return Err(io::ErrorKind::NotFound.into());
@@ -85,8 +112,16 @@ impl OpenFiles {
                 "cannot see shippers read logs, so holds will be longer; raise the node's fs.inotify limits: {error}"
             );
         }
-        self.activity.extend(watch.iter().map(|watch| (*watch, Activity::default())));
-        self.files.insert(inode, OpenFile { file, watch: watch.ok(), folder: folder.into() });
+        self.activity
+            .extend(watch.iter().map(|watch| (*watch, Activity::default())));
+        self.files.insert(
+            inode,
+            OpenFile {
+                file,
+                watch: watch.ok(),
+                folder: folder.into(),
+            },
+        );
         Ok(inode)
     }
 
@@ -96,7 +131,9 @@ impl OpenFiles {
 
     pub fn close(&mut self, inode: Inode) {
         if let Some(watch) = self.files.remove(&inode).and_then(|open| open.watch) {
-            self.watcher.iter().for_each(|watcher| watcher.unwatch(watch));
+            self.watcher
+                .iter()
+                .for_each(|watcher| watcher.unwatch(watch));
             self.activity.remove(&watch);
         }
     }
@@ -112,15 +149,24 @@ impl OpenFiles {
             }
         });
         if !is_complete {
-            self.activity.values_mut().for_each(|sum| sum.is_incomplete = true);
+            self.activity
+                .values_mut()
+                .for_each(|sum| sum.is_incomplete = true);
         }
     }
 
     /// Runs podhold's own reading of a file, and keeps it out of the file's activity.
-    pub fn read_unseen<T>(&mut self, inode: Inode, read: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    pub fn read_unseen<T>(
+        &mut self,
+        inode: Inode,
+        read: impl FnOnce(&File) -> io::Result<T>,
+    ) -> io::Result<T> {
         self.drain();
         let watch = self.files.get(&inode).and_then(|open| open.watch);
-        let before = watch.and_then(|watch| self.activity.get(&watch)).copied().unwrap_or_default();
+        let before = watch
+            .and_then(|watch| self.activity.get(&watch))
+            .copied()
+            .unwrap_or_default();
         let result = read(self.get(inode)?);
         self.drain();
         if let Some(sum) = watch.and_then(|watch| self.activity.get_mut(&watch)) {
@@ -131,11 +177,19 @@ impl OpenFiles {
     }
 
     /// Runs podhold's own opening of a file, and keeps it out of the file's activity.
-    pub fn open_unseen(&mut self, inode: Inode, open: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    pub fn open_unseen(
+        &mut self,
+        inode: Inode,
+        open: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         self.drain();
         open()?;
         self.drain();
-        if let Some(sum) = self.files.get(&inode).and_then(|open| self.activity.get_mut(&open.watch?)) {
+        if let Some(sum) = self
+            .files
+            .get(&inode)
+            .and_then(|open| self.activity.get_mut(&open.watch?))
+        {
             sum.opens = sum.opens.saturating_sub(1);
         }
         Ok(())
@@ -147,7 +201,11 @@ impl OpenFiles {
         // With no writer left, the size that follows is final.
         let holders = kernel::holders(file);
         let metadata = file.metadata().ok()?;
-        let created = metadata.created().ok().and_then(|time| jiff::Timestamp::try_from(time).ok()).map(Time::from);
+        let created = metadata
+            .created()
+            .ok()
+            .and_then(|time| jiff::Timestamp::try_from(time).ok())
+            .map(Time::from);
         let (size, links) = (metadata.len(), metadata.nlink());
         let read_tail = |file: &File| {
             let read_from = |start| {
@@ -157,11 +215,22 @@ impl OpenFiles {
             Ok(LogTail::read(size, read_from))
         };
         let needs_tail = query.needs_tail && holders != Some(Holders::Writer);
-        let tail = needs_tail.then(|| self.read_unseen(query.inode, read_tail).ok()).flatten();
-        Some(FileFacts { size, links, created, activity: None, holders, tail })
+        let tail = needs_tail
+            .then(|| self.read_unseen(query.inode, read_tail).ok())
+            .flatten();
+        Some(FileFacts {
+            size,
+            links,
+            created,
+            activity: None,
+            holders,
+            tail,
+        })
     }
 
     pub fn take_activity(&mut self, inode: Inode) -> Option<Activity> {
-        self.activity.get_mut(&self.files.get(&inode)?.watch?).map(std::mem::take)
+        self.activity
+            .get_mut(&self.files.get(&inode)?.watch?)
+            .map(std::mem::take)
     }
 }

@@ -30,7 +30,9 @@ pub struct LogStore {
 impl LogStore {
     pub fn new(root: PathBuf, host_root: PathBuf, metrics: Arc<Metrics>) -> Self {
         metrics.log_root_usable.set(1);
-        metrics.kept_logs.init([["offered"], ["dropped"], ["error"]]);
+        metrics
+            .kept_logs
+            .init([["offered"], ["dropped"], ["error"]]);
         let checkpoints = CheckpointReader::new(host_root, root.clone(), metrics.clone());
         Self {
             files: OpenFiles::new(root.clone()),
@@ -46,38 +48,69 @@ impl LogStore {
         let mut seen = Observation::default();
         // A folder with no pods/ is not the log root, and nothing is written there.
         let root = Dir::root(&self.root).and_then(|root| root.open_dir("pods").map(|_| root));
-        let root = root.inspect_err(|error| self.set_broken(Some(("cannot open pods/", error)))).ok();
+        let root = root
+            .inspect_err(|error| self.set_broken(Some(("cannot open pods/", error))))
+            .ok();
         let mut new_files = vec![];
         for action in job.actions {
             let path = action.path().map(String::from);
             let result = self.act(root.as_ref(), action);
-            new_files.extend(if let Some(ActionResult::Made(inode)) = result { Some(inode) } else { None });
+            new_files.extend(if let Some(ActionResult::Made(inode)) = result {
+                Some(inode)
+            } else {
+                None
+            });
             seen.results.extend(path.zip(result));
         }
 
         let started = Instant::now();
         if job.restore {
-            let found = root.as_ref().map(|root| own_folder::leftovers(root, &mut self.files)).transpose();
-            let found = found.inspect_err(|error| self.warn("cannot find the kept logs", error)).ok().flatten();
-            new_files.extend(seen.leftovers.insert(found.unwrap_or_default()).files.values());
+            let found = root
+                .as_ref()
+                .map(|root| own_folder::leftovers(root, &mut self.files))
+                .transpose();
+            let found = found
+                .inspect_err(|error| self.warn("cannot find the kept logs", error))
+                .ok()
+                .flatten();
+            new_files.extend(
+                seen.leftovers
+                    .insert(found.unwrap_or_default())
+                    .files
+                    .values(),
+            );
         }
         for folder in job.folders {
             let names = root.as_ref().and_then(|root| {
-                self.list(root, &folder).inspect_err(|error| self.warn("cannot read a pod's logs", error)).ok()
+                self.list(root, &folder)
+                    .inspect_err(|error| self.warn("cannot read a pod's logs", error))
+                    .ok()
             });
             new_files.extend(names.iter().flatten().map(|(_, inode)| inode));
             seen.folders.insert(folder, names);
         }
-        let of_new = |inode| FileQuery { inode, needs_tail: false };
-        for query in job.files.into_iter().chain(new_files.into_iter().map(of_new)) {
+        let of_new = |inode| FileQuery {
+            inode,
+            needs_tail: false,
+        };
+        for query in job
+            .files
+            .into_iter()
+            .chain(new_files.into_iter().map(of_new))
+        {
             if !seen.files.contains_key(&query.inode) {
-                seen.files.extend(self.files.measure(query).map(|facts| (query.inode, facts)));
+                seen.files
+                    .extend(self.files.measure(query).map(|facts| (query.inode, facts)));
             }
         }
         // After the sizes, so that a read of what they show is not put off to the next look.
         self.files.drain();
-        seen.files.iter_mut().for_each(|(inode, facts)| facts.activity = self.files.take_activity(*inode));
-        seen.files.keys().for_each(|inode| _ = job.wanted.entry(*inode).or_default());
+        seen.files
+            .iter_mut()
+            .for_each(|(inode, facts)| facts.activity = self.files.take_activity(*inode));
+        seen.files
+            .keys()
+            .for_each(|inode| _ = job.wanted.entry(*inode).or_default());
         seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
         seen.space = root.and_then(|root| root.space().ok());
         (seen.took, seen.node_time) = (started.elapsed(), system_time());
@@ -85,13 +118,18 @@ impl LogStore {
     }
 
     fn list(&mut self, root: &Dir, folder: &str) -> io::Result<Vec<(String, Inode)>> {
-        let Some(dir) = optional(root.walk(folder, false))? else { return Ok(vec![]) };
+        let Some(dir) = optional(root.walk(folder, false))? else {
+            return Ok(vec![]);
+        };
         let mut names = vec![];
         for (name, inode) in dir.entries(MAX_ENTRIES)? {
-            let is_new_log =
-                !self.files.contains(inode) && KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
-            let inode =
-                if is_new_log { optional(self.files.add(&dir, &format!("{folder}/{name}")))? } else { Some(inode) };
+            let is_new_log = !self.files.contains(inode)
+                && KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
+            let inode = if is_new_log {
+                optional(self.files.add(&dir, &format!("{folder}/{name}")))?
+            } else {
+                Some(inode)
+            };
             names.extend(inode.map(|inode| (name, inode)));
         }
         Ok(names)
@@ -102,7 +140,9 @@ impl LogStore {
             self.files.close(inode);
             return None;
         }
-        let Some(root) = root else { return Some(ActionResult::Failed) };
+        let Some(root) = root else {
+            return Some(ActionResult::Failed);
+        };
         let writes_own_file = matches!(action, DiskAction::Save { .. } | DiskAction::Create { .. });
         match self.try_act(root, action) {
             Ok(made) => {
@@ -112,7 +152,12 @@ impl LogStore {
                 made.map(ActionResult::Made)
             }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Some(ActionResult::Taken),
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+                ) =>
+            {
                 self.warn("cannot keep logs", &error);
                 Some(ActionResult::DiskFull)
             }
@@ -132,10 +177,14 @@ impl LogStore {
     /// Returns the file that has got a new name.
     fn try_act(&mut self, root: &Dir, action: DiskAction) -> io::Result<Option<Inode>> {
         match action {
-            DiskAction::Open(path) => self.files.add(&root.parent_of(&path, false)?.0, &path).map(Some),
+            DiskAction::Open(path) => self
+                .files
+                .add(&root.parent_of(&path, false)?.0, &path)
+                .map(Some),
             DiskAction::Keep { inode, path } => self.keep(root, inode, &path),
             DiskAction::HardLink { from, path } => {
-                let ((own, original), (dir, name)) = (root.parent_of(&from, false)?, root.parent_of(&path, true)?);
+                let ((own, original), (dir, name)) =
+                    (root.parent_of(&from, false)?, root.parent_of(&path, true)?);
                 let inode = own.inode_of(original);
                 if inode.is_some() && dir.inode_of(name) == inode {
                     Ok(None)
@@ -150,11 +199,18 @@ impl LogStore {
                 }
                 let (own, original) = root.parent_of(&target, false)?;
                 let inode = own.inode_of(original).ok_or(ErrorKind::NotFound)?;
-                dir.symlink(name, &format!("../{target}")).map(|()| Some(inode))
+                dir.symlink(name, &format!("../{target}"))
+                    .map(|()| Some(inode))
             }
-            DiskAction::Copy { inode, range, is_compressed, path } => {
+            DiskAction::Copy {
+                inode,
+                range,
+                is_compressed,
+                path,
+            } => {
                 let dir = write(root, &path, |to| {
-                    self.files.read_unseen(inode, |from| copy(from, range, is_compressed, to))
+                    self.files
+                        .read_unseen(inode, |from| copy(from, range, is_compressed, to))
                 })?;
                 self.files.add(&dir, &path).map(Some)
             }
@@ -164,10 +220,16 @@ impl LogStore {
             }
             DiskAction::Append { inode, path } => {
                 let (dir, name) = root.parent_of(&path, false)?;
-                self.files.open_unseen(inode, || dir.append(name)?.write_all(b" ")).map(|()| None)
+                self.files
+                    .open_unseen(inode, || dir.append(name)?.write_all(b" "))
+                    .map(|()| None)
             }
-            DiskAction::Save { path, text } => write(root, &path, |to| to.write_all(text.as_bytes())).map(|_| None),
-            DiskAction::Withdraw { inode, path } => own_folder::withdraw(root, inode, &path).map(|()| None),
+            DiskAction::Save { path, text } => {
+                write(root, &path, |to| to.write_all(text.as_bytes())).map(|_| None)
+            }
+            DiskAction::Withdraw { inode, path } => {
+                own_folder::withdraw(root, inode, &path).map(|()| None)
+            }
             DiskAction::Remove(path) => remove(root, &path).map(|()| None),
             DiskAction::Close(_) => Ok(None),
         }
@@ -182,7 +244,9 @@ impl LogStore {
         }
         for _ in 0..LINK_TRIES {
             let entries = live.entries(MAX_ENTRIES)?;
-            let Some((original, _)) = entries.iter().find(|(_, found)| *found == inode) else { break };
+            let Some((original, _)) = entries.iter().find(|(_, found)| *found == inode) else {
+                break;
+            };
             if optional(dir.hard_link(name, &live, original))?.is_some() {
                 if dir.inode_of(name) == Some(inode) {
                     return Ok(Some(inode));
@@ -198,7 +262,10 @@ impl LogStore {
         let root = || sanitize_path(&self.root);
         match problem {
             Some((what, error)) if !self.is_broken => {
-                warn!("no log can be kept: {what} under {} (--log-root): {error}", root())
+                warn!(
+                    "no log can be kept: {what} under {} (--log-root): {error}",
+                    root()
+                )
             }
             None if self.is_broken => info!("logs can be kept again"),
             _ => {}
@@ -209,25 +276,43 @@ impl LogStore {
 
     fn warn(&mut self, what: &'static str, error: &io::Error) {
         if self.throttle.allows(what) {
-            warn!("{what} under {} (--log-root): {error}", sanitize_path(&self.root));
+            warn!(
+                "{what} under {} (--log-root): {error}",
+                sanitize_path(&self.root)
+            );
         }
     }
 }
 
 /// The file appears only when it is whole.
-fn write(root: &Dir, path: &str, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Dir> {
+fn write(
+    root: &Dir,
+    path: &str,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<Dir> {
     let (dir, name) = root.parent_of(path, true)?;
     optional(dir.remove_file(DRAFT))?;
     let written = fill(&mut dir.create_new(DRAFT)?).and_then(|()| dir.rename(DRAFT, name));
-    written.inspect_err(|_| _ = dir.remove_file(DRAFT)).map(|()| dir)
+    written
+        .inspect_err(|_| _ = dir.remove_file(DRAFT))
+        .map(|()| dir)
 }
 
 fn remove(root: &Dir, path: &str) -> io::Result<()> {
-    let Some((dir, name)) = optional(root.parent_of(path, false))? else { return Ok(()) };
+    let Some((dir, name)) = optional(root.parent_of(path, false))? else {
+        return Ok(());
+    };
     optional(dir.remove_file(name))?;
-    let folders = path.rmatch_indices('/').map(|(end, _)| &path[..end]).take_while(|folder| *folder != OWN_FOLDER);
+    let folders = path
+        .rmatch_indices('/')
+        .map(|(end, _)| &path[..end])
+        .take_while(|folder| *folder != OWN_FOLDER);
     for folder in folders {
-        if root.parent_of(folder, false).and_then(|(parent, name)| parent.remove_dir(name)).is_err() {
+        if root
+            .parent_of(folder, false)
+            .and_then(|(parent, name)| parent.remove_dir(name))
+            .is_err()
+        {
             break;
         }
     }

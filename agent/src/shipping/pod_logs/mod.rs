@@ -73,7 +73,14 @@ pub struct Live {
 
 impl PodLogs {
     pub fn new(name: PodName, now: Time) -> Self {
-        Self { name, stored: Stored { followed_since: now, ..Stored::default() }, live: Live::default() }
+        Self {
+            name,
+            stored: Stored {
+                followed_since: now,
+                ..Stored::default()
+            },
+            live: Live::default(),
+        }
     }
 
     /// Returns true if the change calls for a look at once.
@@ -84,7 +91,10 @@ impl PodLogs {
             || live.stopped_at.is_some() != pod.phase.is_terminal();
         if has_changed {
             (live.containers, live.is_deleted) = (pod.containers.clone(), pod.deletion.is_some());
-            live.stopped_at = pod.phase.is_terminal().then(|| live.stopped_at.unwrap_or(now));
+            live.stopped_at = pod
+                .phase
+                .is_terminal()
+                .then(|| live.stopped_at.unwrap_or(now));
             live.is_complete = false;
         }
         has_changed
@@ -100,7 +110,9 @@ impl PodLogs {
 
     /// A run that is first seen after the pod's stop has its last line read only at a second look.
     pub fn has_just_stopped(&self, now: Time) -> bool {
-        self.live.stopped_at.is_some_and(|time| now < time + SECOND_LOOK)
+        self.live
+            .stopped_at
+            .is_some_and(|time| now < time + SECOND_LOOK)
             && self.files().any(|file| file.tail.is_none())
     }
 
@@ -120,8 +132,14 @@ impl PodLogs {
 
     fn container_names(&self) -> Vec<Box<str>> {
         let of_runs = self.stored.runs.iter().map(|run| &run.container);
-        let mut names: Vec<_> =
-            self.live.containers.iter().map(|container| &container.name).chain(of_runs).cloned().collect();
+        let mut names: Vec<_> = self
+            .live
+            .containers
+            .iter()
+            .map(|container| &container.name)
+            .chain(of_runs)
+            .cloned()
+            .collect();
         names.sort();
         names.dedup();
         names
@@ -138,9 +156,11 @@ impl PodLogs {
                 job.files.push(file.query(run.has_ended));
                 job.actions.extend(file.offer_actions());
                 // A shipper that finishes a removed log can forget it before the next look.
-                let may_vanish =
-                    file.location != Location::Current && file.offers.is_empty() && file.read_at().is_none();
-                job.wanted.extend(may_vanish.then_some((file.inode, Some(file.size))));
+                let may_vanish = file.location != Location::Current
+                    && file.offers.is_empty()
+                    && file.read_at().is_none();
+                job.wanted
+                    .extend(may_vanish.then_some((file.inode, Some(file.size))));
             }
         }
     }
@@ -160,8 +180,12 @@ impl PodLogs {
     }
 
     fn has_run_ended(&self, run: &Run) -> bool {
-        let is_later = |other: &Run| other.container == run.container && other.restart > run.restart;
-        let has_current = run.files.iter().any(|file| file.location == Location::Current);
+        let is_later =
+            |other: &Run| other.container == run.container && other.restart > run.restart;
+        let has_current = run
+            .files
+            .iter()
+            .any(|file| file.location == Location::Current);
         let by_status = |container: &Container| match container.restarts.cmp(&run.restart) {
             std::cmp::Ordering::Greater => true,
             _ if self.live.stopped_at.is_some() => !container.is_running || !has_current,
@@ -170,7 +194,12 @@ impl PodLogs {
         };
         self.stored.gone_at.is_some()
             || self.stored.runs.iter().any(is_later)
-            || self.live.containers.iter().find(|container| container.name == run.container).is_some_and(by_status)
+            || self
+                .live
+                .containers
+                .iter()
+                .find(|container| container.name == run.container)
+                .is_some_and(by_status)
     }
 
     /// Returns the awaited shippers that are done.
@@ -183,7 +212,11 @@ impl PodLogs {
             has_stopped: self.live.stopped_at.is_some(),
             gone_at: self.stored.gone_at,
             known_since: self.stored.followed_since
-                - if self.stored.is_inherited { Duration::ZERO } else { UNKNOWN_PAST },
+                - if self.stored.is_inherited {
+                    Duration::ZERO
+                } else {
+                    UNKNOWN_PAST
+                },
         };
         self.live.unreadable.clear();
         for container in self.container_names() {
@@ -200,10 +233,13 @@ impl PodLogs {
         self.forget_earlier_runs();
         let is_finished = |run: &Run| {
             let mut files = run.files.iter().enumerate();
-            run.is_counted && files.all(|(index, file)| file.result(run.role(index), terms, look).is_some())
+            run.is_counted
+                && files.all(|(index, file)| file.result(run.role(index), terms, look).is_some())
         };
-        let has_all_runs = self.live.is_final_look && (self.live.unreadable.is_empty() || !self.live.is_held);
-        self.live.is_complete = (has_all_runs || self.is_let_go()) && self.stored.runs.iter().all(is_finished);
+        let has_all_runs =
+            self.live.is_final_look && (self.live.unreadable.is_empty() || !self.live.is_held);
+        self.live.is_complete =
+            (has_all_runs || self.is_let_go()) && self.stored.runs.iter().all(is_finished);
         self.finished_shippers(look)
     }
 
@@ -211,19 +247,46 @@ impl PodLogs {
     pub fn save(&mut self, now: Time) -> Option<DiskAction> {
         let of_file = |file: &LogFile| {
             let read = file.sealed_at.map(|_| (file.covered, file.read_at()));
-            fingerprint(&(file.inode, file.covered > 0, file.state, &file.gaps, &file.offers, file.checked_until, read))
+            fingerprint(&(
+                file.inode,
+                file.covered > 0,
+                file.state,
+                &file.gaps,
+                &file.offers,
+                file.checked_until,
+                read,
+            ))
         };
-        let Stored { runs, gone_at, has_lost, keep_logs, .. } = &self.stored;
-        let of_runs: Vec<_> = runs.iter().map(|run| (run.is_counted, run.worst, &run.id, &run.last_rotated)).collect();
-        let shape =
-            fingerprint(&(of_runs, self.files().map(of_file).collect::<Vec<_>>(), gone_at, has_lost, keep_logs));
-        if runs.is_empty() || shape == self.live.saved.0 && now < self.live.saved_at + SAVE_OFFSETS_EVERY {
+        let Stored {
+            runs,
+            gone_at,
+            has_lost,
+            keep_logs,
+            ..
+        } = &self.stored;
+        let of_runs: Vec<_> = runs
+            .iter()
+            .map(|run| (run.is_counted, run.worst, &run.id, &run.last_rotated))
+            .collect();
+        let shape = fingerprint(&(
+            of_runs,
+            self.files().map(of_file).collect::<Vec<_>>(),
+            gone_at,
+            has_lost,
+            keep_logs,
+        ));
+        if runs.is_empty()
+            || shape == self.live.saved.0 && now < self.live.saved_at + SAVE_OFFSETS_EVERY
+        {
             return None;
         }
         let text = serde_json::to_string(self).expect("plain data serializes");
         let saved = std::mem::replace(&mut self.live.saved, (shape, fingerprint(&text)));
         self.live.saved_at = now;
-        (saved != self.live.saved).then(|| DiskAction::Save { path: self.name.own_path(POD_STATE), text })
+        (saved != self.live.saved).then(|| DiskAction::Save {
+            path: self.name.own_path(POD_STATE),
+            text,
+        })
     }
 
     pub fn on_save_failed(&mut self) {
@@ -231,7 +294,12 @@ impl PodLogs {
     }
 
     pub fn discard(mut self, out: &mut Effects) {
-        self.stored.runs.iter_mut().flat_map(|run| &mut run.files).for_each(|file| file.discard(out));
-        out.actions.push(DiskAction::Remove(self.name.own_path(POD_STATE)));
+        self.stored
+            .runs
+            .iter_mut()
+            .flat_map(|run| &mut run.files)
+            .for_each(|file| file.discard(out));
+        out.actions
+            .push(DiskAction::Remove(self.name.own_path(POD_STATE)));
     }
 }

@@ -34,7 +34,11 @@ impl<'a> RecordOrigin<'a> {
         let mut parts = path.rsplit('/');
         let restart = parts.next()?.split_once(".log")?.0.parse().ok()?;
         let (container, pod) = (parts.next()?, parts.next()?);
-        Some(Self { uid: pod.rsplit_once('_')?.1, container, run: RunId::Restart(restart) })
+        Some(Self {
+            uid: pod.rsplit_once('_')?.1,
+            container,
+            run: RunId::Restart(restart),
+        })
     }
 }
 
@@ -68,12 +72,18 @@ impl Batch {
     }
 
     pub fn add(&mut self, origin: Option<RecordOrigin>, line: RecordLine) {
-        let is_name = |name: &str| (1..=64).contains(&name.len()) && memchr::memchr(b'/', name.as_bytes()).is_none();
-        let Some(origin) = origin.filter(|origin| is_name(origin.uid) && is_name(origin.container)) else {
+        let is_name = |name: &str| {
+            (1..=64).contains(&name.len()) && memchr::memchr(b'/', name.as_bytes()).is_none()
+        };
+        let Some(origin) = origin.filter(|origin| is_name(origin.uid) && is_name(origin.container))
+        else {
             return self.counts.no_metadata += 1;
         };
         // Whole seconds or milliseconds, taken for nanoseconds, land in January 1970.
-        let Some(at) = line.time.filter(|time| (Time(1 << 56)..=self.latest_valid_time).contains(time)) else {
+        let Some(at) = line
+            .time
+            .filter(|time| (Time(1 << 56)..=self.latest_valid_time).contains(time))
+        else {
             return self.counts.no_time += 1;
         };
         self.counts.accepted += 1;
@@ -98,7 +108,8 @@ impl Batch {
 
     pub fn into_progress(self) -> Vec<(Uid, Box<str>, ShipperProgress)> {
         let split = |(key, progress): (String, _)| {
-            key.split_once('/').map(|(uid, container)| (uid.into(), container.into(), progress))
+            key.split_once('/')
+                .map(|(uid, container)| (uid.into(), container.into(), progress))
         };
         self.seen.into_iter().filter_map(split).collect()
     }

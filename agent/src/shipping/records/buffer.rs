@@ -48,7 +48,10 @@ pub struct Buffer {
 impl Buffer {
     /// One byte more than the limit shows that a body is over it.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { pages: MmapMut::map_anon(MAX_BODY + 1)?, length: 0 })
+        Ok(Self {
+            pages: MmapMut::map_anon(MAX_BODY + 1)?,
+            length: 0,
+        })
     }
 
     /// The caller keeps the total within [`MAX_BODY`].
@@ -84,8 +87,9 @@ impl Buffer {
                     return Err(DecodeError::TooLarge);
                 }
                 let mut plain = Self::new()?;
-                plain.length =
-                    snap::raw::Decoder::new().decompress(packed, &mut plain.pages).map_err(io::Error::other)?;
+                plain.length = snap::raw::Decoder::new()
+                    .decompress(packed, &mut plain.pages)
+                    .map_err(io::Error::other)?;
                 plain
             }
         };

@@ -14,7 +14,10 @@ pub fn read(paths: &FieldPaths, body: &[u8], batch: &mut Batch) {
     let mut rest = body.trim_ascii_start();
     if let [b'[', ..] | [b'{', b'\n' | b'\r', ..] = rest {
         let mut json = Jiter::new(rest);
-        let Err(error) = read_records(paths, &mut json, 0, batch).and_then(|()| json.finish()) else { return };
+        let Err(error) = read_records(paths, &mut json, 0, batch).and_then(|()| json.finish())
+        else {
+            return;
+        };
         // Whatever stands on later lines can still be read line by line.
         batch.counts.malformed += 1;
         rest = rest.get(error.index..).unwrap_or_default();
@@ -38,7 +41,12 @@ fn read_line(paths: &FieldPaths, line: &[u8], batch: &mut Batch) -> JiterResult<
 }
 
 /// A record, or an array of them.
-fn read_records(paths: &FieldPaths, json: &mut Jiter, nesting: usize, batch: &mut Batch) -> JiterResult<()> {
+fn read_records(
+    paths: &FieldPaths,
+    json: &mut Jiter,
+    nesting: usize,
+    batch: &mut Batch,
+) -> JiterResult<()> {
     match json.peek()? {
         Peek::Object => {
             let mut found = RecordFields::default();
@@ -72,28 +80,55 @@ impl<'a> RecordFields<'a> {
     /// two different origins mean that one is forged.
     fn set(&mut self, field: RecordField, value: &'a [u8]) {
         let first = *self.values[field as usize].get_or_insert(value);
-        self.is_ambiguous |=
-            first != value && !matches!(field, RecordField::Time | RecordField::Stream | RecordField::Text);
+        self.is_ambiguous |= first != value
+            && !matches!(
+                field,
+                RecordField::Time | RecordField::Stream | RecordField::Text
+            );
     }
 
     fn add_to(self, batch: &mut Batch, paths: &FieldPaths) {
         if self.is_ambiguous {
             return batch.counts.malformed += 1;
         }
-        let get = |field: RecordField| self.values[field as usize].and_then(scalar).filter(|text| !text.is_empty());
-        let [uid, container, file, id] =
-            [RecordField::Uid, RecordField::Container, RecordField::File, RecordField::ContainerId].map(get);
+        let get = |field: RecordField| {
+            self.values[field as usize]
+                .and_then(scalar)
+                .filter(|text| !text.is_empty())
+        };
+        let [uid, container, file, id] = [
+            RecordField::Uid,
+            RecordField::Container,
+            RecordField::File,
+            RecordField::ContainerId,
+        ]
+        .map(get);
         let of_file = file.as_deref().and_then(RecordOrigin::of_file);
         let origin = || {
-            let is_missing =
-                self.values[RecordField::Metadata as usize].is_none_or(|raw| matches!(raw, b"null" | b"\"\"" | b"{}"));
-            let uid = if paths.has(RecordField::Uid) { uid.as_deref()? } else { of_file?.uid };
+            let is_missing = self.values[RecordField::Metadata as usize]
+                .is_none_or(|raw| matches!(raw, b"null" | b"\"\"" | b"{}"));
+            let uid = if paths.has(RecordField::Uid) {
+                uid.as_deref()?
+            } else {
+                of_file?.uid
+            };
             // Metadata that is cached by name can be a predecessor's.
-            if paths.has(RecordField::Metadata) && is_missing || of_file.is_some_and(|file| file.uid != uid) {
+            if paths.has(RecordField::Metadata) && is_missing
+                || of_file.is_some_and(|file| file.uid != uid)
+            {
                 return None;
             }
-            let run = of_file.map(|file| file.run).or(id.as_deref().map(RunId::from_id)).unwrap_or_default();
-            Some(RecordOrigin { uid, container: container.as_deref().or(of_file.map(|file| file.container))?, run })
+            let run = of_file
+                .map(|file| file.run)
+                .or(id.as_deref().map(RunId::from_id))
+                .unwrap_or_default();
+            Some(RecordOrigin {
+                uid,
+                container: container
+                    .as_deref()
+                    .or(of_file.map(|file| file.container))?,
+                run,
+            })
         };
         let line = RecordLine {
             time: get(RecordField::Time).and_then(|text| parse_time(&text)),
@@ -110,7 +145,9 @@ fn read_object<'a>(
     json: &mut Jiter<'a>,
     found: &mut RecordFields<'a>,
 ) -> JiterResult<()> {
-    let mut next = json.next_object_bytes()?.map(|key| paths.segment(level, key));
+    let mut next = json
+        .next_object_bytes()?
+        .map(|key| paths.segment(level, key));
     while let Some(segment) = next {
         let (kind, start) = (json.peek()?, json.current_index());
         match segment.and_then(|segment| segment.inner) {

@@ -15,7 +15,9 @@ const MAX_FIELD: usize = 4096;
 /// The number in a leading `\uXXXX`.
 pub fn escaped_code(text: &[u8]) -> Option<u32> {
     let digits = text.strip_prefix(b"\\u")?.get(..4)?;
-    digits.iter().try_fold(0, |code, digit| Some(code << 4 | char::from(*digit).to_digit(16)?))
+    digits.iter().try_fold(0, |code, digit| {
+        Some(code << 4 | char::from(*digit).to_digit(16)?)
+    })
 }
 
 /// What stands between a string's quotes, unescaped. `None` if it is too long to be of interest.
@@ -23,7 +25,14 @@ pub fn unescaped(content: &[u8]) -> Option<Cow<'_, [u8]>> {
     match content {
         _ if content.len() > MAX_FIELD => None,
         _ if memchr::memchr(b'\\', content).is_none() => Some(content.into()),
-        _ => Some(Jiter::new(&[b"\"", content, b"\""].concat()).next_str().ok()?.as_bytes().to_vec().into()),
+        _ => Some(
+            Jiter::new(&[b"\"", content, b"\""].concat())
+                .next_str()
+                .ok()?
+                .as_bytes()
+                .to_vec()
+                .into(),
+        ),
     }
 }
 
@@ -60,14 +69,18 @@ fn take<'a>(json: &mut Jiter<'a>, kind: Peek) -> Option<&'a [u8]> {
 }
 
 /// The values of these keys; null counts as absent. `None` if it is no object, or repeats one of them.
-pub fn members<'a, const N: usize>(object: &'a [u8], keys: [&str; N]) -> Option<[Option<&'a [u8]>; N]> {
+pub fn members<'a, const N: usize>(
+    object: &'a [u8],
+    keys: [&str; N],
+) -> Option<[Option<&'a [u8]>; N]> {
     let (mut json, mut values) = (Jiter::new(object), [None; N]);
     let position = |key: &[u8]| keys.iter().position(|wanted| wanted.as_bytes() == key);
     let mut next = json.next_object_bytes().ok()?.map(position);
     while let Some(wanted) = next {
         let kind = json.peek().ok()?;
         let value = take(&mut json, kind)?;
-        if wanted.is_some_and(|index| kind != Peek::Null && values[index].replace(value).is_some()) {
+        if wanted.is_some_and(|index| kind != Peek::Null && values[index].replace(value).is_some())
+        {
             return None;
         }
         next = json.next_key_bytes().ok()?.map(position);
@@ -97,5 +110,7 @@ pub fn read_each<'a>(
     batch: &mut Batch,
     mut each: impl FnMut(&'a [u8], &mut Batch) -> Option<()>,
 ) -> Option<()> {
-    for_each(array, |item| batch.counts.malformed += u64::from(each(item, batch).is_none()))
+    for_each(array, |item| {
+        batch.counts.malformed += u64::from(each(item, batch).is_none())
+    })
 }

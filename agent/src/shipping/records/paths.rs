@@ -22,20 +22,37 @@ pub struct PathSegment<'a> {
 impl<'a> FieldPaths<'a> {
     pub fn new(fields: &'a [(RecordField, Box<str>)]) -> Self {
         let dots = |path: &'a str| path.match_indices('.').map(move |(dot, _)| &path[..=dot]);
-        let mut prefixes: Vec<_> = fields.iter().flat_map(|(_, path)| dots(path)).chain([""]).collect();
+        let mut prefixes: Vec<_> = fields
+            .iter()
+            .flat_map(|(_, path)| dots(path))
+            .chain([""])
+            .collect();
         prefixes.sort_unstable();
         prefixes.dedup();
         // A key may itself have dots in it, so from each level there is a step to every deeper one.
         let segments = |prefix: &&str| {
-            let segment = |key: &'a str, inner| PathSegment { key: key.as_bytes(), fields: vec![], inner };
+            let segment = |key: &'a str, inner| PathSegment {
+                key: key.as_bytes(),
+                fields: vec![],
+                inner,
+            };
             let deeper = prefixes.iter().enumerate();
             let mut segments: Vec<_> = deeper
                 .filter_map(|(level, deeper)| {
-                    Some(segment(deeper.strip_prefix(prefix)?.strip_suffix('.')?, Some(level)))
+                    Some(segment(
+                        deeper.strip_prefix(prefix)?.strip_suffix('.')?,
+                        Some(level),
+                    ))
                 })
                 .collect();
-            for (field, key) in fields.iter().filter_map(|(field, path)| Some((*field, path.strip_prefix(prefix)?))) {
-                let index = segments.iter().position(|segment| segment.key == key.as_bytes()).unwrap_or(segments.len());
+            for (field, key) in fields
+                .iter()
+                .filter_map(|(field, path)| Some((*field, path.strip_prefix(prefix)?)))
+            {
+                let index = segments
+                    .iter()
+                    .position(|segment| segment.key == key.as_bytes())
+                    .unwrap_or(segments.len());
                 segments.extend((index == segments.len()).then(|| segment(key, None)));
                 segments[index].fields.push(field);
             }
@@ -43,7 +60,11 @@ impl<'a> FieldPaths<'a> {
         };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
         let may_be_escaped = !fields.iter().all(|(_, path)| path.chars().all(is_plain));
-        Self { fields, levels: prefixes.iter().map(segments).collect(), may_be_escaped }
+        Self {
+            fields,
+            levels: prefixes.iter().map(segments).collect(),
+            may_be_escaped,
+        }
     }
 
     pub fn has(&self, wanted: RecordField) -> bool {
@@ -53,6 +74,10 @@ impl<'a> FieldPaths<'a> {
     #[inline]
     pub fn segment(&self, level: usize, raw_key: &[u8]) -> Option<&PathSegment<'a>> {
         let find = |key: &[u8]| self.levels[level].iter().find(|segment| segment.key == key);
-        if self.may_be_escaped { find(&unescaped(raw_key)?) } else { find(raw_key) }
+        if self.may_be_escaped {
+            find(&unescaped(raw_key)?)
+        } else {
+            find(raw_key)
+        }
     }
 }

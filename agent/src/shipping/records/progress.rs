@@ -25,9 +25,12 @@ pub enum RunId {
 
 impl RunId {
     pub fn from_id(id: &str) -> Self {
-        let digits =
-            id.get(memchr::memrchr(b'/', id.as_bytes()).map_or(0, |slash| slash + 1)..).and_then(|id| id.get(..12));
-        digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map_or(Self::Unknown, Self::Id)
+        let digits = id
+            .get(memchr::memrchr(b'/', id.as_bytes()).map_or(0, |slash| slash + 1)..)
+            .and_then(|id| id.get(..12));
+        digits
+            .and_then(|digits| u64::from_str_radix(digits, 16).ok())
+            .map_or(Self::Unknown, Self::Id)
     }
 
     fn may_be(self, restart: u32, id: Option<&str>) -> bool {
@@ -56,15 +59,26 @@ pub struct ShipperProgress(Vec<SeenRecord>);
 impl ShipperProgress {
     pub fn add(&mut self, new: SeenRecord) {
         let is_sibling = |old: &SeenRecord| (old.run, old.is_stderr) == (new.run, new.is_stderr);
-        if let Some(same) = self.0.iter_mut().find(|old| old.at == new.at && is_sibling(old)) {
-            (same.count, same.length) = (same.count.saturating_add(new.count), same.length.max(new.length));
+        if let Some(same) = self
+            .0
+            .iter_mut()
+            .find(|old| old.at == new.at && is_sibling(old))
+        {
+            (same.count, same.length) = (
+                same.count.saturating_add(new.count),
+                same.length.max(new.length),
+            );
             return;
         }
         let is_crowded = self.0.iter().filter(|old| is_sibling(old)).count() >= LATEST_TIMES;
         if !is_crowded && self.0.len() < MAX_RECORDS {
             return self.0.push(new);
         }
-        let oldest = self.0.iter_mut().filter(|old| !is_crowded || is_sibling(old)).min_by_key(|old| old.at);
+        let oldest = self
+            .0
+            .iter_mut()
+            .filter(|old| !is_crowded || is_sibling(old))
+            .min_by_key(|old| old.at);
         if let Some(oldest) = oldest.filter(|oldest| oldest.at < new.at) {
             *oldest = new;
         }
@@ -81,9 +95,14 @@ impl ShipperProgress {
 
     /// Shippers give a joined line its first fragment's time or its last one's; some send each fragment.
     fn shows(&self, line: &LogLine, restart: u32, id: Option<&str>) -> bool {
-        let at = |time: Time| self.0.iter().filter(move |record| record.at == time && record.run.may_be(restart, id));
-        let is_in_mixed_record =
-            line.mixed_record.is_some_and(|(time, length)| at(time).any(|record| record.length == Some(length)));
+        let at = |time: Time| {
+            self.0
+                .iter()
+                .filter(move |record| record.at == time && record.run.may_be(restart, id))
+        };
+        let is_in_mixed_record = line
+            .mixed_record
+            .is_some_and(|(time, length)| at(time).any(|record| record.length == Some(length)));
         if is_in_mixed_record || line.first != line.last && at(line.last).next().is_some() {
             return true;
         }
@@ -93,7 +112,9 @@ impl ShipperProgress {
             && at(line.first)
                 .filter_map(|record| record.length)
                 .max()
-                .is_some_and(|length| length != line.length && length.abs_diff(line.first_length) <= REPLACED_BYTES);
+                .is_some_and(|length| {
+                    length != line.length && length.abs_diff(line.first_length) <= REPLACED_BYTES
+                });
         count > line.same_time_lines && !is_only_the_first_fragment
     }
 }
@@ -104,11 +125,18 @@ pub struct PodRecords(Vec<(Box<str>, Consumer, ShipperProgress)>);
 
 impl PodRecords {
     pub fn of(&self, container: &str) -> impl Iterator<Item = (&Consumer, &ShipperProgress)> {
-        self.0.iter().filter(move |(name, ..)| **name == *container).map(|(_, shipper, progress)| (shipper, progress))
+        self.0
+            .iter()
+            .filter(move |(name, ..)| **name == *container)
+            .map(|(_, shipper, progress)| (shipper, progress))
     }
 
     pub fn add(&mut self, shipper: &Consumer, container: Box<str>, new: ShipperProgress) {
-        match self.0.iter_mut().find(|(name, sender, _)| *name == container && sender == shipper) {
+        match self
+            .0
+            .iter_mut()
+            .find(|(name, sender, _)| *name == container && sender == shipper)
+        {
             Some((.., progress)) => progress.merge(new),
             None => self.0.push((container, shipper.clone(), new)),
         }

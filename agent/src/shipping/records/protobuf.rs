@@ -7,7 +7,10 @@ pub enum FieldValue<'a> {
 }
 
 /// Calls `each` with the number and value of each field. `None` if the message is malformed, or `each` says so.
-pub fn for_each<'a>(mut message: &'a [u8], mut each: impl FnMut(u64, FieldValue<'a>) -> Option<()>) -> Option<()> {
+pub fn for_each<'a>(
+    mut message: &'a [u8],
+    mut each: impl FnMut(u64, FieldValue<'a>) -> Option<()>,
+) -> Option<()> {
     while !message.is_empty() {
         let key = varint(&mut message)?;
         let value = match key & 7 {
@@ -17,7 +20,9 @@ pub fn for_each<'a>(mut message: &'a [u8], mut each: impl FnMut(u64, FieldValue<
                 let length = usize::try_from(varint(&mut message)?).ok()?;
                 FieldValue::Bytes(message.split_off(..length)?)
             }
-            5 => FieldValue::Number(u32::from_le_bytes(message.split_off(..4)?.try_into().ok()?).into()),
+            5 => FieldValue::Number(
+                u32::from_le_bytes(message.split_off(..4)?.try_into().ok()?).into(),
+            ),
             _ => return None,
         };
         each(key >> 3, value)?;
@@ -26,8 +31,18 @@ pub fn for_each<'a>(mut message: &'a [u8], mut each: impl FnMut(u64, FieldValue<
 }
 
 /// Calls `each` for the messages in one repeated field.
-pub fn for_each_message<'a>(message: &'a [u8], field: u64, mut each: impl FnMut(&'a [u8]) -> Option<()>) -> Option<()> {
-    for_each(message, |number, value| if number == field { each(value.bytes()?) } else { Some(()) })
+pub fn for_each_message<'a>(
+    message: &'a [u8],
+    field: u64,
+    mut each: impl FnMut(&'a [u8]) -> Option<()>,
+) -> Option<()> {
+    for_each(message, |number, value| {
+        if number == field {
+            each(value.bytes()?)
+        } else {
+            Some(())
+        }
+    })
 }
 
 /// The last value of a field, as protobuf has it.
@@ -42,7 +57,11 @@ pub fn field(message: &[u8], field: u64) -> Option<FieldValue<'_>> {
 
 impl<'a> FieldValue<'a> {
     pub fn bytes(self) -> Option<&'a [u8]> {
-        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+        if let Self::Bytes(bytes) = self {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 
     pub fn text(self) -> Option<&'a str> {
@@ -50,7 +69,11 @@ impl<'a> FieldValue<'a> {
     }
 
     pub fn number(self) -> Option<u64> {
-        if let Self::Number(number) = self { Some(number) } else { None }
+        if let Self::Number(number) = self {
+            Some(number)
+        } else {
+            None
+        }
     }
 }
 

@@ -20,7 +20,12 @@ impl Batch {
         let is_json = is_json || matches!(format, RecordFormat::Fields(_));
         let batch = Self::parse(format, is_json, body.bytes(), latest_valid_time);
         if is_json && batch.counts.malformed > 0 && repair::repair(body.bytes_mut()) {
-            return Ok(Self::parse(format, is_json, body.bytes(), latest_valid_time));
+            return Ok(Self::parse(
+                format,
+                is_json,
+                body.bytes(),
+                latest_valid_time,
+            ));
         }
         Ok(batch)
     }

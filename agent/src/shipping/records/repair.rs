@@ -9,7 +9,8 @@ const MAX_NUMBER: usize = 1000;
 /// Returns whether anything changed.
 pub fn repair(json: &mut [u8]) -> bool {
     // No string has a raw newline in it, so a torn line can't mislead the next.
-    json.split_mut(|byte| *byte == b'\n').fold(false, |changed, line| repair_line(line) | changed)
+    json.split_mut(|byte| *byte == b'\n')
+        .fold(false, |changed, line| repair_line(line) | changed)
 }
 
 fn repair_line(line: &mut [u8]) -> bool {
@@ -21,26 +22,35 @@ fn repair_line(line: &mut [u8]) -> bool {
         let mut blank = None;
         match byte {
             b'"' => in_string = !in_string,
-            b'\\' if in_string => match [start, start + 6].map(|at| escaped_code(line.get(at..)?)) {
-                [Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)] => at += 11,
-                // Some shippers write a byte that is not UTF-8 as half a surrogate pair. It becomes `?`.
-                [Some(0xd800..=0xdfff), _] => {
-                    line[start..start + 6].copy_from_slice(br"\u003f");
-                    (at, changed) = (start + 6, true);
+            b'\\' if in_string => {
+                match [start, start + 6].map(|at| escaped_code(line.get(at..)?)) {
+                    [Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)] => at += 11,
+                    // Some shippers write a byte that is not UTF-8 as half a surrogate pair. It becomes `?`.
+                    [Some(0xd800..=0xdfff), _] => {
+                        line[start..start + 6].copy_from_slice(br"\u003f");
+                        (at, changed) = (start + 6, true);
+                    }
+                    _ => at += 1,
                 }
-                _ => at += 1,
-            },
+            }
             _ if in_string => {}
             b'[' | b'{' => {
                 depth += 1;
-                too_deep_from = if depth == MAX_DEPTH { start } else { too_deep_from };
+                too_deep_from = if depth == MAX_DEPTH {
+                    start
+                } else {
+                    too_deep_from
+                };
             }
             b']' | b'}' => {
                 blank = (depth == MAX_DEPTH).then_some(too_deep_from);
                 depth = depth.saturating_sub(1);
             }
             b'0'..=b'9' => {
-                at += line[at..].iter().take_while(|byte| byte.is_ascii_digit() || b".eE+-".contains(byte)).count();
+                at += line[at..]
+                    .iter()
+                    .take_while(|byte| byte.is_ascii_digit() || b".eE+-".contains(byte))
+                    .count();
                 blank = (at - start > MAX_NUMBER).then_some(start);
             }
             _ => {}

@@ -52,7 +52,9 @@ impl Disk {
     }
 
     pub fn resolve(&self, path: &str) -> Option<Inode> {
-        self.names.get(self.symlinks.get(path).map_or(path, String::as_str)).copied()
+        self.names
+            .get(self.symlinks.get(path).map_or(path, String::as_str))
+            .copied()
     }
 
     /// Returns what a shipper's pattern matches in a folder.
@@ -62,53 +64,96 @@ impl Disk {
             .keys()
             .chain(self.symlinks.keys())
             .filter(|path| path.starts_with(folder) && path.ends_with(".log"));
-        paths.filter_map(|path| Some((path.clone(), self.resolve(path)?))).collect()
+        paths
+            .filter_map(|path| Some((path.clone(), self.resolve(path)?)))
+            .collect()
     }
 
     pub fn open(&mut self, inode: Inode) {
         self.file(inode).readers += 1;
-        self.watched.entry(inode).and_modify(|activity| activity.opens += 1);
+        self.watched
+            .entry(inode)
+            .and_modify(|activity| activity.opens += 1);
     }
 
     pub fn read(&mut self, inode: Inode) {
-        self.watched.entry(inode).and_modify(|activity| activity.reads += 1);
+        self.watched
+            .entry(inode)
+            .and_modify(|activity| activity.reads += 1);
     }
 
     pub fn close(&mut self, inode: Inode) {
         self.file(inode).readers -= 1;
-        self.watched.entry(inode).and_modify(|activity| activity.closes += 1);
+        self.watched
+            .entry(inode)
+            .and_modify(|activity| activity.closes += 1);
     }
 
     pub fn perform(&mut self, job: &LogJob, now: Time) -> Observation {
-        let mut seen = Observation { node_time: now, ..Observation::default() };
+        let mut seen = Observation {
+            node_time: now,
+            ..Observation::default()
+        };
         let mut new = vec![];
         for action in &job.actions {
             let result = self.act(action.clone(), now);
-            new.extend(if let Some(ActionResult::Made(inode)) = result { Some(inode) } else { None });
-            seen.results.extend(action.path().map(String::from).zip(result));
+            new.extend(if let Some(ActionResult::Made(inode)) = result {
+                Some(inode)
+            } else {
+                None
+            });
+            seen.results
+                .extend(action.path().map(String::from).zip(result));
         }
         if job.restore {
             let is_own = |path: &&String| path.starts_with(OWN_FOLDER);
-            let files: BTreeMap<_, _> =
-                self.names.keys().filter(is_own).map(|path| (path.clone(), self.names[path])).collect();
-            let symlinks = self.symlinks.clone().into_iter().filter(|(_, target)| is_own(&target)).collect();
+            let files: BTreeMap<_, _> = self
+                .names
+                .keys()
+                .filter(is_own)
+                .map(|path| (path.clone(), self.names[path]))
+                .collect();
+            let symlinks = self
+                .symlinks
+                .clone()
+                .into_iter()
+                .filter(|(_, target)| is_own(&target))
+                .collect();
             new.extend(files.values());
-            seen.leftovers = Some(Leftovers { files, texts: self.texts.clone(), symlinks });
+            seen.leftovers = Some(Leftovers {
+                files,
+                texts: self.texts.clone(),
+                symlinks,
+            });
         }
         for folder in &job.folders {
             let inside = |(path, inode): (&String, &Inode)| {
-                Some((path.strip_prefix(folder)?.strip_prefix('/')?.to_owned(), *inode))
+                Some((
+                    path.strip_prefix(folder)?.strip_prefix('/')?.to_owned(),
+                    *inode,
+                ))
             };
             let names: Vec<_> = self.names.iter().filter_map(inside).collect();
-            let is_log = |name: &str| KubeletFile::parse(name).is_some_and(|file| !file.is_compressed);
-            new.extend(names.iter().filter(|(name, _)| is_log(name)).map(|(_, inode)| inode));
+            let is_log =
+                |name: &str| KubeletFile::parse(name).is_some_and(|file| !file.is_compressed);
+            new.extend(
+                names
+                    .iter()
+                    .filter(|(name, _)| is_log(name))
+                    .map(|(_, inode)| inode),
+            );
             seen.folders.insert(folder.clone(), Some(names));
         }
-        new.iter().for_each(|inode| _ = self.watched.entry(*inode).or_default());
-        let of_new = |inode| FileQuery { inode, needs_tail: false };
+        new.iter()
+            .for_each(|inode| _ = self.watched.entry(*inode).or_default());
+        let of_new = |inode| FileQuery {
+            inode,
+            needs_tail: false,
+        };
         for query in job.files.iter().copied().chain(new.into_iter().map(of_new)) {
             if !seen.files.contains_key(&query.inode) {
-                seen.files.extend(self.measure(query).map(|facts| (query.inode, facts)));
+                seen.files
+                    .extend(self.measure(query).map(|facts| (query.inode, facts)));
             }
         }
         seen
@@ -124,34 +169,54 @@ impl Disk {
             (false, _) => Holders::Readers,
         };
         let (holders, tail) = (Some(holders), needs_tail.then(|| LogTail::Lines(vec![])));
-        Some(FileFacts { size: file.size(), links, created: Some(file.created), activity, holders, tail })
+        Some(FileFacts {
+            size: file.size(),
+            links,
+            created: Some(file.created),
+            activity,
+            holders,
+            tail,
+        })
     }
 
     fn act(&mut self, action: DiskAction, now: Time) -> Option<ActionResult> {
         match action {
-            DiskAction::Copy { .. } | DiskAction::Create { size: 1.., .. } | DiskAction::Save { .. }
+            DiskAction::Copy { .. }
+            | DiskAction::Create { size: 1.., .. }
+            | DiskAction::Save { .. }
                 if self.is_full =>
             {
                 return Some(ActionResult::DiskFull);
             }
             DiskAction::Open(path) => {
-                return Some(self.resolve(&path).map_or(ActionResult::Failed, ActionResult::Made));
+                return Some(
+                    self.resolve(&path)
+                        .map_or(ActionResult::Failed, ActionResult::Made),
+                );
             }
             DiskAction::Keep { inode, path } => {
-                return self.link(self.names.values().copied().find(|named| *named == inode), path);
+                return self.link(
+                    self.names.values().copied().find(|named| *named == inode),
+                    path,
+                );
             }
             DiskAction::HardLink { from, path } => return self.link(self.resolve(&from), path),
             DiskAction::Symlink { path, target } => match self.symlinks.get(&path) {
                 Some(old) if *old == target => {}
                 Some(_) => return Some(ActionResult::Taken),
                 None => {
-                    let inode = self.resolve(&target).inspect(|_| _ = self.symlinks.insert(path, target));
+                    let inode = self
+                        .resolve(&target)
+                        .inspect(|_| _ = self.symlinks.insert(path, target));
                     return Some(inode.map_or(ActionResult::Failed, ActionResult::Made));
                 }
             },
-            DiskAction::Copy { inode, range, path, .. } => {
+            DiskAction::Copy {
+                inode, range, path, ..
+            } => {
                 let from = self.file(inode);
-                let lines = from.lines[(range.start / LINE) as usize..(range.end / LINE) as usize].to_vec();
+                let lines =
+                    from.lines[(range.start / LINE) as usize..(range.end / LINE) as usize].to_vec();
                 let copy = File {
                     lines,
                     created: now,
@@ -161,15 +226,22 @@ impl Disk {
                 return Some(ActionResult::Made(self.create(&path, copy)));
             }
             DiskAction::Create { path, size } => {
-                return Some(ActionResult::Made(
-                    self.create(&path, File { padding: size as u64, created: now, ..File::default() }),
-                ));
+                return Some(ActionResult::Made(self.create(
+                    &path,
+                    File {
+                        padding: size as u64,
+                        created: now,
+                        ..File::default()
+                    },
+                )));
             }
             DiskAction::Append { inode, .. } => self.file(inode).padding += 1,
             DiskAction::Save { path, text } => _ = self.texts.insert(path, text),
             DiskAction::Withdraw { inode, path } => {
-                self.symlinks.retain(|link, target| *link != path || !target.starts_with(OWN_FOLDER));
-                self.names.retain(|name, named| *name != path || *named != inode);
+                self.symlinks
+                    .retain(|link, target| *link != path || !target.starts_with(OWN_FOLDER));
+                self.names
+                    .retain(|name, named| *name != path || *named != inode);
             }
             DiskAction::Remove(path) => {
                 assert!(path.starts_with(OWN_FOLDER), "{path} is not podhold's");

@@ -10,7 +10,10 @@ use world::World;
 
 /// Runs the story with each shipper, at several moments of its cycle of scans.
 fn with_each(models: &[Model], story: impl Fn(&mut World)) {
-    for (model, phase) in models.iter().flat_map(|model| [0.0, 17.3, 47.6].map(|phase| (model, phase))) {
+    for (model, phase) in models
+        .iter()
+        .flat_map(|model| [0.0, 17.3, 47.6].map(|phase| (model, phase)))
+    {
         println!("{model:?} at {phase}");
         let mut world = World::new(*model);
         world.run(phase);
@@ -22,29 +25,42 @@ fn with_each(models: &[Model], story: impl Fn(&mut World)) {
 
 #[track_caller]
 fn assert_all_once(world: &World, job: usize) {
-    let in_time = if world.shipper.model.has_checkpoint { LogResult::Shipped } else { LogResult::Unverified };
-    assert_eq!((world.arrivals(job), &world.jobs[job].results[..]), ((0, 0), &[in_time][..]));
+    let in_time = if world.shipper.model.has_checkpoint {
+        LogResult::Shipped
+    } else {
+        LogResult::Unverified
+    };
+    assert_eq!(
+        (world.arrivals(job), &world.jobs[job].results[..]),
+        ((0, 0), &[in_time][..])
+    );
     assert!(world.jobs[job].acked_at.is_some());
 }
 
 #[test]
 fn a_pod_that_is_killed_before_a_scan_has_every_line_shipped_once_whoever_reads_it_meanwhile() {
-    with_each(&[FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, COLLECTOR], |world| {
-        let job = world.start_job("main");
-        world.print(job, 9);
-        world.run(4.0);
-        world.kill(job);
-        world.read_log(job);
-        world.run(100.0);
-        assert_all_once(world, job);
-    });
+    with_each(
+        &[FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, COLLECTOR],
+        |world| {
+            let job = world.start_job("main");
+            world.print(job, 9);
+            world.run(4.0);
+            world.kill(job);
+            world.read_log(job);
+            world.run(100.0);
+            assert_all_once(world, job);
+        },
+    );
 }
 
 #[test]
 fn pods_that_are_killed_around_a_scan_arrive_once_even_if_it_is_the_agents_first() {
     for (is_first, lives) in [(true, 0.6), (true, 1.5), (false, 0.6), (false, 1.5)] {
         // Fluent Bit can let go of a removed log this soon.
-        let mut world = World::new(Model { rotate_wait: std::time::Duration::from_millis(500), ..FLUENT_BIT });
+        let mut world = World::new(Model {
+            rotate_wait: std::time::Duration::from_millis(500),
+            ..FLUENT_BIT
+        });
         if is_first {
             world.kill_agent();
             world.disk.names.clear();
@@ -117,13 +133,19 @@ fn what_a_shipper_skips_at_its_start_arrives_once() {
     with_each(&MODELS, |world| {
         world.stop_shipper();
         let [finished, running] = ["main"; 2].map(|name| world.start_job(name));
-        [finished, running].into_iter().for_each(|job| world.print(job, 10));
+        [finished, running]
+            .into_iter()
+            .for_each(|job| world.print(job, 10));
         world.end(finished);
         world.run(15.0);
         world.start_shipper();
         world.run(75.0);
         assert_all_once(world, finished);
-        assert_eq!(world.arrivals(running), (0, 0), "it must not wait for the pod's end");
+        assert_eq!(
+            world.arrivals(running),
+            (0, 0),
+            "it must not wait for the pod's end"
+        );
         world.kill(running);
         world.run(15.0);
         assert_all_once(world, running);
@@ -141,7 +163,8 @@ fn a_skip_is_found_even_if_the_checkpoint_is_read_in_the_middle_of_the_first_sca
         world.run(15.0 + 0.1 * f64::from(delay));
         world.start_shipper();
         world.run(80.0);
-        jobs.into_iter().for_each(|job| assert_all_once(&world, job));
+        jobs.into_iter()
+            .for_each(|job| assert_all_once(&world, job));
     }
 }
 
@@ -176,7 +199,10 @@ fn a_log_outlasts_its_hold_its_pod_and_the_agent() {
         world.run(40.0);
         world.start_shipper();
         world.run(80.0);
-        assert_eq!((world.arrivals(job), &world.jobs[job].results[..]), ((0, 0), &[LogResult::Late][..]));
+        assert_eq!(
+            (world.arrivals(job), &world.jobs[job].results[..]),
+            ((0, 0), &[LogResult::Late][..])
+        );
     });
 }
 
@@ -188,22 +214,34 @@ fn an_excluded_log_is_skipped_with_no_wait_beyond_a_scan() {
         world.run(65.0);
         world.end(job);
         world.run(5.0);
-        assert!(world.jobs[job].results == [LogResult::Skipped] && world.jobs[job].acked_at.is_some());
+        assert!(
+            world.jobs[job].results == [LogResult::Skipped] && world.jobs[job].acked_at.is_some()
+        );
     });
 }
 
 #[test]
 fn a_shipper_that_tails_only_some_namespaces_holds_up_no_others() {
-    with_each(&[FLUENT_BIT, FLUENT_BIT_WITH_DB].map(|model| Model { only: "_team-a_", ..model }), |world| {
-        world.run(60.0);
-        world.start_agent();
-        let [wanted, other] = ["team-a", "team-b"].map(|namespace| world.start_job_in(namespace, "main"));
-        world.run(3.0);
-        [wanted, other].into_iter().for_each(|job| world.kill(job));
-        world.run(100.0);
-        assert_all_once(world, wanted);
-        assert!(world.jobs[other].results == [LogResult::Skipped] && world.jobs[other].acked_at.is_some());
-    });
+    with_each(
+        &[FLUENT_BIT, FLUENT_BIT_WITH_DB].map(|model| Model {
+            only: "_team-a_",
+            ..model
+        }),
+        |world| {
+            world.run(60.0);
+            world.start_agent();
+            let [wanted, other] =
+                ["team-a", "team-b"].map(|namespace| world.start_job_in(namespace, "main"));
+            world.run(3.0);
+            [wanted, other].into_iter().for_each(|job| world.kill(job));
+            world.run(100.0);
+            assert_all_once(world, wanted);
+            assert!(
+                world.jobs[other].results == [LogResult::Skipped]
+                    && world.jobs[other].acked_at.is_some()
+            );
+        },
+    );
 }
 
 #[test]
@@ -255,11 +293,16 @@ fn over_the_cap_the_largest_loses_and_waits_for_nothing() {
         });
         world.run(5.0);
         let largest = &world.jobs[jobs[0]];
-        assert_eq!((largest.losses[0].reason, largest.losses[0].bytes), (LossReason::MaxKeptBytes, Some(100_100)));
+        assert_eq!(
+            (largest.losses[0].reason, largest.losses[0].bytes),
+            (LossReason::MaxKeptBytes, Some(100_100))
+        );
         assert!(largest.results == [LogResult::Lost] && largest.acked_at.is_some());
         world.start_shipper();
         world.run(80.0);
-        jobs[1..].iter().for_each(|job| assert_all_once(world, *job));
+        jobs[1..]
+            .iter()
+            .for_each(|job| assert_all_once(world, *job));
     });
 }
 
@@ -274,7 +317,8 @@ fn a_log_that_nobody_comes_for_is_lost_after_an_hour() {
         assert_eq!(world.jobs[job].results, []);
         world.run(20.0);
         assert!(
-            world.jobs[job].results == [LogResult::Lost] && world.jobs[job].losses[0].reason == LossReason::KeepLogsFor
+            world.jobs[job].results == [LogResult::Lost]
+                && world.jobs[job].losses[0].reason == LossReason::KeepLogsFor
         );
     });
 }
@@ -295,7 +339,9 @@ fn random_run(seed: u64) -> World {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut world = World::new(MODELS[seed as usize % MODELS.len()]);
     for second in 0..400 {
-        let running: Vec<_> = (0..world.jobs.len()).filter(|job| world.jobs[*job].ended_at.is_none()).collect();
+        let running: Vec<_> = (0..world.jobs.len())
+            .filter(|job| world.jobs[*job].ended_at.is_none())
+            .collect();
         for job in running {
             match rng.u8(..40) {
                 _ if second == 399 => world.end(job),
@@ -337,7 +383,9 @@ fn under_random_faults_the_account_is_true_and_complete() {
     let (from, to) = seeds.split_once("..").unwrap();
     let (mut results, mut faults) = (vec![], vec![]);
     // These once ended in a wrong result.
-    for seed in (from.parse().unwrap()..to.parse().unwrap()).chain([89, 98, 194, 265, 289, 314, 376]) {
+    for seed in
+        (from.parse().unwrap()..to.parse().unwrap()).chain([89, 98, 194, 265, 289, 314, 376])
+    {
         let world = random_run(seed);
         for (number, job) in world.jobs.iter().enumerate() {
             let (missing, worst) = (world.arrivals(number).0, job.results.iter().max());
@@ -345,7 +393,9 @@ fn under_random_faults_the_account_is_true_and_complete() {
                 None => false,
                 Some(LogResult::Shipped | LogResult::Late) => job.missing_when_counted == 0,
                 Some(LogResult::Skipped) => job.container() == EXCLUDED,
-                Some(LogResult::Unverified) => missing == 0 || job.container() == EXCLUDED || job.has_unseen_file,
+                Some(LogResult::Unverified) => {
+                    missing == 0 || job.container() == EXCLUDED || job.has_unseen_file
+                }
                 Some(LogResult::Lost) => !job.losses.is_empty(),
             };
             if !is_true {
@@ -357,11 +407,21 @@ fn under_random_faults_the_account_is_true_and_complete() {
             }
             results.extend(worst.copied());
         }
-        faults.extend(world.leftovers().first().map(|path| format!("seed {seed} leaves {path}")));
+        faults.extend(
+            world
+                .leftovers()
+                .first()
+                .map(|path| format!("seed {seed} leaves {path}")),
+        );
     }
     let count = |result| results.iter().filter(|found| **found == result).count();
-    let counts: Vec<_> =
-        <LogResult as strum::VariantArray>::VARIANTS.iter().map(|result| (result, count(*result))).collect();
+    let counts: Vec<_> = <LogResult as strum::VariantArray>::VARIANTS
+        .iter()
+        .map(|result| (result, count(*result)))
+        .collect();
     assert!(faults.is_empty(), "{counts:?} {faults:#?}");
-    assert!(counts.iter().all(|(_, count)| *count > 0), "the faults must bring about each result: {counts:?}");
+    assert!(
+        counts.iter().all(|(_, count)| *count > 0),
+        "the faults must bring about each result: {counts:?}"
+    );
 }

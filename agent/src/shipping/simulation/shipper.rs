@@ -46,9 +46,17 @@ pub const FLUENT_BIT: Model = Model {
     opening_takes: seconds(0),
     reopens: false,
 };
-pub const FLUENT_BIT_WITH_DB: Model =
-    Model { has_checkpoint: true, remembers: true, opening_takes: Duration::from_millis(200), ..FLUENT_BIT };
-pub const FLUENTD: Model = Model { reads_from_head: true, opening_takes: seconds(1), ..FLUENT_BIT_WITH_DB };
+pub const FLUENT_BIT_WITH_DB: Model = Model {
+    has_checkpoint: true,
+    remembers: true,
+    opening_takes: Duration::from_millis(200),
+    ..FLUENT_BIT
+};
+pub const FLUENTD: Model = Model {
+    reads_from_head: true,
+    opening_takes: seconds(1),
+    ..FLUENT_BIT_WITH_DB
+};
 pub const RSYSLOG: Model = Model {
     scan_every: seconds(0),
     rotate_wait: seconds(0),
@@ -63,8 +71,17 @@ pub const COLLECTOR: Model = Model {
     reopens: true,
     ..FLUENT_BIT
 };
-pub const MODELS: [Model; 6] =
-    [FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, RSYSLOG, Model { folder: "pods/", ..RSYSLOG }, COLLECTOR];
+pub const MODELS: [Model; 6] = [
+    FLUENT_BIT,
+    FLUENT_BIT_WITH_DB,
+    FLUENTD,
+    RSYSLOG,
+    Model {
+        folder: "pods/",
+        ..RSYSLOG
+    },
+    COLLECTOR,
+];
 
 struct Tail {
     path: String,
@@ -105,17 +122,28 @@ impl Shipper {
     }
 
     pub fn stop(&mut self, disk: &mut Disk) {
-        std::mem::take(&mut self.tails).keys().for_each(|inode| disk.close(*inode));
+        std::mem::take(&mut self.tails)
+            .keys()
+            .for_each(|inode| disk.close(*inode));
         self.unopened.clear();
         self.saved.retain(|_, _| self.model.remembers);
-        (self.is_up, self.is_paused, self.is_starting, self.next_scan) = (false, false, true, Time(0));
+        (self.is_up, self.is_paused, self.is_starting, self.next_scan) =
+            (false, false, true, Time(0));
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
         let entry = |(inode, (path, offset)): (&Inode, &(String, u64))| {
-            (*inode, vec![CheckpointEntry { name: path.as_str().into(), offset: *offset }])
+            (
+                *inode,
+                vec![CheckpointEntry {
+                    name: path.as_str().into(),
+                    offset: *offset,
+                }],
+            )
         };
-        Checkpoint { entries: self.saved.iter().map(entry).collect() }
+        Checkpoint {
+            entries: self.saved.iter().map(entry).collect(),
+        }
     }
 
     pub fn step(&mut self, disk: &mut Disk, now: Time) {
@@ -139,7 +167,9 @@ impl Shipper {
             }
         }
         if !self.unopened.is_empty() {
-            let next = self.unopened.pop_if(|_| now.0 % self.model.opening_takes.as_nanos() as i64 == 0);
+            let next = self
+                .unopened
+                .pop_if(|_| now.0 % self.model.opening_takes.as_nanos() as i64 == 0);
             return next
                 .and_then(|path| Some((disk.resolve(&path)?, path)))
                 .into_iter()
@@ -153,12 +183,19 @@ impl Shipper {
             let tail = self.tails.get_mut(&inode).unwrap();
             let (path, successor) = (tail.path.clone(), disk.resolve(&tail.path));
             tail.lost_at = (successor != Some(inode)).then(|| tail.lost_at.unwrap_or(now));
-            let finishes_first = self.model.rotate_wait.is_zero() && tail.position < disk.file(inode).size();
-            if tail.lost_at.is_some_and(|time| time + self.model.rotate_wait <= now) && !finishes_first {
+            let finishes_first =
+                self.model.rotate_wait.is_zero() && tail.position < disk.file(inode).size();
+            if tail
+                .lost_at
+                .is_some_and(|time| time + self.model.rotate_wait <= now)
+                && !finishes_first
+            {
                 _ = (self.tails.remove(&inode), self.saved.remove(&inode));
                 disk.close(inode);
             }
-            if let Some(successor) = successor.filter(|successor| *successor != inode && !self.model.reopens) {
+            if let Some(successor) =
+                successor.filter(|successor| *successor != inode && !self.model.reopens)
+            {
                 self.find(disk, path, successor);
             }
         }
@@ -166,9 +203,17 @@ impl Shipper {
 
     fn find(&mut self, disk: &mut Disk, path: String, inode: Inode) {
         if self.model.reopens {
-            let start = |disk: &mut Disk, inode| (disk.file(inode).lines.first().copied(), disk.file(inode).variant);
+            let start = |disk: &mut Disk, inode| {
+                (
+                    disk.file(inode).lines.first().copied(),
+                    disk.file(inode).variant,
+                )
+            };
             let own = start(disk, inode);
-            let is_duplicate = self.tails.keys().any(|other| *other != inode && start(disk, *other) == own);
+            let is_duplicate = self
+                .tails
+                .keys()
+                .any(|other| *other != inode && start(disk, *other) == own);
             disk.open(inode);
             if disk.file(inode).size() > 0 {
                 disk.read(inode);
@@ -188,7 +233,15 @@ impl Shipper {
             _ => 0,
         };
         self.saved.insert(inode, (path.clone(), offset));
-        self.tails.insert(inode, Tail { path, position: offset, offset, lost_at: None });
+        self.tails.insert(
+            inode,
+            Tail {
+                path,
+                position: offset,
+                offset,
+                lost_at: None,
+            },
+        );
     }
 
     fn read(&mut self, disk: &mut Disk, inode: Inode) {
@@ -196,12 +249,25 @@ impl Shipper {
         if tail.position >= file.size() {
             return;
         }
-        let limit = if self.model.reopens { usize::MAX } else { LINES_PER_STEP };
-        for line in file.lines.iter().skip((tail.offset / LINE) as usize).take(limit) {
+        let limit = if self.model.reopens {
+            usize::MAX
+        } else {
+            LINES_PER_STEP
+        };
+        for line in file
+            .lines
+            .iter()
+            .skip((tail.offset / LINE) as usize)
+            .take(limit)
+        {
             *self.delivered.entry(*line).or_default() += 1;
             tail.offset += LINE;
         }
-        tail.position = if tail.offset / LINE == file.lines.len() as u64 { file.size() } else { tail.offset };
+        tail.position = if tail.offset / LINE == file.lines.len() as u64 {
+            file.size()
+        } else {
+            tail.offset
+        };
         self.saved.insert(inode, (tail.path.clone(), tail.offset));
         disk.read(inode);
     }

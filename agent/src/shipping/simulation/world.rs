@@ -35,7 +35,13 @@ pub struct Job {
 
 impl Job {
     fn folder(&self) -> String {
-        format!("pods/{}_{}_{}/{}", self.pod.id.namespace, self.pod.id.name, self.pod.id.uid, self.container())
+        format!(
+            "pods/{}_{}_{}/{}",
+            self.pod.id.namespace,
+            self.pod.id.name,
+            self.pod.id.uid,
+            self.container()
+        )
     }
 
     pub fn container(&self) -> &str {
@@ -57,7 +63,12 @@ impl Job {
     }
 
     fn terms(&self) -> Option<LogTerms> {
-        let missing = self.acked_at.is_none().then(|| LOG_SHIPPERS.into()).into_iter().collect();
+        let missing = self
+            .acked_at
+            .is_none()
+            .then(|| LOG_SHIPPERS.into())
+            .into_iter()
+            .collect();
         self.is_held.then(|| LogTerms {
             wait_for: vec![LOG_SHIPPERS.into()],
             missing,
@@ -85,9 +96,17 @@ pub struct World {
 impl World {
     /// The shipper has run for long, and has found the agent's probe.
     pub fn new(model: Model) -> Self {
-        let mut shipper_pod = Pod { containers: Box::new([]), ..running() };
+        let mut shipper_pod = Pod {
+            containers: Box::new([]),
+            ..running()
+        };
         shipper_pod.host_access = Some(
-            HostAccess { paths: ["/var/log".into()].into(), image: "shipper".into(), started: Some(at(1)) }.into(),
+            HostAccess {
+                paths: ["/var/log".into()].into(),
+                image: "shipper".into(),
+                started: Some(at(1)),
+            }
+            .into(),
         );
         let (disk, shipper, max_kept_bytes) = (Disk::default(), Shipper::new(model), 1 << 30);
         let mut world = Self {
@@ -117,10 +136,16 @@ impl World {
     pub fn start_agent(&mut self) {
         self.kill_agent();
         let mut agent = Shipping::new(false);
-        agent.configure(ShippingSettings::new(std::iter::empty(), self.max_kept_bytes, seconds(3600)));
+        agent.configure(ShippingSettings::new(
+            std::iter::empty(),
+            self.max_kept_bytes,
+            seconds(3600),
+        ));
         (self.agent, self.agent_started) = (Some(agent), self.now);
         self.show_pods();
-        self.agent.iter_mut().for_each(|agent| agent.on_listed(self.now));
+        self.agent
+            .iter_mut()
+            .for_each(|agent| agent.on_listed(self.now));
     }
 
     pub fn stop_shipper(&mut self) {
@@ -138,7 +163,10 @@ impl World {
     pub fn start_job_in(&mut self, namespace: &str, name: &str) -> usize {
         let (number, mut pod) = (self.jobs.len(), running());
         pod.id.namespace = namespace.into();
-        (pod.id.uid, pod.id.name) = (format!("{number:032x}").into(), format!("job-{number}").into());
+        (pod.id.uid, pod.id.name) = (
+            format!("{number:032x}").into(),
+            format!("job-{number}").into(),
+        );
         pod.containers = Box::new([Container {
             name: name.into(),
             id: Some(format!("{number:a>64}").into()),
@@ -160,15 +188,23 @@ impl World {
             losses,
             missing_when_counted: 0,
         };
-        self.disk.symlinks.insert(job.link(), format!("{}/0.log", job.folder()));
+        self.disk
+            .symlinks
+            .insert(job.link(), format!("{}/0.log", job.folder()));
         self.jobs.push(job);
         self.open_log(number);
         number
     }
 
     fn open_log(&mut self, job: usize) {
-        let file = File { created: self.now, has_writer: true, ..File::default() };
-        self.jobs[job].current = self.disk.create(&format!("{}/0.log", self.jobs[job].folder()), file);
+        let file = File {
+            created: self.now,
+            has_writer: true,
+            ..File::default()
+        };
+        self.jobs[job].current = self
+            .disk
+            .create(&format!("{}/0.log", self.jobs[job].folder()), file);
     }
 
     pub fn print(&mut self, job: usize, count: u64) {
@@ -184,11 +220,24 @@ impl World {
         job.rotations += 1;
         // A compressed file that no agent has linked needs room on the disk to be unpacked.
         job.has_unseen_file |= self.agent.is_none() && job.rotations > 1;
-        let rotated = |back: u32| format!("{}/0.log.{:08}", job.folder(), job.rotations.saturating_sub(back));
+        let rotated = |back: u32| {
+            format!(
+                "{}/0.log.{:08}",
+                job.folder(),
+                job.rotations.saturating_sub(back)
+            )
+        };
         self.disk.names.remove(&format!("{}.gz", rotated(4)));
         if let Some(plain) = self.disk.names.remove(&rotated(1)) {
             let lines = self.disk.file(plain).lines.clone();
-            self.disk.create(&format!("{}.gz", rotated(1)), File { lines, created: self.now, ..File::default() });
+            self.disk.create(
+                &format!("{}.gz", rotated(1)),
+                File {
+                    lines,
+                    created: self.now,
+                    ..File::default()
+                },
+            );
         }
         self.disk.names.insert(rotated(0), job.current);
         self.disk.file(job.current).has_writer = false;
@@ -220,7 +269,9 @@ impl World {
             self.now = self.now + STEP;
             self.play_kubelet();
             self.shipper.step(&mut self.disk, self.now);
-            self.second_shipper.iter_mut().for_each(|second| second.step(&mut self.disk, self.now));
+            self.second_shipper
+                .iter_mut()
+                .for_each(|second| second.step(&mut self.disk, self.now));
             self.show_pods();
             self.run_agent();
         }
@@ -229,10 +280,13 @@ impl World {
     fn play_kubelet(&mut self) {
         let now = self.now;
         if let Some(started) = self.shipper_started.take_if(|time| *time + 2 * LAG <= now) {
-            self.shipper_pod.host_access.as_mut().unwrap().started = Some(at(started.0 / 1_000_000_000));
+            self.shipper_pod.host_access.as_mut().unwrap().started =
+                Some(at(started.0 / 1_000_000_000));
         }
         for job in &mut self.jobs {
-            let Some(ended_at) = job.ended_at.filter(|time| *time + LAG <= now) else { continue };
+            let Some(ended_at) = job.ended_at.filter(|time| *time + LAG <= now) else {
+                continue;
+            };
             (job.pod.phase, job.pod.containers[0].is_running) = (Phase::Succeeded, false);
             job.is_held &= self.agent.is_none()
                 || now < self.agent_started + LAG
@@ -240,19 +294,25 @@ impl World {
             // A TTL deletes each finished pod as soon as it is released.
             if (job.pod.deletion.is_some() || !job.is_held) && std::mem::take(&mut job.has_logs) {
                 job.pod.deletion.get_or_insert(now);
-                let (folder, is_kept) =
-                    (job.folder(), |(path, inode): (&String, &Inode)| path.ends_with(".kept") && *inode == job.current);
-                job.has_unseen_file |=
-                    !self.disk.names.iter().any(is_kept) && (self.agent.is_none() || now < self.agent_started + LAG);
+                let (folder, is_kept) = (job.folder(), |(path, inode): (&String, &Inode)| {
+                    path.ends_with(".kept") && *inode == job.current
+                });
+                job.has_unseen_file |= !self.disk.names.iter().any(is_kept)
+                    && (self.agent.is_none() || now < self.agent_started + LAG);
                 self.disk.names.retain(|path, _| !path.starts_with(&folder));
                 self.disk.symlinks.remove(&job.link());
             }
         }
         if now.0 % at(60).0 == 0 {
-            let live: Vec<_> = self.jobs.iter().filter(|job| job.has_logs).map(Job::folder).collect();
-            self.disk
-                .names
-                .retain(|path, _| !path.starts_with("pods/") || live.iter().any(|folder| path.starts_with(folder)));
+            let live: Vec<_> = self
+                .jobs
+                .iter()
+                .filter(|job| job.has_logs)
+                .map(Job::folder)
+                .collect();
+            self.disk.names.retain(|path, _| {
+                !path.starts_with("pods/") || live.iter().any(|folder| path.starts_with(folder))
+            });
         }
     }
 
@@ -281,25 +341,46 @@ impl World {
             match output {
                 LogOutput::Job(job) => {
                     let mut seen = self.disk.perform(&job, self.now);
-                    let read = |(consumer, _)| CheckpointRead { consumer, result: Ok(self.shipper.checkpoint()) };
-                    seen.checkpoints =
-                        job.checkpoints.into_iter().filter(|_| self.shipper.model.has_checkpoint).map(read).collect();
+                    let read = |(consumer, _)| CheckpointRead {
+                        consumer,
+                        result: Ok(self.shipper.checkpoint()),
+                    };
+                    seen.checkpoints = job
+                        .checkpoints
+                        .into_iter()
+                        .filter(|_| self.shipper.model.has_checkpoint)
+                        .map(read)
+                        .collect();
                     let find = |uid: &Uid| {
-                        let job = self.jobs.iter().find(|job| job.pod.id.uid == *uid && job.exists())?;
+                        let job = self
+                            .jobs
+                            .iter()
+                            .find(|job| job.pod.id.uid == *uid && job.exists())?;
                         Some((&job.pod, job.terms()))
                     };
-                    self.agent.as_mut().unwrap().handle(LogInput::Observed(seen.into()), find, self.now);
+                    self.agent.as_mut().unwrap().handle(
+                        LogInput::Observed(seen.into()),
+                        find,
+                        self.now,
+                    );
                 }
                 LogOutput::Report(pod, report) => {
-                    let (missing, job) = (self.arrivals(index(&pod.uid)).0, &mut self.jobs[index(&pod.uid)]);
+                    let (missing, job) = (
+                        self.arrivals(index(&pod.uid)).0,
+                        &mut self.jobs[index(&pod.uid)],
+                    );
                     match report.event {
                         LogEvent::Counted { result, .. } => {
-                            job.missing_when_counted =
-                                if job.results.is_empty() { missing } else { job.missing_when_counted };
+                            job.missing_when_counted = if job.results.is_empty() {
+                                missing
+                            } else {
+                                job.missing_when_counted
+                            };
                             job.results.push(result);
                         }
                         LogEvent::Lost(loss) => job.losses.push(loss),
-                        LogEvent::Followed | LogEvent::Offered { .. } | LogEvent::KeepingFailed => {}
+                        LogEvent::Followed | LogEvent::Offered { .. } | LogEvent::KeepingFailed => {
+                        }
                     }
                 }
                 LogOutput::Progress(uid, shippers) if !shippers.is_empty() => {
@@ -313,14 +394,32 @@ impl World {
 
     /// Returns how many of the job's lines have not arrived, and how many have arrived more than once.
     pub fn arrivals(&self, job: usize) -> (usize, usize) {
-        let counts = || self.jobs[job].lines.iter().map(|line| self.shipper.delivered.get(line).copied().unwrap_or(0));
-        (counts().filter(|count| *count == 0).count(), counts().filter(|count| *count > 1).count())
+        let counts = || {
+            self.jobs[job]
+                .lines
+                .iter()
+                .map(|line| self.shipper.delivered.get(line).copied().unwrap_or(0))
+        };
+        (
+            counts().filter(|count| *count == 0).count(),
+            counts().filter(|count| *count > 1).count(),
+        )
     }
 
     /// Returns what podhold has on the disk or open, besides its probes.
     pub fn leftovers(&self) -> Vec<String> {
-        let paths = self.disk.names.keys().chain(self.disk.symlinks.keys()).chain(self.disk.texts.keys()).cloned();
-        let open = self.disk.watched.keys().filter(|inode| !self.disk.files[**inode as usize - 1].lines.is_empty());
+        let paths = self
+            .disk
+            .names
+            .keys()
+            .chain(self.disk.symlinks.keys())
+            .chain(self.disk.texts.keys())
+            .cloned();
+        let open = self
+            .disk
+            .watched
+            .keys()
+            .filter(|inode| !self.disk.files[**inode as usize - 1].lines.is_empty());
         paths
             .filter(|path| !path.contains("probe") && !path.ends_with("node.json"))
             .chain(open.map(|inode| format!("inode {inode}")))

@@ -100,8 +100,10 @@ impl Shipping {
     }
 
     pub fn configure(&mut self, settings: ShippingSettings) {
-        self.checkpoint_errors.retain(|name, _| settings.checkpoint_of(name).is_some());
-        self.skips.retain(|name, _| settings.shippers.contains_key(name));
+        self.checkpoint_errors
+            .retain(|name, _| settings.checkpoint_of(name).is_some());
+        self.skips
+            .retain(|name, _| settings.shippers.contains_key(name));
         self.settings = settings;
     }
 
@@ -116,14 +118,20 @@ impl Shipping {
     pub fn on_pod(&mut self, pod: &Pod, now: Time) {
         self.shippers.on_pod(pod, &self.log_root, now);
         self.check_for_shipper(now);
-        if self.pods.get_mut(&pod.id.uid).is_some_and(|logs| logs.update(pod, now)) {
+        if self
+            .pods
+            .get_mut(&pod.id.uid)
+            .is_some_and(|logs| logs.update(pod, now))
+        {
             self.next_look = now;
         }
     }
 
     pub fn on_pod_gone(&mut self, uid: &Uid, now: Time) {
         self.shippers.on_pod_gone(uid, now);
-        self.pods.get_mut(uid).map(|logs| *logs.stored.gone_at.get_or_insert(now));
+        self.pods
+            .get_mut(uid)
+            .map(|logs| *logs.stored.gone_at.get_or_insert(now));
         self.on_released(uid, now);
     }
 
@@ -138,17 +146,26 @@ impl Shipping {
     /// Call whenever anything has happened to a held pod.
     pub fn follow(&mut self, pod: &Pod, mut terms: LogTerms, now: Time) {
         let uid = &pod.id.uid;
-        terms.wait_for.retain(|name| self.settings.shippers.contains_key(name));
-        terms.missing.retain(|name| self.settings.shippers.contains_key(name));
+        terms
+            .wait_for
+            .retain(|name| self.settings.shippers.contains_key(name));
+        terms
+            .missing
+            .retain(|name| self.settings.shippers.contains_key(name));
         let is_built_in = |name: &Consumer| *self.settings.kind_of(name) == ShipperKind::BuiltIn;
         if self.stage == Stage::Running && !self.has_shipper {
-            let nobody: Vec<_> = terms.missing.extract_if(.., |name| is_built_in(name)).collect();
+            let nobody: Vec<_> = terms
+                .missing
+                .extract_if(.., |name| is_built_in(name))
+                .collect();
             if pod.phase.is_terminal() && !nobody.is_empty() {
-                self.outbox.push_back(LogOutput::Progress(uid.clone(), nobody));
+                self.outbox
+                    .push_back(LogOutput::Progress(uid.clone(), nobody));
             }
         }
         if !self.pods.contains_key(uid) {
-            let may_have_shipper = self.has_shipper || self.stage != Stage::Running && terms.is_ending;
+            let may_have_shipper =
+                self.has_shipper || self.stage != Stage::Running && terms.is_ending;
             if !may_have_shipper && terms.wait_for.iter().all(is_built_in) {
                 return;
             }
@@ -159,8 +176,14 @@ impl Shipping {
             self.pods.insert(uid.clone(), logs);
             self.next_look = self.next_look.min(now + WHILE_BUSY);
         }
-        let Some(logs) = self.pods.get_mut(uid) else { return };
-        logs.stored.shippers = if terms.wait_for.is_empty() { vec![LOG_SHIPPERS.into()] } else { terms.wait_for };
+        let Some(logs) = self.pods.get_mut(uid) else {
+            return;
+        };
+        logs.stored.shippers = if terms.wait_for.is_empty() {
+            vec![LOG_SHIPPERS.into()]
+        } else {
+            terms.wait_for
+        };
         logs.stored.keep_logs = terms.keep_logs && !self.is_read_only;
         (logs.live.is_held, logs.live.awaited) = (true, terms.missing);
     }
@@ -182,12 +205,26 @@ impl Shipping {
         match input {
             LogInput::Records(shipper, seen) => {
                 for (uid, container, progress) in seen {
-                    let Some(logs) = self.pods.get_mut(&uid) else { continue };
-                    let is_known = logs.live.containers.iter().any(|known| known.name == container)
-                        || logs.stored.runs.iter().any(|run| run.container == container);
+                    let Some(logs) = self.pods.get_mut(&uid) else {
+                        continue;
+                    };
+                    let is_known = logs
+                        .live
+                        .containers
+                        .iter()
+                        .any(|known| known.name == container)
+                        || logs
+                            .stored
+                            .runs
+                            .iter()
+                            .any(|run| run.container == container);
                     if is_known {
                         logs.live.records.add(&shipper, container, progress);
-                        self.next_look = if logs.live.stopped_at.is_some() { now } else { self.next_look };
+                        self.next_look = if logs.live.stopped_at.is_some() {
+                            now
+                        } else {
+                            self.next_look
+                        };
                     }
                 }
             }
@@ -198,13 +235,17 @@ impl Shipping {
                 }
                 // On a busy node the rest grows only with a look that is really slow.
                 let rest = (seen.took * REST_PER_LOOK).min(WHILE_FOLLOWING.max(2 * seen.took));
-                (self.is_looking, self.last_look, self.rested_at) = (false, now, now + rest.max(MIN_REST));
+                (self.is_looking, self.last_look, self.rested_at) =
+                    (false, now, now + rest.max(MIN_REST));
             }
         }
     }
 
     fn files(&self) -> impl Iterator<Item = &LogFile> {
-        self.pods.values().filter(|logs| !logs.is_idle()).flat_map(PodLogs::files)
+        self.pods
+            .values()
+            .filter(|logs| !logs.is_idle())
+            .flat_map(PodLogs::files)
     }
 
     fn usage(&self) -> Usage {
@@ -218,16 +259,24 @@ impl Shipping {
         }
         self.poll_timeout().filter(|due| *due <= now)?;
         (self.is_looking, self.is_inheriting, self.next_look) = (true, false, Time::MAX);
-        let mut job =
-            if self.stage == Stage::Restoring { LogJob { restore: true, ..LogJob::default() } } else { self.job(now) };
+        let mut job = if self.stage == Stage::Restoring {
+            LogJob {
+                restore: true,
+                ..LogJob::default()
+            }
+        } else {
+            self.job(now)
+        };
         if self.is_read_only {
-            job.actions.retain(|action| matches!(action, DiskAction::Close(_) | DiskAction::Open(_)));
+            job.actions
+                .retain(|action| matches!(action, DiskAction::Close(_) | DiskAction::Open(_)));
         }
         Some(LogOutput::Job(job.into()))
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {
-        (self.stage != Stage::Listing && !self.is_looking).then_some(self.next_look.max(self.rested_at))
+        (self.stage != Stage::Listing && !self.is_looking)
+            .then_some(self.next_look.max(self.rested_at))
     }
 
     pub fn undrained(&self, uid: &Uid) -> &[Undrained] {
@@ -266,24 +315,56 @@ impl Shipping {
 
     /// Returns how long the oldest finished log has waited for a shipper.
     pub fn longest_wait(&self, now: Time) -> Duration {
-        let unread =
-            self.files().filter(|file| file.state == FileState::Waiting && file.read_at().is_none() && file.size > 0);
-        unread.map(|file| file.sealed_at).fold(None, earliest).map_or(Duration::ZERO, |time| now.since(time))
+        let unread = self.files().filter(|file| {
+            file.state == FileState::Waiting && file.read_at().is_none() && file.size > 0
+        });
+        unread
+            .map(|file| file.sealed_at)
+            .fold(None, earliest)
+            .map_or(Duration::ZERO, |time| now.since(time))
     }
 }
 
 fn name_of(pod: &PodRef) -> PodName {
-    PodName { uid: pod.uid.clone(), namespace: pod.namespace.clone(), name: pod.name.clone() }
+    PodName {
+        uid: pod.uid.clone(),
+        namespace: pod.namespace.clone(),
+        name: pod.name.clone(),
+    }
 }
 
 fn report(logs: &PodLogs, event: LogEvent) -> LogOutput {
-    let PodName { uid, namespace, name } = logs.name.clone();
-    let pod = PodRef { uid, namespace, name, resource_version: 0, static_uid: None };
-    LogOutput::Report(pod, LogReport { owner: logs.stored.owner.clone(), event })
+    let PodName {
+        uid,
+        namespace,
+        name,
+    } = logs.name.clone();
+    let pod = PodRef {
+        uid,
+        namespace,
+        name,
+        resource_version: 0,
+        static_uid: None,
+    };
+    LogOutput::Report(
+        pod,
+        LogReport {
+            owner: logs.stored.owner.clone(),
+            event,
+        },
+    )
 }
 
-fn take_effects(logs: &mut PodLogs, out: Effects, actions: &mut Vec<DiskAction>, outbox: &mut VecDeque<LogOutput>) {
-    logs.stored.has_lost |= out.events.iter().any(|event| matches!(event, LogEvent::Lost(_)));
+fn take_effects(
+    logs: &mut PodLogs,
+    out: Effects,
+    actions: &mut Vec<DiskAction>,
+    outbox: &mut VecDeque<LogOutput>,
+) {
+    logs.stored.has_lost |= out
+        .events
+        .iter()
+        .any(|event| matches!(event, LogEvent::Lost(_)));
     actions.extend(out.actions);
     outbox.extend(out.events.into_iter().map(|event| report(logs, event)));
 }

@@ -12,13 +12,18 @@ use crate::shipping::{account::LogEvent, job::Observation, restore, skip::Skip};
 
 impl Shipping {
     pub(super) fn observe(&mut self, seen: &Observation, now: Time) {
-        self.shippers.observe(seen, self.last_look, now, &mut self.actions);
+        self.shippers
+            .observe(seen, self.last_look, now, &mut self.actions);
         self.check_for_shipper(now);
         let checkpoints = self.read_checkpoints(&seen.checkpoints, now);
         if self.pods.values().any(|logs| logs.live.is_in_job) {
             self.has_checkpoint = !checkpoints.is_empty();
         }
-        let places: Vec<_> = Place::VARIANTS.iter().copied().filter(|place| self.shippers.looks_in(*place)).collect();
+        let places: Vec<_> = Place::VARIANTS
+            .iter()
+            .copied()
+            .filter(|place| self.shippers.looks_in(*place))
+            .collect();
         let (signs, process_started) = (self.shippers.signs(now), self.started);
         let look = Look {
             seen,
@@ -56,16 +61,31 @@ impl Shipping {
         self.schedule(now);
     }
 
-    fn read_checkpoints<'a>(&mut self, reads: &'a [CheckpointRead], now: Time) -> Vec<CheckpointView<'a>> {
+    fn read_checkpoints<'a>(
+        &mut self,
+        reads: &'a [CheckpointRead],
+        now: Time,
+    ) -> Vec<CheckpointView<'a>> {
         let signs = self.shippers.signs(now);
-        self.skips.values_mut().for_each(|skip| skip.observe(&signs, self.last_look, now));
-        let readable = || reads.iter().filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)));
-        let offset_in =
-            |checkpoint: &'a Checkpoint| move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD));
+        self.skips
+            .values_mut()
+            .for_each(|skip| skip.observe(&signs, self.last_look, now));
+        let readable = || {
+            reads
+                .iter()
+                .filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)))
+        };
+        let offset_in = |checkpoint: &'a Checkpoint| {
+            move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD))
+        };
         let view = |(shipper, checkpoint)| {
-            let has_skipped = self.shippers.containers.has_been_skipped(offset_in(checkpoint));
+            let has_skipped = self
+                .shippers
+                .containers
+                .has_been_skipped(offset_in(checkpoint));
             if has_skipped == Some(true) {
-                self.skips.insert(Consumer::clone(shipper), Skip::new(&signs, now));
+                self.skips
+                    .insert(Consumer::clone(shipper), Skip::new(&signs, now));
             }
             CheckpointView {
                 shipper,
@@ -75,14 +95,25 @@ impl Shipping {
             }
         };
         let views = readable().map(view).collect();
-        readable().for_each(|(_, checkpoint)| self.shippers.containers.mark_skipped(offset_in(checkpoint)));
-        for CheckpointRead { consumer, result } in
-            reads.iter().filter(|read| self.settings.checkpoint_of(&read.consumer).is_some())
+        readable().for_each(|(_, checkpoint)| {
+            self.shippers.containers.mark_skipped(offset_in(checkpoint))
+        });
+        for CheckpointRead { consumer, result } in reads
+            .iter()
+            .filter(|read| self.settings.checkpoint_of(&read.consumer).is_some())
         {
             let error = result.as_ref().err().cloned();
-            if self.checkpoint_errors.insert(consumer.clone(), error.clone()) != Some(error) {
-                let waiting = self.pods.values().filter(|logs| logs.live.awaited.contains(consumer));
-                self.outbox.extend(waiting.map(|logs| LogOutput::Progress(logs.name.uid.clone(), vec![])));
+            if self
+                .checkpoint_errors
+                .insert(consumer.clone(), error.clone())
+                != Some(error)
+            {
+                let waiting = self
+                    .pods
+                    .values()
+                    .filter(|logs| logs.live.awaited.contains(consumer));
+                self.outbox
+                    .extend(waiting.map(|logs| LogOutput::Progress(logs.name.uid.clone(), vec![])));
             }
         }
         views
@@ -91,7 +122,10 @@ impl Shipping {
     fn enforce_budget(&mut self, seen: &Observation) {
         let budget = Budget::new(self.settings.max_kept_bytes, self.usage(), seen.space);
         while let Some((reason, measure)) = budget.exceeded_by(self.usage())
-            && let Some(largest) = self.pods.values_mut().max_by_key(|logs| measure(Usage::of(logs.files())))
+            && let Some(largest) = self
+                .pods
+                .values_mut()
+                .max_by_key(|logs| measure(Usage::of(logs.files())))
         {
             let mut out = Effects::default();
             evict_one(largest, reason, &mut out);

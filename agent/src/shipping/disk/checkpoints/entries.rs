@@ -10,7 +10,9 @@ pub const MAX_NAME: usize = 4096;
 const MAX_NAMES: usize = 8;
 
 pub fn other_format(expected: &str) -> io::Error {
-    io::Error::other(format!("it is not {expected}; check checkpoint.format and checkpoint.path"))
+    io::Error::other(format!(
+        "it is not {expected}; check checkpoint.format and checkpoint.path"
+    ))
 }
 
 /// Keeps only those of the wanted inodes, so that memory does not follow the file's size.
@@ -21,7 +23,10 @@ pub struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub fn new(wanted: &'a WantedFiles) -> Self {
-        Self { wanted, found: HashMap::new() }
+        Self {
+            wanted,
+            found: HashMap::new(),
+        }
     }
 
     /// Replaces an earlier entry of the same name and inode. With no offset, only removes that.
@@ -29,15 +34,24 @@ impl<'a> Entries<'a> {
         if !self.wanted.contains_key(&inode) || name.len() > MAX_NAME {
             return;
         }
-        let (name, entries) = (String::from_utf8_lossy(name), self.found.entry(inode).or_default());
+        let (name, entries) = (
+            String::from_utf8_lossy(name),
+            self.found.entry(inode).or_default(),
+        );
         entries.retain(|entry| *entry.name != *name);
-        entries.extend(offset.map(|offset| CheckpointEntry { name: name.into(), offset }));
+        entries.extend(offset.map(|offset| CheckpointEntry {
+            name: name.into(),
+            offset,
+        }));
         entries.drain(..entries.len().saturating_sub(MAX_NAMES));
     }
 
     /// The inode and size of each log that the shipper may have finished, and has no entry for.
     pub fn vanished(&self) -> impl Iterator<Item = (u64, u64)> {
-        let unlisted = self.wanted.iter().filter(|(inode, _)| !self.found.contains_key(inode));
+        let unlisted = self
+            .wanted
+            .iter()
+            .filter(|(inode, _)| !self.found.contains_key(inode));
         unlisted.filter_map(|(inode, size)| Some((*inode, (*size)?)))
     }
 

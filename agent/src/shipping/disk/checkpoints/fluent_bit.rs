@@ -19,7 +19,12 @@ const MAX_ROWS: usize = 2_000_000;
 const MAX_ROW_BYTES: i32 = 64 << 10;
 
 /// `wal_exists`: the latest rows are then in the file beside it.
-pub fn read(file: impl Read, path: &Path, wal_exists: bool, entries: &mut Entries) -> io::Result<()> {
+pub fn read(
+    file: impl Read,
+    path: &Path,
+    wal_exists: bool,
+    entries: &mut Entries,
+) -> io::Result<()> {
     let mut header = Vec::new();
     file.take(VERSION_AT as u64 + 1).read_to_end(&mut header)?;
     if !header.starts_with(MAGIC) {
@@ -38,9 +43,19 @@ pub fn read(file: impl Read, path: &Path, wal_exists: bool, entries: &mut Entrie
 
 fn open(path: &Path, uses_wal: bool) -> rusqlite::Result<Connection> {
     // Both take no locks, but an immutable database ignores its WAL.
-    let mode = if uses_wal { "vfs=unix-none" } else { "immutable=1" };
-    let uri = format!("file:{}?{mode}", percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC));
-    let database = Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+    let mode = if uses_wal {
+        "vfs=unix-none"
+    } else {
+        "immutable=1"
+    };
+    let uri = format!(
+        "file:{}?{mode}",
+        percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC)
+    );
+    let database = Connection::open_with_flags(
+        uri,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )?;
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // A view could run any query, for any time.
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;

@@ -13,7 +13,9 @@ const MAX_BAD_LINES: usize = 16;
 /// Fluentd rewrites the file in place, so a line may be torn. That costs only the line.
 pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<()> {
     let (mut line, mut has_entry, mut bad_lines) = (Vec::new(), false, 0);
-    while (has_entry || bad_lines < MAX_BAD_LINES) && file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
+    while (has_entry || bad_lines < MAX_BAD_LINES)
+        && file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0
+    {
         match parse_line(&line) {
             Some((name, offset, inode)) => {
                 entries.set(name, inode, (offset != DROPPED).then_some(offset));
@@ -23,7 +25,11 @@ pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<
         }
         line.clear();
     }
-    if has_entry || bad_lines == 0 { Ok(()) } else { Err(other_format("a Fluentd pos_file")) }
+    if has_entry || bad_lines == 0 {
+        Ok(())
+    } else {
+        Err(other_format("a Fluentd pos_file"))
+    }
 }
 
 pub fn parse_line(line: &[u8]) -> Option<(&[u8], u64, u64)> {

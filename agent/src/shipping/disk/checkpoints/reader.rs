@@ -10,7 +10,9 @@ use tracing::{info, warn};
 
 use super::{discovery::FoundCheckpoints, entries::Entries, fluent_bit, fluentd, wal};
 use crate::pod::{Consumer, glob_matches, sanitize, sanitize_path};
-use crate::shipping::checkpoint::{Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec, WantedFiles};
+use crate::shipping::checkpoint::{
+    Checkpoint, CheckpointFormat, CheckpointRead, CheckpointSpec, WantedFiles,
+};
 use crate::shipping::disk::dir::{Dir, optional};
 use crate::telemetry::Metrics;
 
@@ -30,7 +32,12 @@ pub struct CheckpointReader {
 
 impl CheckpointReader {
     pub fn new(host_root: PathBuf, log_root: PathBuf, metrics: Arc<Metrics>) -> Self {
-        Self { host_root, found: FoundCheckpoints::new(log_root), failures: HashMap::new(), metrics }
+        Self {
+            host_root,
+            found: FoundCheckpoints::new(log_root),
+            failures: HashMap::new(),
+            metrics,
+        }
     }
 
     pub fn read_all(
@@ -41,35 +48,70 @@ impl CheckpointReader {
         let read = |(consumer, spec): (Consumer, Option<CheckpointSpec>)| match spec {
             Some(spec) => self.read(consumer, &spec, wanted),
             None => {
-                let checkpoint = self.found.read(|path, format| read_matching(path, format, wanted))?;
-                Some(CheckpointRead { consumer, result: Ok(checkpoint) })
+                let checkpoint = self
+                    .found
+                    .read(|path, format| read_matching(path, format, wanted))?;
+                Some(CheckpointRead {
+                    consumer,
+                    result: Ok(checkpoint),
+                })
             }
         };
         consumers.into_iter().filter_map(read).collect()
     }
 
-    fn read(&mut self, consumer: Consumer, spec: &CheckpointSpec, wanted: &WantedFiles) -> Option<CheckpointRead> {
-        let path = self.host_root.join(spec.path.strip_prefix("/").unwrap_or(&spec.path));
-        let result = read_matching(&path, spec.format, wanted)
-            .map_err(|error| sanitize(&format!("{}: {error}", sanitize_path(&spec.path)), 400).into_boxed_str());
+    fn read(
+        &mut self,
+        consumer: Consumer,
+        spec: &CheckpointSpec,
+        wanted: &WantedFiles,
+    ) -> Option<CheckpointRead> {
+        let path = self
+            .host_root
+            .join(spec.path.strip_prefix("/").unwrap_or(&spec.path));
+        let result = read_matching(&path, spec.format, wanted).map_err(|error| {
+            sanitize(&format!("{}: {error}", sanitize_path(&spec.path)), 400).into_boxed_str()
+        });
         let failures = self.failures.entry(consumer.clone()).or_default();
-        let before = std::mem::replace(failures, if result.is_ok() { 0 } else { failures.saturating_add(1) });
+        let before = std::mem::replace(
+            failures,
+            if result.is_ok() {
+                0
+            } else {
+                failures.saturating_add(1)
+            },
+        );
         match &result {
-            Ok(_) if before >= FAILURES_TO_REPORT => info!(consumer = &*consumer, "the checkpoint can be read again"),
+            Ok(_) if before >= FAILURES_TO_REPORT => {
+                info!(consumer = &*consumer, "the checkpoint can be read again")
+            }
             Err(_) if *failures < FAILURES_TO_REPORT => return None,
             Err(error) if *failures == FAILURES_TO_REPORT => {
-                warn!(consumer = &*consumer, "holds will run to their deadline: cannot read the checkpoint {error}");
+                warn!(
+                    consumer = &*consumer,
+                    "holds will run to their deadline: cannot read the checkpoint {error}"
+                );
             }
             _ => {}
         }
-        self.metrics.checkpoint_readable.with([self.metrics.consumer(&consumer)]).set(result.is_ok().into());
+        self.metrics
+            .checkpoint_readable
+            .with([self.metrics.consumer(&consumer)])
+            .set(result.is_ok().into());
         Some(CheckpointRead { consumer, result })
     }
 }
 
 /// Fails only if none of the files can be read, since a wildcard may also match another input's.
-pub(super) fn read_matching(path: &Path, format: CheckpointFormat, wanted: &WantedFiles) -> io::Result<Checkpoint> {
-    let (mut checkpoint, mut result) = (Checkpoint::default(), Err(io::Error::other("no file has such a name")));
+pub(super) fn read_matching(
+    path: &Path,
+    format: CheckpointFormat,
+    wanted: &WantedFiles,
+) -> io::Result<Checkpoint> {
+    let (mut checkpoint, mut result) = (
+        Checkpoint::default(),
+        Err(io::Error::other("no file has such a name")),
+    );
     for path in matching_files(path)? {
         let mut entries = Entries::new(wanted);
         let read = read_file(&path, format, &mut entries).map(|()| entries.add_to(&mut checkpoint));
@@ -80,11 +122,22 @@ pub(super) fn read_matching(path: &Path, format: CheckpointFormat, wanted: &Want
 
 fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     let pattern = path.file_name().unwrap_or_default().to_string_lossy();
-    let Some(folder) = path.parent().filter(|_| pattern.contains('*')) else { return Ok(vec![path.into()]) };
-    let mut names: Vec<_> = Dir::root(folder)?.entries(MAX_FOLDER_ENTRIES)?.into_iter().map(|(name, _)| name).collect();
-    names.retain(|name| glob_matches(&pattern, name) && !SQLITE_SIDE_FILES.iter().any(|side| name.ends_with(side)));
+    let Some(folder) = path.parent().filter(|_| pattern.contains('*')) else {
+        return Ok(vec![path.into()]);
+    };
+    let mut names: Vec<_> = Dir::root(folder)?
+        .entries(MAX_FOLDER_ENTRIES)?
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect();
+    names.retain(|name| {
+        glob_matches(&pattern, name) && !SQLITE_SIDE_FILES.iter().any(|side| name.ends_with(side))
+    });
     if names.len() > MAX_FILES {
-        return Err(io::Error::other(format!("{} files have such a name; at most {MAX_FILES} may", names.len())));
+        return Err(io::Error::other(format!(
+            "{} files have such a name; at most {MAX_FILES} may",
+            names.len()
+        )));
     }
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
@@ -107,11 +160,18 @@ fn read_file(path: &Path, format: CheckpointFormat, entries: &mut Entries) -> io
 
 fn open(path: &Path, what: &str) -> io::Result<File> {
     // Opening a pipe must not block.
-    let file = File::from(rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    let file = File::from(rustix::fs::open(
+        path,
+        OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?);
     let metadata = file.metadata()?;
     match (metadata.is_file(), metadata.len()) {
         (false, _) => Err(io::Error::other(format!("{what} is not a regular file"))),
         (_, ..=MAX_BYTES) => Ok(file),
-        _ => Err(io::Error::other(format!("{what} is larger than {} MiB", MAX_BYTES >> 20))),
+        _ => Err(io::Error::other(format!(
+            "{what} is larger than {} MiB",
+            MAX_BYTES >> 20
+        ))),
     }
 }

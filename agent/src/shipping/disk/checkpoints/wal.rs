@@ -18,8 +18,13 @@ const MAX_FRAMES: usize = 4096;
 
 /// A row's values follow one another, so a finished log's has its name, its size and its inode side by side.
 pub fn find_finished(mut wal: impl Read, entries: &mut Entries) -> io::Result<()> {
-    let with_finder =
-        |(inode, size)| (inode, size, Finder::new(&[integer(size), integer(inode)].concat()).into_owned());
+    let with_finder = |(inode, size)| {
+        (
+            inode,
+            size,
+            Finder::new(&[integer(size), integer(inode)].concat()).into_owned(),
+        )
+    };
     let sought: Vec<_> = entries.vanished().map(with_finder).collect();
     let mut header = [0; HEADER];
     if sought.is_empty() || !fill(&mut wal, &mut header)? {
@@ -34,7 +39,10 @@ pub fn find_finished(mut wal: impl Read, entries: &mut Entries) -> io::Result<()
         for (inode, size, finder) in &sought {
             for at in finder.find_iter(&frame) {
                 // The row's header ends in a control character.
-                let name = frame[..at].rsplit(u8::is_ascii_control).next().filter(|name| name.starts_with(b"/"));
+                let name = frame[..at]
+                    .rsplit(u8::is_ascii_control)
+                    .next()
+                    .filter(|name| name.starts_with(b"/"));
                 name.inspect(|name| entries.set(name, *inode, Some(*size)));
             }
         }
@@ -49,7 +57,12 @@ pub fn search_wal(wal: &[u8], inode: u64, size: u64) -> Vec<u64> {
     let mut entries = Entries::new(&wanted);
     find_finished(wal, &mut entries).expect("reading from memory");
     entries.add_to(&mut checkpoint);
-    checkpoint.entries.into_values().flatten().map(|entry| entry.offset).collect()
+    checkpoint
+        .entries
+        .into_values()
+        .flatten()
+        .map(|entry| entry.offset)
+        .collect()
 }
 
 /// Returns false at the end of the file.
@@ -63,6 +76,9 @@ fn fill(file: &mut impl Read, buffer: &mut [u8]) -> io::Result<bool> {
 /// As SQLite stores one above 1: signed, big-endian, in the least width that fits.
 fn integer(value: u64) -> Vec<u8> {
     let magnitude = value.min(!value);
-    let width = [1, 2, 3, 4, 6].into_iter().find(|width| magnitude < 1 << (8 * width - 1)).unwrap_or(8);
+    let width = [1, 2, 3, 4, 6]
+        .into_iter()
+        .find(|width| magnitude < 1 << (8 * width - 1))
+        .unwrap_or(8);
     value.to_be_bytes()[8 - width..].into()
 }
