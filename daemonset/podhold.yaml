@@ -65,6 +65,8 @@ data:
       name: batch
       waitFor:
       - log-shippers
+    - delay: 0s
+      name: others
     pending:
     - timeout: 5m
 ---

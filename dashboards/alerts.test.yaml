@@ -173,7 +173,7 @@ tests:
       - {series: 'podhold_logs_total{namespace="old", result="lost"}', values: '0x20 1x40'}
       - {series: 'podhold_logs_total{namespace="new", result="lost"}', values: '_x20 1x40'}
       - {series: 'podhold_logs_total{namespace="fine", result="lost"}', values: '0x60'}
-      - {series: 'podhold_logs_total{namespace="fine", result="shipped"}', values: '0+5x60'}
+      - {series: 'podhold_logs_total{namespace="fine", result="read"}', values: '0+5x60'}
     alert_rule_test:
       - {alertname: PodholdLogsLost, eval_time: 19m, exp_alerts: []}
       - alertname: PodholdLogsLost

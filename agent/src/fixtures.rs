@@ -40,6 +40,8 @@ pub fn container() -> Container {
         previous_id: None,
         restarts: 0,
         is_running: false,
+        started_at: None,
+        finished_at: None,
     }
 }
 
@@ -57,6 +59,7 @@ pub fn running() -> Pod {
         owner_name: Some("Job/job".into()),
         owner_id: 0,
         host_access: None,
+        has_storage_limit: false,
         awaited_owner: None,
         status_written: None,
         exempt: false,

@@ -18,6 +18,9 @@ config:
         ownerKinds: [Job, Workflow, TaskRun]
       # Built in: whatever tails logs on the node.
       waitFor: [log-shippers]
+    # Holds nothing and writes nothing to a pod. It keeps every other pod's log on its node for an hour.
+    - name: others
+      delay: 0s
   pending:
     - timeout: 5m
 

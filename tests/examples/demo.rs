@@ -1,5 +1,6 @@
 //! Five pods, one real agent, one throwaway control plane. Run it with `tests/demo`.
 
+use harness::shipper::PlayedKind;
 use harness::{PlayedNode, json, pods};
 
 const CONFIG: &str = "\
@@ -27,7 +28,7 @@ fn main() {
     );
     println!("The demo plays the kubelet and the log shipper. The agent has this configuration:");
     show(CONFIG);
-    let node = PlayedNode::new(CONFIG, true);
+    let node = PlayedNode::new(CONFIG, PlayedKind::FluentBitWithCheckpoint);
     let (env, agent) = (&node.root.env, &node.agent);
 
     println!("\n1. No rule selects the pod \"unheld\". It finishes and is deleted.");

@@ -136,20 +136,22 @@ impl Backend {
     }
 }
 
-/// Under the names that the Fluent shippers use. This Collector looks no pod up, and has the UID from the log's path.
+/// Under the names that the Fluent shippers use. The UID comes from the log's path, and the node from the lookup.
 fn from_otlp(request: &Value) -> String {
     let items = |value: &Value, key: &str| value[key].as_array().cloned().unwrap_or_default();
     let mut lines = String::new();
     for logs in items(request, "resourceLogs") {
-        let uid = items(&logs["resource"], "attributes")
-            .into_iter()
-            .find(|pair| pair["key"] == "k8s.pod.uid")
-            .unwrap_or_default();
+        let attributes = items(&logs["resource"], "attributes");
+        let attribute = |key: &str| {
+            let pair = attributes.iter().find(|pair| pair["key"] == key);
+            pair.map_or(Value::Null, |pair| pair["value"]["stringValue"].clone())
+        };
         for record in items(&logs, "scopeLogs")
             .iter()
             .flat_map(|scope| items(scope, "logRecords"))
         {
-            let kubernetes = json!({"pod_id": uid["value"]["stringValue"], "host": ""});
+            let kubernetes =
+                json!({"pod_id": attribute("k8s.pod.uid"), "host": attribute("k8s.node.name")});
             lines += &format!(
                 "{}\n",
                 json!({"log": record["body"]["stringValue"], "kubernetes": kubernetes})

@@ -90,12 +90,19 @@ impl LogRoot {
         (log, record)
     }
 
-    pub fn wait_until_linked(&self, log: &Log, generation: u32) {
-        let link = format!(
-            "podhold/{}/{}/{}.{generation}.kept",
-            log.uid, log.container, log.restart
-        );
-        until("the log is linked", || self.files.path(&link).exists());
+    /// Returns the pod's folder in podhold's.
+    pub fn kept_folder(&self, log: &Log) -> PathBuf {
+        let name = log.path.ancestors().nth(2).unwrap().file_name().unwrap();
+        self.files.path("podhold").join(name)
+    }
+
+    pub fn kept_path(&self, log: &Log, number: u32) -> PathBuf {
+        self.kept_folder(log)
+            .join(format!("{}/{}.{number}.kept", log.container, log.restart))
+    }
+
+    pub fn wait_until_linked(&self, log: &Log, number: u32) {
+        until("the log is linked", || self.kept_path(log, number).exists());
     }
 
     /// Returns podhold's links in `containers/` that have `part` in their names.
@@ -104,16 +111,15 @@ impl LogRoot {
             .unwrap()
             .flatten()
             .map(|entry| entry.path());
-        let is_own = |link: &PathBuf| {
-            fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"))
-        };
+        let is_own =
+            |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with(".podhold"));
         links
             .filter(is_own)
             .filter(|link| link.file_name().unwrap().to_string_lossy().contains(part))
             .collect()
     }
 
-    /// Returns the UIDs of the pods that have a folder in podhold's.
+    /// Returns the pods' folders in podhold's.
     pub fn kept_pods(&self) -> Vec<String> {
         let names = fs::read_dir(self.files.path("podhold"))
             .into_iter()
@@ -122,7 +128,7 @@ impl LogRoot {
             .map(|entry| entry.file_name());
         names
             .filter_map(|name| name.into_string().ok())
-            .filter(|name| name.len() == 36)
+            .filter(|name| name.contains('_'))
             .collect()
     }
 

@@ -124,6 +124,19 @@ impl Node {
         }
     }
 
+    /// As on nodes with a local disk. Call before any pod runs.
+    pub fn give_pods_their_own_file_system(&self) {
+        run(self.command("mount").args([
+            "-t",
+            "tmpfs",
+            "-o",
+            "size=128m,X-mount.mkdir",
+            "none",
+            "/var/log/pods",
+        ]))
+        .ok();
+    }
+
     /// Kills the kubelet, which the sandbox then starts again.
     pub fn restart_kubelet(&self) {
         let pid = || {
@@ -171,7 +184,6 @@ fn write_settings(workspace: &Workspace) {
         "failCgroupV1": false,
         "failSwapOn": false,
         "imageGCHighThresholdPercent": 100,
-        "localStorageCapacityIsolation": false,
         "oomScoreAdj": 0,
         "resolvConf": "",
         "volumePluginDir": "/run/flex",

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::symlink, time::Duration};
 
 use crate::log_root::{Log, LogRoot};
-use crate::shipper::{PlayedSettings, PlayedTailer, shipper_pod};
+use crate::shipper::{PlayedKind, PlayedSettings, PlayedTailer, shipper_pod};
 use crate::{Backend, Daemon, json, now, pods, timestamp, until};
 
 pub struct PlayedNode {
@@ -15,11 +15,11 @@ pub struct PlayedNode {
 
 impl PlayedNode {
     /// The tailer scans only at its start, and when it is told to.
-    pub fn new(config: &str, has_checkpoint: bool) -> Self {
+    pub fn new(config: &str, kind: PlayedKind) -> Self {
         let (root, backend) = (LogRoot::new(), Backend::start());
         let settings = PlayedSettings {
             scan_every: Duration::from_secs(9999),
-            has_checkpoint,
+            kind,
         };
         let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
         tailer.start();
@@ -32,6 +32,9 @@ impl PlayedNode {
         let agent = root.agent(config);
         until("there is a probe", || !root.own_links("probe").is_empty());
         tailer.scan_now();
+        if kind != PlayedKind::PodList {
+            agent.wait_for_metric("log_shipper_present", 1);
+        }
         Self {
             root,
             agent,

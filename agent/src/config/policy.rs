@@ -11,6 +11,8 @@ use crate::{pending::PendingPolicy, ttl::TtlPolicy};
 
 pub struct Policy<'a> {
     pub hold: Option<Terms>,
+    /// The terms of a rule that selects the pod and has nothing to hold it for.
+    pub logs_only: Option<Terms>,
     pub ttl: Option<TtlPolicy<'a>>,
     pub pending: Option<PendingPolicy<'a>>,
     /// Why no action may follow a flag.
@@ -50,10 +52,19 @@ impl<'a> Policy<'a> {
             Exclusion::UnknownOwner,
         );
         let pending = pending.settings(&config.pending, pod, overrides.pending);
+        let hold_settings = hold.settings(&config.hold, pod, overrides.hold);
+        let holds_nothing = hold_settings
+            .as_ref()
+            .is_some_and(HoldSettings::holds_nothing);
+        hold.exclude_if(holds_nothing, Exclusion::NothingToHold);
+        let terms = hold_settings.map(|settings| config.terms(&settings));
+        let (hold, logs_only) = match holds_nothing {
+            true => (None, terms.filter(|terms| terms.keep_logs)),
+            false => (terms, None),
+        };
         Self {
-            hold: hold
-                .settings(&config.hold, pod, overrides.hold)
-                .map(|settings| config.terms(&settings)),
+            hold,
+            logs_only,
             ttl: ttl_policy.filter(|_| ttl.excluded.is_none()),
             pending: pending
                 .map(|settings| PendingPolicy::new(pod, settings, only_flagged.is_none())),
@@ -95,11 +106,20 @@ fn match_hold<'a>(pod: &Pod, config: &'a Config, annotated: &HoldSettings) -> Ma
         .is_some_and(|owner| KnownOwner::waits_for_name(owner.group_and_kind().1));
     let needs_naming = waits_for_name && *annotated == HoldSettings::default();
     let may_apply = |rule: &Rule<_>| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod);
-    let mut matched = MatchedRule::find(&config.hold, pod, annotated, may_apply);
-    if needs_naming
-        && matched.rule.is_none()
-        && config.hold.iter().any(|rule| rule.matcher.matches(pod))
-    {
+    let matched = MatchedRule::find(&config.hold, pod, annotated, may_apply);
+    if !needs_naming || matched.rule.is_some() {
+        return matched;
+    }
+    // A rule that only keeps logs delays nothing.
+    let holds_nothing = |rule: &Rule<HoldSettings>| {
+        HoldSettings::holds_nothing(&Settings {
+            rule: Some((&rule.name, &rule.settings)),
+            annotated: HoldSettings::default(),
+            names_owner: false,
+        })
+    };
+    let mut matched = MatchedRule::find(&config.hold, pod, annotated, holds_nothing);
+    if matched.rule.is_none() && config.hold.iter().any(|rule| rule.matcher.matches(pod)) {
         matched.excluded = Some(Exclusion::StatefulSet);
     }
     matched

@@ -71,6 +71,8 @@ pub enum Exclusion {
     SkipAnnotation,
     /// The annotation may have been meant to keep the pod.
     InvalidAnnotation,
+    /// The rule has `delay: 0s` and nobody to wait for.
+    NothingToHold,
     /// A rule would match, but does not name the kind.
     StatefulSet,
     /// The pod's owner may run it again once a TTL has deleted it, and the rule does not name the kind.
@@ -129,7 +131,11 @@ impl<'a> MatchedRule<'a> {
         match (self.rule, self.is_annotated) {
             _ if !matches!(
                 self.excluded,
-                None | Some(Exclusion::InvalidAnnotation | Exclusion::UnknownOwner)
+                None | Some(
+                    Exclusion::InvalidAnnotation
+                        | Exclusion::NothingToHold
+                        | Exclusion::UnknownOwner
+                )
             ) =>
             {
                 None
@@ -156,6 +162,9 @@ impl<'a> MatchedRule<'a> {
             Exclusion::InvalidAnnotation => {
                 "suspended, because an invalid annotation may have been meant to keep the pod"
                     .into()
+            }
+            Exclusion::NothingToHold => {
+                "there is nobody and no time to wait for, so the pod's logs are only kept".into()
             }
             Exclusion::StatefulSet => {
                 "a StatefulSet's pod is held only by a rule that names that kind".into()

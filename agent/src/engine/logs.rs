@@ -1,58 +1,45 @@
-//! Joins holds and shipping: a held pod's logs are followed, and a shipper that is done with them acknowledges.
+//! Joins holds and shipping: a selected pod's logs are followed, and a shipper that is done with them acknowledges.
 
 use super::messages::{Action, Report};
-use super::{snapshot::Snapshot, state::Engine};
+use super::state::Engine;
 use crate::hold::{HoldStatus, Terms};
 use crate::pod::{Time, Uid};
 use crate::shipping::{LogInput, LogOutput, LogTerms};
 
 impl Engine {
-    /// `is_stored`: the pod shows `status`.
+    /// `terms` are those of a selected pod that is not held.
     pub(super) fn follow_logs(
         &mut self,
         uid: &Uid,
         status: HoldStatus,
-        is_stored: bool,
+        terms: Option<Terms>,
         now: Time,
     ) {
         let Some(tracked) = self.pods.get(uid) else {
             return;
         };
-        self.shipping.on_pod(&tracked.pod, now);
-        match status {
-            HoldStatus::Held(hold) => {
-                let Terms {
-                    wait_for,
-                    keep_logs,
-                    ..
-                } = hold.terms;
-                self.shipping.follow(
-                    &tracked.pod,
-                    LogTerms {
-                        wait_for,
-                        missing: hold.missing,
-                        keep_logs,
-                        is_ending: false,
-                    },
-                    now,
-                );
-            }
-            _ if is_stored => self.shipping.on_released(uid, now),
-            // Until its release is stored, the hold has not ended. Its deadline may have passed while no agent ran.
-            _ => stored_terms(&tracked.pod)
-                .into_iter()
-                .for_each(|terms| self.shipping.follow(&tracked.pod, terms, now)),
-        }
+        let with = |terms: Terms, missing, deadline| LogTerms {
+            wait_for: terms.wait_for,
+            missing,
+            keep_logs: terms.keep_logs,
+            ack_timeout: terms.ack_timeout,
+            deadline,
+            has_finalizer: tracked.pod.hold.finalizer,
+        };
+        let terms = match status {
+            HoldStatus::Held(hold) => Some(with(hold.terms, hold.missing, hold.deadline)),
+            _ => terms.map(|terms| with(terms, vec![], None)),
+        };
+        self.shipping.on_pod(&tracked.pod, terms, now);
     }
 
     pub(super) fn on_log_input(&mut self, input: LogInput, now: Time) {
         let find = |uid: &Uid| {
-            let pod = &self
+            let tracked = self
                 .pods
                 .get(uid)
-                .filter(|tracked| !tracked.freshness.gone)?
-                .pod;
-            Some((&pod.pod, stored_terms(pod)))
+                .filter(|tracked| !tracked.freshness.gone)?;
+            Some(&tracked.pod.pod)
         };
         self.shipping.handle(input, find, now);
     }
@@ -76,23 +63,4 @@ impl Engine {
             }
         }
     }
-}
-
-fn stored_terms(pod: &Snapshot) -> Option<LogTerms> {
-    let Terms {
-        wait_for,
-        keep_logs,
-        ..
-    } = pod
-        .hold
-        .terms
-        .known()
-        .filter(|_| pod.hold.finalizer)?
-        .clone();
-    Some(LogTerms {
-        wait_for,
-        missing: vec![],
-        keep_logs,
-        is_ending: true,
-    })
 }

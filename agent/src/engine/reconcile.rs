@@ -125,7 +125,7 @@ impl Engine {
         let next = one_at_a_time(&tracked.requests, plan.next, now);
         if self.options.role == Role::Agent {
             tracked.report_hold_trouble(&plan.status, &mut self.outbox, now);
-            self.follow_logs(uid, plan.status, plan.hold_is_stored, now);
+            self.follow_logs(uid, plan.status, plan.log_terms, now);
         }
         self.timers.extend(next.wake.map(|due| (due, uid.clone())));
         self.pods.get_mut(uid)?.wake = next.wake;

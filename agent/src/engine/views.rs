@@ -94,9 +94,9 @@ impl Engine {
             .log_shipper_present
             .set(self.shipping.has_shipper().into());
         metrics.log_shipper_info.clear();
-        self.shipping
-            .shippers(now)
-            .for_each(|labels| _ = metrics.log_shipper_info.with(labels).set(1));
+        for labels in self.shipping.shippers(now) {
+            metrics.log_shipper_info.with(labels).set(1);
+        }
         metrics
             .kept_log_bytes
             .set(self.shipping.kept_bytes() as i64);

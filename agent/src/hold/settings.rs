@@ -26,6 +26,12 @@ pub struct HoldSettings {
 }
 
 impl HoldSettings {
+    /// Returns true if there is nobody to wait for, and no time to wait. Logs are then only kept.
+    pub fn holds_nothing(settings: &Settings<Self>) -> bool {
+        let wait_for = settings.get_or(|hold| hold.wait_for.as_ref().map(Vec::len), 0);
+        wait_for == 0 && settings.get_or(|hold| hold.delay, DEFAULT_DELAY).is_zero()
+    }
+
     pub const ANNOTATIONS: &[Annotation<Self>] = &[
         ("wait-for", |settings, text| {
             settings.wait_for = Some(list_items(text).map(Into::into).collect());

@@ -92,6 +92,8 @@ pub struct Pod {
     pub containers: Box<[Container]>,
     /// Present while a pod that mounts folders of the host has not finished.
     pub host_access: Option<Box<HostAccess>>,
+    /// Some container has an `ephemeral-storage` limit, against which the kubelet counts its logs.
+    pub has_storage_limit: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,6 +113,9 @@ pub struct Container {
     pub previous_id: Option<Box<str>>,
     pub restarts: u32,
     pub is_running: bool,
+    /// When the latest run began and ended, by the node's clock and in whole seconds.
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
 }
 
 impl Container {
@@ -189,6 +194,7 @@ impl Pod {
             },
             status_written: phase_writes.filter_map(|entry| entry.time).max(),
             containers: containers(wire),
+            has_storage_limit: has_storage_limit(wire),
             host_access: if phase.is_terminal() {
                 None
             } else {
@@ -245,6 +251,11 @@ fn reported_stop(pod: &WirePod) -> Option<Time> {
     } else {
         finished.max(latest_condition)
     }
+}
+
+fn has_storage_limit(pod: &WirePod) -> bool {
+    let mut containers = pod.spec.init_containers.iter().chain(&pod.spec.containers);
+    containers.any(|container| container.resources.limits.ephemeral_storage.is_some())
 }
 
 fn host_access(pod: &WirePod) -> Option<HostAccess> {
@@ -314,6 +325,15 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
                 .filter(|previous| Some(previous) != id.as_ref()),
             id,
             restarts: status.map_or(0, |status| status.restart_count.max(0).unsigned_abs()),
+            started_at: status.and_then(|status| {
+                let running = status
+                    .state
+                    .running
+                    .as_ref()
+                    .and_then(|running| running.started_at);
+                running.or_else(|| status.state.terminated.as_ref()?.started_at)
+            }),
+            finished_at: status.and_then(|status| status.state.terminated.as_ref()?.finished_at),
             is_running: status.is_some_and(|status| status.state.running.is_some()),
         }
     };

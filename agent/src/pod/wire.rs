@@ -100,6 +100,16 @@ wire_types! {
         pub image: String,
         pub restart_policy: String,
         pub volume_mounts: Vec<WireVolumeMount>,
+        pub resources: WireResources,
+    }
+
+    pub struct WireResources {
+        pub limits: WireLimits,
+    }
+
+    pub struct WireLimits {
+        #[serde(rename = "ephemeral-storage")]
+        pub ephemeral_storage: Option<IgnoredAny>,
     }
 
     pub struct WireStatus {

@@ -1,10 +1,9 @@
-//! The account: each container run of a held pod ends with one result.
+//! The account: each run of a selected pod's containers ends with one result.
 
 use serde::{Deserialize, Serialize};
 
-/// Stands for a name that could not be stored with a pod's files.
-pub const UNKNOWN: &str = "(unknown)";
-
+/// These say what podhold knows, which is reading and never delivery.
+///
 /// A run's result is the worst of its files' results, which is the last in this order.
 #[derive(
     Clone,
@@ -22,11 +21,31 @@ pub const UNKNOWN: &str = "(unknown)";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum LogResult {
-    Shipped,
+    /// The shipper read it to its end.
+    Read,
+    /// It did so, but began only after the pod had gone.
     Late,
+    /// The shipper's settings leave it out.
     Skipped,
-    Unverified,
+    Unknown,
     Lost,
+}
+
+impl LogResult {
+    pub fn is_read(self) -> bool {
+        matches!(self, Self::Read | Self::Late)
+    }
+}
+
+/// Why podhold can't open a container's log.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(const_into_str, serialize_all = "camelCase")]
+pub enum Unreadable {
+    /// The log or its folder is a symbolic link, which podhold never follows.
+    Link,
+    Permission,
+    /// The agent's log has the error.
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -60,7 +79,33 @@ impl LossReason {
                 "the shipper missed them, and podhold could not write under the log root"
             }
             Self::Missing => "the log was removed before an agent could keep it",
-            Self::PassedOver => "the shipper passed them over each time that they were offered",
+            Self::PassedOver => "the shipper read other parts of the log, and passed these over",
+        }
+    }
+}
+
+/// Why a log's result is `unknown`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    ShipperRestarted,
+    Unwatched,
+    UnseenRotation,
+    NoSignOfEnd,
+    Blind,
+    Dropped,
+}
+
+impl Doubt {
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::ShipperRestarted => {
+                "the shipper restarted, and may have skipped what was written meanwhile"
+            }
+            Self::Unwatched => "the shipper may have read it while podhold was not watching",
+            Self::UnseenRotation => "a part of it may have been rotated away while no agent ran",
+            Self::NoSignOfEnd => "the shipper read it, but nothing shows that it got to the end",
+            Self::Blind => "the kernel does not show who reads it, and no checkpoint does",
+            Self::Dropped => "podhold had to give it up while the shipper may have been reading it",
         }
     }
 }
@@ -82,7 +127,13 @@ pub enum LogEvent {
         container: Box<str>,
     },
     KeepingFailed,
+    Unreadable(Unreadable),
     Lost(Loss),
+    InDoubt {
+        container: Box<str>,
+        restart: u32,
+        doubt: Doubt,
+    },
     Counted {
         container: Box<str>,
         restart: u32,

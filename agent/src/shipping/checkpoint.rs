@@ -5,10 +5,8 @@ use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, Deserializer};
 
+use super::timing::SETTLE;
 use crate::pod::{Consumer, from_text, quoted};
-
-/// For lines that have been read and are still on their way through the shipper's filters.
-pub const SETTLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

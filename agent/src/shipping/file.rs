@@ -1,525 +1,307 @@
-//! The state of one log file: how far the shippers are with it, and what became of it.
+//! One log file: its state, its cursor, and where its bytes are.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::account::{LogResult, LossReason};
-use super::checkpoint::SETTLE;
-use super::context::{Look, PodTerms};
-use super::inputs::{ShipperKind, ShippingSettings};
-use super::job::{FileFacts, FileQuery, Holders, Inode};
-use super::probes::STARTUP;
-use super::shippers::{Restart, Signs};
-use super::tailing::{Standing, Tailing, Verdict};
-use super::{skip::Skip, tail::LogTail};
-use crate::pod::{Consumer, Time};
+use super::account::{Doubt, LogResult, LossReason};
+use super::job::{DiskAction, FileFacts, FileId, FileQuery};
+use super::names::RunName;
+use super::poll::{Effects, Finding, PodTerms, Poll};
+use super::proofs::Proofs;
+use super::records::PodRecords;
+use super::tail::LogTail;
+use super::tailing::{Cursor, FileStatus, Reader, Tailing};
+use crate::pod::Time;
 
-/// Longer than the 60 s that common shippers take to notice a new file.
-pub const BLIND_WAIT: Duration = Duration::from_secs(90);
-/// A checkpoint's entry that stands still this long, while its shipper is awake and quiet, is left over from before.
-const STALE_ENTRY: Duration = Duration::from_secs(20);
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FileState {
+    /// It may still be written to. Leads to `Ended`.
+    #[default]
+    Live,
+    /// It waits to be read. Leads to `Offered` or `Done`.
+    Ended,
+    /// podhold has put it where shippers look. Leads to `Done`, or back to `Ended` if the offers go.
+    Offered(Vec<Offer>),
+    /// Nothing more is done for it, except to keep it.
+    Done(LogResult),
+}
 
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+pub struct Offer {
+    pub path: String,
+    /// `None` until it has been made. On another file system it is a copy, with an ID of its own.
+    pub id: Option<FileId>,
+}
+
+/// What the kubelet has done with the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Location {
-    /// The kubelet's current file for the run. Only this one matches a shipper's pattern.
+    /// Only this name matches a shipper's pattern.
     #[default]
     Current,
     Rotated,
-    /// Only podhold has it.
-    Removed,
+    Removed(Time),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum FileState {
+/// How podhold has the file's bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Storage {
+    /// Only by having it open.
     #[default]
-    Waiting,
-    /// The kernel shows that a shipper has finished it. `is_confirmed`: it still held the file, and answered a probe.
-    #[serde(rename_all = "camelCase")]
-    Tailed {
-        at: Time,
-        is_confirmed: bool,
-    },
-    /// Nothing can be observed, and there is nothing more to do for it.
-    Assumed,
-    /// What was unread is in a copy, which is a file of its own.
+    NotKept,
+    /// The same, since `pods/` is a file system of its own. It is copied once the kubelet has removed it.
+    OtherDevice,
+    /// The same, since podhold can't write under the log root.
+    Unwritable,
+    /// It has been copied into podhold's folder. The ID is still the original's, which a shipper may have open.
     Copied,
-    Skipped,
-    Lost,
+    /// It has a name in podhold's folder.
+    Kept,
 }
 
-/// What one shipper has shown of the file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Progress {
-    /// From its checkpoint. This outlasts the entry, which goes soon after the file.
-    pub offset: u64,
-    /// When its checkpoint or its records showed the file's end.
-    pub proved_at: Option<Time>,
-    #[serde(skip)]
-    pub is_listed: bool,
+/// What is known only while the disk has the file open.
+pub struct OpenFile {
+    pub tailing: Tailing,
+    pub tail: Option<LogTail>,
+    /// The end of the latest start of a shipper that has been dealt with.
+    pub known_start: Time,
+    /// The number of the copy that the job under way makes.
+    pub copying: Option<u32>,
+    /// The file could not be linked, and is being copied.
+    pub is_copying_whole: bool,
+    pub retry_at: Time,
+    /// Another file has the name that the kubelet gave this one.
+    pub is_name_taken: bool,
 }
 
-/// It is stored beside the kept files, so a new field needs a default.
+/// It is stored in the pod's note, so a new field needs a default.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LogFile {
-    pub inode: Inode,
-    /// With the inode, this tells the file from a later one. It is by the node's clock.
-    pub created_on_node: Option<Time>,
-    pub created: Time,
-    pub generation: u32,
+    pub number: u32,
+    /// The number of the kubelet's file, if this one repeats a part that the shipper skipped or left unread.
+    pub copy_of: Option<u32>,
+    pub id: FileId,
+    /// By the node's clock. With the inode, it tells a file that is not kept from a later one.
+    pub created: Option<Time>,
     pub size: u64,
     pub location: Location,
-    /// The time in its name, once the kubelet has rotated it.
-    pub rotated_as: Option<Box<str>>,
-    pub is_compressed: bool,
-    /// How many copies lie between the kubelet's file and this one.
-    pub copy_depth: u8,
-    pub sealed_at: Option<Time>,
+    /// The run went on in another file.
+    pub is_rotated: bool,
     pub state: FileState,
-    /// The bytes before this offset are read, or are in `gaps` or in a copy.
-    pub covered: u64,
-    /// The parts that must be copied and offered.
-    pub gaps: Vec<Range<u64>>,
-    pub progress: BTreeMap<Consumer, Progress>,
-    /// A shipper may have skipped a part, and podhold can't tell which.
-    pub is_in_doubt: bool,
-    /// Shippers' starts up to this time have been dealt with.
-    pub checked_until: Time,
-    pub kept_as: Option<String>,
-    /// The paths at which it is offered.
-    pub offers: Vec<String>,
+    pub ended_at: Option<Time>,
+    pub cursor: Cursor,
+    /// Bytes before the cursor that are unread, and have yet to be copied.
+    pub gap: Option<Range<u64>>,
+    pub proofs: Proofs,
     #[serde(skip)]
-    pub tail: Option<LogTail>,
+    pub storage: Storage,
+    /// A shipper could have read it while podhold saw no events. It holds for one poll.
     #[serde(skip)]
-    pub tailing: Tailing,
+    pub was_unwatched: bool,
     #[serde(skip)]
-    pub disk: DiskState,
+    pub open: Option<Box<OpenFile>>,
 }
 
-/// How podhold's own work on the file stands.
-#[derive(Default)]
-pub struct DiskState {
-    /// The path of the link or copy that is being made.
-    pub making: Option<String>,
-    pub retry_at: Time,
-    /// When the checkpoints were last searched for the file.
-    pub offsets_read_at: Option<Time>,
-    /// What a checkpoint's new entry claims as read, and the times between which it appeared.
-    pub first_claim: Option<(Range<u64>, Range<Time>)>,
-    /// As when `pods/` is another file system. The file is then only held open, and copied if need be.
-    pub cannot_be_linked: bool,
-    pub is_offer_in_place: bool,
-    /// The offer under `pods/` is to be made, or made again.
-    pub needs_hard_link: bool,
-    pub stranded_since: Option<Time>,
-}
-
-/// What the file's run says about it.
+/// A file's run and pod, at one poll.
 #[derive(Clone, Copy)]
-pub struct FileRole {
-    pub has_ended: bool,
-    /// The kubelet has linked it in `containers/`.
-    pub is_linked: bool,
+pub struct FileContext<'a> {
+    pub run: RunName<'a>,
+    pub container_id: Option<&'a str>,
+    pub has_run_ended: bool,
+    /// No file of the run has the name that the kubelet gave its current one.
+    pub is_name_free: bool,
+    /// No later file of the run has a line.
     pub has_last_line: bool,
-    pub follows_a_tailed_file: bool,
+    pub records: &'a PodRecords,
+    pub terms: PodTerms<'a>,
+    pub poll: &'a Poll<'a>,
 }
 
 impl LogFile {
-    pub fn new(inode: Inode, generation: u32, facts: &FileFacts, look: &Look) -> Self {
-        let (created_on_node, created) = (facts.created, look.created(facts));
-        Self {
-            inode,
-            generation,
-            created_on_node,
-            created,
-            size: facts.size,
-            ..Self::default()
-        }
-    }
-
-    pub fn query(&self, has_ended: bool) -> FileQuery {
-        let may_be_sealed = has_ended || self.location != Location::Current;
-        FileQuery {
-            inode: self.inode,
-            needs_tail: may_be_sealed && self.tail.is_none(),
-        }
-    }
-
-    pub fn is_in_reach(&self) -> bool {
-        self.location == Location::Current || self.disk.is_offer_in_place
-    }
-
-    /// Where the kernel does not show it, a checkpoint's entry does.
-    pub fn is_open(&self) -> bool {
-        match self.tailing.is_blind {
-            true => self
-                .progress
-                .values()
-                .any(|progress| progress.is_listed && progress.offset < self.size),
-            false => self.tailing.closed_since.is_none(),
-        }
-    }
-
-    pub fn observe(&mut self, facts: &FileFacts, role: FileRole, look: &Look) {
-        let now = look.now;
-        let has_grown = std::mem::replace(&mut self.size, facts.size) != facts.size;
-        let is_over = role.has_ended || self.location != Location::Current;
-        // With no lease to show the runtime's hold on it, a size that stands still has to do.
-        let is_closed = facts
-            .holders
-            .map_or(!has_grown, |holders| holders != Holders::Writer);
-        if has_grown || !(is_over && is_closed) {
-            self.reopen();
-            (self.sealed_at, self.tail) = (None, None);
-        }
-        if is_over && is_closed {
-            self.sealed_at.get_or_insert(now);
-            self.tail = facts.tail.clone().or(self.tail.take());
-        }
-        if self.location == Location::Current
-            && role.is_linked
-            && self.tailing.visible_since().is_none()
-        {
-            self.tailing.show(now);
-        }
-        self.tailing
-            .observe(facts, self.standing(role), &look.signs, self.covered, now);
-    }
-
-    /// Takes back what was concluded about the file's end.
-    fn reopen(&mut self) {
-        self.progress
-            .values_mut()
-            .for_each(|progress| progress.proved_at = None);
-        if self.state != FileState::Lost {
-            self.state = FileState::Waiting;
-        }
-    }
-
-    fn standing(&self, role: FileRole) -> Standing {
-        Standing {
-            sealed_at: self.sealed_at,
-            is_in_reach: self.is_in_reach(),
-            is_offered: !self.offers.is_empty(),
-            follows_a_tailed_file: role.follows_a_tailed_file && self.offers.is_empty(),
-            created: self.created,
-        }
-    }
-
-    /// `offset` is the file's entry in the shipper's checkpoint.
-    pub fn on_offset(
-        &mut self,
-        shipper: &Consumer,
-        offset: Option<u64>,
-        skip: Option<Skip>,
-        now: Time,
-    ) {
-        let Some(offset) = offset else {
-            return self
-                .progress
-                .get_mut(shipper)
-                .into_iter()
-                .for_each(|progress| progress.is_listed = false);
+    pub fn on_opened(&mut self, id: FileId, facts: &FileFacts, poll: &Poll) {
+        self.id = id;
+        self.created = facts.created;
+        let findable_since = facts
+            .created
+            .map_or(poll.now, |created| poll.time_of(created));
+        let findable_until = match self.ended_at {
+            Some(ended_at) if !self.is_findable() && !self.was_unwatched => ended_at,
+            _ => poll.now,
         };
-        let progress = self.progress.entry(shipper.clone()).or_default();
-        let is_new_entry =
-            progress.offset == 0 || !progress.is_listed && self.disk.offsets_read_at.is_some();
-        if is_new_entry && offset > progress.offset {
-            self.disk.first_claim = Some((
-                self.covered..offset,
-                self.disk.offsets_read_at.unwrap_or_default()..now,
-            ));
-        }
-        // Reading a file again takes nothing away.
-        *progress = Progress {
-            offset: progress.offset.max(offset),
-            is_listed: true,
-            ..*progress
-        };
-        if self.sealed_at.is_some() && progress.offset == self.size {
-            progress.proved_at.get_or_insert(now);
-        }
-        let is_skip = |(bytes, seen): &mut (Range<u64>, Range<Time>)| {
-            // The scan opens files by name, and a later file may have taken one over.
-            let had_its_name = |skip: &Skip| self.created < skip.found_at || self.generation > 0;
-            bytes.end <= self.size
-                && skip
-                    .filter(had_its_name)
-                    .is_some_and(|skip| skip.may_explain(seen))
-        };
-        if let Some((bytes, _)) = self.disk.first_claim.take_if(is_skip) {
-            self.add_gap(bytes);
-        }
+        let mut tailing = Tailing::new(facts, findable_since..findable_until, poll.now);
+        tailing.assume_read(&self.cursor, facts.size, poll.now);
+        self.open = Some(Box::new(OpenFile {
+            tailing,
+            tail: None,
+            known_start: Time::default(),
+            copying: None,
+            is_copying_whole: false,
+            retry_at: Time::default(),
+            is_name_taken: false,
+        }));
     }
 
-    pub fn add_gap(&mut self, gap: Range<u64>) {
-        if gap.is_empty()
-            || matches!(
-                self.state,
-                FileState::Lost | FileState::Copied | FileState::Skipped
-            )
-        {
-            return;
-        }
-        // Only a checkpoint proves what came before the gap.
-        self.is_in_doubt |=
-            gap.start > 0 && self.progress.values().all(|progress| progress.offset == 0);
-        self.covered = self.covered.max(gap.end);
-        if self.sealed_at.is_some() && gap.end == self.size {
-            self.state = FileState::Copied;
-        }
-        match self.gaps.last_mut() {
-            // This bounds the list while the disk takes no copy. The one before may be under way.
-            Some(last) if self.disk.making.is_none() => {
-                *last = last.start.min(gap.start)..last.end.max(gap.end)
-            }
-            _ => self.gaps.push(gap),
-        }
-    }
-
-    /// Draws what follows from the latest look.
-    pub fn advance(&mut self, role: FileRole, terms: PodTerms, look: &Look) {
-        let Look { signs, now, .. } = *look;
-        let in_checkpoints = !self
-            .progress
-            .values()
-            .all(|progress| progress.offset == 0 && !progress.is_listed);
-        self.check_restart(in_checkpoints, look);
-        if in_checkpoints {
-            let with_checkpoint = terms
-                .shippers
-                .iter()
-                .filter(|name| *look.settings.kind_of(name) != ShipperKind::Records);
-            let offsets = with_checkpoint.map(|name| {
-                self.progress
-                    .get(name)
-                    .map_or(0, |progress| progress.offset)
-            });
-            self.covered = self.covered.max(offsets.min().unwrap_or(0).min(self.size));
-        }
-        if self.state != FileState::Waiting {
-            return;
-        }
-        let is_sealed = self.sealed_at.is_some();
-        let lags_in_checkpoint = self.is_in_reach()
-            && self.tailing.quiet_for(now) < STALE_ENTRY
-            && self
-                .progress
-                .values()
-                .any(|progress| progress.is_listed && progress.offset < self.size);
-        match self
-            .tailing
-            .verdict(self.standing(role), &signs, self.covered, now)
-        {
-            Verdict::CaughtUp { is_confirmed } if is_sealed && !lags_in_checkpoint => {
-                self.state = FileState::Tailed {
-                    at: now,
-                    is_confirmed,
-                };
-            }
-            Verdict::CaughtUp { .. } if !is_sealed && !in_checkpoints => self.covered = self.size,
-            Verdict::OpenedUnread if !in_checkpoints => self.add_gap(self.covered..self.size),
-            Verdict::PassedOver if is_sealed && !in_checkpoints && self.covered == 0 => {
-                self.state = FileState::Skipped
-            }
-            _ if !is_sealed && !in_checkpoints => {
-                self.covered = self.tailing.keep_pace(self.covered, &signs, now)
-            }
-            _ => {}
-        }
-        if self.tailing.is_blind && is_sealed && !in_checkpoints {
-            let shown_since = self
-                .sealed_at
-                .max(self.tailing.visible_since())
-                .filter(|_| self.is_in_reach());
-            // A shipper follows a rotation, so an offer would mostly repeat lines.
-            if self.location == Location::Rotated
-                || shown_since.is_some_and(|since| since + BLIND_WAIT <= now)
-            {
-                self.state = FileState::Assumed;
+    /// Takes the file as the agent finds it in podhold's folder at its start.
+    pub fn on_found(&mut self, id: FileId, size: u64) {
+        // A device's number can change when the node restarts.
+        if let FileState::Offered(offers) = &mut self.state {
+            for offer in offers {
+                offer.id = offer
+                    .id
+                    .map(|known| if known == self.id { id } else { known });
             }
         }
+        self.id = id;
+        self.size = size;
     }
 
-    /// A shipper that keeps no checkpoint may begin at the end of each file that it finds at its start.
-    fn check_restart(&mut self, in_checkpoints: bool, look: &Look) {
-        let Signs {
-            started,
-            scanned_at,
-            ..
-        } = look.signs;
-        // No probe can be made on a full disk.
-        let is_unprobed =
-            scanned_at.is_none() && self.tailing.is_polled && started + STARTUP <= look.now;
-        let unprobed = is_unprobed.then_some(Restart {
-            started,
-            scanned_by: started + STARTUP,
-            may_skip: true,
-        });
-        let Some(restart) = unprobed
-            .or(look.signs.restart)
-            .filter(|restart| restart.scanned_by > self.checked_until)
-        else {
-            return;
-        };
-        let may_yet_be_opened = self
-            .tailing
-            .visible_since()
-            .is_some_and(|time| time < restart.scanned_by)
-            && look.now < restart.scanned_by + STARTUP;
-        if self.sealed_at.is_some() && !self.tailing.is_touched && may_yet_be_opened {
-            return;
-        }
-        self.checked_until = restart.scanned_by;
-        let was_there = self.created < restart.scanned_by
-            && (self.tailing.is_touched || self.sealed_at.is_none());
-        let was_done = self.read_at().is_some_and(|time| time < restart.started);
-        let Some((covered, size)) = self.tailing.between(restart.started, restart.scanned_by)
-        else {
-            return;
-        };
-        let is_safe = in_checkpoints && covered > 0
-            || look.checkpoints.iter().any(|view| {
-                view.shows_skips
-                    || view
-                        .skip
-                        .is_some_and(|skip| skip.found_at >= restart.started)
-            });
-        if restart.may_skip && was_there && !was_done && !is_safe {
-            self.add_gap(covered..size);
+    /// Returns true if a shipper may have the file open, or can find it.
+    pub fn could_be_read(&self) -> bool {
+        self.is_findable() || self.cursor.reader == Reader::Shipper
+    }
+
+    pub fn offers(&self) -> &[Offer] {
+        match &self.state {
+            FileState::Offered(offers) => offers,
+            _ => &[],
         }
     }
 
-    /// The first time that anything showed the file as read.
-    pub fn read_at(&self) -> Option<Time> {
-        let tailed = if let FileState::Tailed { at, .. } = self.state {
-            Some(at)
-        } else {
-            None
-        };
-        self.progress
-            .values()
-            .filter_map(|progress| progress.proved_at)
-            .chain(tailed)
-            .min()
-    }
-
-    fn proved_at(&self, shipper: &str) -> Option<Time> {
-        self.progress.get(shipper)?.proved_at
-    }
-
-    /// Returns from when on the shipper need not be awaited for this file.
-    pub fn done_at(&self, shipper: &str, role: FileRole, look: &Look) -> Option<Time> {
-        let sealed_at = self.sealed_at.filter(|_| self.gaps.is_empty())?;
-        let kind = look.settings.kind_of(shipper);
-        let read_at = match (self.state, kind) {
-            _ if self.size == 0 => return Some(sealed_at),
-            (FileState::Copied | FileState::Skipped | FileState::Lost, _) => {
-                return Some(sealed_at);
-            }
-            _ if let Some(time) = self.proved_at(shipper) => time,
-            (FileState::Assumed, _) if *kind == ShipperKind::BuiltIn || !role.has_last_line => {
-                return Some(sealed_at);
-            }
-            (FileState::Tailed { at, .. }, ShipperKind::BuiltIn) => at,
-            // The record of a last line from before this process went to an earlier one.
-            (FileState::Tailed { at, .. }, ShipperKind::Records)
-                if !role.has_last_line
-                    || self
-                        .tail
-                        .as_ref()?
-                        .all_lines(|line| look.time_of(line.last) < look.process_started) =>
-            {
-                at
-            }
-            _ => return None,
-        };
-        Some(read_at + self.settle(shipper, look.settings))
-    }
-
-    /// Fluent Bit keeps a last line with no newline for up to 8 s after it has read it.
-    fn settle(&self, shipper: &str, settings: &ShippingSettings) -> Duration {
-        let has_no_newline = self
-            .tail
-            .as_ref()
-            .is_none_or(|tail| !tail.all_lines(|line| line.has_newline));
-        settings.settle_of(shipper) * if has_no_newline { 2 } else { 1 }
-    }
-
-    /// Returns true if the shippers would gain by getting the rest of the file again.
-    pub fn is_unread(&self, terms: PodTerms, look: &Look) -> bool {
-        let is_unproved = |name: &&Consumer| self.proved_at(name).is_none();
-        let has_own_checkpoint = |name: &Consumer| {
-            look.settings.checkpoint_of(name).is_some()
-                && look.checkpoints.iter().any(|view| view.shipper == name)
-        };
-        let mut unproved = terms.shippers.iter().filter(is_unproved);
+    pub fn result(&self) -> Option<LogResult> {
         match self.state {
-            _ if self.size == 0 => false,
-            FileState::Waiting => unproved.next().is_some(),
-            FileState::Tailed { .. } => terms.is_held && unproved.any(has_own_checkpoint),
-            _ => false,
+            FileState::Done(result) => Some(result),
+            _ => None,
         }
     }
 
-    /// Returns the file's result once nothing can change it.
-    pub fn result(&self, role: FileRole, terms: PodTerms, look: &Look) -> Option<LogResult> {
-        let is_settled = |name: &Consumer| match self.done_at(name, role, look) {
-            Some(time) => time <= look.now,
-            None => !terms.is_held && self.state != FileState::Waiting && self.gaps.is_empty(),
-        };
-        // A shipper's restart may yet come to light.
-        let is_fresh = self.size > 0
-            && self
-                .read_at()
-                .is_some_and(|time| look.now < time + SETTLE || look.signs.is_starting);
-        if self.sealed_at.is_none() || is_fresh || !terms.shippers.iter().all(is_settled) {
-            return None;
+    pub fn removed_at(&self) -> Option<Time> {
+        match self.location {
+            Location::Removed(at) => Some(at),
+            Location::Current | Location::Rotated => None,
         }
-        let proved_at = terms
-            .shippers
+    }
+
+    pub fn is_kept(&self) -> bool {
+        matches!(self.storage, Storage::Copied | Storage::Kept)
+    }
+
+    pub fn is_findable(&self) -> bool {
+        self.location == Location::Current || !self.offers().is_empty()
+    }
+
+    /// Returns true if it has ended, and some of it is unread.
+    pub fn is_waiting(&self) -> bool {
+        self.ended_at.is_some() && self.result().is_none() && self.unread_bytes() > 0
+    }
+
+    pub fn unread_bytes(&self) -> u64 {
+        let in_gap = self.gap.as_ref().map_or(0, |gap| gap.end - gap.start);
+        in_gap + self.size.saturating_sub(self.cursor.read_to)
+    }
+
+    pub fn status(&self, has_run_ended: bool) -> FileStatus {
+        FileStatus {
+            ended_at: self.ended_at,
+            is_findable: self.is_findable(),
+            is_current: self.location == Location::Current,
+            is_removed: self.removed_at().is_some() && self.offers().is_empty(),
+            is_finished: match self.location {
+                Location::Current => has_run_ended,
+                Location::Rotated => false,
+                Location::Removed(_) => has_run_ended || !self.is_rotated,
+            },
+        }
+    }
+
+    pub fn kept_path(&self, run: RunName) -> String {
+        run.kept_path(self.number, self.copy_of.is_some())
+    }
+
+    /// Returns the files to observe for this one: itself, and each offer that is a copy of it.
+    pub fn queries(&self, has_run_ended: bool) -> impl Iterator<Item = FileQuery> {
+        let open = self.open.as_ref().filter(|_| self.result().is_none());
+        let may_have_ended = has_run_ended || self.location != Location::Current;
+        let own = open.map(|open| FileQuery {
+            id: self.id,
+            needs_tail: may_have_ended && open.tail.is_none(),
+        });
+        own.into_iter()
+            .chain(self.copied_offers().map(|id| FileQuery {
+                id,
+                needs_tail: false,
+            }))
+    }
+
+    pub fn copied_offers(&self) -> impl Iterator<Item = FileId> {
+        self.offers()
             .iter()
-            .try_fold(Time::default(), |latest, name| {
-                Some(latest.max(self.proved_at(name)?))
-            });
-        let started = look.signs.started;
-        let has_unchecked_start = started > self.checked_until
-            && self.created < started + STARTUP
-            && self.read_at().is_none_or(|time| time > started);
-        let is_late = |time| terms.gone_at.is_some_and(|gone| gone < time);
-        Some(match (self.state, proved_at) {
-            _ if self.size == 0 => LogResult::Shipped,
-            (FileState::Lost, _) => LogResult::Lost,
-            (FileState::Skipped, _) => LogResult::Skipped,
-            _ if self.is_in_doubt => LogResult::Unverified,
-            // Its copy has the result for the rest.
-            (FileState::Copied, _) => LogResult::Shipped,
-            _ if has_unchecked_start => LogResult::Unverified,
-            (_, Some(time))
-            | (
-                FileState::Tailed {
-                    at: time,
-                    is_confirmed: true,
-                },
-                _,
-            ) if is_late(time) => LogResult::Late,
-            (_, Some(_)) => LogResult::Shipped,
-            _ => LogResult::Unverified,
-        })
+            .filter_map(|offer| offer.id)
+            .filter(|id| *id != self.id)
     }
 
-    /// Gives up on what the shipper can't get by itself. Returns how many bytes that is.
-    pub fn lose(&mut self, reason: LossReason) -> u64 {
-        let in_gaps: u64 = self.gaps.drain(..).map(|gap| gap.end - gap.start).sum();
-        let is_rest_lost = self.location != Location::Current || reason == LossReason::KeepLogsFor;
-        if self.sealed_at.is_some() && is_rest_lost || self.state == FileState::Copied {
-            self.state = FileState::Lost;
-            return in_gaps + self.size.saturating_sub(self.covered);
+    /// Takes the offers away. The file is then `Ended` again.
+    pub fn withdraw_offers(&mut self, out: &mut Effects) {
+        if let FileState::Offered(offers) = &mut self.state {
+            for offer in offers.drain(..) {
+                offer.withdraw(self.id, out);
+            }
+            self.state = FileState::Ended;
         }
-        in_gaps
+    }
+
+    pub fn finish(&mut self, result: LogResult, out: &mut Effects) {
+        self.withdraw_offers(out);
+        self.state = FileState::Done(result);
+        self.gap = None;
+        self.proofs = Proofs::default();
+        out.findings.push(Finding::Done {
+            result,
+            size: self.size,
+        });
+    }
+
+    pub fn finish_in_doubt(&mut self, doubt: Doubt, out: &mut Effects) {
+        out.findings.push(Finding::Doubt(doubt));
+        self.finish(LogResult::Unknown, out);
+    }
+
+    pub fn lose(&mut self, reason: LossReason, out: &mut Effects) {
+        out.findings.push(Finding::Lost {
+            bytes: self.unread_bytes(),
+            reason,
+        });
+        self.finish(LogResult::Lost, out);
+    }
+
+    /// Returns the result of a file that the shipper has read to its end.
+    pub fn result_if_read(&self, gone_at: Option<Time>) -> LogResult {
+        match gone_at {
+            Some(gone_at) if self.cursor.first_read_at > Some(gone_at) => LogResult::Late,
+            _ => LogResult::Read,
+        }
+    }
+
+    pub fn close(&mut self, out: &mut Effects) {
+        if self.open.take().is_some() {
+            out.actions.push(DiskAction::Close(self.id));
+        }
+    }
+}
+
+impl Offer {
+    /// `file` is the file that it offers.
+    pub fn withdraw(self, file: FileId, out: &mut Effects) {
+        let id = self.id.unwrap_or(file);
+        out.actions.push(DiskAction::Withdraw {
+            id,
+            path: self.path,
+        });
+        if id != file {
+            out.actions.push(DiskAction::Close(id));
+        }
     }
 }

@@ -1,11 +1,12 @@
-//! What goes into shipping: its part of the configuration, a hold's terms, and news of logs.
+//! What goes into shipping: its part of the configuration, a pod's terms, and news of logs.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{
-    checkpoint::CheckpointSpec, checkpoint::SETTLE, job::Observation, records::ShipperProgress,
-};
-use crate::pod::{Consumer, LOG_SHIPPERS, Uid};
+use super::checkpoint::CheckpointSpec;
+use super::job::Observation;
+use super::records::ShipperProgress;
+use super::timing::SETTLE;
+use crate::pod::{Consumer, LOG_SHIPPERS, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ShipperKind {
@@ -49,6 +50,10 @@ impl ShippingSettings {
         self.shippers.get(shipper).unwrap_or(&ShipperKind::BuiltIn)
     }
 
+    pub fn is_built_in(&self, shipper: &str) -> bool {
+        *self.kind_of(shipper) == ShipperKind::BuiltIn
+    }
+
     pub fn checkpoint_of(&self, shipper: &str) -> Option<&CheckpointSpec> {
         if let ShipperKind::Checkpoint(spec) = self.kind_of(shipper) {
             Some(spec)
@@ -67,14 +72,17 @@ impl ShippingSettings {
     }
 }
 
+/// What the rule that selects a pod says about its logs, and how its hold stands.
 #[derive(Default)]
 pub struct LogTerms {
-    /// The consumers that the hold is for, and those of them that have not acknowledged.
+    /// The consumers that the rule names, and those of them that the hold still waits for.
     pub wait_for: Vec<Consumer>,
     pub missing: Vec<Consumer>,
     pub keep_logs: bool,
-    /// The hold is being released, so there will be no later chance to follow the pod.
-    pub is_ending: bool,
+    pub ack_timeout: Duration,
+    /// When the hold expires, once the pod has stopped.
+    pub deadline: Option<Time>,
+    pub has_finalizer: bool,
 }
 
 /// What shipping hears from the disk and from the hook.

@@ -1,76 +1,81 @@
 //! What shipping asks of the disk, and what the disk answers. Every path is relative to the log root.
 
-use std::collections::{BTreeMap, HashMap};
-use std::{ops::Range, time::Duration};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::account::Unreadable;
 use super::checkpoint::{CheckpointRead, CheckpointSpec, WantedFiles};
+use super::names::{KeptName, Place, PodName};
 use super::tail::LogTail;
 use crate::pod::{Consumer, Time};
 
-/// Names a file that the disk holds open. While it does, no other file gets that number.
-pub type Inode = u64;
+/// No other file gets the same numbers while this one has a name, or is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
 
 /// The disk does the actions in order, and then observes. One job is under way at a time.
 #[derive(Debug, Default, PartialEq)]
 pub struct LogJob {
-    /// Find what an earlier agent has left.
-    pub restore: bool,
+    /// Find what an earlier agent has left. The node's pods give their names to files of format 1.
+    pub restore: Option<Vec<PodName>>,
     pub actions: Vec<DiskAction>,
-    /// The kubelet's folders to list. Their files are opened, and observed too.
-    pub folders: Vec<String>,
+    pub folders: Vec<FolderQuery>,
     pub files: Vec<FileQuery>,
     /// `None` stands for the checkpoints that are found under the log root.
     pub checkpoints: Vec<(Consumer, Option<CheckpointSpec>)>,
     /// Every other file that is observed is looked up in them too.
     pub wanted: WantedFiles,
+    /// The probes to add a byte to. That comes last, so a read of it comes after all that was observed.
+    pub pings: Vec<FileId>,
 }
 
 /// No action replaces anything outside podhold's folder, and each makes the folders that it needs.
+/// A file that an action opens or makes is observed, and stays open until `Close`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DiskAction {
-    /// Opens a file that the kubelet has compressed. A listing leaves those closed.
+    /// Opens a kept file or an offer.
     Open(String),
-    /// Gives an open file a name in podhold's folder.
-    Keep {
-        inode: Inode,
+    /// Gives one of the kubelet's files a second name, in podhold's folder.
+    Link {
+        id: FileId,
         path: String,
     },
-    HardLink {
-        from: String,
+    /// Copies a whole file into podhold's folder, where a link is not possible.
+    CopyWhole {
+        id: FileId,
         path: String,
     },
-    Symlink {
-        path: String,
-        target: String,
-    },
-    Copy {
-        inode: Inode,
+    /// Copies a part of a file, for a shipper to read as a file of its own.
+    CopyPart {
+        id: FileId,
         range: Range<u64>,
-        is_compressed: bool,
         path: String,
     },
-    /// Makes a probe of so many bytes.
-    Create {
+    /// Puts a kept file where a shipper looks: as a link if it can, and otherwise as a copy.
+    Offer {
+        kept: String,
         path: String,
-        size: usize,
     },
-    /// Adds a byte to a probe.
-    Append {
-        inode: Inode,
+    /// Makes a probe.
+    CreateProbe(String),
+    /// Removes an offer or a probe, unless another file has taken its name.
+    Withdraw {
+        id: FileId,
         path: String,
     },
     Save {
         path: String,
         text: String,
     },
-    /// Removes a link outside podhold's folder, if it leads into that folder or is a name of this file.
-    Withdraw {
-        inode: Inode,
-        path: String,
-    },
     /// Removes a file in podhold's folder, and the folders that this leaves empty.
     Remove(String),
-    Close(Inode),
+    Close(FileId),
 }
 
 impl DiskAction {
@@ -78,58 +83,125 @@ impl DiskAction {
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::Open(path)
-            | Self::Keep { path, .. }
-            | Self::HardLink { path, .. }
-            | Self::Symlink { path, .. }
-            | Self::Copy { path, .. }
-            | Self::Create { path, .. }
+            | Self::Link { path, .. }
+            | Self::CopyWhole { path, .. }
+            | Self::CopyPart { path, .. }
+            | Self::Offer { path, .. }
+            | Self::CreateProbe(path)
             | Self::Save { path, .. } => Some(path),
-            Self::Append { .. } | Self::Withdraw { .. } | Self::Remove(_) | Self::Close(_) => None,
+            Self::Withdraw { .. } | Self::Remove(_) | Self::Close(_) => None,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct FileQuery {
-    pub inode: Inode,
-    pub needs_tail: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ActionResult {
-    /// The path did not exist before.
-    Made(Inode),
+    /// The file that is now at the path.
+    Made(FileId),
     /// Another file has the name.
     Taken,
+    /// No link leads from one file system to another.
+    OtherDevice,
     DiskFull,
     Failed,
 }
 
-/// Who else has a file open.
+/// One of the kubelet's folders, which has the logs of one container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FolderQuery {
+    pub path: String,
+    /// These files are only listed. Any other log there is opened, and observed too.
+    pub known: Vec<FileId>,
+    /// While the runtime writes to this file, nothing has been rotated and the listing is left out.
+    pub unless_written: Option<FileId>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FileQuery {
+    pub id: FileId,
+    pub needs_tail: bool,
+}
+
+/// Who else has a file open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Holders {
     Nobody,
     Readers,
     Writer,
 }
 
-/// What other processes have done with a file since it was last observed. The kernel merges repeats, so there may have
-/// been more.
+/// What other processes have done with a file since it was last observed.
+/// The kernel merges repeats, so a count is only a lower bound.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Activity {
     pub opens: u32,
     pub reads: u32,
     pub closes: u32,
-    /// The kernel's queue overflowed.
-    pub is_incomplete: bool,
+    /// No close came after the latest open.
+    pub ends_with_open: bool,
+    /// A reader that had the file when it lost a name has let go of it.
+    pub closed_after_unlink: bool,
+}
+
+impl Activity {
+    /// Adds up the activity of two files with the same bytes.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            opens: self.opens.saturating_add(other.opens),
+            reads: self.reads.saturating_add(other.reads),
+            closes: self.closes.saturating_add(other.closes),
+            ends_with_open: self.ends_with_open || other.ends_with_open,
+            closed_after_unlink: self.closed_after_unlink || other.closed_after_unlink,
+        }
+    }
+}
+
+/// One event from the kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileEvent {
+    Open,
+    Read,
+    Close,
+    /// The file has lost a name, or may have.
+    Unlink,
+}
+
+/// Adds up a file's events.
+#[derive(Clone, Copy, Default)]
+pub struct ActivityLog {
+    pub activity: Activity,
+    /// The file has lost a name, and nobody has opened it since.
+    pub is_unlinked: bool,
+}
+
+impl ActivityLog {
+    pub fn add(&mut self, event: FileEvent) {
+        let activity = &mut self.activity;
+        match event {
+            FileEvent::Open => {
+                activity.opens = activity.opens.saturating_add(1);
+                activity.ends_with_open = true;
+                // The kubelet opens a rotated file to compress it, and is no tailer.
+                self.is_unlinked = false;
+            }
+            FileEvent::Read => activity.reads = activity.reads.saturating_add(1),
+            FileEvent::Close => {
+                activity.closes = activity.closes.saturating_add(1);
+                activity.ends_with_open = false;
+                activity.closed_after_unlink |= self.is_unlinked;
+            }
+            FileEvent::Unlink => self.is_unlinked = true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileFacts {
     pub size: u64,
     pub links: u64,
-    /// By the node's clock. Not every file system keeps it.
+    /// These two are by the node's clock. Not every file system keeps the first.
     pub created: Option<Time>,
+    pub modified: Time,
     /// These two are `None` if the kernel can't show them.
     pub activity: Option<Activity>,
     pub holders: Option<Holders>,
@@ -142,29 +214,51 @@ pub struct DiskSpace {
     pub total: u64,
 }
 
+/// The logs in one folder, sorted by name. A folder that does not exist is empty.
+pub type Listing = Result<Vec<(String, FileId)>, Unreadable>;
+
 #[derive(Debug, Default)]
 pub struct Observation {
     /// The node's clock at the end of the job.
     pub node_time: Time,
     pub took: Duration,
-    /// By path. A link that was there already has no result, nor has a `Save` that worked.
+    /// By path. A `Save` that worked has no result.
     pub results: HashMap<String, ActionResult>,
-    /// By folder, with sorted names. `None` if it can't be read. One that does not exist is empty.
-    pub folders: HashMap<String, Option<Vec<(String, Inode)>>>,
-    pub files: HashMap<Inode, FileFacts>,
+    pub folders: HashMap<String, Listing>,
+    pub files: HashMap<FileId, FileFacts>,
+    /// The kernel's queue overflowed, so any file may have had more activity than it shows.
+    pub has_lost_events: bool,
+    /// The log root is missing, or the kernel can't show who reads a file.
+    pub is_blind: bool,
     /// A checkpoint that has failed only once or twice, as one does while it is rewritten, is left out.
     pub checkpoints: Vec<CheckpointRead>,
     pub space: Option<DiskSpace>,
     pub leftovers: Option<Leftovers>,
 }
 
-/// What is in podhold's folder.
+/// What earlier agents have left on the node.
 #[derive(Debug, Default)]
 pub struct Leftovers {
-    /// By path: the kept logs and probes, which are now open.
-    pub files: BTreeMap<String, Inode>,
-    /// By path: the text of each small file beside them.
-    pub texts: BTreeMap<String, String>,
-    /// The links in `containers/` that lead there, each with the path that it leads to.
-    pub symlinks: Vec<(String, String)>,
+    pub node_note: Option<String>,
+    pub pods: Vec<KeptPod>,
+    /// The paths of the offers in `containers/`.
+    pub offers: Vec<String>,
+    /// Each probe with its number. These are open, and observed.
+    pub probes: Vec<(Place, u64, FileId)>,
+}
+
+/// One pod's folder in podhold's.
+#[derive(Debug)]
+pub struct KeptPod {
+    pub name: PodName,
+    pub note: Option<String>,
+    pub files: Vec<KeptFile>,
+}
+
+#[derive(Debug)]
+pub struct KeptFile {
+    pub container: Box<str>,
+    pub name: KeptName,
+    pub id: FileId,
+    pub size: u64,
 }

@@ -1,232 +1,243 @@
-//! Keeps one file on the disk, and offers it to the shipper when that can no longer get it by itself.
+//! Keeps one file's bytes on the disk, whatever is believed of the shipper, and has it open only while needed.
 
-use std::time::Duration;
-
-use super::account::{LogEvent, LossReason};
-use super::context::{Effects, Look, PodTerms};
-use super::file::{FileState, Location, LogFile};
-use super::job::{ActionResult, DiskAction, Inode};
-use super::names::{Place, RunName};
-
-/// A shipper that has just finished a file needs this long to show it, or it would get the lines twice.
-const OFFER_AFTER: Duration = Duration::from_secs(3);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
-/// Some shippers begin at the end of every file, and no number of copies would do.
-const MAX_COPY_DEPTH: u8 = 8;
-
-/// What came of keeping a file, for its run to take up.
-pub enum Kept {
-    Copy { inode: Inode, path: String },
-    Lost(LossReason),
-    NeedsOffer,
-}
+use super::account::{Doubt, LogEvent, LogResult, LossReason};
+use super::file::{FileContext, FileState, Location, LogFile, Storage};
+use super::job::{ActionResult, DiskAction};
+use super::names::RunName;
+use super::poll::{Effects, Finding};
+use super::shipper_status::ShipperPhase;
+use super::tailing::Reader;
+use super::timing::{CHANCE, RETRY_AFTER};
+use crate::pod::Time;
 
 impl LogFile {
-    /// Takes in the result of the link or copy that was asked for.
-    pub fn on_made(&mut self, run: RunName, look: &Look, out: &mut Effects) -> Option<Kept> {
-        let path = self.disk.making.take()?;
-        let is_copy = path != run.kept_path(self.generation);
-        match look.seen.results.get(&path) {
-            Some(&ActionResult::Made(inode)) if is_copy => {
-                self.gaps.drain(..self.gaps.len().min(1));
-                return Some(Kept::Copy { inode, path });
-            }
-            Some(ActionResult::Made(_)) | None => self.kept_as = Some(path),
-            Some(failure) => {
-                self.disk.retry_at = look.now + RETRY_AFTER;
-                self.disk.cannot_be_linked |= !is_copy && *failure != ActionResult::DiskFull;
-                out.events.push(LogEvent::KeepingFailed);
-                // A full disk may have room later, and the file stays open until then.
-                return (is_copy && *failure == ActionResult::Failed)
-                    .then_some(Kept::Lost(LossReason::CannotKeep));
-            }
-        }
-        None
-    }
-
-    /// Decides what to do about a file that no shipper has open, and that none can find.
-    pub fn rescue(&mut self, terms: PodTerms, look: &Look) -> Option<Kept> {
-        let is_stranded = self.sealed_at.is_some()
-            && self.location != Location::Current
-            && self.offers.is_empty()
-            && !self.is_open()
-            && self.is_unread(terms, look);
-        self.disk.stranded_since =
-            is_stranded.then(|| self.disk.stranded_since.unwrap_or(look.now));
-        let wait = if self.copy_depth > 0 {
-            Duration::ZERO
-        } else {
-            OFFER_AFTER
-        };
-        if self
-            .disk
-            .stranded_since
-            .is_some_and(|since| since + wait <= look.now)
-            && (self.copy_depth > 0 || !look.signs.is_starting)
-        {
-            let may_be_read = self.state != FileState::Waiting
-                || self.tailing.is_blind && self.progress.is_empty();
-            if self.covered >= self.size || !terms.keep_logs && may_be_read {
-                self.state = FileState::Assumed;
-            } else if self.covered == 0
-                && self.kept_as.is_some()
-                && !self.is_compressed
-                && terms.keep_logs
-            {
-                return Some(Kept::NeedsOffer);
-            } else {
-                self.add_gap(self.covered..self.size);
-            }
-        }
-        match self.gaps.is_empty() {
-            false if !terms.keep_logs => Some(Kept::Lost(LossReason::KeepLogsOff)),
-            false if self.copy_depth >= MAX_COPY_DEPTH => Some(Kept::Lost(LossReason::PassedOver)),
-            _ => None,
-        }
-    }
-
-    /// Asks for the copy or the link that the file needs. A copy takes `next_generation`.
-    pub fn make(
-        &mut self,
-        run: RunName,
-        next_generation: &mut u32,
-        look: &Look,
-        out: &mut Effects,
-    ) {
-        let (inode, is_compressed) = (self.inode, self.is_compressed);
-        let would_be_skipped = look
-            .checkpoints
-            .iter()
-            .filter_map(|view| view.skip)
-            .any(|skip| skip.is_under_way(look.now));
-        if look.now < self.disk.retry_at {
+    /// Takes in the result of opening, linking or copying the file.
+    pub fn on_kept(&mut self, context: FileContext, out: &mut Effects) {
+        let poll = context.poll;
+        if poll.seen.results.is_empty() {
             return;
         }
-        if self.kept_as.is_none()
-            && self.location != Location::Removed
-            && !is_compressed
-            && !self.disk.cannot_be_linked
-        {
-            let path = self
-                .disk
-                .making
-                .insert(run.kept_path(self.generation))
-                .clone();
-            out.actions.push(DiskAction::Keep { inode, path });
-        } else if let Some(range) = self.gaps.first().cloned().filter(|_| !would_be_skipped) {
-            let path = self
-                .disk
-                .making
-                .insert(run.kept_path(*next_generation))
-                .clone();
-            out.actions.push(DiskAction::Copy {
-                inode,
-                range,
-                is_compressed,
-                path,
-            });
-            *next_generation += 1;
+        let Some(&result) = poll.seen.results.get(&self.kept_path(context.run)) else {
+            return;
+        };
+        let Some(open) = &mut self.open else {
+            self.storage = Storage::NotKept;
+            if let ActionResult::Made(id) = result
+                && let Some(facts) = poll.seen.files.get(&id)
+            {
+                self.storage = Storage::Kept;
+                self.on_opened(id, facts, poll);
+            }
+            return;
+        };
+        match result {
+            ActionResult::Made(id) if id == self.id => self.storage = Storage::Kept,
+            ActionResult::Made(copy) => {
+                self.storage = Storage::Copied;
+                out.actions.push(DiskAction::Close(copy));
+            }
+            ActionResult::OtherDevice => self.storage = Storage::OtherDevice,
+            // A full disk may have room later, and the file stays open until then.
+            ActionResult::DiskFull | ActionResult::Taken | ActionResult::Failed => {
+                if open.is_copying_whole && result != ActionResult::DiskFull {
+                    self.storage = Storage::Unwritable;
+                }
+                // If the kubelet was faster than the link, the copy need not wait.
+                if open.is_copying_whole || !matches!(self.location, Location::Removed(_)) {
+                    open.retry_at = poll.now + RETRY_AFTER;
+                }
+                out.events.push(LogEvent::KeepingFailed);
+            }
         }
     }
 
-    /// Finds out which offers are in place. `is_listed` says whether the kubelet's folder has a path.
-    pub fn check_offers(
-        &mut self,
-        is_listed: impl Fn(&str) -> bool,
-        look: &Look,
+    /// Takes in the result of copying the gap. Returns the copy, which is a file of its own.
+    pub fn on_gap_copied(&mut self, context: FileContext, out: &mut Effects) -> Option<LogFile> {
+        let poll = context.poll;
+        let open = self.open.as_mut()?;
+        let number = open.copying.take()?;
+        let id = match poll.seen.results.get(&context.run.kept_path(number, true)) {
+            Some(ActionResult::Made(id)) => *id,
+            Some(ActionResult::DiskFull) => {
+                open.retry_at = poll.now + RETRY_AFTER;
+                out.events.push(LogEvent::KeepingFailed);
+                return None;
+            }
+            _ => {
+                self.lose_gap(LossReason::CannotKeep, out);
+                return None;
+            }
+        };
+        let facts = poll.seen.files.get(&id)?;
+        let is_rest = self.ended_at.is_some() && self.gap.take()?.end == self.size;
+        self.gap = None;
+        let mut copy = LogFile {
+            number,
+            copy_of: self.copy_of.or(Some(self.number)),
+            size: facts.size,
+            location: Location::Removed(self.removed_at().unwrap_or(poll.now)),
+            is_rotated: self.is_rotated || !is_rest,
+            state: FileState::Ended,
+            ended_at: self.ended_at.or(Some(poll.now)),
+            storage: Storage::Kept,
+            ..LogFile::default()
+        };
+        copy.on_opened(id, facts, poll);
+        if is_rest {
+            // The copy has the result for all that was unread.
+            self.finish(self.result_if_read(context.terms.gone_at), out);
+        }
+        Some(copy)
+    }
+
+    fn lose_gap(&mut self, reason: LossReason, out: &mut Effects) {
+        if self.ended_at.is_some() && self.cursor.read_to == self.size {
+            self.lose(reason, out);
+        } else if let Some(gap) = self.gap.take() {
+            out.findings.push(Finding::Lost {
+                bytes: gap.end - gap.start,
+                reason,
+            });
+        }
+    }
+
+    /// Asks for the link or the copy that the file needs. A copy of its gap takes `next_number`.
+    pub fn plan_keeping(&mut self, next_number: &mut u32, context: FileContext, out: &mut Effects) {
+        if self.gap.is_some() && !context.terms.keep_logs {
+            self.lose_gap(LossReason::KeepLogsOff, out);
+        }
+        let id = self.id;
+        let is_removed = self.removed_at().is_some();
+        let is_worth_a_copy = is_removed && self.ended_at.is_some() && self.is_worth_keeping();
+        let Some(open) = &mut self.open else { return };
+        if !context.terms.keep_logs || context.poll.now < open.retry_at {
+            return;
+        }
+        if let Some(range) = self.gap.clone() {
+            let path = context.run.kept_path(*next_number, true);
+            out.actions.push(DiskAction::CopyPart { id, range, path });
+            open.copying = Some(*next_number);
+            *next_number += 1;
+        }
+        let path = || context.run.kept_path(self.number, false);
+        match self.storage {
+            Storage::NotKept if !is_removed => {
+                out.actions.push(DiskAction::Link { id, path: path() })
+            }
+            Storage::NotKept | Storage::OtherDevice if is_worth_a_copy => {
+                open.is_copying_whole = true;
+                out.actions.push(DiskAction::CopyWhole { id, path: path() });
+            }
+            _ => {}
+        }
+    }
+
+    /// What stays is each unread file, and the last file of each run: what `kubectl logs` would have shown.
+    fn is_worth_keeping(&self) -> bool {
+        let is_last = !self.is_rotated && self.copy_of.is_none();
+        is_last || !self.result().is_some_and(LogResult::is_read)
+    }
+
+    /// Returns true if nothing more can be done for the file, or need be.
+    pub fn is_spent(&self, keep_logs: bool) -> bool {
+        let can_be_kept = keep_logs && self.storage != Storage::Unwritable || self.is_kept();
+        let is_useless = self.result().is_some() && !(can_be_kept && self.is_worth_keeping());
+        let has_vanished = self.open.is_none() && !self.is_kept();
+        self.removed_at().is_some() && (is_useless || has_vanished)
+    }
+
+    /// Opens or closes the file. One to which nothing can happen costs no descriptor, watch or poll.
+    pub fn plan_opening(&mut self, context: FileContext, out: &mut Effects) {
+        if !self.is_kept() {
+            return;
+        }
+        match (self.needs_watching(context), &self.open) {
+            (false, _) => self.close(out),
+            (true, Some(_)) => {}
+            (true, None) => {
+                self.reopen(context.run, &mut out.actions);
+                out.needs.checkpoints = true;
+            }
+        }
+    }
+
+    fn needs_watching(&self, context: FileContext) -> bool {
+        match self.state {
+            FileState::Live | FileState::Offered(_) => return true,
+            FileState::Done(_) => return false,
+            FileState::Ended => {}
+        }
+        let may_be_open = self.cursor.reader == Reader::Shipper
+            || self
+                .open
+                .as_ref()
+                .is_some_and(|open| !open.tailing.is_closed());
+        let awaits_start =
+            self.open.is_some() && context.poll.shipper.phase == ShipperPhase::Starting;
+        if self.was_unwatched || awaits_start || self.gap.is_some() || self.size == 0 {
+            return true;
+        }
+        if self.removed_at().is_some() && !may_be_open {
+            return self.places_to_offer(context).next().is_some();
+        }
+        context.terms.has_shipper
+            || self
+                .ended_at
+                .is_some_and(|time| context.poll.now < time + CHANCE)
+    }
+
+    pub fn reopen(&self, run: RunName, actions: &mut Vec<DiskAction>) {
+        actions.push(DiskAction::Open(self.kept_path(run)));
+        actions.extend(
+            self.offers()
+                .iter()
+                .map(|offer| DiskAction::Open(offer.path.clone())),
+        );
+    }
+
+    /// Returns the paths of all that the next job may open or make for the file.
+    pub fn planned_paths(&self, run: RunName) -> Vec<String> {
+        let mut paths = vec![self.kept_path(run)];
+        paths.extend(self.offers().iter().map(|offer| offer.path.clone()));
+        if let Some(number) = self.open.as_ref().and_then(|open| open.copying) {
+            paths.push(run.kept_path(number, true));
+        }
+        paths
+    }
+
+    /// Takes the file off the disk. If it is unread, that is a loss for this reason.
+    pub fn discard(
+        mut self,
+        reason: LossReason,
+        run: RunName,
+        gone_at: Option<Time>,
         out: &mut Effects,
     ) {
-        let (mut is_in_place, mut lacks_hard_link) = (false, false);
-        for path in std::mem::take(&mut self.offers) {
-            if !look.places.contains(&place_of(&path)) {
-                out.actions.push(DiskAction::Withdraw {
-                    inode: self.inode,
-                    path,
-                });
-                continue;
-            }
-            let result = look.seen.results.get(&path);
-            match result {
-                Some(ActionResult::Made(_)) => self.tailing.show(look.now),
-                // The run picks another name.
-                Some(ActionResult::Taken) => continue,
-                Some(_) if self.disk.retry_at <= look.now => {
-                    self.disk.retry_at = look.now + RETRY_AFTER;
-                    out.events.push(LogEvent::KeepingFailed);
-                }
-                _ => {}
-            }
-            match place_of(&path) {
-                Place::Containers => {
-                    is_in_place |= matches!(result, None | Some(ActionResult::Made(_)))
-                }
-                Place::Pods if is_listed(&path) => is_in_place = true,
-                Place::Pods => lacks_hard_link = true,
-            }
-            self.offers.push(path);
-        }
-        if is_in_place && self.tailing.visible_since().is_none() {
-            self.tailing.show(look.now);
-        }
-        // The kubelet removes a deleted pod's folder every minute. If the shipper has just read the file, it need not go back.
-        let may_be_read =
-            self.tailing.is_touched && look.now < self.tailing.active_at() + OFFER_AFTER;
-        (self.disk.is_offer_in_place, self.disk.needs_hard_link) =
-            (is_in_place, lacks_hard_link && !may_be_read);
-    }
-
-    pub fn offer_at(&mut self, path: String) {
-        self.disk.needs_hard_link |= place_of(&path) == Place::Pods;
-        self.offers.push(path);
-    }
-
-    /// Returns the actions that put the offers in place. A link that is there already stays as it is.
-    pub fn offer_actions(&self) -> impl Iterator<Item = DiskAction> {
-        let from = self
-            .kept_as
+        let has_reader = self
+            .open
             .as_ref()
-            .filter(|_| self.state == FileState::Waiting);
-        self.offers
-            .iter()
-            .filter_map(move |path| match place_of(path) {
-                Place::Containers => Some(DiskAction::Symlink {
-                    path: path.clone(),
-                    target: from?.clone(),
-                }),
-                Place::Pods if self.disk.needs_hard_link => Some(DiskAction::HardLink {
-                    from: from?.clone(),
-                    path: path.clone(),
-                }),
-                Place::Pods => None,
-            })
+            .is_some_and(|open| !open.tailing.is_closed());
+        if self.result().is_none() {
+            if self.is_read() || self.size == 0 && self.ended_at.is_some() {
+                self.finish(self.result_if_read(gone_at), out);
+            } else if self.gap.is_none()
+                && (has_reader || self.was_unwatched || self.unread_bytes() == 0)
+            {
+                // A tailer may yet finish a file that it has open.
+                self.finish_in_doubt(Doubt::Dropped, out);
+            } else {
+                self.lose(reason, out);
+            }
+        }
+        self.release(run, out);
     }
 
-    pub fn withdraw(&mut self, out: &mut Effects) {
-        out.actions
-            .extend(self.offers.drain(..).map(|path| DiskAction::Withdraw {
-                inode: self.inode,
-                path,
-            }));
-        self.disk.is_offer_in_place = false;
-    }
-
-    pub fn discard(&mut self, out: &mut Effects) {
-        self.withdraw(out);
-        out.actions.extend(
-            self.kept_as
-                .take()
-                .into_iter()
-                .chain(self.disk.making.take())
-                .map(DiskAction::Remove),
-        );
-        out.actions.push(DiskAction::Close(self.inode));
-    }
-}
-
-pub fn place_of(offer: &str) -> Place {
-    if offer.starts_with("pods/") {
-        Place::Pods
-    } else {
-        Place::Containers
+    /// Takes the file off the disk, and tells nobody.
+    pub fn release(mut self, run: RunName, out: &mut Effects) {
+        self.withdraw_offers(out);
+        if self.is_kept() {
+            out.actions.push(DiskAction::Remove(self.kept_path(run)));
+        }
+        self.close(out);
     }
 }

@@ -1,140 +1,169 @@
 //! Brings a run's files in line with the kubelet's folder. It goes by the files, since a pod's status can be wrong.
 
-use super::account::LogResult;
-use super::context::{Effects, Look, PodTerms};
-use super::file::{FileState, Location, LogFile};
-use super::job::{ActionResult, DiskAction, Inode};
-use super::{names::KubeletFile, run::Run};
+use std::time::Duration;
 
-/// The kubelet keeps no more rotated files than this by default, so with so many there may have been older ones.
-const MAX_ROTATED: usize = 4;
+use super::account::{Doubt, LogResult};
+use super::file::{FileState, Location, LogFile};
+use super::job::{FileId, Holders};
+use super::names::KubeletFile;
+use super::poll::{Effects, Poll};
+use super::run::Run;
+use super::tailing::Reader;
+use super::timing::POLL_EVERY;
+use crate::pod::Time;
+
+/// No kubelet is set to rotate a log that is smaller.
+const MIN_ROTATED_SIZE: u64 = 64 << 10;
 
 /// A file of the kubelet's.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
-    pub name: &'a str,
-    pub inode: Inode,
-    pub parsed: KubeletFile<'a>,
+    pub id: FileId,
+    pub name: KubeletFile<'a>,
+}
+
+/// What podhold knew of the pod before this listing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum History {
+    /// It has only just been selected. What ended longer ago than this is not podhold's concern.
+    Selected { ack_timeout: Duration },
+    /// It was selected before this agent started.
+    Restored,
+    /// This agent has listed its folders before, or selected it before any container started.
+    Followed,
+}
+
+impl Entry<'_> {
+    fn location(&self) -> Location {
+        if self.name.rotated.is_some() {
+            Location::Rotated
+        } else {
+            Location::Current
+        }
+    }
 }
 
 impl Run {
-    /// `entries` are the run's, oldest first.
+    /// `entries` are the run's, oldest first. `started_at` is its container's start, by the node's clock.
     pub fn merge(
         &mut self,
-        folder: &str,
         entries: &[Entry],
-        terms: PodTerms,
-        look: &Look,
+        started_at: Option<Time>,
+        history: History,
+        poll: &Poll,
         out: &mut Effects,
     ) {
-        self.adopt_compressed(look);
-        for file in self.files.iter_mut().filter(|file| file.copy_depth == 0) {
-            let entry = entries.iter().find(|entry| entry.inode == file.inode);
-            file.location = entry.map_or(Location::Removed, location_of);
-            if let Some(time) = entry.and_then(|entry| entry.parsed.rotated) {
-                file.rotated_as.get_or_insert_with(|| time.into());
-            }
-        }
-        let is_new = |entry: &&Entry| {
-            entry
-                .parsed
-                .rotated
-                .is_none_or(|time| Some(time) > self.last_rotated.as_deref())
-        };
-        let is_unknown = |entry: &&Entry| self.files.iter().all(|file| file.inode != entry.inode);
-        let new: Vec<_> = entries.iter().filter(is_new).filter(is_unknown).collect();
-        let is_inherited = |inode| {
-            look.seen
-                .files
-                .get(&inode)
-                .is_some_and(|facts| look.created(facts) < terms.known_since)
-        };
-        let has_unknown_past =
-            self.next_generation == 0 && new.iter().any(|entry| is_inherited(entry.inode));
-        if new
-            .iter()
-            .filter(|entry| entry.parsed.rotated.is_some())
-            .count()
-            >= MAX_ROTATED
+        let mut new = entries.to_vec();
+        let mut has_lost_track = false;
+        for file in self
+            .files
+            .iter_mut()
+            .filter(|file| file.removed_at().is_none())
         {
-            self.worst = self.worst.max(Some(LogResult::Unverified));
-        }
-        for entry in new {
-            let Some(time) = entry.parsed.rotated.filter(|_| entry.parsed.is_compressed) else {
-                self.adopt(entry, has_unknown_past, look);
+            let Some(index) = new.iter().position(|entry| is_same(file, entry, poll)) else {
+                // Nothing shows how many files came after it, and went, while no agent ran.
+                let size = poll
+                    .seen
+                    .files
+                    .get(&file.id)
+                    .map_or(file.size, |facts| facts.size);
+                has_lost_track |= file.state == FileState::Live
+                    && (size >= MIN_ROTATED_SIZE || !entries.is_empty());
+                file.location = Location::Removed(poll.now);
+                if let Some(open) = &mut file.open {
+                    open.retry_at = poll.now;
+                }
                 continue;
             };
-            let is_unnamed = |file: &&mut LogFile| {
-                file.copy_depth == 0
-                    && file.location == Location::Removed
-                    && file.rotated_as.is_none()
-            };
-            match self.files.iter_mut().find(is_unnamed) {
-                // It was rotated and compressed while no agent looked.
-                Some(file) => file.rotated_as = Some(time.into()),
-                None if entries.iter().any(|other| {
-                    other.parsed.rotated == Some(time) && !other.parsed.is_compressed
-                }) => {}
-                None if has_unknown_past => {
-                    self.worst = self.worst.max(Some(LogResult::Unverified))
-                }
-                None => {
-                    self.opening.push(format!("{folder}/{}", entry.name));
-                    out.actions
-                        .extend(self.opening.last().cloned().map(DiskAction::Open));
-                }
+            let entry = new.remove(index);
+            file.location = entry.location();
+            file.is_rotated |= file.location == Location::Rotated;
+            if let Some(facts) = poll
+                .seen
+                .files
+                .get(&entry.id)
+                .filter(|_| file.open.is_none() && !file.is_kept())
+            {
+                file.on_opened(entry.id, facts, poll);
             }
         }
-        if let Some(latest) = entries
-            .iter()
-            .filter_map(|entry| entry.parsed.rotated)
-            .max()
+        let is_first_listing = self.next_number == 0;
+        for entry in new {
+            self.adopt(entry, history, poll);
+        }
+        // The kubelet can be set to keep as few as two files, so only its age shows that a file was the first.
+        if let Some(first) = self
+            .files
+            .first()
+            .filter(|first| is_first_listing && first.is_rotated && first.result().is_none())
         {
-            self.last_rotated = self.last_rotated.take().max(Some(latest.into()));
+            has_lost_track |= first
+                .created
+                .zip(started_at)
+                .is_none_or(|(created, started)| started + POLL_EVERY < created);
+        }
+        if has_lost_track && history != History::Followed {
+            self.doubt(Doubt::UnseenRotation, poll.shipper.is_present, out);
         }
     }
 
-    fn adopt(&mut self, entry: &Entry, has_unknown_past: bool, look: &Look) {
-        let Some(facts) = look.seen.files.get(&entry.inode) else {
+    fn adopt(&mut self, entry: Entry, history: History, poll: &Poll) {
+        let Some(facts) = poll.seen.files.get(&entry.id) else {
             return;
         };
-        let mut file = LogFile::new(entry.inode, self.next_generation, facts, look);
-        (file.location, file.rotated_as) =
-            (location_of(entry), entry.parsed.rotated.map(Into::into));
-        if has_unknown_past && facts.size > 0 {
-            (file.is_in_doubt, file.checked_until) = (true, look.now);
-            // The shipper has most likely read it long ago, and an offer would repeat it.
-            if file.location == Location::Rotated {
-                (file.state, file.sealed_at) = (FileState::Assumed, Some(look.now));
+        let mut file = LogFile {
+            number: self.next_number,
+            size: facts.size,
+            location: entry.location(),
+            is_rotated: entry.name.rotated.is_some(),
+            was_unwatched: history != History::Followed,
+            ..LogFile::default()
+        };
+        file.on_opened(entry.id, facts, poll);
+        if let Some(earlier) = self
+            .files
+            .iter_mut()
+            .rfind(|earlier| earlier.copy_of.is_none())
+        {
+            earlier.is_rotated = true;
+            // A tailer follows a rotation without waiting for its next scan.
+            if earlier.state == FileState::Live && earlier.cursor.reader != Reader::Anyone {
+                file.cursor.reader = Reader::AfterScan;
+            }
+            // A shipper that has the earlier file open began before this one did, and so has not skipped it.
+            let holders = poll
+                .seen
+                .files
+                .get(&earlier.id)
+                .and_then(|facts| facts.holders);
+            if earlier.state == FileState::Live
+                && history == History::Restored
+                && holders == Some(Holders::Readers)
+                && let Some(open) = &mut file.open
+            {
+                open.tailing.on_findable(poll.now);
             }
         }
-        self.next_generation += 1;
-        self.files.push(file);
-    }
-
-    fn adopt_compressed(&mut self, look: &Look) {
-        for path in std::mem::take(&mut self.opening) {
-            let Some((&inode, facts)) = (match look.seen.results.get(&path) {
-                Some(ActionResult::Made(inode)) => look.seen.files.get_key_value(inode),
-                _ => None,
-            }) else {
-                self.worst = self.worst.max(Some(LogResult::Unverified));
-                continue;
+        if let History::Selected { ack_timeout } = history {
+            let is_history = match file.is_rotated {
+                true => poll.time_of(facts.modified) + ack_timeout < poll.now,
+                false => self.is_counted,
             };
-            let mut file = LogFile::new(inode, self.next_generation, facts, look);
-            (file.is_compressed, file.rotated_as, file.sealed_at) =
-                (true, Some(Box::default()), Some(look.now));
-            file.add_gap(0..file.size);
-            self.next_generation += 1;
-            self.files.insert(0, file);
+            if is_history {
+                // It is kept, but neither awaited nor offered.
+                file.state = FileState::Done(LogResult::Read);
+                file.ended_at = Some(poll.now);
+            }
         }
+        self.add_file(file);
     }
 }
 
-fn location_of(entry: &Entry) -> Location {
-    if entry.parsed.rotated.is_some() {
-        Location::Rotated
-    } else {
-        Location::Current
+fn is_same(file: &LogFile, entry: &Entry, poll: &Poll) -> bool {
+    if file.is_kept() || file.open.is_some() {
+        return entry.id == file.id;
     }
+    // Nothing kept its inode from being used again while no agent ran, and a device's number can change.
+    let created = poll.seen.files.get(&entry.id).map(|facts| facts.created);
+    entry.id.inode == file.id.inode && created == Some(file.created)
 }

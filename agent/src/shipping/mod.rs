@@ -1,10 +1,34 @@
-//! All about logs. [`Shipping`] takes pods, and gives acknowledgements and the account of their logs.
+//! All about logs: it keeps them, gets them to the node's shipper, and accounts for each.
 //!
-//! It asks for work on the node's disk as a [`LogJob`], and hears of the result as a [`LogInput`].
+//! # Flow
+//!
+//! [`Shipping`] is told of each pod, and asks for work on the node's disk as a [`LogJob`], about once
+//! a second. `disk` does the job and answers with a [`LogInput`]. Then, in this order:
+//!
+//! 1. `shippers` works out whether the node has a shipper and whether that is at work, from
+//!    `probes` and from the pods that are `candidates`.
+//! 2. `listing` matches each run's files with the kubelet's folder.
+//! 3. `reading` moves each file's cursor by checkpoints and records, or else by `tailing`.
+//! 4. `decide` gives a file that has ended its result, or finds that it is out of the shipper's reach.
+//! 5. `keeping` and `offers` ask for the links and copies, and `retention` for removals.
+//! 6. `run` counts a container's run once its files are done, and `pod_logs` acknowledges the hold.
+//!
+//! # Guarantees
+//!
+//! - A file's bytes are kept whatever is believed of the shipper. So a wrong guess loses nothing.
+//! - Bytes are offered only on evidence that they are unread. In doubt the result is `unknown`.
+//!   The one exception is in `reading`: a whole log that a shipper may have skipped at its start.
+//! - Only `disk` and `report` do I/O or read a clock. The simulation runs all the rest.
+//!
+//! # Caveats
+//!
+//! The kernel shows that a file was read, but not by whom or how far, and nothing shows delivery.
+//! A case that would need a flag or a timer of its own is better counted as `unknown`.
 
 mod account;
+mod candidates;
 mod checkpoint;
-mod context;
+mod decide;
 mod disk;
 mod file;
 mod inputs;
@@ -12,21 +36,25 @@ mod job;
 mod keeping;
 mod listing;
 mod names;
+mod offers;
 mod pod_logs;
+mod poll;
 mod probes;
+mod proofs;
+mod reading;
 mod record_format;
 mod records;
 mod report;
-mod restore;
 mod retention;
 mod run;
+mod shipper_status;
 mod shippers;
 #[cfg(test)]
 mod simulation;
-mod skip;
 mod state;
 mod tail;
 mod tailing;
+mod timing;
 
 pub use account::LogReport;
 pub use checkpoint::CheckpointSpec;

@@ -2,26 +2,38 @@
 //!
 //! No name in podhold's folder ends in `.log`, so that no shipper's pattern finds a file twice.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
 
-use crate::pod::Uid;
+use serde::Deserialize;
+
+use crate::pod::{Uid, labels};
 
 pub const OWN_FOLDER: &str = "podhold";
-pub const NODE_STATE: &str = "podhold/node.json";
-pub const POD_STATE: &str = "pod.json";
-pub const PROBE_FOLDER: &str = "podhold/probes";
+pub const NODE_NOTE: &str = "podhold/shippers.json";
+pub const POD_NOTE: &str = "note.json";
 /// It sorts first, so that a shipper's checkpoint shows what it did with a probe before it shows any log.
 pub const PROBE_POD: &str = "0-podhold-probe";
 
 /// Where a shipper looks for logs.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
-#[strum(const_into_str, serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
     Containers,
     Pods,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Place {
+    pub const BOTH: [Self; 2] = [Self::Containers, Self::Pods];
+
+    pub fn of(path: &str) -> Self {
+        if path.starts_with("pods/") {
+            Self::Pods
+        } else {
+            Self::Containers
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PodName {
     pub uid: Uid,
     pub namespace: Box<str>,
@@ -41,35 +53,74 @@ pub struct KubeletFile<'a> {
     pub restart: u32,
     /// The time in a rotated file's name.
     pub rotated: Option<&'a str>,
-    pub is_compressed: bool,
 }
 
 impl<'a> KubeletFile<'a> {
-    /// `None` for a file that is being compressed, and for an offer.
+    /// `None` for a compressed file, which no shipper reads, and for an offer.
     pub fn parse(name: &'a str) -> Option<Self> {
-        let (digits, rest) = name.split_once(".log")?;
-        let restart = digits
-            .parse::<u32>()
-            .ok()
-            .filter(|restart| restart.to_string() == digits)?;
-        let plain = rest.strip_suffix(".gz");
-        match plain.unwrap_or(rest) {
-            "" if plain.is_none() => Some(Self {
-                restart,
-                rotated: None,
-                is_compressed: false,
-            }),
-            rest if rest.ends_with(".tmp") => None,
-            rest => Some(Self {
-                restart,
-                rotated: Some(rest.strip_prefix('.')?),
-                is_compressed: plain.is_some(),
-            }),
+        let (digits, suffix) = name.split_once(".log")?;
+        let restart: u32 = digits.parse().ok()?;
+        if restart.to_string() != digits || suffix.ends_with(".gz") || suffix.ends_with(".tmp") {
+            return None;
         }
+        let rotated = match suffix {
+            "" => None,
+            _ => Some(suffix.strip_prefix('.')?),
+        };
+        Some(Self { restart, rotated })
+    }
+}
+
+/// What a name in podhold's folder for a container says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeptName {
+    pub restart: u32,
+    /// The files of a run are numbered as podhold finds or makes them.
+    pub number: u32,
+    /// It repeats a part of another file, and is there only to be offered.
+    pub is_copy: bool,
+}
+
+impl KeptName {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (restart, rest) = name.split_once('.')?;
+        let (number, is_copy) = match rest.split_once('.')? {
+            (number, "kept") => (number, false),
+            (number, "copy") => (number, true),
+            _ => return None,
+        };
+        Some(Self {
+            restart: restart.parse().ok()?,
+            number: number.parse().ok()?,
+            is_copy,
+        })
+    }
+}
+
+impl fmt::Display for KeptName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.is_copy { "copy" } else { "kept" };
+        write!(f, "{}.{}.{suffix}", self.restart, self.number)
     }
 }
 
 impl PodName {
+    /// Returns the name of the pod's folder, both under `pods/` and in podhold's folder.
+    pub fn folder(&self) -> String {
+        format!("{}_{}_{}", self.namespace, self.name, self.uid)
+    }
+
+    pub fn from_folder(folder: &str) -> Option<Self> {
+        let (namespace, rest) = folder.split_once('_')?;
+        let (name, uid) = rest.split_once('_')?;
+        let is_valid = labels::is_dns_label(namespace) && labels::is_dns_name(name) && is_uid(uid);
+        is_valid.then(|| Self {
+            uid: uid.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        })
+    }
+
     pub fn kubelet_folder(&self, container: &str) -> String {
         format!(
             "pods/{}_{}_{}/{container}",
@@ -77,17 +128,30 @@ impl PodName {
         )
     }
 
-    pub fn own_path(&self, name: &str) -> String {
-        format!("{OWN_FOLDER}/{}/{name}", self.uid)
+    pub fn note_path(&self) -> String {
+        format!("{OWN_FOLDER}/{}/{POD_NOTE}", self.folder())
+    }
+
+    pub fn kept_path(&self, container: &str, name: KeptName) -> String {
+        format!("{OWN_FOLDER}/{}/{container}/{name}", self.folder())
     }
 }
 
+pub fn is_uid(text: &str) -> bool {
+    text.len() == 36
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
 impl RunName<'_> {
-    pub fn kept_path(&self, generation: u32) -> String {
-        self.pod.own_path(&format!(
-            "{}/{}.{generation}.kept",
-            self.container, self.restart
-        ))
+    pub fn kept_path(&self, number: u32, is_copy: bool) -> String {
+        let name = KeptName {
+            restart: self.restart,
+            number,
+            is_copy,
+        };
+        self.pod.kept_path(self.container, name)
     }
 
     /// The kubelet's link. It cuts a long name so that it fits in 255 bytes.
@@ -113,9 +177,9 @@ impl RunName<'_> {
     }
 
     /// For a file that can't have the real container's ID. Shippers look a pod up by its name.
-    pub fn made_up_id(&self, generation: u32) -> String {
+    pub fn made_up_id(&self, number: u32) -> String {
         format!(
-            "{}{:024x}{generation:08x}",
+            "{}{:024x}{number:08x}",
             self.pod.uid.replace('-', ""),
             self.restart
         )
@@ -145,27 +209,20 @@ impl RunName<'_> {
     }
 }
 
-/// Returns the restart count and the generation in a kept file's name.
-pub fn parse_kept_name(name: &str) -> Option<(u32, u32)> {
-    let (restart, generation) = name.strip_suffix(".kept")?.split_once('.')?;
-    Some((restart.parse().ok()?, generation.parse().ok()?))
-}
-
 pub fn probe_path(place: Place, number: u64) -> String {
-    format!("{PROBE_FOLDER}/{}.{number}", place.into_str())
-}
-
-/// Where shippers find the probe.
-pub fn probe_link(place: Place, number: u64) -> String {
     match place {
-        Place::Containers => probe_link_in("podhold", number),
+        Place::Containers => format!("containers/{PROBE_POD}_podhold_probe-{number:064x}.log"),
         Place::Pods => format!("{}/probe/{number}.log", probe_pod_folder()),
     }
 }
 
-/// A name in `containers/`, as if the probe were a log of that namespace.
-pub fn probe_link_in(namespace: &str, number: u64) -> String {
-    format!("containers/{PROBE_POD}_{namespace}_probe-{number:064x}.log")
+/// Returns the number of the probe that has this path, if one can.
+pub fn probe_number(path: &str) -> Option<u64> {
+    let place = Place::of(path);
+    let digits = path.strip_suffix(".log")?.rsplit(['-', '/']).next()?;
+    let radix = if place == Place::Containers { 16 } else { 10 };
+    let number = u64::from_str_radix(digits, radix).ok()?;
+    (probe_path(place, number) == path).then_some(number)
 }
 
 pub fn probe_pod_folder() -> String {
@@ -214,27 +271,47 @@ mod tests {
 
     #[test]
     fn the_kubelets_names_are_told_from_others() {
-        let parsed = |name| {
-            KubeletFile::parse(name).map(|file| (file.restart, file.rotated, file.is_compressed))
-        };
-        assert_eq!(parsed("3.log"), Some((3, None, false)));
+        let parsed = |name| KubeletFile::parse(name).map(|file| (file.restart, file.rotated));
+        assert_eq!(parsed("3.log"), Some((3, None)));
         assert_eq!(
             parsed("0.log.20260101-000000"),
-            Some((0, Some("20260101-000000"), false))
-        );
-        assert_eq!(
-            parsed("0.log.20260101-000000.gz"),
-            Some((0, Some("20260101-000000"), true))
+            Some((0, Some("20260101-000000")))
         );
         for other in [
             "00.log",
             "+1.log",
             "0.log.20260101-000000.tmp",
-            "0.log.gz",
+            "0.log.20260101-000000.gz",
             "0.logs",
             "x.log",
         ] {
             assert_eq!(parsed(other), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn a_kept_file_says_by_its_path_whose_it_is() {
+        let pod = PodName {
+            uid: "0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11".into(),
+            namespace: "team-a".into(),
+            name: "train.v2".into(),
+        };
+        assert_eq!(PodName::from_folder(&pod.folder()), Some(pod));
+        for other in [
+            "a_b",
+            "a_b_c",
+            "probes",
+            ".._b_0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11",
+        ] {
+            assert_eq!(PodName::from_folder(other), None, "{other}");
+        }
+        for is_copy in [false, true] {
+            let name = KeptName {
+                restart: 3,
+                number: 7,
+                is_copy,
+            };
+            assert_eq!(KeptName::parse(&name.to_string()), Some(name));
         }
     }
 }

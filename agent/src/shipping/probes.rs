@@ -1,60 +1,97 @@
 //! Probes: files with no line in them, which podhold puts where shippers look, and then watches.
 //!
-//! A shipper that opens a new probe has scanned the folder. One that reads a byte which podhold adds is not paused.
-//! One that opens a probe at its start and does not read it skips what was written while it was down.
+//! A shipper that opens a new probe has scanned the folder. One that reads a byte which podhold
+//! adds, called a ping, is not paused. One that opens a probe at its start and does not read it
+//! has skipped what was written while it was down.
 
 use std::time::Duration;
 
-use super::job::{ActionResult, Activity, DiskAction, FileQuery, Holders, Inode, Observation};
-use super::names::{Place, probe_link, probe_link_in, probe_path};
+use serde::{Deserialize, Serialize};
+
+use super::job::{
+    ActionResult, Activity, DiskAction, FileFacts, FileId, FileQuery, Holders, LogJob, Observation,
+};
+use super::names::{Place, probe_path};
+use super::shipper_status::{Scan, ShipperPhase, Start, StartPosition};
+use super::timing::{
+    PAUSED_AFTER, POLL_EVERY, POLL_WHILE_BUSY, RETRY_AFTER, SLOWEST_SCAN, TAILER_AFTER,
+};
 use crate::pod::Time;
 
-/// From the start of a shipper's container to its first scan, where no probe shows that.
-pub const STARTUP: Duration = Duration::from_secs(5);
-/// Shorter than the 5 s after which Fluent Bit drops a rotated file, read or not.
-pub const STALLED_AFTER: Duration = Duration::from_secs(3);
-/// So that a shipper that finds each probe at once does not get a flood of them.
-const NEW_PROBE_AFTER: Duration = Duration::from_secs(2);
-/// A shipper has had this long to read a probe that it has opened.
-const FIRST_READ: Duration = Duration::from_secs(1);
-/// Less than any shipper's limit on the length of a line.
+/// A probe is replaced at this size. Twice as much is still less than any shipper's longest line.
 const MAX_SIZE: u64 = 4000;
-/// A shipper that opens a probe so often, with no long pause, opens every file again at each scan.
-const REOPENINGS: u32 = 5;
-const MAX_REOPENING_PAUSE: Duration = Duration::from_secs(6);
-pub const MAX_ALIASES: usize = 64;
-/// After this long with no sign of a shipper, another may have taken its place.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
+/// Whoever opens and closes a probe in so many polls, with no long pause, does so at each scan.
+const MIN_PASSES: u8 = 3;
 
-#[derive(Default)]
+/// How a shipper treats the files that it has found.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Style {
+    KeepsOpen,
+    /// It opens and closes each of them at each scan, and so keeps no probe open.
+    Reopens,
+}
+
+/// How the shipper in one place stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    /// Leads to `Starting` or `Passing`.
+    Unseen,
+    /// It has opened a probe after having had none. Leads to `Tailing` once it answers a ping,
+    /// which it does only after its first scan.
+    Starting(Start),
+    /// It keeps a probe open. Leads to `Away`.
+    Tailing,
+    /// It has let go of its probes. Leads to `Starting`.
+    Away { since: Time },
+    /// Its style is to reopen files.
+    Passing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ProbeState {
+    Fresh,
+    /// Whoever has it open only for a moment is no shipper.
+    JustOpened {
+        scan: Scan,
+        was_read: bool,
+    },
+    Open,
+}
+
 struct Probe {
     number: u64,
     /// `None` until it has been made.
-    inode: Option<Inode>,
+    id: Option<FileId>,
     created: Time,
     size: u64,
-    /// The looks just before and just after it was opened by a process that has held it since.
-    opened: Option<(Time, Time)>,
-    /// The scan that opened it listed the folder after this time.
-    listed_after: Time,
-    is_held: bool,
-    was_read: bool,
-    /// A checkpoint has shown it skipped, so it can't show a second skip.
+    state: ProbeState,
+    /// A shipper has skipped it, so a checkpoint can't show a second skip by it.
     is_spent: bool,
-    /// Its links under the names of other namespaces.
-    aliases: Vec<String>,
 }
 
-/// The first scan of a shipper that had been away.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct FirstScan {
-    /// The looks just before and just after it.
-    pub after: Time,
-    pub before: Time,
-    /// `None` for a shipper that reads the start of every file just to know it again.
-    pub read_the_probe: Option<bool>,
-    /// A probe was there, and watched, from then on.
-    pub watched_since: Time,
+#[derive(Clone, Copy)]
+struct Ping {
+    probe: FileId,
+    /// `None` until the job that sends it has ended.
+    sent: Option<Time>,
+}
+
+/// What is known of a shipper that reopens files.
+#[derive(Default)]
+pub struct Passes {
+    count: u8,
+    /// The polls just before and just after its latest pass.
+    latest: Scan,
+    /// The polls at the two ends of its latest break.
+    pub silence: Scan,
+}
+
+/// Tells when a scan is over: once no log has been opened for longer than one `step` of it.
+#[derive(Clone, Copy)]
+pub struct ScanPace {
+    pub opened_a_log_at: Time,
+    pub step: Duration,
 }
 
 /// The probes in one place.
@@ -62,29 +99,16 @@ pub struct Probes {
     place: Place,
     /// Oldest first.
     probes: Vec<Probe>,
-    next_number: u64,
-    retry_at: Time,
-    /// Since when there has been a probe.
-    watched_since: Option<Time>,
-    /// The two latest times after which the shipper was at work, the earlier one first.
-    signs: [Time; 2],
-    /// When podhold added a byte that has not been read, and to which probe.
-    unanswered_ping: Option<(Time, u64)>,
-    reopenings: u32,
-    reopens: bool,
-    /// The kubelet has just removed the probe that the shipper held.
-    is_replacing: bool,
-    last_seen: Option<Time>,
-    /// The shipper has ignored a probe, as one does whose pattern names certain namespaces.
-    needs_aliases: bool,
-    pub stalled_at: Time,
-    /// The shipper has scanned the folder after this time.
-    pub scanned_at: Time,
-    /// The looks just before and just after it last opened a new probe.
-    pub last_scan: Option<(Time, Time)>,
-    /// When it last let go of all probes.
-    pub left_at: Option<Time>,
-    pub first_scan: Option<FirstScan>,
+    ping: Option<Ping>,
+    create_after: Time,
+    awake_at: Time,
+    pub presence: Presence,
+    pub passes: Passes,
+    pub scan: Scan,
+    /// The latest sign of a shipper here.
+    pub seen_at: Time,
+    /// The latest poll at which the shipper had let go of its probes, or owed an answer.
+    pub stopped_at: Time,
 }
 
 impl Probes {
@@ -92,395 +116,396 @@ impl Probes {
         Self {
             place,
             probes: vec![],
-            next_number: 0,
-            retry_at: Time::default(),
-            watched_since: None,
-            signs: Default::default(),
-            unanswered_ping: None,
-            reopenings: 0,
-            reopens: false,
-            is_replacing: false,
-            last_seen: None,
-            needs_aliases: false,
-            stalled_at: Time::default(),
-            scanned_at: Time::default(),
-            last_scan: None,
-            left_at: None,
-            first_scan: None,
+            ping: None,
+            create_after: Time::default(),
+            awake_at: Time::default(),
+            presence: Presence::Unseen,
+            passes: Passes::default(),
+            scan: Scan::default(),
+            seen_at: Time::default(),
+            stopped_at: Time::default(),
         }
     }
 
-    /// Takes over an earlier agent's probe, which the shipper may have open.
-    pub fn adopt(
-        &mut self,
-        number: u64,
-        inode: Option<Inode>,
-        is_held: bool,
-        mut aliases: Vec<String>,
-        now: Time,
-    ) {
-        aliases.retain(|link| *link != probe_link(self.place, number));
-        self.needs_aliases |= !aliases.is_empty();
-        let probe = Probe {
-            number,
-            inode,
-            created: now,
-            is_held,
-            aliases,
-            ..Probe::default()
+    /// Takes over from an earlier agent, which last knew of a shipper in this style at `seen_at`.
+    pub fn restore(&mut self, style: Option<Style>, seen_at: Time, seen: &Observation, now: Time) {
+        let leftovers = seen
+            .leftovers
+            .iter()
+            .flat_map(|leftovers| &leftovers.probes);
+        for &(_, number, id) in leftovers.filter(|(place, ..)| *place == self.place) {
+            let mut probe = Probe::new(number, now);
+            probe.id = Some(id);
+            if seen.files.get(&id).is_some_and(is_open) {
+                probe.state = ProbeState::Open;
+            }
+            self.probes.push(probe);
+        }
+        self.probes.sort_by_key(|probe| probe.number);
+        self.seen_at = seen_at;
+        self.presence = match style {
+            Some(Style::Reopens) => Presence::Passing,
+            _ if self.newest_open().is_some() => Presence::Tailing,
+            Some(Style::KeepsOpen) => Presence::Away { since: seen_at },
+            None => Presence::Unseen,
         };
-        self.probes.insert(
-            self.probes.partition_point(|other| other.number < number),
-            probe,
-        );
-        self.watched_since.get_or_insert(now);
-        self.next_number = self.next_number.max(number.saturating_add(1));
-        self.last_seen = self.last_seen.or(is_held.then_some(now));
+        self.passes.latest.seen_at = now;
     }
 
-    /// Returns true if a shipper looks here, or did a short while ago.
-    pub fn is_used(&self) -> bool {
-        self.last_seen.is_some()
+    pub fn style(&self) -> Option<Style> {
+        match self.presence {
+            Presence::Unseen => None,
+            Presence::Passing => Some(Style::Reopens),
+            Presence::Starting(_) | Presence::Tailing | Presence::Away { .. } => {
+                Some(Style::KeepsOpen)
+            }
+        }
     }
 
-    /// Returns true if the shipper opens every file again at each scan, and so holds no probe.
-    pub fn is_polled(&self) -> bool {
-        self.reopens
+    pub fn phase(&self, now: Time) -> ShipperPhase {
+        let silent_since = match self.presence {
+            Presence::Unseen if self.probes.iter().any(Probe::is_just_opened) => {
+                return ShipperPhase::Starting;
+            }
+            Presence::Unseen => None,
+            Presence::Starting(_) => return ShipperPhase::Starting,
+            Presence::Away { .. } => return ShipperPhase::Down,
+            Presence::Tailing => self.ping.and_then(|ping| ping.sent),
+            Presence::Passing => Some(self.passes.latest.seen_at),
+        };
+        match silent_since {
+            Some(since) if since + PAUSED_AFTER <= now => ShipperPhase::Paused,
+            _ => ShipperPhase::Running,
+        }
     }
 
-    /// Call if an earlier agent knew that. Such a shipper shows nothing while its backend is down.
-    pub fn expect_polling(&mut self, now: Time) {
-        (self.reopens, self.last_seen) = (true, Some(now));
+    /// Returns true if the kubelet has removed the shipper's probe, as it does under `pods/` each
+    /// minute, and the shipper has not yet found the next.
+    pub fn is_between_probes(&self) -> bool {
+        self.presence == Presence::Tailing && self.newest_open().is_none()
     }
 
-    pub fn is_held(&self) -> bool {
-        self.probes.iter().any(|probe| probe.is_held)
-    }
-
-    /// The shipper has gone through all its files after this time. `None` if it does not show such things.
     pub fn awake_at(&self) -> Option<Time> {
-        (self.reopens || self.is_held() || self.is_replacing || self.unanswered_ping.is_some())
-            .then_some(self.signs[0])
+        (!self.is_between_probes()).then_some(self.awake_at)
     }
 
-    /// A shipper that is running has made no scan since this time.
-    pub fn no_scan_since(&self) -> Option<Time> {
-        let newest = self
-            .probes
-            .last()
-            .filter(|probe| !probe.is_held && probe.opened.is_none())?;
-        (self.is_held() && !self.reopens).then_some(newest.created)
+    pub fn unscanned_since(&self) -> Option<Time> {
+        let newest = self.probes.last()?;
+        let is_waiting = newest.id.is_some() && newest.state == ProbeState::Fresh;
+        (is_waiting && self.style() == Some(Style::KeepsOpen)).then_some(newest.created)
     }
 
-    pub fn queries(&self) -> impl Iterator<Item = FileQuery> {
-        let inodes = self.probes.iter().filter_map(|probe| probe.inode);
-        inodes.map(|inode| FileQuery {
-            inode,
-            needs_tail: false,
-        })
-    }
-
-    /// `offset_of` looks a probe up in a checkpoint. Returns `None` if that lists no probe that is still of use, and
-    /// otherwise whether it shows one as skipped. With no newline in a probe, no shipper that reads it gets past its start.
-    pub fn has_been_skipped(&self, offset_of: impl Fn(Inode) -> Option<u64>) -> Option<bool> {
+    fn newest_open(&self) -> Option<&Probe> {
         self.probes
             .iter()
-            .filter(|probe| !probe.is_spent)
-            .filter_map(|probe| Some(offset_of(probe.inode?)? > 0))
-            .max()
+            .rfind(|probe| probe.state == ProbeState::Open)
     }
 
-    pub fn mark_skipped(&mut self, offset_of: impl Fn(Inode) -> Option<u64>) {
-        self.probes
-            .iter_mut()
-            .for_each(|probe| probe.is_spent |= probe.inode.and_then(&offset_of) > Some(0));
-    }
-
-    /// `since` is the time of the look before.
     pub fn observe(
         &mut self,
         seen: &Observation,
-        since: Time,
-        now: Time,
+        this_poll: Scan,
+        pace: ScanPace,
         actions: &mut Vec<DiskAction>,
     ) {
-        let was_held = self.is_held();
-        // A scan can take long, and the shipper answers no probe during it.
-        let not_scanning_at = if was_held {
-            self.signs[1]
-        } else {
-            since - STARTUP
-        };
+        let now = this_poll.seen_at;
         for mut probe in std::mem::take(&mut self.probes) {
-            if let Some(ActionResult::Made(inode)) =
+            if let Some(ActionResult::Made(id)) =
                 seen.results.get(&probe_path(self.place, probe.number))
             {
-                (probe.inode, probe.created) = (Some(*inode), now);
+                probe.id = Some(*id);
+                probe.created = now;
             }
-            let has_failed = !matches!(
-                seen.results.get(&probe_link(self.place, probe.number)),
-                None | Some(ActionResult::Made(_))
-            );
-            match probe
-                .inode
-                .and_then(|inode| seen.files.get(&inode))
-                .filter(|_| !has_failed)
-            {
-                // The kubelet removes the link under pods/ every minute.
-                Some(facts) if facts.links > u64::from(self.place == Place::Pods) => {
-                    probe.size = facts.size;
-                    if probe.opened.is_none() {
-                        probe.listed_after = not_scanning_at.max(probe.created).min(since);
-                    }
-                    let is_open = facts
-                        .holders
-                        .is_some_and(|holders| holders != Holders::Nobody);
-                    self.observe_one(
-                        &mut probe,
-                        facts.activity.unwrap_or_default(),
-                        is_open,
-                        was_held,
-                        (since, now),
-                    );
-                    self.probes.push(probe);
+            let facts = probe.id.and_then(|id| seen.files.get(&id));
+            let Some(facts) = facts.filter(|facts| facts.links > 0) else {
+                if facts.is_none() {
+                    self.create_after = now + RETRY_AFTER;
                 }
-                facts => {
-                    self.on_read(
-                        facts.and_then(|facts| facts.activity).unwrap_or_default(),
-                        probe.number,
-                    );
-                    // The shipper had no chance to answer.
-                    self.unanswered_ping
-                        .take_if(|(time, pinged)| *pinged == probe.number && *time >= since);
-                    self.watched_since = self.watched_since.filter(|_| facts.is_some());
-                    self.retry_at = if facts.is_some() {
-                        now
-                    } else {
-                        now + NEW_PROBE_AFTER
-                    };
-                    self.remove(&probe, actions);
+                // The shipper has had no chance to answer, unless it was paused already.
+                if self.phase(now) == ShipperPhase::Running {
+                    self.ping.take_if(|ping| Some(ping.probe) == probe.id);
                 }
+                self.remove(&probe, actions);
+                continue;
+            };
+            let activity = facts.activity.unwrap_or_default();
+            self.observe_probe(&mut probe, facts, this_poll, pace);
+            if activity.opens > 0 && activity.closes > 0 {
+                self.observe_pass(this_poll);
             }
+            self.observe_ping(&probe, activity, now);
+            self.probes.push(probe);
         }
-        let has_left = self.left_at == Some(since);
-        if has_left {
-            (self.stalled_at, self.unanswered_ping) = (now, None);
-        }
-        let is_recent = self.was_used_within(STALLED_AFTER + FIRST_READ, now);
-        self.is_replacing =
-            (was_held || self.is_replacing) && !self.is_held() && !has_left && is_recent;
-        let waiting_since = if self.reopens {
-            Some(self.signs[1])
-        } else {
-            self.unanswered_ping.map(|(time, _)| time)
-        };
-        if waiting_since.is_some_and(|time| time + STALLED_AFTER <= now) {
-            self.stalled_at = now;
-        }
-        self.forget_after(FORGET_AFTER, now);
-        let newest_held = self
-            .probes
-            .iter()
-            .rposition(|probe| probe.is_held || probe.is_spent)
-            .unwrap_or(0);
-        for old in self.probes.drain(..newest_held).collect::<Vec<_>>() {
-            self.remove(&old, actions);
-        }
-    }
-
-    /// Returns true if a shipper has been here in this time.
-    pub fn was_used_within(&self, time: Duration, now: Time) -> bool {
-        self.last_seen.is_some_and(|seen| now < seen + time)
-    }
-
-    pub fn forget_after(&mut self, silence: Duration, now: Time) {
+        self.remove_older_probes(actions);
         if self
-            .last_seen
-            .take_if(|time| *time + silence <= now)
-            .is_some()
+            .ping
+            .and_then(|ping| ping.sent)
+            .is_some_and(|sent| sent + PAUSED_AFTER <= now)
         {
-            (self.reopens, self.unanswered_ping) = (false, None);
+            self.stopped_at = now;
         }
     }
 
-    fn observe_one(
+    /// Returns the shipper's start, once its first scan is over.
+    pub fn take_finished_start(&mut self) -> Option<Start> {
+        match self.presence {
+            Presence::Starting(start) if self.awake_at >= start.before => {
+                self.presence = Presence::Tailing;
+                Some(start)
+            }
+            _ => None,
+        }
+    }
+
+    fn observe_probe(
         &mut self,
         probe: &mut Probe,
-        activity: Activity,
-        is_open: bool,
-        was_held: bool,
-        (since, now): (Time, Time),
+        facts: &FileFacts,
+        this_poll: Scan,
+        pace: ScanPace,
     ) {
-        // A shipper can restart between two looks.
-        let is_reopened_unread =
-            activity.closes > 0 && activity.opens > 0 && activity.reads == 0 && !self.reopens;
-        if !is_open || is_reopened_unread && probe.is_held {
-            self.left_at = if probe.is_held {
-                Some(since)
-            } else {
-                self.left_at
-            };
-            (probe.is_held, probe.opened, probe.was_read) = (false, None, false);
+        let activity = facts.activity.unwrap_or_default();
+        let now = this_poll.seen_at;
+        probe.size = facts.size;
+        let has_let_go = match probe.state {
+            // A shipper can restart between two polls.
+            ProbeState::Open => !is_open(facts) || activity.closes > 0 && activity.ends_with_open,
+            ProbeState::Fresh | ProbeState::JustOpened { .. } => {
+                !is_open(facts) || activity.closes > 0
+            }
+        };
+        if has_let_go && probe.state == ProbeState::Open {
+            self.on_shipper_gone(this_poll);
         }
-        if activity.opens > 0 && activity.closes > 0 {
-            self.on_reopened(activity.opens, was_held, since, now);
+        if has_let_go {
+            probe.state = ProbeState::Fresh;
         }
-        if !is_open {
+        if !is_open(facts) {
             return;
         }
-        probe.was_read |= activity.reads > 0;
-        let (after, before) = *probe.opened.get_or_insert((since, now));
-        // One that holds it only for a moment is no shipper.
-        if !probe.is_held && before + FIRST_READ <= now {
-            probe.is_held = true;
-            self.last_scan = Some((after, before));
-            self.scanned_at = self.scanned_at.max(probe.listed_after);
-            if !was_held && !self.reopens {
-                let read_the_probe = Some(probe.was_read || probe.size == 0);
-                self.first_scan = Some(FirstScan {
-                    after,
-                    before,
-                    read_the_probe,
-                    watched_since: self.watched_since.unwrap_or(now),
-                });
+        let is_read = activity.reads > 0;
+        match probe.state {
+            ProbeState::Fresh => {
+                probe.state = ProbeState::JustOpened {
+                    scan: this_poll,
+                    was_read: is_read,
+                };
+                if self.presence == Presence::Tailing {
+                    self.scan = this_poll;
+                }
+            }
+            ProbeState::JustOpened { scan, was_read } => {
+                let was_read = was_read || is_read;
+                // A shipper may open all that its scan finds before it reads any of it.
+                let scan_end = pace
+                    .opened_a_log_at
+                    .clamp(scan.seen_at, scan.seen_at + SLOWEST_SCAN)
+                    + pace.step;
+                let (position, known_at) = match (probe.size, was_read) {
+                    (0, _) => (StartPosition::UnknownUnlessRead, scan.seen_at + POLL_EVERY),
+                    (_, true) => (StartPosition::Beginning, scan.seen_at + POLL_EVERY),
+                    (_, false) => (StartPosition::End, scan_end),
+                };
+                if now < known_at {
+                    probe.state = ProbeState::JustOpened { scan, was_read };
+                    return;
+                }
+                probe.state = ProbeState::Open;
+                probe.is_spent |=
+                    position == StartPosition::End && self.presence != Presence::Tailing;
+                self.on_shipper_back(scan, position);
+                self.seen_at = now;
+            }
+            ProbeState::Open => self.seen_at = now,
+        }
+    }
+
+    fn on_shipper_gone(&mut self, this_poll: Scan) {
+        self.stopped_at = this_poll.seen_at;
+        self.ping = None;
+        self.presence = match self.presence {
+            Presence::Starting(start) if start.left_at > Time::default() => Presence::Away {
+                since: start.left_at,
+            },
+            Presence::Starting(_) | Presence::Tailing => Presence::Away {
+                since: this_poll.after,
+            },
+            other => other,
+        };
+    }
+
+    fn on_shipper_back(&mut self, scan: Scan, position: StartPosition) {
+        let left_at = match self.presence {
+            Presence::Unseen | Presence::Passing => Time::default(),
+            Presence::Away { since } => since,
+            Presence::Starting(_) | Presence::Tailing => return,
+        };
+        self.scan = scan;
+        self.presence = Presence::Starting(Start {
+            left_at,
+            after: scan.after,
+            before: scan.seen_at,
+            position,
+            was_watched: true,
+        });
+    }
+
+    fn observe_pass(&mut self, this_poll: Scan) {
+        let passes = &mut self.passes;
+        if matches!(self.presence, Presence::Starting(_) | Presence::Tailing)
+            || passes.latest == this_poll
+        {
+            return;
+        }
+        let previous = std::mem::replace(&mut passes.latest, this_poll);
+        let pause = this_poll.after.since(previous.seen_at);
+        if pause >= 2 * POLL_WHILE_BUSY {
+            passes.silence = Scan {
+                after: previous.seen_at,
+                seen_at: this_poll.seen_at,
+            };
+        }
+        passes.count = if pause > 2 * PAUSED_AFTER {
+            1
+        } else {
+            passes.count.saturating_add(1)
+        };
+        if passes.count >= MIN_PASSES {
+            self.presence = Presence::Passing;
+        }
+        if self.presence == Presence::Passing {
+            // A new pass means that the one before it has ended.
+            self.awake_at = previous.after;
+            self.scan = Scan {
+                after: previous.after,
+                seen_at: this_poll.seen_at,
+            };
+            self.seen_at = this_poll.seen_at;
+        }
+    }
+
+    fn observe_ping(&mut self, probe: &Probe, activity: Activity, now: Time) {
+        let Some(ping) = self
+            .ping
+            .as_mut()
+            .filter(|ping| Some(ping.probe) == probe.id)
+        else {
+            return;
+        };
+        let Some(sent) = ping.sent else {
+            ping.sent = Some(now);
+            return;
+        };
+        if activity.reads == 0 || activity.opens > 0 {
+            return;
+        }
+        self.awake_at = sent;
+        // The job that showed the answer has sent the next ping.
+        ping.sent = Some(now);
+    }
+
+    /// `offset_of` looks a probe up in a checkpoint. Returns true if that lists one which is open.
+    ///
+    /// With no newline in a probe, a shipper that reads it never gets past its start. So a greater
+    /// offset shows a skip, even one that no agent saw.
+    pub fn read_checkpoint(
+        &mut self,
+        offset_of: impl Fn(FileId) -> Option<u64>,
+        unseen: Start,
+    ) -> bool {
+        let offset_of = |probe: &Probe| offset_of(probe.id?);
+        if let Some(newest) = self.probes.last_mut()
+            && offset_of(newest) > Some(0)
+        {
+            let is_news = !std::mem::replace(&mut newest.is_spent, true);
+            match &mut self.presence {
+                Presence::Starting(start) => start.position = StartPosition::End,
+                Presence::Tailing if is_news => self.presence = Presence::Starting(unseen),
+                _ => {}
             }
         }
-        if probe.is_held {
-            self.last_seen = Some(now);
-            self.on_read(activity, probe.number);
-        }
+        let is_up_to_date =
+            |probe: &Probe| offset_of(probe).is_some_and(|offset| offset > 0 || !probe.is_spent);
+        self.probes
+            .iter()
+            .any(|probe| probe.state != ProbeState::Fresh && is_up_to_date(probe))
     }
 
-    fn on_read(&mut self, activity: Activity, number: u64) {
-        if let Some((time, _)) = self
-            .unanswered_ping
-            .take_if(|(_, pinged)| *pinged == number && activity.reads > 0)
-        {
-            self.signs = [self.signs[1], time];
-        }
-    }
-
-    fn on_reopened(&mut self, opens: u32, was_held: bool, since: Time, now: Time) {
-        let pause = now.since(self.signs[1]).saturating_sub(now.since(since));
-        let earlier = if pause > MAX_REOPENING_PAUSE {
-            0
-        } else {
-            self.reopenings
-        };
-        // One look alone is never enough.
-        self.reopenings = earlier.saturating_add(opens.min(REOPENINGS - 1));
-        if was_held {
-            return;
-        }
-        let last_sign = self.signs[1];
-        self.signs = [last_sign, now];
-        if since > last_sign + Duration::from_millis(600) {
-            self.first_scan = Some(FirstScan {
-                after: since,
-                before: now,
-                read_the_probe: None,
-                watched_since: self.watched_since.unwrap_or(now),
-            });
-        }
-        self.reopens |= self.reopenings >= REOPENINGS;
-        if self.reopens {
-            // The pass that made the sign before this one has ended, and it began after the look before that.
-            (self.scanned_at, self.last_seen) = (last_sign - now.since(since), Some(now));
-        }
-    }
-
-    /// Adds what should be done before the next look.
-    pub fn plan(
-        &mut self,
-        needs_scan: bool,
-        needs_ping: bool,
-        now: Time,
-        actions: &mut Vec<DiskAction>,
-    ) {
+    /// Adds the work on probes to the job. `needs_scan`: some log waits to learn of the next scan.
+    pub fn plan(&mut self, needs_scan: bool, may_create: bool, now: Time, job: &mut LogJob) {
         let needs_new = self.probes.last().is_none_or(|newest| {
-            let is_used_up = needs_scan && !self.reopens || newest.size >= MAX_SIZE;
-            newest.is_spent
-                || newest.is_held && is_used_up && newest.created + NEW_PROBE_AFTER <= now
+            let is_used_up = needs_scan || newest.is_spent || newest.size >= MAX_SIZE;
+            is_used_up && newest.state == ProbeState::Open && self.presence == Presence::Tailing
         });
-        if needs_new && self.retry_at <= now {
-            let number = self.next_number;
-            self.adopt(number, None, false, vec![], now);
-            let (path, link) = (
-                probe_path(self.place, number),
-                probe_link(self.place, number),
-            );
-            // The OpenTelemetry Collector would send a last line with no newline.
-            actions.push(DiskAction::Create {
-                path: path.clone(),
-                size: usize::from(self.place == Place::Containers),
-            });
-            actions.push(match self.place {
-                Place::Containers => DiskAction::Symlink {
-                    path: link,
-                    target: path,
-                },
-                Place::Pods => DiskAction::HardLink {
-                    from: path,
-                    path: link,
-                },
+        if needs_new && may_create && self.create_after <= now {
+            // A shipper that finds each probe at once must not get a flood of them.
+            self.create_after = now + TAILER_AFTER;
+            // Numbered by the time, so that no old checkpoint has an entry of that name.
+            let number = now.timestamp().as_millisecond().unsigned_abs();
+            self.probes.push(Probe::new(number, now));
+            job.actions
+                .push(DiskAction::CreateProbe(probe_path(self.place, number)));
+        }
+        for id in self.probes.iter().filter_map(|probe| probe.id) {
+            job.files.push(FileQuery {
+                id,
+                needs_tail: false,
             });
         }
-        let held = self
+        let Some(open) = self.newest_open() else {
+            return;
+        };
+        let (Some(probe), size) = (open.id, open.size) else {
+            return;
+        };
+        // Each job pings, even while the shipper is silent, so that the job which shows an answer sends the next ping.
+        if size < 2 * MAX_SIZE {
+            job.pings.push(probe);
+            // A shipper that left an earlier probe unread has been paused since then.
+            let sent = self.ping.and_then(|ping| ping.sent);
+            self.ping = Some(Ping { probe, sent });
+        }
+    }
+
+    fn remove_older_probes(&mut self, actions: &mut Vec<DiskAction>) {
+        let newest_open = self
             .probes
             .iter()
-            .rfind(|probe| probe.is_held && probe.size < 2 * MAX_SIZE);
-        let is_due = |probe: &&Probe| {
-            self.unanswered_ping
-                .map_or(needs_ping, |(_, pinged)| pinged != probe.number)
-        };
-        if let Some(probe) = held.filter(is_due).filter(|_| !self.reopens) {
-            actions.extend(probe.inode.map(|inode| DiskAction::Append {
-                inode,
-                path: probe_path(self.place, probe.number),
-            }));
-            // A shipper that left an earlier probe unread has been stalled since then.
-            self.unanswered_ping = Some((
-                self.unanswered_ping.map_or(now, |(time, _)| time),
-                probe.number,
-            ));
-        }
-    }
-
-    /// Links the newest probe under each of these namespaces too, if the shipper has ignored one that was there by
-    /// `scanned_since`.
-    pub fn plan_aliases(
-        &mut self,
-        namespaces: &[Box<str>],
-        scanned_since: Time,
-        actions: &mut Vec<DiskAction>,
-    ) {
-        let is_held = self.is_held();
-        let Some(probe) = self.probes.last_mut() else {
-            return;
-        };
-        self.needs_aliases |= !is_held && probe.created <= scanned_since;
-        for namespace in namespaces.iter().filter(|_| self.needs_aliases) {
-            let path = probe_link_in(namespace, probe.number);
-            if probe.aliases.len() < MAX_ALIASES && !probe.aliases.contains(&path) {
-                probe.aliases.push(path.clone());
-                actions.push(DiskAction::Symlink {
-                    path,
-                    target: probe_path(self.place, probe.number),
-                });
-            }
+            .rposition(|probe| probe.state == ProbeState::Open);
+        let older: Vec<_> = self.probes.drain(..newest_open.unwrap_or(0)).collect();
+        for probe in older {
+            self.remove(&probe, actions);
         }
     }
 
     fn remove(&self, probe: &Probe, actions: &mut Vec<DiskAction>) {
-        if let Some(inode) = probe.inode {
-            let links = probe
-                .aliases
-                .iter()
-                .cloned()
-                .chain([probe_link(self.place, probe.number)]);
-            actions.extend(links.map(|path| DiskAction::Withdraw { inode, path }));
-            actions.push(DiskAction::Remove(probe_path(self.place, probe.number)));
-            actions.push(DiskAction::Close(inode));
+        let Some(id) = probe.id else { return };
+
+        actions.push(DiskAction::Withdraw {
+            id,
+            path: probe_path(self.place, probe.number),
+        });
+        actions.push(DiskAction::Close(id));
+    }
+}
+
+impl Probe {
+    fn is_just_opened(&self) -> bool {
+        matches!(self.state, ProbeState::JustOpened { .. })
+    }
+
+    fn new(number: u64, now: Time) -> Self {
+        Self {
+            number,
+            id: None,
+            created: now,
+            size: 0,
+            state: ProbeState::Fresh,
+            is_spent: false,
         }
     }
+}
+
+fn is_open(facts: &FileFacts) -> bool {
+    facts.holders == Some(Holders::Readers)
 }

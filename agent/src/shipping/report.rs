@@ -3,7 +3,7 @@
 use strum::VariantArray;
 use tracing::{info, warn};
 
-use super::account::{LogEvent, LogReport, LogResult, Loss, LossReason, UNKNOWN};
+use super::account::{LogEvent, LogReport, LogResult, Loss, LossReason};
 use crate::{kube::Recorder, pod::PodRef};
 
 impl LogReport {
@@ -30,6 +30,16 @@ impl LogReport {
                 info!(%pod, container, "offering a log that the shipper has not read yet");
             }
             LogEvent::KeepingFailed => _ = metrics.kept_logs.with(["error"]).inc(),
+            LogEvent::Unreadable(reason) => {
+                metrics.unreadable_logs.with([reason.into_str()]).inc();
+            }
+            LogEvent::InDoubt {
+                container,
+                restart,
+                doubt,
+            } => {
+                info!(%pod, owner, container, restart, "a log is in doubt: {}", doubt.explain());
+            }
             LogEvent::Counted {
                 container,
                 restart,
@@ -61,14 +71,12 @@ impl LogReport {
                 let message = format!(
                     "{amount} of the log of container {container} in pod {pod} ({owner}) went unread: {why}"
                 );
-                if *pod.namespace != *UNKNOWN {
-                    recorder.warn(
-                        pod,
-                        "LogsLost",
-                        &format!("{container}/{restart}/{why}"),
-                        &message,
-                    );
-                }
+                recorder.warn(
+                    pod,
+                    "LogsLost",
+                    &format!("{container}/{restart}/{why}"),
+                    &message,
+                );
             }
         }
     }

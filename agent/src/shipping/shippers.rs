@@ -1,214 +1,168 @@
-//! The node's shippers: whether there is one, where it looks, and when it has restarted.
+//! The node's shippers: whether there is one, whether it is at work, and when it has started anew.
+//!
+//! Probes tell the most. For a shipper that opens none, the logs and its pod's status stand in.
 
-use std::{collections::BTreeMap, time::Duration};
+use serde::{Deserialize, Serialize};
 
-use super::account::UNKNOWN;
+use super::candidates::{Candidates, Verdicts};
+use super::checkpoint::Checkpoint;
 use super::job::{DiskAction, LogJob, Observation};
-use super::names::Place;
-use super::probes::{MAX_ALIASES, Probes, STARTUP};
-use crate::pod::{Pod, Time, Uid, labels};
+use super::names::{NODE_NOTE, PROBE_POD, Place};
+use super::probes::{Presence, Probes, ScanPace, Style};
+use super::shipper_status::{LogSigns, Scan, ShipperPhase, ShipperStatus, Start, StartPosition};
+use super::timing::{
+    POLL_EVERY, POLL_WHILE_BUSY, POLL_WHILE_RESTING, REMEMBERED_FOR, RETRY_AFTER, SETTLE,
+    SLOWEST_SCAN, TAILER_AFTER,
+};
+use crate::pod::Time;
 
-/// A shipper's pod is away for less than this in a rollout.
-const REMEMBERED_FOR: Duration = Duration::from_secs(600);
-/// No shipper scans less often by default.
-pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
-/// A second shipper that has no pod, and has been silent for this long, has been removed.
-const REMOVED_AFTER: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 8;
-/// These mount the log folder, and ship nothing.
-const NOT_SHIPPERS: [&str; 2] = ["kube-proxy", "node-problem-detector"];
+/// Stands for the name of a shipper that has no pod.
+const NO_POD: &str = "(unknown)";
 
-/// A shipper's start, and what it did with the logs that it found then.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Restart {
-    pub started: Time,
-    /// It had opened its files by then.
-    pub scanned_by: Time,
-    /// It may have begun at their ends.
-    pub may_skip: bool,
+/// What is remembered across the agent's restarts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeNote {
+    /// The latest sign of a shipper or of its pod.
+    pub seen_at: Option<Time>,
+    pub candidates: Verdicts,
+    /// In `containers/` and under `pods/`.
+    pub styles: [Option<Style>; 2],
+    /// As the shipper's latest start showed it.
+    pub position: StartPosition,
+    /// The latest start of a shipper's container that has been dealt with, by the node's clock.
+    pub known_start: Time,
 }
 
-/// What the probes show of the shippers in all places.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Signs {
-    /// They have gone through all their files after this time. `None` if they do not show such things.
-    pub awake_at: Option<Time>,
-    /// The latest time at which one was paused or away.
-    pub stalled_at: Time,
-    /// They have all scanned after this time. `None` if no shipper opens probes.
-    pub scanned_at: Option<Time>,
-    pub no_scan_since: Option<Time>,
-    /// The looks around the latest scan, if there is only one shipper.
-    pub last_scan: Option<(Time, Time)>,
-    /// They all open every file again at each scan, several times a second.
-    pub is_polled: bool,
-    /// There is one in each place, so a read by one says nothing of the other.
-    pub are_two: bool,
-    /// When one last ended, and so forgot what it had found.
-    pub left_at: Time,
-    /// The latest start of a shipper's container.
-    pub started: Time,
-    pub restart: Option<Restart>,
-    /// A shipper has just started, and it is not yet known what it did.
-    pub is_starting: bool,
+/// The start of a shipper's container, as its pod's status shows it.
+#[derive(Clone, Copy, Default)]
+struct PodStart {
+    /// The node's clock keeps it exact.
+    on_node: Time,
+    at: Time,
 }
 
-struct ShipperPod {
-    /// Its namespace, and its owner's name or else its own.
-    name: Box<str>,
-    /// By the node's clock.
-    started: Option<Time>,
-    is_fluent_bit: bool,
+/// What stands in for probes.
+#[derive(Default)]
+struct FromLogs {
+    read_at: Time,
+    found_at: Time,
+    opened_at: Time,
+    reopened_at: Time,
+    checkpoint_moved_at: Time,
+    /// The first open of a log after the pod's latest start.
+    first_open_at: Option<Time>,
+    /// Since when the shipper's pod has not been running.
+    stopped_since: Option<Time>,
+    /// The latest time at which it was, before its latest start.
+    ran_until: Time,
 }
 
 pub struct Shippers {
-    pods: BTreeMap<Uid, ShipperPod>,
-    /// When there last was a shipper's pod.
-    pub last_seen: Option<Time>,
-    /// The name of the latest shipper whose pod has gone.
-    last_name: Box<str>,
-    /// The latest start of a shipper's container: by the node's clock, which keeps it exact, and by the engine's.
-    started: (Time, Time),
-    restart: Option<Restart>,
-    /// Those of the node's latest pods, the newest last.
-    namespaces: Vec<Box<str>>,
-    pub containers: Probes,
-    pub under_pods: Probes,
+    pub candidates: Candidates,
+    places: [Probes; 2],
+    from_logs: FromLogs,
+    /// The latest sign of a shipper itself, and of it or its pod.
+    tailer_seen_at: Time,
+    seen_at: Option<Time>,
+    /// With the kernel showing nothing, a candidate has to count as a shipper.
+    is_blind: bool,
+    /// Nobody watched the shipper between these two times.
+    unwatched: std::ops::Range<Time>,
+    pod_start: PodStart,
+    known_start: Time,
+    start: Option<Start>,
+    position: StartPosition,
+    running_since: Time,
+    has_checkpoint: bool,
+    saved: NodeNote,
+    /// When to try again, if saving it failed.
+    save_again_at: Option<Time>,
 }
 
 impl Shippers {
     pub fn new() -> Self {
         Self {
-            pods: BTreeMap::new(),
-            last_seen: None,
-            last_name: UNKNOWN.into(),
-            started: Default::default(),
-            restart: None,
-            namespaces: vec![],
-            containers: Probes::new(Place::Containers),
-            under_pods: Probes::new(Place::Pods),
+            candidates: Candidates::default(),
+            places: Place::BOTH.map(Probes::new),
+            from_logs: FromLogs::default(),
+            tailer_seen_at: Time::default(),
+            seen_at: None,
+            is_blind: false,
+            unwatched: Default::default(),
+            pod_start: PodStart::default(),
+            known_start: Time::default(),
+            start: None,
+            position: StartPosition::Unknown,
+            running_since: Time::default(),
+            has_checkpoint: false,
+            saved: NodeNote::default(),
+            save_again_at: None,
         }
     }
 
-    /// A tenant can forge an image or a label, but not a mount from the host.
-    pub fn on_pod(&mut self, pod: &Pod, log_root: &str, now: Time) {
-        if !self.namespaces.contains(&pod.id.namespace) {
-            self.namespaces
-                .drain(..self.namespaces.len().saturating_sub(MAX_ALIASES - 1));
-            self.namespaces.push(pod.id.namespace.clone());
+    pub fn restore(&mut self, note: NodeNote, seen: &Observation, now: Time) {
+        let seen_at = note.seen_at.unwrap_or_default();
+        for (probes, style) in self.places.iter_mut().zip(note.styles) {
+            probes.restore(style, seen_at, seen, now);
         }
-        let is_log_folder = |path: &str| {
-            let root = path
-                .strip_suffix("/pods")
-                .or(path.strip_suffix("/containers"))
-                .unwrap_or(path);
-            root == log_root && !root.is_empty() || root == "/var/log"
-        };
-        let may_ship = !pod.exempt && !NOT_SHIPPERS.iter().any(|name| pod.id.name.contains(name));
-        match pod
-            .host_access
-            .as_deref()
-            .filter(|access| may_ship && access.paths.iter().any(|path| is_log_folder(path)))
-        {
-            Some(access) => {
-                let is_fluent_bit = access.image.contains("fluent-bit");
-                let owner = pod
-                    .owner_name
-                    .as_deref()
-                    .and_then(|owner| owner.rsplit('/').next());
-                let name = owner
-                    .filter(|name| labels::is_dns_name(name))
-                    .unwrap_or(&pod.id.name);
-                let name = format!("{}/{name}", pod.id.namespace).into();
-                self.pods.insert(
-                    pod.id.uid.clone(),
-                    ShipperPod {
-                        name,
-                        started: access.started,
-                        is_fluent_bit,
-                    },
-                );
-            }
-            None => self.on_pod_gone(&pod.id.uid, now),
-        }
-    }
-
-    pub fn on_pod_gone(&mut self, uid: &Uid, now: Time) {
-        if let Some(pod) = self.pods.remove(uid) {
-            (self.last_seen, self.last_name) = (Some(now), pod.name);
-        }
-    }
-
-    /// A shipper that is no pod shows itself by opening a probe.
-    pub fn is_present(&self, now: Time) -> bool {
-        self.has_pod(now) || self.opens_probes()
-    }
-
-    /// Returns each shipper's name, and whether it runs. One whose pod has gone is listed for as long as it is awaited.
-    pub fn list(&self, now: Time) -> Vec<(&str, bool)> {
-        if !self.pods.is_empty() {
-            self.pods
-                .values()
-                .map(|pod| (&*pod.name, pod.started.is_some()))
-                .take(MAX_NAMED)
-                .collect()
-        } else if self.has_pod(now) {
-            vec![(&self.last_name, false)]
-        } else {
-            self.opens_probes()
-                .then_some((UNKNOWN, true))
-                .into_iter()
-                .collect()
-        }
-    }
-
-    pub fn opens_probes(&self) -> bool {
-        self.places().any(Probes::is_used)
-    }
-
-    pub fn has_pod(&self, now: Time) -> bool {
-        !self.pods.is_empty()
+        self.candidates.verdicts = note.candidates.clone();
+        self.seen_at = note.seen_at;
+        if self.candidates.has_all_suspects()
             || self
-                .last_seen
-                .is_some_and(|time| now < time + REMEMBERED_FOR)
-    }
-
-    fn places(&self) -> impl Iterator<Item = &Probes> {
-        [&self.containers, &self.under_pods].into_iter()
-    }
-
-    /// Until a probe shows where the shipper looks, a log is offered in both places.
-    pub fn looks_in(&self, place: Place) -> bool {
-        let probes = if place == Place::Containers {
-            &self.containers
-        } else {
-            &self.under_pods
-        };
-        probes.is_used() || !self.opens_probes()
-    }
-
-    /// Adds the work on probes to the job.
-    pub fn plan(&mut self, needs_scan: bool, needs_ping: bool, now: Time, job: &mut LogJob) {
-        self.containers
-            .plan(needs_scan, needs_ping, now, &mut job.actions);
-        let scanned_since = now - SLOWEST_SCAN;
-        let has_scanned =
-            self.pods.values().any(|pod| pod.started.is_some()) && self.started.1 <= scanned_since;
-        let scanned_since = if has_scanned && !self.under_pods.is_used() {
-            scanned_since
-        } else {
-            Time::default()
-        };
-        self.containers
-            .plan_aliases(&self.namespaces, scanned_since, &mut job.actions);
-        // The kubelet fights this probe, so it is there only while a shipper's pod is.
-        if self.has_pod(now) {
-            self.under_pods
-                .plan(needs_scan, needs_ping, now, &mut job.actions);
+                .used()
+                .any(|probes| probes.presence == Presence::Tailing)
+        {
+            self.seen_at = Some(now);
         }
-        job.files.extend(self.places().flat_map(Probes::queries));
+        self.position = note.position;
+        self.known_start = note.known_start;
+        self.unwatched = seen_at..now;
+        self.from_logs.ran_until = seen_at;
+        self.is_blind = seen.is_blind;
+        self.saved = note;
     }
 
+    fn used(&self) -> impl Iterator<Item = &Probes> {
+        self.places
+            .iter()
+            .filter(|probes| probes.presence != Presence::Unseen)
+    }
+
+    pub fn is_present(&self, now: Time) -> bool {
+        let is_remembered = self.seen_at.is_some_and(|time| now < time + REMEMBERED_FOR);
+        is_remembered || self.is_blind && !self.candidates.is_empty()
+    }
+
+    /// Returns true if holds wait for the built-in consumer.
+    pub fn is_awaited(&self, now: Time) -> bool {
+        self.is_present(now) || self.candidates.has_untried()
+    }
+
+    /// Returns the time of the latest sign of a shipper itself.
+    pub fn worked_at(&self) -> Time {
+        self.tailer_seen_at
+            .max(self.from_logs.read_at)
+            .max(self.unwatched.end)
+    }
+
+    fn on_tailer(&mut self, now: Time) {
+        self.tailer_seen_at = now;
+        self.seen_at = Some(now);
+        self.candidates.on_tailer();
+    }
+
+    /// Call while a shipper is at work. Another that has been silent for long has then been removed.
+    fn forget_silent(&mut self, now: Time) {
+        for probes in &mut self.places {
+            if probes.seen_at.max(self.unwatched.end) + SLOWEST_SCAN <= now {
+                probes.presence = Presence::Unseen;
+            }
+        }
+    }
+
+    /// The first step of a poll. `since` is the time of the poll before.
     pub fn observe(
         &mut self,
         seen: &Observation,
@@ -216,105 +170,422 @@ impl Shippers {
         now: Time,
         actions: &mut Vec<DiskAction>,
     ) {
-        self.containers.observe(seen, since, now, actions);
-        self.under_pods.observe(seen, since, now, actions);
-        if self.pods.len() < 2
-            && self
-                .places()
-                .any(|probes| probes.was_used_within(STARTUP, now))
-        {
-            self.containers.forget_after(REMOVED_AFTER, now);
-            self.under_pods.forget_after(REMOVED_AFTER, now);
+        self.is_blind = seen.is_blind;
+        if seen.results.contains_key(NODE_NOTE) {
+            self.save_again_at = Some(now + RETRY_AFTER);
         }
-        self.last_seen = if self.pods.is_empty() {
-            self.last_seen
-        } else {
-            Some(now)
+        self.observe_pods(seen.node_time, now);
+        let this_poll = Scan {
+            after: since,
+            seen_at: now,
         };
-        if let Some(start) = self
-            .pods
-            .values()
-            .filter_map(|pod| pod.started)
-            .max()
-            .filter(|start| *start > self.started.0)
+        // A shipper that skips does nothing else in its first scan, and so is quick.
+        let step = if self.position == StartPosition::End {
+            POLL_WHILE_BUSY
+        } else {
+            TAILER_AFTER
+        };
+        let scan_pace = ScanPace {
+            opened_a_log_at: self.from_logs.opened_at,
+            step,
+        };
+        for probes in &mut self.places {
+            probes.observe(seen, this_poll, scan_pace, actions);
+        }
+        if seen.has_lost_events || self.places.iter().any(Probes::is_between_probes) {
+            self.unwatched = since..now;
+        }
+        if self.places.iter().any(|probes| probes.seen_at == now) {
+            self.on_tailer(now);
+            self.forget_silent(now);
+        }
+    }
+
+    /// The third step of a poll, after the checkpoints.
+    pub fn conclude(&mut self, now: Time) {
+        if let Some(start) = self.places.iter_mut().find_map(Probes::take_finished_start) {
+            self.on_probed_start(start);
+        } else if self.pod_start.on_node > self.known_start {
+            self.explain_pod_start(now);
+        }
+        if self.phase(now) != ShipperPhase::Running
+            || self.from_logs.stopped_since.is_some() && self.used().count() == 0
         {
-            self.started = (start, now - seen.node_time.since(start));
+            self.running_since = now;
         }
-        self.restart = self.newer_restart(now).or(self.restart);
+        self.candidates.end_chance(now);
+        if self
+            .seen_at
+            .take_if(|time| *time + REMEMBERED_FOR <= now)
+            .is_some()
+        {
+            self.forget();
+        }
     }
 
-    fn newer_restart(&self, now: Time) -> Option<Restart> {
-        let (started, known) = (
-            self.started.1,
-            self.restart
-                .map_or(Time::default(), |restart| restart.scanned_by),
-        );
-        let is_unexplained = started > known;
-        let used = || self.places().filter(|probes| probes.is_used());
-        for (probes, scan) in used().filter_map(|probes| Some((probes, probes.first_scan?))) {
-            let is_after_start = is_unexplained && scan.before >= started;
-            let saw_the_start = is_after_start && scan.watched_since < started;
-            let (started, scanned_by, may_skip) = match scan.read_the_probe {
-                _ if scan.before <= known => continue,
-                // Its pause may have been an outage of its backend.
-                None if !is_after_start => continue,
-                None if saw_the_start => (started, scan.before, true),
-                None => (started, scan.before.min(started + STARTUP), true),
-                Some(false) => (scan.after, scan.before, true),
-                // With a checkpoint that podhold can't see, Fluent Bit reads a little of a file that it skips.
-                Some(true) => {
-                    let has_restarted = saw_the_start || probes.left_at > Some(known);
-                    (
-                        scan.after,
-                        scan.before,
-                        has_restarted && self.pods.values().any(|pod| pod.is_fluent_bit),
-                    )
-                }
+    fn forget(&mut self) {
+        self.candidates.on_shipper_forgotten();
+        self.has_checkpoint = false;
+        for probes in &mut self.places {
+            probes.presence = Presence::Unseen;
+        }
+    }
+
+    fn observe_pods(&mut self, node_time: Time, now: Time) {
+        if self.candidates.has_all_suspects() {
+            self.seen_at = Some(now);
+        }
+        if let Some(on_node) = self.candidates.likely().filter_map(|pod| pod.started).max()
+            && on_node > self.pod_start.on_node
+        {
+            self.pod_start = PodStart {
+                on_node,
+                at: now - node_time.since(on_node),
             };
-            return Some(Restart {
-                started,
-                scanned_by,
-                may_skip,
-            });
+            self.from_logs
+                .first_open_at
+                .take_if(|time| *time < self.pod_start.at);
         }
-        // It is at work, and its start went unseen.
-        let is_back = used().any(|probes| match probes.is_held() {
-            true => started + STARTUP <= now,
-            false => probes.awake_at() > Some(started + STARTUP),
-        });
-        (is_unexplained && is_back).then_some(Restart {
-            started,
-            scanned_by: started + STARTUP,
-            may_skip: true,
-        })
+        if self.candidates.has_stopped_suspect() {
+            self.from_logs.stopped_since.get_or_insert(now);
+            return;
+        }
+        self.from_logs.stopped_since = None;
+        if self.pod_start.on_node <= self.known_start {
+            self.from_logs.ran_until = now;
+        }
     }
 
-    pub fn signs(&self, now: Time) -> Signs {
-        let used = || self.places().filter(|probes| probes.is_used());
-        Signs {
-            awake_at: used().filter_map(Probes::awake_at).min(),
-            stalled_at: used()
-                .map(|probes| probes.stalled_at)
-                .max()
-                .unwrap_or_default(),
-            scanned_at: used().map(|probes| probes.scanned_at).min(),
-            no_scan_since: used().filter_map(Probes::no_scan_since).min(),
-            is_polled: self.under_pods.is_polled() && !self.containers.is_used(),
-            last_scan: used()
-                .next()
-                .filter(|_| used().count() == 1)
-                .and_then(|probes| probes.last_scan),
-            are_two: used().count() == 2,
-            left_at: used()
-                .filter_map(|probes| probes.left_at)
-                .max()
-                .unwrap_or_default(),
-            started: self.started.1,
-            restart: self.restart,
-            is_starting: now <= self.started.1 + 2 * STARTUP
-                && self
-                    .restart
-                    .is_none_or(|restart| restart.scanned_by < self.started.1),
+    /// The last step of a poll, after the logs.
+    pub fn observe_logs(&mut self, signs: LogSigns, now: Time) {
+        let logs = &mut self.from_logs;
+        logs.found_at = logs.found_at.max(signs.found_at);
+        if signs.read {
+            logs.read_at = now;
         }
+        if signs.opened {
+            logs.opened_at = now;
+        }
+        if signs.reopened {
+            logs.reopened_at = now;
+        }
+        // The pod's status shows a start a second or two after it.
+        if signs.opened
+            && logs
+                .first_open_at
+                .is_none_or(|time| self.pod_start.on_node <= self.known_start && time < now)
+        {
+            logs.first_open_at = Some(now);
+        }
+        if signs.checkpoint_moved {
+            logs.checkpoint_moved_at = now;
+        }
+        if signs.has_tailer || signs.checkpoint_moved {
+            self.on_tailer(now);
+        }
+        // A shipper that is paused keeps its logs open too.
+        if signs.has_tailer && now < self.from_logs.read_at + SETTLE {
+            self.forget_silent(now);
+        }
+    }
+
+    /// The second step of a poll. Returns false if the checkpoint is left over from an earlier shipper.
+    pub fn read_checkpoint(&mut self, checkpoint: &Checkpoint, now: Time) -> bool {
+        let unseen = self.unseen_start(StartPosition::End, now);
+        let offset_of = |id: super::job::FileId| {
+            checkpoint.offset_of(id.inode, |path| path.contains(PROBE_POD))
+        };
+        let mut lists_probe = false;
+        for probes in &mut self.places {
+            lists_probe |= probes.read_checkpoint(offset_of, unseen);
+        }
+        if self.used().any(|probes| {
+            matches!(probes.presence, Presence::Away { .. }) || probes.is_between_probes()
+        }) {
+            return true;
+        }
+        let has_moved =
+            self.from_logs.checkpoint_moved_at >= self.pod_start.at.max(self.unwatched.end);
+        self.has_checkpoint = lists_probe || has_moved;
+        self.has_checkpoint || self.used().count() == 0
+    }
+
+    /// Describes a start that happened while nobody watched.
+    fn unseen_start(&self, position: StartPosition, now: Time) -> Start {
+        let left_at = self.unwatched.start;
+        let (after, before) = match self.pod_start.on_node > self.known_start {
+            true => (
+                self.pod_start.at,
+                self.unwatched.end.min(self.pod_start.at + SETTLE),
+            ),
+            false => (left_at, now),
+        };
+        // All that was written since podhold last looked would be offered, and most of that has been read.
+        let is_long_ago = left_at + 2 * SLOWEST_SCAN < now;
+        Start {
+            left_at,
+            after: after.min(before),
+            before,
+            position: if is_long_ago {
+                StartPosition::Unknown
+            } else {
+                position
+            },
+            was_watched: false,
+        }
+    }
+
+    /// Corrects what a probe showed of a start by what the pods show.
+    fn on_probed_start(&mut self, mut start: Start) {
+        let is_first_sight = start.was_watched && start.left_at == Time::default();
+        let has_pod = self.candidates.likely().any(|pod| pod.started.is_some());
+        if is_first_sight && has_pod && self.pod_start.at + SETTLE < self.unwatched.end {
+            // It has run all along, and has only now come to the agent's first probe.
+            return;
+        }
+        let has_missed_events = start.was_watched && self.unwatched.end > start.after;
+        // With a checkpoint that podhold can't see, Fluent Bit reads a little of each file that it skips.
+        let may_hide_skip =
+            start.position != StartPosition::End && !self.has_checkpoint && self.is_fluent_bit();
+        if has_missed_events || may_hide_skip {
+            start.position = StartPosition::Unknown;
+        }
+        if start.was_watched {
+            self.position = start.position;
+        }
+        self.on_start(start);
+    }
+
+    fn is_fluent_bit(&self) -> bool {
+        self.candidates
+            .likely()
+            .any(|pod| pod.is_fluent_bit && pod.started == Some(self.pod_start.on_node))
+    }
+
+    fn on_start(&mut self, start: Start) {
+        self.start = Some(start);
+        self.known_start = self.pod_start.on_node;
+    }
+
+    /// Finds out what it means that a pod which may be the shipper's has started.
+    fn explain_pod_start(&mut self, now: Time) {
+        let started = self.pod_start.at;
+        let was_unwatched = started <= self.unwatched.end;
+        let is_sure = self.candidates.likely().count() == 1;
+        let unseen = self.unseen_start(
+            if is_sure {
+                self.position
+            } else {
+                StartPosition::Unknown
+            },
+            now,
+        );
+        let probes = self
+            .places
+            .iter_mut()
+            .find(|probes| probes.presence != Presence::Unseen);
+        let Some(probes) = probes else {
+            return match was_unwatched {
+                true => self.on_start(Start {
+                    position: StartPosition::Unknown,
+                    ..unseen
+                }),
+                false => self.explain_start_by_logs(now),
+            };
+        };
+        let silence = probes.passes.silence;
+        match probes.presence {
+            // Its probe will tell.
+            Presence::Unseen | Presence::Away { .. } | Presence::Starting(_) => {}
+            Presence::Tailing if was_unwatched => probes.presence = Presence::Starting(unseen),
+            Presence::Passing
+                if was_unwatched && probes.seen_at < started + SETTLE && now < started + SETTLE => {
+            }
+            Presence::Passing if was_unwatched => self.on_start(Start {
+                position: StartPosition::Unknown,
+                ..unseen
+            }),
+            // A pod's start is given in whole seconds.
+            Presence::Passing
+                if silence.after <= started + POLL_EVERY && started <= silence.seen_at =>
+            {
+                self.on_start(Start {
+                    left_at: silence.after,
+                    after: started,
+                    before: silence.seen_at,
+                    position: StartPosition::Unknown,
+                    was_watched: true,
+                });
+            }
+            Presence::Passing if probes.seen_at < started + SETTLE => {}
+            // It was back too soon for its silence to show.
+            Presence::Passing if is_sure => self.on_start(Start {
+                left_at: started - POLL_EVERY,
+                after: started,
+                before: started + POLL_EVERY,
+                position: StartPosition::Unknown,
+                was_watched: true,
+            }),
+            // The shipper has run without a break, so it was another pod.
+            Presence::Tailing | Presence::Passing => self.known_start = self.pod_start.on_node,
+        }
+    }
+
+    /// With no probe, the first scan shows as the first open of a log.
+    fn explain_start_by_logs(&mut self, now: Time) {
+        let Some(opened_at) = self
+            .from_logs
+            .first_open_at
+            .filter(|time| *time + TAILER_AFTER <= now)
+        else {
+            return;
+        };
+        let reads_to_recognize =
+            self.from_logs.reopened_at > opened_at + POLL_EVERY / 2 || self.is_fluent_bit();
+        self.on_start(Start {
+            left_at: self.from_logs.ran_until.min(self.pod_start.at),
+            after: self.pod_start.at,
+            before: opened_at,
+            position: if reads_to_recognize {
+                StartPosition::Unknown
+            } else {
+                StartPosition::UnknownUnlessRead
+            },
+            was_watched: true,
+        });
+    }
+
+    fn phase(&self, now: Time) -> ShipperPhase {
+        let last_sign = self.tailer_seen_at.max(self.from_logs.read_at);
+        let has_no_pod = self
+            .from_logs
+            .stopped_since
+            .is_some_and(|since| since > last_sign);
+        if has_no_pod
+            && self
+                .used()
+                .all(|probes| probes.presence == Presence::Passing)
+        {
+            return ShipperPhase::Down;
+        }
+        self.places
+            .iter()
+            .map(|probes| probes.phase(now))
+            .max()
+            .unwrap_or_default()
+    }
+
+    pub fn status(&self, now: Time) -> ShipperStatus {
+        let styles = self.places.each_ref().map(Probes::style);
+        let phase = self.phase(now);
+        let reopens = styles.contains(&Some(Style::Reopens));
+        let places: &[Place] = match styles {
+            // It would skip what it finds at its start. One that reopens files may be starting while it is silent.
+            _ if phase > ShipperPhase::Paused || phase == ShipperPhase::Paused && reopens => &[],
+            _ if self.candidates.likely().count() > 1 => &Place::BOTH,
+            [Some(_), None] => &[Place::Containers],
+            [None, Some(_)] => &[Place::Pods],
+            _ => &Place::BOTH,
+        };
+        ShipperStatus {
+            is_present: self.is_present(now),
+            has_candidate: !self.candidates.is_empty(),
+            phase,
+            places,
+            running_since: self.running_since,
+            stopped_at: self
+                .places
+                .iter()
+                .map(|probes| probes.stopped_at)
+                .max()
+                .unwrap_or_default(),
+            awake_at: self.used().filter_map(Probes::awake_at).min(),
+            scan: self.used().map(|probes| probes.scan).min(),
+            unscanned_since: match styles {
+                // One of them having a file says nothing of the other.
+                [Some(_), Some(_)] => Some(Time::default()),
+                _ => self.used().find_map(Probes::unscanned_since),
+            },
+            read_a_log_at: self.from_logs.read_at,
+            found_a_log_at: self.from_logs.found_at,
+            reopens,
+            has_checkpoint: self.has_checkpoint,
+            start: self.start,
+        }
+    }
+
+    /// Adds the work on probes to the job, and the saving of the node's note if that is due.
+    pub fn plan(&mut self, needs_scan: bool, now: Time, job: &mut LogJob) {
+        let [in_containers, under_pods] = &mut self.places;
+        in_containers.plan(needs_scan, true, now, job);
+        // The kubelet removes this probe each minute, so it is made only where it may be of use.
+        let may_be_found = !self.candidates.is_empty() || under_pods.style().is_some();
+        under_pods.plan(needs_scan, may_be_found, now, job);
+
+        let is_recent = self.seen_at <= self.saved.seen_at.map(|time| time + POLL_WHILE_RESTING);
+        let note = NodeNote {
+            seen_at: if is_recent {
+                self.saved.seen_at
+            } else {
+                self.seen_at
+            },
+            candidates: self.candidates.verdicts.clone(),
+            styles: self.places.each_ref().map(Probes::style),
+            position: self.position,
+            known_start: self.known_start,
+        };
+        if note != self.saved || self.save_again_at.take_if(|time| *time <= now).is_some() {
+            let text = serde_json::to_string(&note).expect("plain data serializes");
+            job.actions.push(DiskAction::Save {
+                path: NODE_NOTE.into(),
+                text,
+            });
+            self.saved = note;
+        }
+    }
+
+    /// Returns the names of the pods that may be the shipper's, each with the best evidence of its progress.
+    pub fn describe(&self, now: Time) -> Vec<[&str; 2]> {
+        let evidence = match self.used().count() {
+            _ if self.has_checkpoint => "checkpoint",
+            0 => "none",
+            _ => "probes",
+        };
+        let mut shippers = vec![];
+        if !self.is_present(now) {
+            let has_had_chance = |name| self.candidates.verdicts.tried.contains(name);
+            let untried = self
+                .candidates
+                .likely()
+                .filter(|pod| !has_had_chance(&pod.name));
+            shippers.extend(untried.map(|pod| {
+                [
+                    &*pod.name,
+                    if pod.started.is_some() {
+                        "candidate"
+                    } else {
+                        "stopped"
+                    },
+                ]
+            }));
+        } else if self.candidates.likely().count() > 0 {
+            let likely = self.candidates.likely();
+            shippers.extend(likely.map(|pod| {
+                [
+                    &*pod.name,
+                    if pod.started.is_some() {
+                        evidence
+                    } else {
+                        "stopped"
+                    },
+                ]
+            }));
+        } else if let Some(name) = self.candidates.verdicts.suspects.first() {
+            shippers.push([name, "stopped"]);
+        } else {
+            shippers.push([NO_POD, evidence]);
+        }
+        shippers.truncate(MAX_NAMED);
+        shippers
     }
 }

@@ -1,376 +1,450 @@
-//! What the kernel shows of one file: that some process opened it, read it or holds it, but not who or how far.
-//! Together with the probes' signs, that tells a shipper from `kubectl logs`, and one that is done from one that is paused.
+//! Moves a file's cursor by what the kernel shows: that some process opened the file, read it or
+//! has it open, but not who, or how far.
+//!
+//! The rule is this. A read takes the cursor to the size that the file had then, once it is known
+//! that the reader is a shipper, and that the shipper was not paused afterwards.
 
-use std::{collections::VecDeque, time::Duration};
+use std::ops::Range;
+use std::time::Duration;
 
-use super::job::{FileFacts, Holders};
-use super::probes::STALLED_AFTER;
-use super::shippers::{SLOWEST_SCAN, Signs};
+use serde::{Deserialize, Serialize};
+
+use super::job::{Activity, FileFacts, Holders};
+use super::shipper_status::{LogSigns, ShipperPhase, ShipperStatus, Start};
+use super::timing::{POLL_EVERY, POLL_WHILE_BUSY, SLOWEST_SCAN, TAILER_AFTER};
 use crate::pod::Time;
 
-/// With no read for this long, a tailer that is awake has reached the end.
-const QUIET: Duration = Duration::from_secs(1);
-/// `kubectl logs -f` lets go of a log sooner than this after the container's end.
-const OUTLASTS_KUBECTL: Duration = Duration::from_secs(2);
-/// A busy tailer opens all the files that a scan finds, and comes to read the last of them sooner than this.
-const FIRST_READ_WITHIN: Duration = Duration::from_secs(5);
-/// A tailer that is behind gets at least this much with each read.
-const BYTES_PER_READ: u64 = 16 << 10;
-/// The API server reports a shipper's start sooner than this.
-const HISTORY: Duration = Duration::from_secs(15);
+/// A tailer gets at least this much with one read.
+const ONE_READ: u64 = 8 << 10;
 
-/// Where a file stands, as far as the kernel's signs depend on it.
+/// Whose reads they are. `kubectl logs` reads too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reader {
+    #[default]
+    Anyone,
+    /// The shipper has scanned since the file appeared, so it either has the file or leaves it out.
+    AfterScan,
+    Shipper,
+}
+
+/// How far a file has been read.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Cursor {
+    pub read_to: u64,
+    /// The time of the read that took it there.
+    pub moved_at: Time,
+    pub reader: Reader,
+    /// When the shipper first read it.
+    pub first_read_at: Option<Time>,
+}
+
+/// Where a file stands, as far as the meaning of the kernel's signs depends on it.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct FileStatus {
     /// Nothing more will be written.
-    pub sealed_at: Option<Time>,
-    /// A scan would find it.
-    pub is_in_reach: bool,
-    pub is_offered: bool,
-    /// A tailer had the file before it, and so may have followed the rotation.
-    pub follows_a_tailed_file: bool,
-    pub created: Time,
+    pub ended_at: Option<Time>,
+    /// It has a name that a scan would find.
+    pub is_findable: bool,
+    /// It has the name under which the runtime wrote to it.
+    pub is_current: bool,
+    /// Only podhold's folder has it.
+    pub is_removed: bool,
+    /// Its container has ended, and has not just gone on to another file.
+    pub is_finished: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Unknown,
-    /// A shipper has read the file after its last write, and wants no more of it.
-    CaughtUp {
-        is_confirmed: bool,
-    },
-    /// A shipper has opened it at its end.
-    OpenedUnread,
-    /// The shipper has scanned, and left it alone.
-    PassedOver,
+#[derive(Clone, Copy, PartialEq)]
+enum ReadKind {
+    /// Nobody watched, and a shipper that has the file open will have read it.
+    Assumed,
+    /// One read took all that was new.
+    Small,
+    /// It may have stopped short, or have been by `kubectl logs`.
+    Large,
+    /// It was read again though nothing was new, so the reader is behind.
+    Behind,
 }
 
-#[derive(Default)]
+/// A read that has not yet moved the cursor.
+#[derive(Clone, Copy)]
+struct Read {
+    size: u64,
+    at: Time,
+    kind: ReadKind,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    size: u64,
+    at: Time,
+}
+
 pub struct Tailing {
     /// The kernel shows too little to go by.
     pub is_blind: bool,
-    /// Since when a scan would have found the file.
-    visible_since: Option<Time>,
-    /// When it was known that a scan had come after that.
-    scanned_at: Option<Time>,
-    size: Option<u64>,
-    grew_at: Option<Time>,
-    read_at: Option<Time>,
-    opened_at: Option<Time>,
-    /// The latest look at which nobody had been seen to open or read the file.
-    untouched_at: Option<Time>,
-    /// The latest write, or read that was not part of a fresh pass over the file.
-    busy_at: Time,
-    /// Opens less closes. Below zero, a process had the file from before podhold watched it.
-    balance: i64,
+    /// Somebody has opened it, or may have.
     pub is_touched: bool,
-    /// In how many looks in a row it was opened, read and closed.
-    passes: u32,
-    /// A shipper opens it again at each scan, as the OpenTelemetry Collector does.
-    pub is_polled: bool,
-    /// Since when no other process has had it open.
-    pub closed_since: Option<Time>,
-    /// A size that the file had, when, and the reads since.
-    mark: (u64, Time, u64),
-    /// The time, how far the file was known to be read, and its size, whenever those changed.
-    history: VecDeque<(Time, u64, u64)>,
+    /// From this sample on, no event has been missed.
+    watched: Sample,
+    /// Since when, and until when, a scan would have found it.
+    findable: Range<Time>,
+    /// The latest open that outlasted its poll.
+    opened: Option<Sample>,
+    /// Opens less closes.
+    open_count: u32,
+    unopened_since: Time,
+    holders: Option<Holders>,
+    holders_since: Time,
+    /// The oldest and the latest of the reads that wait.
+    reads: Vec<Read>,
+    size_at_last_read: u64,
+    first_read_at: Option<Time>,
+    was_read_in_last_poll: bool,
 }
 
 impl Tailing {
-    /// Call when the file gets a name at which the shipper can find it.
-    pub fn show(&mut self, now: Time) {
-        (self.visible_since, self.scanned_at) = (Some(now), None);
+    /// Begins to watch a file. `findable` is the time in which a scan would have found it.
+    pub fn new(facts: &FileFacts, findable: Range<Time>, now: Time) -> Self {
+        Self {
+            is_blind: false,
+            is_touched: false,
+            watched: Sample {
+                size: facts.size,
+                at: now,
+            },
+            findable,
+            opened: None,
+            open_count: 0,
+            unopened_since: now,
+            holders: facts.holders,
+            holders_since: now,
+            reads: vec![],
+            size_at_last_read: 0,
+            first_read_at: None,
+            was_read_in_last_poll: false,
+        }
     }
 
-    pub fn visible_since(&self) -> Option<Time> {
-        self.visible_since
+    /// Call for a file whose events were missed until now.
+    pub fn assume_read(&mut self, cursor: &Cursor, size: u64, now: Time) {
+        self.watched = Sample { size, at: now };
+        self.unopened_since = now;
+        // One that nobody has open can't be counted on to be read.
+        if size > cursor.read_to && !self.is_closed() {
+            self.reads = vec![Read {
+                size,
+                at: now,
+                kind: ReadKind::Assumed,
+            }];
+            self.first_read_at.get_or_insert(now);
+        }
     }
 
-    /// Call when the file is offered. What was seen of it before says nothing about the offer.
-    pub fn start_over(&mut self, now: Time) {
-        *self = Self {
-            size: self.size,
-            grew_at: Some(now),
-            busy_at: now,
-            closed_since: self.closed_since,
-            ..Self::default()
-        };
+    /// Forgets who has read the file. Call when nobody has it, and nobody can find it.
+    pub fn forget_reader(&mut self, cursor: &mut Cursor) {
+        self.reads.clear();
+        self.size_at_last_read = cursor.read_to;
+        self.first_read_at = None;
+        cursor.reader = Reader::Anyone;
+        if cursor.read_to == 0 {
+            cursor.first_read_at = None;
+        }
+    }
+
+    /// Call when the file gets a name at which a scan finds it.
+    pub fn on_findable(&mut self, now: Time) {
+        self.findable = now..now;
+        self.unopened_since = now;
+        self.opened = None;
+        self.is_touched = false;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.holders == Some(Holders::Nobody)
+    }
+
+    pub fn findable_since(&self) -> Time {
+        self.findable.start
+    }
+
+    /// Returns the latest time at which something happened that a quick poll could follow up.
+    pub fn changed_at(&self) -> Time {
+        self.reads
+            .last()
+            .map_or(self.holders_since, |read| read.at.max(self.holders_since))
     }
 
     pub fn observe(
         &mut self,
+        cursor: &mut Cursor,
         facts: &FileFacts,
-        standing: Standing,
-        signs: &Signs,
-        covered: u64,
+        file: FileStatus,
+        shipper: &ShipperStatus,
         now: Time,
-    ) {
+    ) -> LogSigns {
         let activity = facts.activity.unwrap_or_default();
         self.is_blind = facts.activity.is_none() || facts.holders.is_none();
-        match self.size.replace(facts.size) {
-            None => self.busy_at = now,
-            Some(size) if size != facts.size => (self.grew_at, self.busy_at) = (Some(now), now),
-            Some(_) => {}
+        self.is_touched |=
+            activity != Activity::default() || facts.holders == Some(Holders::Readers);
+        self.is_touched |= facts.activity.is_none() && facts.holders.is_none();
+        if self.holders != facts.holders {
+            self.holders = facts.holders;
+            self.holders_since = now;
         }
-        if activity.reads > 0 && activity.opens == 0
-            || activity.opens > activity.closes
-            || activity.is_incomplete
-        {
-            self.busy_at = now;
+        if file.is_findable {
+            self.findable.end = now;
         }
-        self.read_at = if activity.reads > 0 || activity.is_incomplete {
-            Some(now)
-        } else {
-            self.read_at
-        };
-        self.opened_at = if activity.opens > activity.closes {
-            Some(now)
-        } else {
-            self.opened_at
-        };
-        self.balance += i64::from(activity.opens) - i64::from(activity.closes);
-        let is_pass = activity.opens > 0 && activity.reads > 0 && activity.closes > 0;
-        self.passes = if is_pass {
-            self.passes.saturating_add(1)
-        } else {
-            0
-        };
-        self.is_polled |= self.passes >= 3;
-        self.mark.2 += u64::from(activity.reads);
-        let is_held = facts.holders == Some(Holders::Readers);
-        self.is_touched |= is_held || activity != Default::default();
-        self.untouched_at = if self.is_touched {
-            self.untouched_at
-        } else {
-            Some(now)
-        };
-        self.closed_since =
-            (facts.holders == Some(Holders::Nobody)).then(|| self.closed_since.unwrap_or(now));
+        self.open_count = self
+            .open_count
+            .saturating_add(activity.opens)
+            .saturating_sub(activity.closes);
+        if self.is_closed() {
+            self.open_count = 0;
+        }
 
-        let went_in_mid_scan =
-            !standing.is_in_reach && !self.is_touched && !self.has_ended_its_scan(signs, now);
-        self.scanned_at
-            .take_if(|time| *time <= signs.left_at || went_in_mid_scan);
-        let has_scanned = self
-            .visible_since
-            .is_some_and(|since| signs.scanned_at > Some(since.max(signs.left_at)));
-        let opened_at = self
-            .opened_at
-            .or((self.balance < 0).then_some(standing.created + QUIET));
-        // A scan shows only a second after it, and by then the kubelet may have removed what it found.
-        let was_opened_with_a_probe =
-            (opened_at.zip(signs.last_scan)).is_some_and(|(time, (after, before))| {
-                after.max(signs.left_at) < time && time <= before + QUIET
+        let is_opened = activity.opens > activity.closes || activity.ends_with_open;
+        // `kubectl logs` opens, reads and closes. So does a shipper that reopens files.
+        let is_read_by_holder = activity.reads > 0 && (activity.opens == 0 || is_opened);
+        if is_opened {
+            self.opened = Some(Sample {
+                size: facts.size,
+                at: now,
             });
-        if was_opened_with_a_probe
-            || has_scanned && (standing.is_in_reach || standing.is_offered && self.is_touched)
-        {
-            self.scanned_at.get_or_insert(now);
-        }
-        if self
-            .history
-            .back()
-            .is_none_or(|(_, old, size)| (*old, *size) != (covered, facts.size))
-        {
-            self.history.push_back((now, covered, facts.size));
-        }
-        while self
-            .history
-            .get(1)
-            .is_some_and(|(time, ..)| *time + HISTORY < now)
-        {
-            self.history.pop_front();
-        }
-    }
-
-    /// Returns how far the file was known to be read at `from`, and its size at `to`.
-    pub fn between(&self, from: Time, to: Time) -> Option<(u64, u64)> {
-        let at = |time| {
-            self.history
-                .iter()
-                .rfind(|(then, ..)| *then <= time)
-                .or(self.history.front())
-        };
-        Some((at(from)?.1, at(to)?.2))
-    }
-
-    pub fn needs_scan(&self) -> bool {
-        self.scanned_at.is_none()
-    }
-
-    pub fn quiet_for(&self, now: Time) -> Duration {
-        now.since(self.busy_at)
-    }
-
-    pub fn active_at(&self) -> Time {
-        self.busy_at.max(self.closed_since.unwrap_or_default())
-    }
-
-    /// After a scan, a file is either the shipper's or excluded. So whoever reads it then, nothing is missed.
-    fn was_found(&self, standing: Standing, signs: &Signs, now: Time) -> bool {
-        if signs.scanned_at.is_some() {
-            return self.scanned_at.is_some() || signs.is_polled && self.is_touched;
-        }
-        // Shippers that go by the list of pods open no probe.
-        let end = standing
-            .sealed_at
-            .filter(|_| !standing.is_in_reach)
-            .unwrap_or(now);
-        standing.follows_a_tailed_file
-            || self
-                .visible_since
-                .is_some_and(|since| since.max(signs.started) + SLOWEST_SCAN <= end)
-    }
-
-    pub fn verdict(&self, standing: Standing, signs: &Signs, covered: u64, now: Time) -> Verdict {
-        let is_at_rest =
-            self.busy_at + QUIET <= now && signs.awake_at.is_none_or(|time| time > self.busy_at);
-        if self.is_blind || signs.is_starting || !is_at_rest {
-            return Verdict::Unknown;
-        }
-        let is_held = standing.sealed_at.is_some() && self.closed_since.is_none();
-        if self.balance > 0 && self.read_at < self.opened_at && self.closed_since.is_none() {
-            // Skips mostly come with a restart. And a sealed file can wait, since no later line can hide its skip.
-            let can_wait = standing.sealed_at.is_some() && signs.started <= standing.created;
-            if can_wait && self.quiet_for(now) < FIRST_READ_WITHIN {
-                return Verdict::Unknown;
+            if cursor.reader != Reader::Shipper {
+                // This may be the shipper, and then all earlier reads were someone else's.
+                self.reads.clear();
+                self.size_at_last_read = cursor.read_to;
+                self.first_read_at = None;
             }
-            // With no probe to answer, only a restart tells a skip from a pause.
-            let has_restarted =
-                signs.started > standing.created && self.quiet_for(now) >= 10 * QUIET;
-            return if signs.awake_at.is_some() || has_restarted {
-                Verdict::OpenedUnread
-            } else {
-                Verdict::Unknown
-            };
         }
-        let had_an_earlier_reader = self.balance < 0 || is_held && self.balance == 0;
-        let was_read = self.read_at.is_some() && self.read_at >= self.grew_at
-            || self.grew_at.is_none() && had_an_earlier_reader;
-        if is_held {
-            // The shipper has not scanned since before the file was opened, so someone else has it.
-            let opened_after = self
-                .untouched_at
-                .filter(|_| self.balance > 0)
-                .unwrap_or(standing.created);
-            let is_too_new = (signs.are_two
-                || signs
-                    .no_scan_since
-                    .is_some_and(|since| since <= opened_after))
-                && self.scanned_at.is_none();
-            let is_a_shipper = standing
-                .sealed_at
-                .is_some_and(|time| time + OUTLASTS_KUBECTL <= now)
-                && (standing.follows_a_tailed_file || !is_too_new);
-            let caught_up = Verdict::CaughtUp {
-                is_confirmed: signs.awake_at.is_some(),
-            };
-            return if was_read && is_a_shipper {
-                caught_up
-            } else {
-                Verdict::Unknown
-            };
+        let is_read_again = activity.reads > 0 && self.was_read_in_last_poll;
+        self.was_read_in_last_poll = activity.reads > 0;
+        if activity.reads > 0 {
+            self.first_read_at.get_or_insert(now);
+            self.add_read(cursor, facts.size, activity, is_read_by_holder, now);
         }
-        // It has let go of the probes, so it is away, and any read was someone else's.
-        if signs.scanned_at.is_some() && signs.awake_at.is_none() {
-            return Verdict::Unknown;
+        let is_in_use =
+            is_read_by_holder || self.open_count > 0 || shipper.reopens && is_read_again;
+        if is_in_use || self.holders == Some(Holders::Readers) {
+            self.unopened_since = now;
         }
-        // A shipper that was paused or killed meanwhile may have dropped the file half read.
-        let was_steady = signs.stalled_at <= self.busy_at
-            && signs.started <= self.busy_at
-            && !self.was_cut_off(standing, covered);
-        let may_yet_be_opened = standing.is_in_reach
-            && self.scanned_at.is_some()
-            && !self.has_ended_its_scan(signs, now);
-        let has_looked_again =
-            standing.is_in_reach && signs.scanned_at > Some(self.busy_at.max(signs.left_at));
-        match (self.was_found(standing, signs, now), was_read) {
-            (true, true) if was_steady && !may_yet_be_opened => Verdict::CaughtUp {
-                is_confirmed: false,
-            },
-            (true, false)
-                if self.has_ended_its_scan(signs, now)
-                    && (!self.is_touched || has_looked_again) =>
+
+        let has_tailer = self.has_tailer(activity, file, now);
+        self.identify_reader(cursor, is_in_use, has_tailer, file, shipper);
+        let is_idle = matches!(shipper.phase, ShipperPhase::Paused | ShipperPhase::Down);
+        if self.is_closed() && (is_idle || self.holders_since <= shipper.stopped_at) {
+            // It has let go while it was not reading, and may have left the file half read.
+            self.reads.clear();
+        }
+        let is_shippers = cursor.reader == Reader::Shipper;
+        if is_shippers {
+            cursor.first_read_at = cursor.first_read_at.or(self.first_read_at);
+        }
+        LogSigns {
+            has_tailer: has_tailer && file.is_finished,
+            checkpoint_moved: false,
+            opened: is_opened,
+            reopened: activity.opens > 0 && activity.closes > 0 && self.open_count > 0,
+            read: is_read_by_holder,
+            found_at: self
+                .opened
+                .filter(|_| is_shippers)
+                .map_or(Time::default(), |opened| opened.at),
+        }
+    }
+
+    fn add_read(
+        &mut self,
+        cursor: &Cursor,
+        size: u64,
+        activity: Activity,
+        is_by_holder: bool,
+        now: Time,
+    ) {
+        self.reads.retain(|read| read.kind != ReadKind::Assumed);
+        if size <= cursor.read_to {
+            return;
+        }
+        let new_bytes = size.saturating_sub(self.size_at_last_read.max(cursor.read_to));
+        let kind = match self.reads.last() {
+            // A shipper that reopens files reads their first bytes each time, to know them again.
+            Some(last)
+                if last.size == size && activity.opens > 0 && activity.reads <= activity.opens =>
             {
-                Verdict::PassedOver
+                return;
             }
-            _ => Verdict::Unknown,
+            Some(last) if last.size == size => {
+                let kind = if last.kind == ReadKind::Small {
+                    ReadKind::Small
+                } else {
+                    ReadKind::Behind
+                };
+                self.reads.clear();
+                kind
+            }
+            _ if is_by_holder && new_bytes <= ONE_READ => ReadKind::Small,
+            _ => ReadKind::Large,
+        };
+        self.size_at_last_read = size;
+        self.reads.truncate(1);
+        self.reads.push(Read {
+            size,
+            at: now,
+            kind,
+        });
+    }
+
+    /// A tailer has a file open once nothing writes to it: for a while longer, or until after its removal.
+    fn has_tailer(&self, activity: Activity, file: FileStatus, now: Time) -> bool {
+        if file.ended_at.is_none() {
+            return false;
+        }
+        if self.holders != Some(Holders::Readers) {
+            return activity.closed_after_unlink && !file.is_current;
+        }
+        // The kubelet can take seconds to compress a rotated file, but it reads all that time.
+        let is_quiet = activity.reads == 0 || activity.opens > 0 || file.is_finished;
+        file.is_removed || self.holders_since + TAILER_AFTER <= now && is_quiet
+    }
+
+    fn identify_reader(
+        &mut self,
+        cursor: &mut Cursor,
+        is_in_use: bool,
+        has_tailer: bool,
+        file: FileStatus,
+        shipper: &ShipperStatus,
+    ) {
+        let opened_at = self.opened.map(|opened| opened.at);
+        if cursor.reader == Reader::Anyone
+            && let Some(scan) = shipper.scan
+        {
+            // The kubelet links a log in containers/ a moment after it has appeared.
+            let was_there = file.is_findable && self.findable.start + POLL_EVERY < scan.after;
+            let came_with_scan = opened_at.is_some_and(|at| scan.after < at && at <= scan.seen_at);
+            if was_there || came_with_scan {
+                cursor.reader = Reader::AfterScan;
+                // The scan may take a while to reach this file, so the shipper must be seen awake after it.
+                for read in &mut self.reads {
+                    read.at = read.at.max(scan.seen_at);
+                }
+            }
+        }
+        let is_shippers = match cursor.reader {
+            Reader::Anyone => {
+                let opened_at = opened_at.unwrap_or(self.findable.start);
+                has_tailer
+                    && shipper
+                        .unscanned_since
+                        .is_none_or(|since| opened_at < since)
+            }
+            Reader::AfterScan => has_tailer || is_in_use,
+            Reader::Shipper => true,
+        };
+        if is_shippers {
+            cursor.reader = Reader::Shipper;
         }
     }
 
-    /// Fluentd reads each new file as it comes to it, so it can reach a log long after the probe.
-    fn has_ended_its_scan(&self, signs: &Signs, now: Time) -> bool {
-        self.scanned_at.is_some_and(|time| {
-            time + QUIET <= now && signs.awake_at.is_none_or(|awake| awake > time)
-        })
-    }
-
-    /// Returns true if a tailer let go of the file in mid-reading, as Fluent Bit does a few seconds after a rotation.
-    fn was_cut_off(&self, standing: Standing, covered: u64) -> bool {
-        let Some((sealed_at, closed_since)) = standing.sealed_at.zip(self.closed_since) else {
+    /// Moves the cursor by the reads that are now sure. Returns true if it has moved.
+    pub fn advance(
+        &mut self,
+        cursor: &mut Cursor,
+        file: FileStatus,
+        shipper: &ShipperStatus,
+        now: Time,
+    ) -> bool {
+        self.reads.retain(|read| read.size > cursor.read_to);
+        if cursor.reader != Reader::Shipper || shipper.phase == ShipperPhase::Starting {
+            return false;
+        }
+        let Some(index) = self
+            .reads
+            .iter()
+            .rposition(|read| self.is_sure(read, file, shipper, now))
+        else {
             return false;
         };
-        let has_read_enough =
-            Some(covered.saturating_add(self.mark.2.saturating_mul(BYTES_PER_READ))) >= self.size;
-        !self.is_polled
-            && sealed_at + STALLED_AFTER <= closed_since
-            && closed_since <= self.busy_at + 2 * QUIET
-            && !has_read_enough
+        cursor.read_to = self.reads[index].size;
+        cursor.moved_at = self.reads[index].at;
+        self.reads.drain(..=index);
+        true
     }
 
-    /// For a file that grows all the time, and so is never at rest. Returns a size that the shipper has reached.
-    pub fn keep_pace(&mut self, covered: u64, signs: &Signs, now: Time) -> u64 {
-        let (size, since, reads) = self.mark;
-        let has_reached = self.has_ended_its_scan(signs, now)
-            && signs.awake_at > Some(since)
-            && signs.stalled_at <= since
-            && covered.saturating_add(reads.saturating_mul(BYTES_PER_READ)) >= size;
-        if has_reached || size <= covered || signs.stalled_at > since {
-            self.mark = (self.size.unwrap_or(0), now, 0);
+    fn is_sure(&self, read: &Read, file: FileStatus, shipper: &ShipperStatus, now: Time) -> bool {
+        let quiet_for = match read.kind {
+            ReadKind::Assumed | ReadKind::Small => Duration::ZERO,
+            ReadKind::Large if file.ended_at.is_none() => POLL_WHILE_BUSY,
+            _ => POLL_EVERY,
+        };
+        if now < read.at + quiet_for || self.was_cut_off(shipper) {
+            return false;
         }
-        if has_reached {
-            size.max(covered)
-        } else {
-            covered
+        if let Some(awake_at) = shipper.awake_at {
+            return read.at <= awake_at;
+        }
+        let is_small = read.kind == ReadKind::Small;
+        // With no probe to ping, it takes another sign that the shipper went on.
+        let has_let_go = self.is_closed() && self.holders_since + TAILER_AFTER <= now;
+        shipper.phase == ShipperPhase::Running
+            && (is_small || has_let_go || shipper.read_a_log_at > read.at)
+    }
+
+    /// Returns true if the shipper let go of the file in mid-reading, as Fluent Bit does 5 s after a rotation.
+    fn was_cut_off(&self, shipper: &ShipperStatus) -> bool {
+        let may_drop_files = shipper.awake_at.is_some() && !shipper.reopens;
+        let was_reading = |read: &Read| {
+            read.kind == ReadKind::Behind && self.holders_since < read.at + POLL_EVERY
+        };
+        may_drop_files && self.is_closed() && self.reads.last().is_some_and(was_reading)
+    }
+
+    /// Returns true if a shipper's read may yet move the cursor.
+    pub fn has_waiting_read(&self, cursor: &Cursor) -> bool {
+        cursor.reader == Reader::Shipper && !self.reads.is_empty()
+    }
+
+    /// Returns true if a shipper has read the file, and nothing will show whether that was all of it.
+    pub fn is_undecidable(&self, cursor: &Cursor, shipper: &ShipperStatus, now: Time) -> bool {
+        let Some(read) = self
+            .reads
+            .last()
+            .filter(|_| cursor.reader == Reader::Shipper)
+        else {
+            return false;
+        };
+        let is_silent = shipper.awake_at.is_none() && read.at + SLOWEST_SCAN <= now;
+        is_silent || self.was_cut_off(shipper)
+    }
+
+    /// Returns true if the file lay unopened for longer than the slowest scan, while the shipper read other logs.
+    pub fn was_passed_over(&self, gone_at: Option<Time>, shipper: &ShipperStatus) -> bool {
+        let since = self.unopened_since.max(shipper.running_since);
+        let until = since + SLOWEST_SCAN;
+        let has_looked = match shipper.scan {
+            Some(scan) => scan.after > since,
+            // A shipper that goes by the list of pods does not look for one that has gone.
+            None if gone_at.is_some_and(|gone| gone < until) => false,
+            None => shipper.found_a_log_at > since || shipper.read_a_log_at >= until,
+        };
+        shipper.is_present && has_looked && until <= self.findable.end
+    }
+
+    /// Returns the file's size when the shipper opened it at this start, if it did.
+    pub fn size_at(&self, start: &Start) -> Option<u64> {
+        if start.before <= self.findable.start || self.findable.end < start.after {
+            return None;
+        }
+        match self.opened {
+            Some(opened) if opened.at > start.after => Some(opened.size),
+            _ if self.watched.at > start.after => Some(self.watched.size),
+            _ => None,
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_busy_shipper_gets_time_to_read_a_sealed_file_that_it_has_opened() {
-        let at = |seconds| Time::default() + Duration::from_secs(seconds);
-        let opened = Tailing {
-            balance: 1,
-            opened_at: Some(at(20)),
-            busy_at: at(20),
-            ..Tailing::default()
-        };
-        let verdict = |sealed_at, started, now| {
-            let standing = Standing {
-                sealed_at,
-                is_in_reach: true,
-                is_offered: false,
-                follows_a_tailed_file: false,
-                created: at(10),
-            };
-            opened.verdict(
-                standing,
-                &Signs {
-                    started,
-                    awake_at: Some(now),
-                    ..Signs::default()
-                },
-                0,
-                now,
-            )
-        };
-        assert_eq!(verdict(Some(at(11)), at(1), at(22)), Verdict::Unknown);
-        assert_eq!(verdict(Some(at(11)), at(1), at(25)), Verdict::OpenedUnread);
-        assert_eq!(verdict(Some(at(11)), at(19), at(22)), Verdict::OpenedUnread);
-        assert_eq!(verdict(None, at(1), at(22)), Verdict::OpenedUnread);
+    pub fn has_seen_read(&self) -> bool {
+        self.size_at_last_read > 0
     }
 }

@@ -143,8 +143,9 @@ metrics! {
         dropped_batches["consumer"]: Counter = "Batches of records thrown away unread, for lack of room or time";
         checkpoint_readable["consumer"]: Gauge = "0 if the latest reads of the checkpoint failed; absent until a pod needs it";
         kept_logs["result"]: Counter = "Kept files offered to the shipper or dropped at a limit, and each error in keeping one";
-        log_shipper_info["shipper", "evidence"]: Gauge = "Always 1; the node's shippers, whose evidence is checkpoint, probes, none or stopped";
-        logs["namespace", "result"]: Counter = "Container runs of held pods, by what became of their logs";
+        log_shipper_info["shipper", "evidence"]: Gauge = "Always 1; the node's shippers, whose evidence is checkpoint, probes, none, stopped or candidate";
+        unreadable_logs["reason"]: Counter = "Containers whose logs the agent could not open, for the reason link, permission or other";
+        logs["namespace", "result"]: Counter = "Container runs of selected pods, by what became of their logs";
         lost_log_bytes["namespace", "reason"]: Counter = "Bytes of logs that went unread; a log that no agent saw adds none";
         hook_requests["route", "code"]: Counter = "Requests to the hook";
         api_requests["verb"]: Counter = "Requests to the API server";

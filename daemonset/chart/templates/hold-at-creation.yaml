@@ -50,19 +50,32 @@ spec:
     - name: optedOut
       expression: >-
         variables.mayAnnotate && string(variables.annotations[?"podhold.io/skip"].orValue("")).matches(r"(^|[,\s])hold($|[,\s])")
+    # These two are empty unless the pod has a valid annotation, which replaces the rule's setting.
+    - name: delays
+      expression: >-
+        [string(variables.annotations[?"podhold.io/delay"].orValue("")).trim()]
+        .filter(delay, variables.mayAnnotate && delay.matches({{ toJson $duration }}))
+        .map(delay, delay.matches("[1-9]"))
+    - name: waits
+      expression: >-
+        (variables.mayAnnotate && "podhold.io/wait-for" in variables.annotations ?
+        [string(variables.annotations["podhold.io/wait-for"]).findAll(r"[^,\s]+")] : [])
+        .filter(names, names.all(name,
+        name in {{ $config.consumers | default dict | keys | concat (list "log-shippers") | sortAlpha | toJson }}))
+        .map(names, size(names) > 0)
     - name: optedIn
       expression: >-
-        variables.mayAnnotate && (
-        ["podhold.io/delay", "podhold.io/ack-timeout"].exists(key,
-        string(variables.annotations[?key].orValue("")).trim().matches({{ toJson $duration }})) ||
-        ("podhold.io/wait-for" in variables.annotations &&
-        string(variables.annotations["podhold.io/wait-for"]).findAll(r"[^,\s]+").all(name,
-        name in {{ $config.consumers | default dict | keys | concat (list "log-shippers") | sortAlpha | toJson }})))
+        size(variables.delays) > 0 || size(variables.waits) > 0 || variables.mayAnnotate &&
+        string(variables.annotations[?"podhold.io/ack-timeout"].orValue("")).trim().matches({{ toJson $duration }})
+    {{- /* With no time and nobody to wait for, there is nothing to hold. */}}
+    {{- $holds := `(variables.delays + [%t])[0] || (variables.waits + [%t])[0]` }}
     {{- $verdicts := list }}
     {{- range $index, $rule := $config.hold }}
     {{- $match := $rule.match | default dict }}
     {{- $skip := include "podhold.isOn" $rule.skip }}
-    {{- $verdicts = append $verdicts (printf `variables.rule%d ? "%s" : ""` $index (ternary "hold" "skip" (not $skip))) }}
+    {{- $delays := or (kindIs "invalid" $rule.delay) (regexMatch "[1-9]" (toString $rule.delay)) }}
+    {{- $verdict := ternary "false" (printf $holds $delays (not (empty $rule.waitFor))) (not (empty $skip)) }}
+    {{- $verdicts = append $verdicts (printf `variables.rule%d ? ((%s) ? "hold" : "skip") : ""` $index $verdict) }}
     - name: rule{{ $index }}
       expression: >-
         {{ include "podhold.celMatch" $match }}
@@ -71,7 +84,7 @@ spec:
     # The first rule that matches decides. With none, the pod's annotations do.
     - name: verdict
       expression: >-
-        [{{ range $verdicts }}{{ . }}, {{ end }}variables.optedIn ? "hold" : "skip"].filter(verdict, verdict != "")[0]
+        [{{ range $verdicts }}{{ . }}, {{ end }}variables.optedIn && ({{ printf $holds true false }}) ? "hold" : "skip"].filter(verdict, verdict != "")[0]
     - name: selected
       expression: >-
         request.resource.resource != "pods" || (variables.verdict == "hold" && !variables.exempt && !variables.optedOut)

@@ -248,7 +248,9 @@ fn a_removed_log_is_offered_only_once_the_shipper_has_let_go_and_only_its_unread
     for name in ["paused", "unseen"] {
         assert_eq!(env.wait_for_release(name)["outcome"], "acked");
     }
-    until("nothing is left", || root.kept_pods().is_empty());
+    until("the offers have gone", || {
+        root.own_links("_main-").is_empty()
+    });
 }
 
 #[test]

@@ -41,25 +41,28 @@ fn a_log_that_a_shipper_has_open_is_not_offered_and_nothing_is_overwritten() {
         send(&agent, &[record]);
         assert_eq!(root.env.wait_for_release(name)["outcome"], "acked");
     }
-    until("nothing is left", || {
-        root.kept_pods().is_empty() && root.own_links("_main-").is_empty()
+    until("the offers have gone", || {
+        root.own_links("_main-").is_empty()
     });
     assert_eq!(
         fs::read_to_string(root.link("taken", &taken.1.0)).unwrap(),
         "someone else's"
     );
-    agent.wait_for_metric("kept_log_bytes", 0);
+    let size = |log: &Log| fs::metadata(root.kept_path(log, 0)).unwrap().len() as usize;
+    agent.wait_for_metric(
+        "kept_log_bytes",
+        size(&open.1.0) + size(&taken.1.0) + size(&unread.1.0),
+    );
 }
 
 #[test]
-fn a_restart_lets_go_of_a_released_pod_that_runs_on_and_of_nothing_else() {
+fn a_restart_lets_go_of_a_pod_that_is_no_longer_selected_and_of_nothing_else() {
     let root = LogRoot::new();
     let mut agent = root.agent(KEEP);
     let [(gone, _), (held, _)] = ["gone", "held"].map(|name| root.kept_pod(name));
     agent.kill();
     root.env
-        .podhold(&["release", "-n", &root.env.namespace, "gone"])
-        .ok();
+        .edit("gone", json!({"annotations": {"podhold.io/skip": "hold"}}));
     let foreign = [
         "podhold/notes.txt",
         "elsewhere/main/0.0.kept",
@@ -74,7 +77,7 @@ fn a_restart_lets_go_of_a_released_pod_that_runs_on_and_of_nothing_else() {
     .unwrap();
 
     agent.restart();
-    let has_folder = |log: &Log| root.files.path(&format!("podhold/{}", log.uid)).exists();
+    let has_folder = |log: &Log| root.kept_folder(log).exists();
     until("its links have gone", || !has_folder(&gone));
     assert!(has_folder(&held) && gone.path.exists() && foreign.iter().all(|path| path.exists()));
 }

@@ -2,23 +2,16 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use harness::log_root::{Log, LogRoot};
+use harness::log_root::{Log, LogRoot, texts};
+use harness::shipper::PlayedKind::{FluentBit, FluentBitWithCheckpoint, PodList};
 use harness::shipper::shipper_pod;
 use harness::{PlayedNode, json, now, pods, until};
 
 const CONFIG: &str =
     "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers], ackTimeout: 9m}]";
 
-fn in_time(has_checkpoint: bool) -> &'static str {
-    if has_checkpoint {
-        "shipped"
-    } else {
-        "unverified"
-    }
-}
-
 #[test]
-fn with_no_shipper_there_is_nothing_to_wait_for_keep_or_count() {
+fn with_no_shipper_a_log_is_kept_and_neither_awaited_nor_counted() {
     let root = LogRoot::new();
     root.env.create("kube-proxy-x7k2p", shipper_pod());
     let agent = root.agent(CONFIG);
@@ -29,15 +22,16 @@ fn with_no_shipper_there_is_nothing_to_wait_for_keep_or_count() {
     assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
     root.env.wait_until_idle();
     assert_eq!(root.env.writes(), ["patch pods job"; 2]);
-    assert!(
-        root.kept_pods().is_empty()
-            && agent.metric("logs_total") + agent.metric("log_shipper_present") == 0.0
+    root.wait_until_linked(&log, 0);
+    assert_eq!(
+        agent.metric("logs_total") + agent.metric("log_shipper_present"),
+        0.0
     );
 }
 
 #[test]
 fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_nothing() {
-    let node = PlayedNode::new(CONFIG, false);
+    let node = PlayedNode::new(CONFIG, FluentBit);
     let log = node.start("job", "main", 10);
     until("there is a probe that the tailer has not found", || {
         node.root.own_links("probe").len() == 2
@@ -53,22 +47,23 @@ fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_n
     drop(follower);
     node.scan_once_offered("job_", 1);
     node.root.env.wait_until_gone("job");
-    node.assert_account("unverified", 1);
+    node.assert_account("read", 1);
     node.assert_arrived_once("job", 10);
-    until("nothing is left", || {
-        node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty()
+    until("the offer has gone", || {
+        node.root.own_links("job_").is_empty()
     });
+    assert_eq!(texts(&node.root.kept_path(&log, 0)).unwrap().len(), 10);
 }
 
 #[test]
 fn a_pod_that_is_already_tailed_is_not_offered_and_costs_two_writes() {
-    let node = PlayedNode::new(CONFIG, false);
+    let node = PlayedNode::new(CONFIG, FluentBit);
     let log = node.start("job", "main", 9);
     node.tailer.scan_now();
     node.root.print(&log, "stdout F", "job:last words");
     node.kill("job", &log);
     node.root.env.wait_until_gone("job");
-    node.assert_account("unverified", 1);
+    node.assert_account("read", 1);
     node.assert_arrived_once("job", 10);
     assert_eq!(node.agent.metric("kept_logs_total"), 0.0);
     // Two for the hold. The third, if any, detached the pod.
@@ -81,7 +76,7 @@ fn a_pod_that_is_already_tailed_is_not_offered_and_costs_two_writes() {
 
 #[test]
 fn files_that_are_rotated_before_a_scan_are_offered_while_the_pod_runs() {
-    let node = PlayedNode::new(CONFIG, true);
+    let node = PlayedNode::new(CONFIG, FluentBitWithCheckpoint);
     let log = node.start("job", "main", 0);
     let rotated = |round: u32| {
         log.path
@@ -106,14 +101,14 @@ fn files_that_are_rotated_before_a_scan_are_offered_while_the_pod_runs() {
     }
     node.root.env.set_status("job", log.pod_succeeded());
     assert_eq!(node.root.env.wait_for_release("job")["outcome"], "acked");
-    node.assert_account("shipped", 1);
+    node.assert_account("read", 1);
     node.assert_arrived_once("job", 7700);
 }
 
 #[test]
-fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread() {
-    for has_checkpoint in [false, true] {
-        let node = PlayedNode::new(CONFIG, has_checkpoint);
+fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_read_unread() {
+    for kind in [FluentBit, FluentBitWithCheckpoint] {
+        let node = PlayedNode::new(CONFIG, kind);
         node.tailer.stop();
         let [finished, running] = ["finished", "running"].map(|name| node.start(name, "main", 10));
         node.root
@@ -132,7 +127,7 @@ fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread(
             .print(&running, "stdout F", "running:after the restart");
         node.tailer.scan_now();
         node.root.env.set_status("running", running.pod_succeeded());
-        node.assert_account(in_time(has_checkpoint), 2);
+        node.assert_account("read", 2);
         node.assert_arrived_once("finished", 10);
         node.assert_arrived_once("running", 11);
     }
@@ -140,7 +135,7 @@ fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_shipped_unread(
 
 #[test]
 fn a_skip_shows_even_for_a_log_that_began_while_the_agent_was_down_too() {
-    let mut node = PlayedNode::new(CONFIG, true);
+    let mut node = PlayedNode::new(CONFIG, FluentBitWithCheckpoint);
     node.root.env.create_held("job", pods::of_workflow());
     node.agent.kill();
     node.tailer.stop();
@@ -157,7 +152,7 @@ fn a_skip_shows_even_for_a_log_that_began_while_the_agent_was_down_too() {
 
 #[test]
 fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
-    let mut node = PlayedNode::new(&CONFIG.replace("9m", "2s"), true);
+    let mut node = PlayedNode::new(&CONFIG.replace("9m", "2s"), FluentBitWithCheckpoint);
     node.tailer.stop();
     let log = node.start("job", "main", 10);
     node.kill("job", &log);
@@ -168,49 +163,36 @@ fn a_log_outlasts_its_hold_its_pod_and_the_agent_and_is_then_late() {
             .contains("no shipper has its log open")
     );
     node.root.env.wait_until_gone("job");
-    let first = until("it is offered", || node.root.own_links("job_").pop());
     node.agent.restart();
     node.tailer.start();
-    until("the offer that it skipped is replaced", || {
-        node.root
-            .own_links("job_")
-            .iter()
-            .any(|link| *link != first)
-    });
-    node.tailer.scan_now();
+    node.scan_once_offered("job_", 1);
     node.assert_account("late", 1);
     node.assert_arrived_once("job", 10);
-    until("nothing is left", || {
-        node.root.kept_pods().is_empty() && node.root.own_links("job_").is_empty()
+    until("the offer has gone", || {
+        node.root.own_links("job_").is_empty()
     });
+    assert_eq!(texts(&node.root.kept_path(&log, 0)).unwrap().len(), 10);
 }
 
 #[test]
-fn a_last_line_with_no_newline_settles_for_ten_seconds_and_an_excluded_log_is_not_awaited() {
-    let node = PlayedNode::new(CONFIG, true);
-    let [open, excluded] = [("open", "main"), ("excluded", "sidecar")]
-        .map(|(name, container)| node.start(name, container, 1));
+fn a_last_line_with_no_newline_settles_for_ten_seconds() {
+    let node = PlayedNode::new(CONFIG, FluentBitWithCheckpoint);
+    let open = node.start("open", "main", 1);
     node.root.print(&open, "stdout P", "x");
     node.root.env.set_status("open", open.pod_succeeded());
-    node.root
-        .env
-        .set_status("excluded", excluded.pod_succeeded());
-    until("there is a probe that is newer than the logs", || {
-        node.root.own_links("probe").len() == 2
-    });
     let scanned = now();
     node.tailer.scan_now();
-    for name in ["excluded", "open"] {
-        assert_eq!(node.root.env.wait_for_release(name)["outcome"], "acked");
-    }
+    assert_eq!(node.root.env.wait_for_release("open")["outcome"], "acked");
     assert!(node.root.env.last_write_time("open") >= scanned + 10.0);
-    node.assert_account("skipped", 1);
-    node.assert_account("shipped", 1);
+    node.assert_account("read", 1);
 }
 
 #[test]
 fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing() {
-    let node = PlayedNode::new(&format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"), true);
+    let node = PlayedNode::new(
+        &format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"),
+        FluentBitWithCheckpoint,
+    );
     let (env, agent) = (&node.root.env, &node.agent);
     let pods = [("noisy", 1100), ("loud", 800), ("small", 200)]
         .map(|(name, lines)| (name, node.start(name, "main", lines)));
@@ -251,7 +233,7 @@ fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing
             .all(|name| node.root.own_links(name).len() == 1)
     });
     node.tailer.scan_now();
-    node.assert_account("shipped", 2);
+    node.assert_account("read", 2);
     node.assert_account("lost", 1);
     node.assert_arrived_once("small", 200);
     assert!(env.events("noisy", "HoldExpired").is_empty());
@@ -262,7 +244,7 @@ fn a_pod_with_a_lost_log_counts_for_its_ttl_as_missed_even_after_a_restart() {
     let config = format!(
         "{CONFIG}\nttl: [{{match: {{labelSelector: tidy}}, afterSuccess: 0s, afterMissedAck: 1h}}]"
     );
-    let mut node = PlayedNode::new(&config, false);
+    let mut node = PlayedNode::new(&config, FluentBit);
     let tidy =
         json!({"metadata": {"labels": {"tidy": "", "workflows.argoproj.io/completed": "true"}}});
     let [missing, empty] = ["missing", "empty"].map(|name| {
@@ -297,8 +279,8 @@ fn a_pod_with_a_lost_log_counts_for_its_ttl_as_missed_even_after_a_restart() {
 
 #[test]
 fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
-    let rules = "hold: [{match: {labelSelector: unkept}, waitFor: [log-shippers], keepLogs: false}, {delay: 0s}]";
-    let node = PlayedNode::new(&format!("{rules}\nlimits: {{keepLogsFor: 4s}}"), false);
+    let rules = "hold: [{match: {labelSelector: unkept}, waitFor: [log-shippers], keepLogs: false}, {delay: 1s}]";
+    let node = PlayedNode::new(&format!("{rules}\nlimits: {{keepLogsFor: 4s}}"), FluentBit);
     let [kept, unkept] = ["kept", "unkept"].map(|name| node.start(name, "main", 1));
     node.root
         .env
@@ -324,7 +306,7 @@ fn a_log_is_lost_after_keep_logs_for_and_at_once_where_keep_logs_is_off() {
             .contains("limits.keepLogsFor")
     );
     until("nothing is left", || {
-        node.root.kept_pods().is_empty() && node.root.own_links("kept_").is_empty()
+        !node.root.kept_path(&kept, 0).exists() && node.root.own_links("kept_").is_empty()
     });
 }
 
@@ -351,11 +333,15 @@ fn a_log_root_that_is_missing_or_unwritable_is_named_once_and_holds_still_work()
             until("it has failed to link the log", || {
                 agent.metric("kept_logs_total{result=\"error\"}") > 0.0
             });
+            // Whoever keeps a probe open is a shipper.
+            let probe = until("there is a probe", || root.own_links("probe").pop());
+            let _tailer = fs::File::open(probe).unwrap();
+            agent.wait_for_metric("log_shipper_present", 1);
             root.remove_pod_folder(&log);
         }
         root.env.set_status("job", log.pod_succeeded());
         root.env.wait_for_release("job");
-        let result = if is_missing { "unverified" } else { "lost" };
+        let result = if is_missing { "unknown" } else { "lost" };
         agent.wait_for_metric(
             &format!(
                 "logs_total{{namespace=\"{}\",result=\"{result}\"}}",
@@ -371,4 +357,163 @@ fn a_log_root_that_is_missing_or_unwritable_is_named_once_and_holds_still_work()
         );
         assert_eq!(agent.metric("log_root_usable"), 0.0);
     }
+}
+
+#[test]
+fn a_pod_that_mounts_the_logs_and_ships_nothing_causes_no_warning() {
+    let root = LogRoot::new();
+    root.env.create("azure-cns", shipper_pod());
+    let agent = root.agent(&CONFIG.replace("9m", "6s"));
+    root.env.create_held("job", pods::of_workflow());
+    let log = root.log("job", "main", 0);
+    root.print(&log, "stdout F", "hello");
+    let stopped = now();
+    root.env.set_status("job", log.pod_succeeded());
+    assert_eq!(root.env.wait_for_release("job")["outcome"], "acked");
+    assert!(
+        root.env.last_write_time("job") >= stopped + 3.0,
+        "it had no chance"
+    );
+    root.env.wait_until_idle();
+    assert!(root.env.events("job", "HoldExpired").is_empty());
+    assert_eq!(
+        agent.metric("logs_total") + agent.metric("log_shipper_present"),
+        0.0
+    );
+}
+
+#[test]
+fn a_young_pod_that_a_shipper_with_no_probe_tails_is_not_offered() {
+    let node = PlayedNode::new(CONFIG, PodList);
+    let log = node.start("job", "main", 9);
+    node.tailer.scan_now();
+    node.root.print(&log, "stdout F", "job:last words");
+    node.kill("job", &log);
+    node.root.env.wait_until_gone("job");
+    node.assert_account("read", 1);
+    node.assert_arrived_once("job", 10);
+    assert_eq!(node.agent.metric("kept_logs_total"), 0.0);
+}
+
+#[test]
+fn kubectl_logs_counts_for_nothing_while_a_shipper_with_no_probe_is_down() {
+    let node = PlayedNode::new(CONFIG, PodList);
+    let log = node.start("job", "main", 5);
+    node.tailer.scan_now();
+    until("the shipper has read half", || {
+        node.backend.has_text("job:4")
+    });
+    node.tailer.stop();
+    for line in 5..10 {
+        node.root.print(&log, "stdout F", &format!("job:{line}"));
+    }
+    node.root.env.set_status("job", log.pod_succeeded());
+    until("it has waited for longer than settle", || {
+        fs::read(&log.path).unwrap();
+        node.agent.metric("oldest_unread_log_seconds") > 8.0
+    });
+    assert!(pods::is_held(&node.root.env.get("job")));
+    node.tailer.start();
+    assert_eq!(node.root.env.wait_for_release("job")["outcome"], "acked");
+    node.assert_arrived_once("job", 10);
+}
+
+#[test]
+fn a_log_that_podhold_cannot_open_is_unknown() {
+    let node = PlayedNode::new(&CONFIG.replace("9m", "2s"), FluentBit);
+    node.root.env.create_held("job", pods::of_workflow());
+    let log = Log::unwritten(&node.root, "job", "main", 0);
+    fs::create_dir_all(log.path.parent().unwrap()).unwrap();
+    symlink("/var/lib/docker/containers/0-json.log", &log.path).unwrap();
+    node.root.env.set_status("job", log.pod_succeeded());
+    node.assert_account("unknown", 1);
+    node.agent
+        .wait_for_metric("unreadable_logs_total{reason=\"link\"}", 1);
+}
+
+#[test]
+fn a_new_rule_counts_no_run_whose_log_had_gone_before_it() {
+    let node = PlayedNode::new("hold: []", FluentBit);
+    let env = &node.root.env;
+    env.create("job", pods::of_workflow());
+    let [crashed, current] = [2, 3].map(|restart| node.root.log("job", "main", restart));
+    let mut status = current.pod_running();
+    status["containerStatuses"][0]["lastState"] = current.ended_after(&crashed)["lastState"].take();
+    env.set_status("job", status);
+    node.agent.reconfigure(CONFIG);
+    node.root.wait_until_linked(&current, 0);
+    env.set_status("job", current.pod_succeeded());
+    env.wait_for_release("job");
+    // The two logs that are there are empty.
+    node.assert_account("read", 2);
+    assert_eq!(node.agent.metric("logs_total"), 2.0);
+    assert!(env.events("job", "LogsLost").is_empty());
+}
+
+#[test]
+fn a_log_whose_note_a_power_cut_has_emptied_arrives() {
+    let mut node = PlayedNode::new(&CONFIG.replace("9m", "2s"), FluentBit);
+    let log = node.start("job", "main", 10);
+    node.kill("job", &log);
+    node.root.env.wait_until_gone("job");
+    node.agent.kill();
+    node.tailer.stop();
+    fs::write(node.root.kept_folder(&log).join("note.json"), "").unwrap();
+    node.agent.restart();
+    until("the offer from before has gone", || {
+        node.root.own_links("job_").is_empty()
+    });
+    node.tailer.start();
+    node.scan_once_offered("job_", 1);
+    node.assert_account("unknown", 1);
+    node.assert_arrived_once("job", 10);
+}
+
+#[test]
+fn a_rule_with_nothing_to_hold_keeps_any_pods_log_and_writes_nothing() {
+    let node = PlayedNode::new(
+        "hold: [{match: {labelSelector: unkept}, delay: 0s, keepLogs: false}, {delay: 0s}]",
+        FluentBit,
+    );
+    let (root, env) = (&node.root, &node.root.env);
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "s", "uid": "s", "controller": true});
+    let pods = [
+        ("unkept", json!({"labels": {"unkept": ""}})),
+        (
+            "skipped",
+            json!({"annotations": {"podhold.io/skip": "hold"}}),
+        ),
+        ("stateful", json!({"ownerReferences": [owner]})),
+    ];
+    let [unkept, skipped, stateful] = pods.map(|(name, metadata)| {
+        env.create(name, json!({"metadata": metadata}));
+        let log = root.log(name, "main", 0);
+        root.print(&log, "stdout F", &format!("{name}:1"));
+        env.set_status(name, log.pod_running());
+        log
+    });
+    root.wait_until_linked(&stateful, 0);
+    assert!(!root.kept_folder(&unkept).exists() && !root.kept_folder(&skipped).exists());
+    env.force_delete("stateful");
+    root.remove_pod_folder(&stateful);
+    node.scan_once_offered("stateful_", 1);
+    node.assert_account("late", 1);
+    node.assert_arrived_once("stateful", 1);
+    assert_eq!(env.writes(), [""; 0]);
+}
+
+#[test]
+fn an_offer_leads_nowhere_outside_the_folders_that_every_shipper_mounts() {
+    let node = PlayedNode::new(CONFIG, FluentBit);
+    node.kill("job", &node.start("job", "main", 1));
+    until("it is offered", || !node.root.own_links("job_").is_empty());
+    let containers = fs::canonicalize(node.root.files.path("containers")).unwrap();
+    for link in node.root.own_links("") {
+        // A probe may have been replaced meanwhile.
+        assert!(
+            fs::canonicalize(&link).map_or(true, |file| file.starts_with(&containers)),
+            "{link:?}"
+        );
+    }
+    assert_eq!(texts(&node.root.own_links("job_")[0]).unwrap(), ["job:0"]);
 }

@@ -228,7 +228,7 @@ fn a_loss_is_found_by_its_event_and_the_clean_up_by_hand_removes_only_podholds_f
     let [clean_up] = blocks("docs/install.md", "Uninstall");
     let node = PlayedNode::new(
         "hold: [{match: {ownerKinds: [Workflow]}, waitFor: [log-shippers]}]",
-        false,
+        harness::shipper::PlayedKind::FluentBit,
     );
     node.kill("kept", &node.start("kept", "main", 1));
     node.start("running", "main", 1);
@@ -332,7 +332,7 @@ fn the_demo_shows_the_account() {
         .current_dir(repository()))
     .ok();
     for words in [
-        "result=shipped",
+        "result=read",
         "result=lost",
         "went unread",
         "stored",

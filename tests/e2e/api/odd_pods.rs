@@ -79,7 +79,7 @@ fn with_field(mut pod: Value, path: &str, value: &Value) -> Value {
 #[test]
 fn no_field_that_the_api_server_accepts_makes_a_pod_unreadable() {
     let env = TestEnv::shared();
-    let agent = env.agent("hold: [{delay: 0s}]");
+    let agent = env.agent("hold: [{delay: 1ms}]");
     let schemas = env.api.get("/openapi/v3/api/v1").ok()["components"]["schemas"].take();
     let is_own_to_change = |path: &str| {
         ![

@@ -200,7 +200,7 @@ fn the_state_on_pods_in_format_2_is_read_whole() {
 }
 
 #[test]
-fn kept_logs_in_format_1_are_offered_and_then_removed() {
+fn kept_logs_in_format_1_are_offered() {
     let id = "d36a7c5d".repeat(8);
     let lines = [
         "2026-12-25T23:05:01.1Z stdout F before the rotation\n",
@@ -235,6 +235,7 @@ fn kept_logs_in_format_1_are_offered_and_then_removed() {
         }
         root.env.set_status("kept", status);
 
+        root.env.create("shipper", harness::shipper::shipper_pod());
         let agent = root.agent(CONFIG);
         until("the kept files are counted", || {
             agent.metric("kept_log_bytes") > 0.0
@@ -254,7 +255,7 @@ fn kept_logs_in_format_1_are_offered_and_then_removed() {
     }
 }
 
-/// Returns once podhold has seen that, and has removed everything of the pod.
+/// Returns once podhold has seen that, and has taken its offers away.
 fn read_as_a_tailer(root: &LogRoot) {
     let tailed: Vec<_> = root
         .own_links("kept_")
@@ -264,9 +265,10 @@ fn read_as_a_tailer(root: &LogRoot) {
     tailed
         .iter()
         .for_each(|mut file| _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap());
-    until("nothing is left", || {
-        root.kept_pods().is_empty() && root.own_links("kept_").is_empty()
+    until("the offers have gone", || {
+        root.own_links("kept_").is_empty()
     });
+    assert_eq!(root.kept_pods().len(), 1);
 }
 
 #[test]
@@ -304,7 +306,7 @@ fn kept_logs_in_format_2_are_offered_from_where_the_shipper_was() {
     read_as_a_tailer(&root);
     agent.wait_for_metric(
         &format!(
-            "logs_total{{namespace=\"{}\",result=\"unverified\"}}",
+            "logs_total{{namespace=\"{}\",result=\"late\"}}",
             root.env.namespace
         ),
         1,

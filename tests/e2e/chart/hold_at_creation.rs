@@ -48,7 +48,14 @@ fn matcher(rng: &mut Rng) -> Value {
 fn config(rng: &mut Rng) -> Value {
     let rule = |rng: &mut Rng| {
         let skip = pick(rng, json!([false, false, "false", true, "yes"]));
-        json!({"match": matcher(rng), "skip": skip})
+        let settings = json!({"delay": ["0s", "0s", 0, "5s", "0h10m"], "waitFor": [[], ["a"]]});
+        let is_skip = skip == true || skip == "yes";
+        let settings = if is_skip {
+            json!({})
+        } else {
+            some_of(rng, settings)
+        };
+        pods::merge(json!({"match": matcher(rng), "skip": skip}), settings)
     };
     let hold: Vec<_> = (0..rng.usize(..5)).map(|_| rule(rng)).collect();
     let matchers = json!([matcher(rng), {}]);
@@ -64,7 +71,7 @@ fn pod(rng: &mut Rng) -> Value {
     let labels = json!({"app": ["etl", "web", ""], "x.io/try": ["1", "03", "x"], "index": ["a"]});
     let annotations = match rng.u8(..8) {
         0 => {
-            json!({"podhold.io/delay": ["5s", " 1h30m ", "1.5", "soon", "-1s", "", "5 s", "never"]})
+            json!({"podhold.io/delay": ["5s", "0s", " 1h30m ", "1.5", "soon", "-1s", "", "5 s", "never"]})
         }
         1 => {
             json!({"podhold.io/wait-for": ["a", "a, b", "nobody", "a nobody", ""], "podhold.io/ack-timeout": ["2m", "2x"]})

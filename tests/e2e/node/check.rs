@@ -138,12 +138,31 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
         env.namespace
     ));
     env.create("fluent-bit", shipper_pod());
-    wait_for_shipper("on 1 node: no checkpoint has been found");
+    wait_for_shipper(
+        "on 1 node: it mounts the log folders, and has not been seen to read a log yet",
+    );
     kubectl(&format!(
         "delete pod --namespace {} fluent-bit",
         env.namespace
     ));
-    wait_for_shipper("is not running on test-node");
+    let wait_for_words =
+        |words: &str| until(words, || env.podhold(&["check"]).stdout.contains(words));
+    wait_for_words("no log shipper on test-node");
+
+    // As with Docker, whose logs are links into its own folder.
+    let uid = env.create("linked", pods::running("echo hello; sleep 9999"));
+    env.wait_for_phase("linked", "Running");
+    let node = env.cluster.node.as_ref().unwrap();
+    let log = node.path(&format!(
+        "/var/log/pods/{}_linked_{uid}/main/0.log",
+        env.namespace
+    ));
+    std::fs::remove_file(&log).unwrap();
+    std::os::unix::fs::symlink("/var/lib/docker/containers/0-json.log", &log).unwrap();
+    env.edit("linked", json!({"annotations": {"podhold.io/delay": "0s"}}));
+    wait_for_words(
+        "logs on test-node cannot be opened, so they are not kept and count as unknown: they are symbolic links",
+    );
     env.create("fluent-bit", shipper_pod());
     kubectl("create configmap older --from-literal=config.yaml={}");
     mount(

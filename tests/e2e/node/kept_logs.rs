@@ -15,19 +15,31 @@ pub fn entries(node: &Node, folder: &str, part: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The shipper has a checkpoint if the seed is odd.
+fn assert_true_account(seed: u64) {
+    let report = logs::run(seed, 2 * LOG_KINDS);
+    assert!(report.violations.is_empty(), "{report:#?}");
+    let count = |what: &str| report.counts.get(what).copied().unwrap_or(0);
+    assert!(
+        count("read: logs") + count("late: logs") >= 5,
+        "too few logs were read to show anything: {report:#?}"
+    );
+    assert!(
+        count("twins: lines missing") > 0,
+        "the faults cost the twins nothing: {report:#?}"
+    );
+}
+
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
-fn the_account_is_true_through_two_faults_of_each_kind() {
-    let report = logs::run(1, 2 * LOG_KINDS);
-    assert!(report.violations.is_empty(), "{report:#?}");
-    let proved = ["shipped: logs", "late: logs"]
-        .iter()
-        .filter_map(|what| report.counts.get(*what))
-        .sum::<usize>();
-    assert!(
-        proved >= 5,
-        "too few logs were proved read to show anything: {report:#?}"
-    );
+fn with_a_checkpoint_the_account_is_true_through_two_faults_of_each_kind() {
+    assert_true_account(1);
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn with_no_checkpoint_the_account_is_true_through_two_faults_of_each_kind() {
+    assert_true_account(2);
 }
 
 #[test]
@@ -51,7 +63,7 @@ fn every_try_of_a_job_is_offered_and_its_records_end_the_hold() {
         .unwrap() as usize
         + 1;
     let is_offer =
-        |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with("../podhold"));
+        |link: &PathBuf| fs::read_link(link).is_ok_and(|target| target.starts_with(".podhold"));
     let offers = until("each try is offered", || {
         Some(entries(node, "/var/log/containers", &job))
             .filter(|links| links.len() == tries && links.iter().all(is_offer))

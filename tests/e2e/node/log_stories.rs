@@ -2,14 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use harness::log_root::texts;
+use harness::shipper::shipper_pod;
 use harness::workload::{DeleteRunning, Workload};
 use harness::{
-    Http, NODE_ADDRESS, TestEnv, Value, in_parallel, json, now, pods, say, seconds_of,
-    shipper::Shipper, until, until_within,
+    Http, NODE_ADDRESS, TestEnv, Value, in_parallel, json, now, pods, say, shipper::Shipper, until,
+    until_within,
 };
 
 /// Pods have this many lines, unless their story says otherwise.
 const LINES: usize = 10;
+/// No pod that prints steadily prints more.
+pub const LINES_A_SECOND: usize = 20;
+
+/// Of one pod's lines.
+#[derive(Debug, Default, PartialEq)]
+pub struct Arrivals {
+    pub missing: usize,
+    pub repeated: usize,
+}
 
 pub struct Stories {
     pub env: TestEnv,
@@ -18,6 +29,8 @@ pub struct Stories {
     pub has_metadata: bool,
     /// Where the shipper leaves podhold in doubt, lines may arrive twice.
     pub allows_repeats: bool,
+    /// A probe or a checkpoint shows what the shipper does with the logs that it finds at its start.
+    pub shows_skips: bool,
 }
 
 /// The agent's counters that begin with `podhold_` and then `series`, added up.
@@ -36,6 +49,11 @@ pub fn metric(series: &str) -> usize {
 
 pub fn install(values: Value) -> TestEnv {
     let env = TestEnv::with_node();
+    install_on(&env, values);
+    env
+}
+
+pub fn install_on(env: &TestEnv, values: Value) {
     env.cluster.load_podhold_image();
     env.cluster
         .helm_install(pods::merge(
@@ -43,7 +61,6 @@ pub fn install(values: Value) -> TestEnv {
             values,
         ))
         .ok();
-    env
 }
 
 /// Prints all lines but the last at once, and that one when it is told to stop.
@@ -69,6 +86,7 @@ impl Stories {
             shipper,
             has_metadata: true,
             allows_repeats: false,
+            shows_skips: true,
         }
     }
 
@@ -85,6 +103,11 @@ impl Stories {
 
     fn start(&self, name: &str) -> String {
         let uid = self.create(name, until_killed(name));
+        self.wait_until_printed(name);
+        uid
+    }
+
+    fn wait_until_printed(&self, name: &str) {
         until("it has set its trap", || {
             self.env
                 .api
@@ -92,7 +115,6 @@ impl Stories {
                 .text
                 .contains(":9\n")
         });
-        uid
     }
 
     /// Waits until the story's logs are all counted, and returns how many have each result.
@@ -101,7 +123,7 @@ impl Stories {
         until_within(200, "the logs are accounted for", || {
             metric(&series) >= logs
         });
-        let counts = ["shipped", "late", "unverified", "skipped", "lost"]
+        let counts = ["read", "late", "unknown", "skipped", "lost"]
             .map(|result| (result, metric(&format!("{series},result=\"{result}\""))));
         let account = counts.into_iter().filter(|(_, count)| *count > 0).collect();
         say(&format!("  {account:?}"));
@@ -111,12 +133,7 @@ impl Stories {
     #[track_caller]
     fn assert_read_in_time(&self, logs: usize) {
         let account = self.account(logs);
-        assert!(
-            account
-                .keys()
-                .all(|result| ["shipped", "unverified"].contains(result)),
-            "{account:?}"
-        );
+        assert_eq!(account, [("read", logs)].into());
         assert_eq!(
             self.env.api.items(&format!(
                 "{}?fieldSelector=reason=HoldExpired",
@@ -202,10 +219,6 @@ impl Stories {
         until("the shipper tails it", || {
             self.shipper.backend.has_text("tailed:9")
         });
-        // One that lets go of a removed log at once can be told from kubectl only after podhold has seen it scan.
-        until("the pod has run for a while", || {
-            now() > seconds_of(&self.env.get("tailed")["status"]["startTime"]) + 8.0
-        });
         let deleted = now();
         self.env.delete("tailed");
         self.env.wait_until_gone("tailed");
@@ -249,6 +262,12 @@ impl Stories {
         );
         self.env.wait_for_phase("finished", "Succeeded");
         self.shipper.start();
+        if !self.shows_skips {
+            self.assert_arrived("finished", LINES, Some(&finished));
+            self.env.delete("running");
+            assert_eq!(self.account(2), [("read", 1), ("unknown", 1)].into());
+            return;
+        }
         self.assert_arrived("running", LINES - 1, Some(&running));
         self.env.delete("running");
         self.assert_read_in_time(2);
@@ -290,15 +309,7 @@ impl Stories {
         });
         self.env.delete("late");
         self.env.wait_until_gone("late");
-        self.env
-            .kubectl(&[
-                "--namespace=podhold",
-                "rollout",
-                "restart",
-                "daemonset/podhold-agent",
-            ])
-            .ok();
-        self.env.cluster.wait_for_rollout();
+        self.restart_agent();
         until_within(200, "the log has waited", || {
             metric("oldest_unread_log_seconds") >= away
         });
@@ -342,5 +353,195 @@ impl Stories {
         assert_eq!(self.env.wait_for_release("mesh")["outcome"], "acked");
         assert_eq!(self.account(2).get("skipped"), Some(&1));
         self.assert_arrived("mesh", 1, Some(&uid));
+    }
+
+    /// Starts a pod and its twin. Each prints numbered lines until it is deleted, and then says how many.
+    fn start_printing(&self, name: &str) -> [String; 2] {
+        let names = [name.to_owned(), format!("twin-{name}")];
+        let pause = 1.0 / LINES_A_SECOND as f64;
+        let pod = |name: &str| {
+            let script = format!(
+                "trap 'stop=1' TERM; n=0; until [ $stop ]; do n=$((n+1)); echo {name}:$n; sleep {pause}; done; echo {name}:of.$n"
+            );
+            pods::merge(
+                pods::running(&script),
+                json!({"spec": {"terminationGracePeriodSeconds": 30}}),
+            )
+        };
+        self.create(&names[0], pod(&names[0]));
+        let skip = pods::merge(
+            pods::of_workflow(),
+            pods::annotated(json!({"podhold.io/skip": "hold"})),
+        );
+        self.env
+            .create(&names[1], pods::merge(pod(&names[1]), skip));
+        self.wait_for_more_lines(&names);
+        names
+    }
+
+    fn texts_of(&self, name: &str) -> Vec<String> {
+        let prefix = format!("{name}:");
+        let records = self.shipper.backend.records(&prefix);
+        records
+            .iter()
+            .filter_map(|record| Some(record["log"].as_str()?.strip_prefix(&prefix)?.to_owned()))
+            .collect()
+    }
+
+    /// Returns once the shipper has sent three seconds of each pod's lines beyond those that it had.
+    fn wait_for_more_lines(&self, names: &[String]) {
+        let newest = |name: &String| {
+            self.texts_of(name)
+                .iter()
+                .filter_map(|text| text.parse::<usize>().ok())
+                .max()
+        };
+        for name in names {
+            let before = newest(name);
+            let first = until_within(150, "the shipper sends its lines", || {
+                newest(name).filter(|now| Some(*now) > before)
+            });
+            until("it goes on", || {
+                newest(name) > Some(first + 3 * LINES_A_SECOND / 2)
+            });
+        }
+    }
+
+    /// Deletes the pod and its twin, and returns what became of their lines.
+    fn stop_printing(&self, names: &[String; 2]) -> (Arrivals, Arrivals) {
+        names.iter().for_each(|name| self.env.delete(name));
+        self.account(1);
+        let [own, twins] = names.each_ref().map(|name| {
+            let total = until("its last line has arrived", || {
+                self.texts_of(name)
+                    .iter()
+                    .find_map(|text| text.strip_prefix("of.")?.parse::<usize>().ok())
+            });
+            let mut copies = vec![0; total];
+            for number in self
+                .texts_of(name)
+                .iter()
+                .filter_map(|text| text.parse::<usize>().ok())
+            {
+                copies[number - 1] += 1;
+            }
+            let arrivals = Arrivals {
+                missing: copies.iter().filter(|count| **count == 0).count(),
+                repeated: copies.iter().filter(|count| **count > 1).count(),
+            };
+            say(&format!("  {name}: {total} lines, {arrivals:?}"));
+            arrivals
+        });
+        (own, twins)
+    }
+
+    fn restart_agent(&self) {
+        self.env
+            .kubectl(&[
+                "--namespace=podhold",
+                "rollout",
+                "restart",
+                "daemonset/podhold-agent",
+            ])
+            .ok();
+        self.env.cluster.wait_for_rollout();
+    }
+
+    pub fn the_agent_restarts_and_another_pod_mounts_the_logs(&mut self) {
+        self.begin(
+            "While a pod prints, the agent restarts, and then another pod mounts the log folders.",
+        );
+        let names = self.start_printing("steady");
+        self.restart_agent();
+        self.wait_for_more_lines(&names);
+        let other = TestEnv::on(&self.env.cluster);
+        other.create("node-agent", shipper_pod());
+        other.wait_for_phase("node-agent", "Running");
+        self.wait_for_more_lines(&names);
+        self.wait_for_more_lines(&names);
+        assert_eq!(self.stop_printing(&names).0, Arrivals::default());
+        self.assert_read_in_time(1);
+        other.force_delete("node-agent");
+    }
+
+    /// Returns what became of the lines of a pod that runs meanwhile, and of its twin's.
+    pub fn the_shipper_is_rolled_twice(&mut self) -> (Arrivals, Arrivals) {
+        self.begin("The shipper is rolled twice while a pod prints.");
+        let names = self.start_printing("rolled");
+        for _ in 0..2 {
+            self.shipper.stop();
+            self.shipper.start();
+            self.wait_for_more_lines(&names);
+        }
+        self.stop_printing(&names)
+    }
+
+    pub fn a_bare_pod_is_killed_before_the_scan(&mut self) {
+        self.begin("A pod that no rule holds is killed before the shipper has found it.");
+        self.shipper.set_frozen(true);
+        self.env.create("bare", until_killed("bare"));
+        self.wait_until_printed("bare");
+        let pod = self.env.get("bare");
+        self.env.delete("bare");
+        self.env.wait_until_gone("bare");
+        self.shipper.set_frozen(false);
+        assert_eq!(self.account(1), [("late", 1)].into());
+        self.assert_arrived("bare", LINES, None);
+        assert!(
+            !pod.to_string().contains("podhold"),
+            "podhold wrote to it: {pod}"
+        );
+    }
+
+    /// `pause` keeps the shipper from reading, and lets it go on.
+    pub fn a_job_prints_twice_its_storage_limit(&mut self, pause: impl Fn(&Self, bool)) {
+        self.begin("A pod prints twice its ephemeral-storage limit while the shipper can't read.");
+        pause(self, true);
+        // Each round takes the log past the node's limit. The last pause outlasts the kubelet's look at the pod's usage.
+        let script = "for r in $(seq 7); do seq -w 1100 | sed \"s/.*/limited:$r.&.$(printf %0220d 0)/\"; sleep 4; done; sleep 12";
+        let mut pod = pods::running(script);
+        pod["spec"]["containers"][0]["resources"] = json!({"limits": {"ephemeral-storage": "1Mi"}});
+        let uid = self.create("limited", pod.clone());
+        // It shows that the kubelet does check.
+        pod["spec"]["containers"][0]["resources"] =
+            json!({"limits": {"ephemeral-storage": "100Ki"}});
+        pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", "seq 4000; sleep 9999"]);
+        let other = TestEnv::on(&self.env.cluster);
+        other.create(
+            "over",
+            pods::merge(pod, pods::annotated(json!({"podhold.io/skip": "hold"}))),
+        );
+        let stopped = self
+            .env
+            .wait_for("limited", "has stopped", pods::has_stopped);
+        assert_eq!(pods::phase(&stopped), "Succeeded", "{}", stopped["status"]);
+        assert_eq!(
+            other.wait_for_phase("over", "Failed")["status"]["reason"],
+            "Evicted"
+        );
+        pause(self, false);
+        self.assert_read_in_time(1);
+        self.assert_arrived("limited", 7700, Some(&uid));
+    }
+
+    /// The shipper has a checkpoint, and no buffer on the disk.
+    pub fn the_shipper_restarts_while_its_backend_is_down(&mut self) {
+        self.begin(
+            "The backend is down, and the shipper restarts with the lines that it has read.",
+        );
+        self.shipper.backend.set_down(true);
+        let uid = self.start("undelivered");
+        self.env.delete("undelivered");
+        self.assert_read_in_time(1);
+        self.shipper.stop();
+        self.shipper.backend.set_down(false);
+        self.shipper.start();
+        let node = self.env.cluster.node.as_ref().unwrap();
+        let kept = node.path(&format!(
+            "/var/log/podhold/{}_undelivered_{uid}/main/0.0.kept",
+            self.env.namespace
+        ));
+        assert_eq!(texts(&kept).unwrap().len(), LINES);
+        assert_eq!(self.texts_of("undelivered"), [""; 0]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::symlink, path::Path, time::Duration};
 
-use harness::shipper::{PlayedSettings, Shipper};
+use harness::shipper::{PlayedKind, PlayedSettings, Shipper};
 use harness::{TestEnv, blocks, json, repository};
 
 /// The README's install, in a folder that looks like a checkout.
@@ -46,7 +46,7 @@ fn a_newcomers_commands_run_as_written() {
         cluster,
         PlayedSettings {
             scan_every: Duration::from_secs(5),
-            has_checkpoint: true,
+            kind: PlayedKind::FluentBitWithCheckpoint,
         },
     );
 
@@ -73,9 +73,9 @@ fn a_newcomers_commands_run_as_written() {
     for words in [
         "docker push localhost/podhold:0.1.0",
         "podhold is working.",
-        r#"owner="Job/killed" container="killed" restart=0 result="shipped""#,
+        r#"owner="Job/killed" container="killed" restart=0 result="read""#,
         "on 1 node: a checkpoint proves how far it has read",
-        "1 log since the agents started: 1 shipped",
+        "1 log since the agents started: 1 read",
         "[pod/podhold-agent-",
         "Terminating",
         "  + ttl: [tidy]\n  + ttl.tidy.afterFailure: 1h\n",

@@ -10,7 +10,7 @@ use harness::{
     yaml,
 };
 
-use super::log_stories::{Stories, install};
+use super::log_stories::{LINES_A_SECOND, Stories, install, install_on};
 
 const EXCLUDE: &str = "Exclude_Path *_sidecar-*.log";
 
@@ -48,6 +48,21 @@ fn with_fluent_bit(tail: &str) {
     stories.killed_by_a_deadline_or_evicted();
     stories.already_tailed();
     stories.written_while_the_shipper_restarts();
+    stories.the_agent_restarts_and_another_pod_mounts_the_logs();
+    let (own, twins) = stories.the_shipper_is_rolled_twice();
+    let allowed = if tail == CHECKPOINT {
+        twins.repeated
+    } else {
+        2 * 2 * LINES_A_SECOND
+    };
+    assert!(
+        own.missing == 0 && own.repeated <= allowed,
+        "{own:?} {twins:?}"
+    );
+    stories.a_bare_pod_is_killed_before_the_scan();
+    if tail == CHECKPOINT {
+        stories.the_shipper_restarts_while_its_backend_is_down();
+    }
     stories.with_an_excluded_sidecar();
     stories.with_no_newline(40);
     stories.a_swarm(30);
@@ -96,28 +111,64 @@ fn fluentd_with_no_checkpoint() {
     );
 }
 
+/// The Collector stops once it has read a few batches that it can't send.
+fn pause_collector(stories: &Stories, is_down: bool) {
+    stories.shipper.backend.set_down(is_down);
+    if is_down {
+        let noisy = TestEnv::on(&stories.env.cluster);
+        noisy.create(
+            "noisy",
+            pods::running("for n in $(seq 20); do seq 200; sleep 0.3; done"),
+        );
+        noisy.wait_for_phase("noisy", "Succeeded");
+    }
+}
+
 fn with_collector(has_checkpoint: bool) {
-    let env = install(json!({}));
+    let env = TestEnv::with_node();
+    if !has_checkpoint {
+        env.cluster
+            .node
+            .as_ref()
+            .unwrap()
+            .give_pods_their_own_file_system();
+    }
+    install_on(&env, json!({}));
     let shipper = Shipper::collector(&env.cluster, has_checkpoint);
     let mut stories = Stories::new(env, shipper);
+    stories.shows_skips = false;
     stories.rotated_seven_times();
     stories.killed_by_a_deadline_or_evicted();
     stories.already_tailed();
-    stories.killed_during_an_outage(|stories, is_down| {
-        stories.shipper.backend.set_down(is_down);
-        // The Collector stops once it has read a few batches that it can't send.
-        if is_down {
-            stories.env.create(
-                "first",
-                pods::running("for n in $(seq 20); do seq 200; sleep 0.3; done"),
-            );
-            stories.env.wait_for_phase("first", "Succeeded");
-        }
-    });
-    // podhold can't read its checkpoint, and so can't tell that it has skipped nothing.
+    stories.killed_during_an_outage(pause_collector);
+    stories.a_job_prints_twice_its_storage_limit(pause_collector);
+    stories.the_agent_restarts_and_another_pod_mounts_the_logs();
+    let (own, twins) = stories.the_shipper_is_rolled_twice();
+    assert!(own.repeated <= twins.repeated, "{own:?} {twins:?}");
+    stories.read_after_the_pod_and_the_agent_have_gone(15);
+    // podhold can't read its checkpoint, and so can't tell that it has not skipped a whole log.
     stories.allows_repeats = has_checkpoint;
     stories.written_while_the_shipper_restarts();
-    stories.read_after_the_pod_and_the_agent_have_gone(15);
+}
+
+#[test]
+#[cfg_attr(not(has_vector), ignore = "needs root and PODHOLD_TEST_VECTOR")]
+fn vector_as_it_comes() {
+    let env = install(json!({}));
+    let shipper = Shipper::vector(&env.cluster, false);
+    let mut stories = Stories::new(env, shipper);
+    stories.shows_skips = false;
+    stories.killed_by_a_deadline_or_evicted();
+    stories.already_tailed();
+    stories.rotated_seven_times();
+    stories.killed_during_an_outage(freeze);
+    stories.the_agent_restarts_and_another_pod_mounts_the_logs();
+    let (own, twins) = stories.the_shipper_is_rolled_twice();
+    assert!(
+        own.missing == 0 && own.repeated <= twins.repeated + LINES_A_SECOND,
+        "{own:?} {twins:?}"
+    );
+    stories.written_while_the_shipper_restarts();
 }
 
 #[test]
@@ -174,7 +225,7 @@ fn assert_all_arrive(env: &TestEnv, workload: &Workload, backend: &Backend) {
 #[cfg_attr(not(has_vector), ignore = "needs root and PODHOLD_TEST_VECTOR")]
 fn vectors_records_recipe_keeps_the_users_output_and_loses_no_finished_pods_line_in_a_restart() {
     let env = install_for_vector();
-    let mut vector = Shipper::vector(&env.cluster);
+    let mut vector = Shipper::vector(&env.cluster, true);
     let backend = vector.backend.clone();
     let workload = Workload::new(&env, DeleteRunning::OnceFound(&backend));
     in_parallel(40, 3, |number| workload.run_pod(number));
@@ -190,7 +241,7 @@ fn vectors_records_recipe_keeps_the_users_output_and_loses_no_finished_pods_line
 fn vector_goes_on_shipping_while_the_agent_does_not_answer() {
     let env = TestEnv::with_node();
     let _silent_agent = TcpListener::bind((NODE_ADDRESS, 9740)).unwrap();
-    let vector = Shipper::vector(&env.cluster);
+    let vector = Shipper::vector(&env.cluster, true);
     // Several times what the recipe's buffer takes, in logs too short to be rotated.
     for number in 0..12 {
         env.create(&format!("pod-{number}"), pods::running("seq 5000"));
@@ -241,6 +292,6 @@ fn unacknowledged_endings(env: &TestEnv) -> Vec<&'static str> {
 #[cfg_attr(not(has_vector), ignore = "needs root and PODHOLD_TEST_VECTOR")]
 fn vectors_records_prove_odd_last_lines() {
     let env = install_for_vector();
-    let _vector = Shipper::vector(&env.cluster);
+    let _vector = Shipper::vector(&env.cluster, true);
     assert_eq!(unacknowledged_endings(&env), [""; 0]);
 }

@@ -143,7 +143,7 @@ fn with_the_charts_rights_ttl_keeps_a_jobs_counts_right_and_waits_for_a_task_run
     let [_, bad_image, _] = blocks("docs/workloads.md", "Failing stuck pods");
     let config = pods::merge(
         yaml(&bad_image),
-        json!({"hold": [{"delay": "0s"}], "ttl": [{"match": {"ownerKinds": ["Job", "TaskRun"]}, "afterCompletion": "0s"}]}),
+        json!({"hold": [{"delay": "1ms"}], "ttl": [{"match": {"ownerKinds": ["Job", "TaskRun"]}, "afterCompletion": "0s"}]}),
     );
     env.cluster.helm_install(json!({"config": config})).ok();
     env.create(

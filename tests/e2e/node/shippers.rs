@@ -1,13 +1,15 @@
 //! Real shippers from Debian's packages, on a real node.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
 use harness::{
     NODE_ADDRESS, Process, TestEnv, json, pods, repository, shipper::Shipper, shippers, until,
 };
 
+use harness::shipper::{PlayedKind, PlayedSettings};
+
 use super::kept_logs::entries;
-use super::log_stories::{Stories, install};
+use super::log_stories::{LINES_A_SECOND, Stories, install, install_on};
 
 const CONTAINERS: &str = "/var/log/containers/*.log";
 
@@ -61,6 +63,52 @@ fn with_rsyslog(pattern: &str, tail_options: &str) -> Stories {
     stories
 }
 
+fn played(env: &TestEnv, kind: PlayedKind) -> Shipper {
+    Shipper::played(
+        &env.cluster,
+        PlayedSettings {
+            kind,
+            scan_every: Duration::from_secs(5),
+        },
+    )
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn restarts_repeat_no_line_and_any_pods_log_is_saved() {
+    let env = install(json!({}));
+    let shipper = played(&env, PlayedKind::FluentBit);
+    let mut stories = Stories::new(env, shipper);
+    stories.has_metadata = false;
+    stories.the_agent_restarts_and_another_pod_mounts_the_logs();
+    let (own, twins) = stories.the_shipper_is_rolled_twice();
+    assert!(
+        own.missing == 0 && own.repeated <= 2 * 2 * LINES_A_SECOND && twins.missing > 0,
+        "{own:?} {twins:?}"
+    );
+    stories.a_bare_pod_is_killed_before_the_scan();
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn on_a_file_system_of_its_own_logs_are_saved_and_no_offer_gets_a_pod_evicted() {
+    let env = TestEnv::with_node();
+    env.cluster
+        .node
+        .as_ref()
+        .unwrap()
+        .give_pods_their_own_file_system();
+    install_on(&env, json!({}));
+    let shipper = played(&env, PlayedKind::PodList);
+    let mut stories = Stories::new(env, shipper);
+    stories.has_metadata = false;
+    stories.already_tailed();
+    stories.killed_during_an_outage(|stories, is_frozen| stories.shipper.set_frozen(is_frozen));
+    stories.a_job_prints_twice_its_storage_limit(|stories, is_frozen| {
+        stories.shipper.set_frozen(is_frozen)
+    });
+}
+
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_containers() {
@@ -72,25 +120,22 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_containers() {
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_leaves_nothing() {
-    let mut stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
-    stories.shipper.stop();
+    let stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
+    stories.shipper.set_frozen(true);
     let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
     let uid = env.create_held(
         "unread",
         pods::merge(pods::running("echo hello; sleep 9999"), pods::of_workflow()),
     );
+    let folder = format!("{}_unread_{uid}", env.namespace);
     until("its log is linked", || {
-        !entries(node, &format!("/var/log/podhold/{uid}/main"), ".kept").is_empty()
+        !entries(node, &format!("/var/log/podhold/{folder}/main"), ".kept").is_empty()
     });
     env.delete("unread");
-    let offer = node.path(&format!(
-        "/var/log/pods/{}_unread_{uid}/main/0.log",
-        env.namespace
-    ));
+    let offer = node.path(&format!("/var/log/pods/{folder}/main/0.log"));
     until("it is offered", || {
-        fs::read_to_string(node.path(&format!("/var/log/podhold/{uid}/pod.json")))
-            .is_ok_and(|state| state.contains("main/0.log"))
-            && offer.exists()
+        let note = fs::read_to_string(node.path(&format!("/var/log/podhold/{folder}/note.json")));
+        note.is_ok_and(|note| note.contains("main/0.log")) && offer.exists()
     });
 
     // The agent's token dies with its pod, as it does in an uninstall.
@@ -115,7 +160,7 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     until("podhold's folder has gone", || {
         !node.path("/var/log/podhold").exists()
     });
-    assert!(!offer.exists());
+    assert!(!offer.exists() && !node.path("/var/log/containers/.podhold").exists());
     for folder in ["/var/log/pods", "/var/log/containers"] {
         assert_eq!(
             entries(node, folder, "probe").len()

@@ -20,6 +20,43 @@ pub fn run() {
     for count in [110, 1100] {
         measure(count);
     }
+    for count in [0, 1000, 10_000] {
+        measure_kept(count);
+    }
+}
+
+/// The logs of pods that have gone, on a node with no shipper.
+fn measure_kept(count: usize) {
+    let env = TestEnv::alone();
+    let files = Workspace::default();
+    fs::create_dir(files.path("pods")).unwrap();
+    for number in 0..count {
+        let path = format!("podhold/team-a_train-{number}_{number:036x}/main/0.0.kept");
+        files.write(&path, "2026-01-01T00:00:00Z stdout F hello\n");
+    }
+    let mut agent = env
+        .unstarted_agent(CONFIG)
+        .env("PODHOLD_LOG_ROOT", files.folder())
+        .start();
+    let process = agent.process().id();
+    agent.wait_for_metric("kept_log_bytes", 36 * count);
+    sleep(Duration::from_secs(5));
+    show(
+        &format!("agent that keeps {count} logs of pods that have gone"),
+        usage_of(process),
+    );
+}
+
+fn usage_of(process: u32) -> String {
+    let started = now();
+    let cpu = cpu_seconds(process);
+    sleep(MEASURED_FOR);
+    let share = (cpu_seconds(process) - cpu) / (now() - started);
+    format!(
+        "{:.1} MiB, {:.2}% of a core",
+        peak_mib(process),
+        100.0 * share
+    )
 }
 
 /// As the OpenTelemetry Collector does: it opens every log, reads its start if it has one, and closes it.
@@ -93,21 +130,14 @@ fn measure(count: usize) {
         threads.spawn(|| every(Duration::from_millis(200), &|| poll(files.folder())));
         threads.spawn(|| every(Duration::from_secs(1), &print));
         agent.wait_for_metric("holds_total", count);
-        // Its other two entries are the probes and the node's state.
+        // Its other entry is the node's note.
         until("each log is kept", || {
-            fs::read_dir(files.path("podhold")).is_ok_and(|kept| kept.count() == count + 2)
+            fs::read_dir(files.path("podhold")).is_ok_and(|kept| kept.count() == count + 1)
         });
         sleep(Duration::from_secs(5));
-        let (started, cpu) = (now(), cpu_seconds(process));
-        sleep(MEASURED_FOR);
-        let share = (cpu_seconds(process) - cpu) / (now() - started);
         show(
             &format!("agent that keeps the logs of {count} running pods"),
-            format!(
-                "{:.1} MiB, {:.2}% of a core",
-                peak_mib(process),
-                100.0 * share
-            ),
+            usage_of(process),
         );
         is_over.store(true, Relaxed);
     });

@@ -1,5 +1,5 @@
 //! The fault suite for logs: real pods print numbered lines while the shipper, the disk and the agent fail.
-//! No line may be missing from a log that counts as `shipped` or `late`, and each log must be counted.
+//! Each pod has a twin that podhold leaves alone. `log_account` judges what arrives.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -12,10 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Report;
-use crate::shipper::{CHECKPOINT, PlayedSettings, Shipper};
+use super::log_account::{Arrivals, LogAccount};
+use crate::shipper::{CHECKPOINT, PlayedKind, PlayedSettings, Shipper};
 use crate::{Daemon, TestEnv, pods, until};
 
 /// Short, so that some holds expire and their logs are late.
@@ -50,6 +51,7 @@ struct Agent {
     results: HashMap<String, HashSet<String>>,
     /// The first reason for a loss, by pod.
     losses: HashMap<String, String>,
+    doubts: HashMap<String, String>,
 }
 
 impl Agent {
@@ -59,6 +61,12 @@ impl Agent {
                 .entry(line["pod"].as_str().unwrap().into())
                 .or_insert(line["reason"].as_str().unwrap().into());
         }
+        for line in self.daemon.logged("is in doubt") {
+            self.doubts.insert(
+                line["pod"].as_str().unwrap().into(),
+                line["message"].as_str().unwrap().into(),
+            );
+        }
         for line in self.daemon.logged("is accounted for") {
             let pod = line["pod"].as_str().unwrap().split_once('/').unwrap().1;
             self.results
@@ -66,6 +74,14 @@ impl Agent {
                 .or_default()
                 .insert(line["result"].as_str().unwrap().into());
         }
+    }
+
+    /// An agent that is killed just after it has counted a log counts it again. The boldest claim is judged.
+    fn result_of(&self, pod: &str) -> Option<&'static str> {
+        let results = self.results.get(pod)?;
+        ["read", "late", "lost", "skipped", "unknown"]
+            .into_iter()
+            .find(|result| results.contains(*result))
     }
 
     fn restart(&mut self, meanwhile: impl FnOnce()) {
@@ -93,16 +109,20 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
             &env.cluster,
             PlayedSettings {
                 scan_every: Duration::from_secs(SCAN_SECONDS),
-                has_checkpoint,
+                kind: PlayedKind::fluent_bit(has_checkpoint),
             },
         ),
     };
-    let daemon = env.agent(CONFIG);
+    let daemon = env
+        .unstarted_agent(CONFIG)
+        .env("PODHOLD_LOG_LEVEL", "debug")
+        .start();
     let (mut agent, mut report) = (
         Agent {
             daemon,
             results: HashMap::new(),
             losses: HashMap::new(),
+            doubts: HashMap::new(),
         },
         Report::default(),
     );
@@ -147,22 +167,53 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
         is_over.store(true, Relaxed);
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
-    judge(
-        &printed.into_inner().unwrap(),
-        &shipper,
-        &mut agent,
-        &mut report,
-    );
+    let printed = printed.into_inner().unwrap();
+    wait_for_results(&printed, &shipper, &mut agent);
+    let arrivals = Arrivals::of(&shipper.backend);
+    let mut account = LogAccount::default();
+    for (pod, lines) in &printed {
+        account.add(pod, *lines, agent.result_of(pod), &arrivals);
+    }
+    for reason in agent.losses.values() {
+        *report
+            .counts
+            .entry(format!("lost: logs for the reason {reason}"))
+            .or_default() += 1;
+    }
+    for doubt in agent.doubts.values() {
+        *report
+            .counts
+            .entry(format!("unknown: {doubt}"))
+            .or_default() += 1;
+    }
+    account.judge(has_checkpoint, LINES_PER_ROTATION, &mut report);
     report
 }
 
-/// Returns how many lines it has printed. Some pods finish and some are killed; some logs are rotated.
+/// Runs a pod and its twin, and returns how many lines each has printed.
+/// Some pods finish and some are killed; some logs are rotated.
 fn run_pod(env: &TestEnv, name: &str, rng: &mut fastrand::Rng) -> usize {
-    let (rotations, is_killed) = (rng.choice([0, 0, 0, 1, 2]).unwrap(), rng.bool());
+    let rotations = rng.choice([0, 0, 0, 1, 2]).unwrap();
+    let is_killed = rng.bool();
+    let twin = format!("twin-{name}");
+    let uid = env.create_held(
+        name,
+        pods::merge(printing(name, rotations, is_killed), pods::of_workflow()),
+    );
+    let twin_uid = env.create(&twin, printing(&twin, rotations, is_killed));
+    std::thread::scope(|threads| {
+        threads.spawn(|| end_pod(env, &twin, &twin_uid, is_killed));
+        end_pod(env, name, &uid, is_killed);
+    });
+    rotations * LINES_PER_ROTATION + 10
+}
+
+fn printing(name: &str, rotations: usize, is_killed: bool) -> Value {
     // Only the last of a round's lines takes the log past the limit, and the pause outlasts the kubelet's look at it.
     // containerd can split a line that is printed during a rotation.
+    let padding = 229 - name.len().min(20);
     let rounds = format!(
-        "for r in $(seq {rotations}); do seq -w {LINES_PER_ROTATION} | sed \"s/.*/{name}:$r.&.$(printf %0220d 0)/\"; sleep 4; done"
+        "for r in $(seq {rotations}); do seq -w {LINES_PER_ROTATION} | sed \"s/.*/{name}:$r.&.$(printf %0{padding}d 0)/\"; sleep 4; done"
     );
     let ending = if is_killed {
         "sleep 9999 & wait"
@@ -172,28 +223,30 @@ fn run_pod(env: &TestEnv, name: &str, rng: &mut fastrand::Rng) -> usize {
     let script = format!(
         "stop() {{ echo {name}:last; exit; }}; trap stop TERM; {rounds}; for n in $(seq 9); do echo {name}:$n; sleep 0.2; done; {ending}"
     );
-    let pod = pods::merge(
+    pods::merge(
         pods::running(&script),
         json!({"spec": {"terminationGracePeriodSeconds": 30}}),
-    );
-    let uid = env.create_held(name, pods::merge(pod, pods::of_workflow()));
-    if is_killed {
-        let log = env.cluster.node.as_ref().unwrap().path(&format!(
-            "/var/log/pods/{}_{name}_{uid}/main/0.log",
-            env.namespace
-        ));
-        until("it has printed", || {
-            fs::read_to_string(&log).is_ok_and(|text| text.ends_with(":9\n"))
-        });
-        env.delete(name);
-        until("it has stopped", || {
-            env.find(name).is_none_or(|pod| pods::has_stopped(&pod))
-        });
-    } else {
+    )
+}
+
+fn end_pod(env: &TestEnv, name: &str, uid: &str, is_killed: bool) {
+    if !is_killed {
         env.wait_for_phase(name, "Succeeded");
         env.delete(name);
+        return;
     }
-    rotations * LINES_PER_ROTATION + 10
+    let node = env.cluster.node.as_ref().unwrap();
+    let log = node.path(&format!(
+        "/var/log/pods/{}_{name}_{uid}/main/0.log",
+        env.namespace
+    ));
+    until("it has printed", || {
+        fs::read_to_string(&log).is_ok_and(|text| text.ends_with(":9\n"))
+    });
+    env.delete(name);
+    until("it has stopped", || {
+        env.find(name).is_none_or(|pod| pods::has_stopped(&pod))
+    });
 }
 
 fn inject(
@@ -229,30 +282,9 @@ fn inject(
     }
 }
 
-fn judge(
-    printed: &BTreeMap<String, usize>,
-    shipper: &Shipper,
-    agent: &mut Agent,
-    report: &mut Report,
-) {
-    let arrivals = || {
-        let mut arrivals = HashMap::<String, HashMap<String, usize>>::new();
-        for record in shipper.backend.records("pod-") {
-            if let Some((pod, line)) = record["log"].as_str().and_then(|text| text.split_once(':'))
-            {
-                *arrivals
-                    .entry(pod.into())
-                    .or_default()
-                    .entry(line[..line.len().min(12)].into())
-                    .or_default() += 1;
-            }
-        }
-        arrivals
-    };
+fn wait_for_results(printed: &BTreeMap<String, usize>, shipper: &Shipper, agent: &mut Agent) {
     let started = Instant::now();
-    while started.elapsed() < RECOVERY
-        && (printed.keys().any(|pod| !agent.results.contains_key(pod))
-            || agent.daemon.metric("kept_log_bytes") > 0.0)
+    while started.elapsed() < RECOVERY && printed.keys().any(|pod| !agent.results.contains_key(pod))
     {
         sleep(Duration::from_secs(1));
         agent.collect();
@@ -262,43 +294,4 @@ fn judge(
         sleep(Duration::from_secs(2));
         std::mem::replace(&mut last, shipper.backend.line_count()) == last
     });
-    let arrivals = arrivals();
-    for reason in agent.losses.values() {
-        *report
-            .counts
-            .entry(format!("lost: logs for the reason {reason}"))
-            .or_default() += 1;
-    }
-    for (pod, lines) in printed {
-        let arrived = arrivals.get(pod).into_iter().flat_map(HashMap::values);
-        let (missing, twice) = (
-            lines.saturating_sub(arrived.clone().count()),
-            arrived.filter(|copies| **copies > 1).count(),
-        );
-        // An agent that is killed just after it has counted a log counts it again.
-        let results = agent.results.get(pod);
-        let has = |result: &&str| results.is_some_and(|results| results.contains(*result));
-        let result = ["shipped", "late", "lost", "skipped", "unverified"]
-            .into_iter()
-            .find(has)
-            .unwrap_or("uncounted");
-        for (what, count) in [
-            ("logs", 1),
-            ("lines", *lines),
-            ("lines missing", missing),
-            ("lines more than once", twice),
-        ] {
-            *report
-                .counts
-                .entry(format!("{result}: {what}"))
-                .or_default() += count;
-        }
-        if missing > 0 && ["shipped", "late"].contains(&result)
-            || ["skipped", "uncounted"].contains(&result)
-        {
-            report.violations.push(format!(
-                "{pod} is {result}, with {missing} of {lines} lines missing"
-            ));
-        }
-    }
 }

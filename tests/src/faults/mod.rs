@@ -6,6 +6,7 @@
 mod checker;
 mod churn;
 mod injector;
+mod log_account;
 pub mod logs;
 mod odd_pods;
 mod refusals;

@@ -1,4 +1,4 @@
-//! The OpenTelemetry Collector, with the file receiver that its chart gives it.
+//! The OpenTelemetry Collector, with the file receiver and the metadata lookup that its chart gives it.
 
 use std::{fs, sync::Arc};
 
@@ -10,8 +10,10 @@ use crate::{Backend, Cluster, yaml};
 impl Shipper {
     /// It has no queue, as when its queue is full, so an outage of the backend stops the receiver at once.
     pub fn collector(cluster: &Arc<Cluster>, has_checkpoint: bool) -> Self {
-        let presets =
-            json!({"logsCollection": {"enabled": true, "storeCheckpoints": has_checkpoint}});
+        let presets = json!({
+        "logsCollection": {"enabled": true, "storeCheckpoints": has_checkpoint},
+        "kubernetesAttributes": {"enabled": true},
+        });
         let values =
             json!({"mode": "daemonset", "image": {"repository": "collector"}, "presets": presets});
         let files = render(
@@ -25,6 +27,11 @@ impl Shipper {
             .unwrap()
             .iter()
             .find(|(name, _)| name.starts_with("file"))
+            .unwrap();
+        let processors = of_chart["processors"].as_object().unwrap();
+        let lookup = processors
+            .iter()
+            .find(|(name, _)| name.starts_with("k8s"))
             .unwrap();
         let (backend, storage) = (
             Backend::start(),
@@ -41,11 +48,12 @@ impl Shipper {
         let config = json!({
             "extensions": {"file_storage": {"directory": storage}},
             "receivers": {receiver.0: receiver.1},
+            "processors": {lookup.0: lookup.1},
             "exporters": {"otlp_http": exporter},
             "service": {
                 "extensions": ["file_storage"],
                 "telemetry": {"metrics": {"level": "none"}},
-                "pipelines": {"logs": {"receivers": [receiver.0], "exporters": ["otlp_http"]}},
+                "pipelines": {"logs": {"receivers": [receiver.0], "processors": [lookup.0], "exporters": ["otlp_http"]}},
             },
         });
         let config = cluster

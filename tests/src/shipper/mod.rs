@@ -15,7 +15,7 @@ use std::{
 };
 
 pub use fluent_bit::{CHECKPOINT, TAIL_TABLE};
-pub use played::{PlayedSettings, PlayedTailer};
+pub use played::{PlayedKind, PlayedSettings, PlayedTailer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! A tailer of `containers/` that behaves as Fluent Bit does, for the tests that can't have the real one.
+//! A tailer that behaves as Fluent Bit does, or as Vector does, for the tests that can't have the real ones.
 
 use std::{
     collections::BTreeMap,
@@ -14,16 +14,36 @@ use serde_json::json;
 
 use crate::Backend;
 
-/// It lets go of a rotated or removed file after this long, read or not.
+/// Fluent Bit lets go of a rotated or removed file after this long, read or not.
 const ROTATE_WAIT: Duration = Duration::from_secs(6);
 /// As Fluent Bit's `Exclude_Path`.
 const EXCLUDED: &str = "_sidecar-";
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum PlayedKind {
+    /// It tails `containers/`, and skips to the end of each file that it first finds at its start.
+    FluentBit,
+    /// The same, with a pos_file under the log root.
+    FluentBitWithCheckpoint,
+    /// It goes by the list of pods, and so opens no probe. It reads from the beginning, remembers
+    /// its offsets where podhold can't see them, and lets go of a removed file once it has read it.
+    PodList,
+}
+
+impl PlayedKind {
+    pub fn fluent_bit(has_checkpoint: bool) -> Self {
+        if has_checkpoint {
+            Self::FluentBitWithCheckpoint
+        } else {
+            Self::FluentBit
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct PlayedSettings {
+    pub kind: PlayedKind,
     pub scan_every: Duration,
-    /// A pos_file under the log root.
-    pub has_checkpoint: bool,
 }
 
 struct Tail {
@@ -45,7 +65,6 @@ struct State {
     saved: BTreeMap<u64, (PathBuf, u64)>,
 }
 
-/// It does not read from the head: it skips to the end of each file that it first finds at its start.
 pub struct PlayedTailer(Arc<Mutex<State>>);
 
 impl PlayedTailer {
@@ -81,8 +100,9 @@ impl PlayedTailer {
         let mut state = self.0.lock().unwrap();
         state.next_scan = None;
         state.tails.clear();
-        let has_checkpoint = state.settings.has_checkpoint;
-        state.saved.retain(|_, _| has_checkpoint);
+        if state.settings.kind == PlayedKind::FluentBit {
+            state.saved.clear();
+        }
     }
 
     /// It then opens new files, and reads none.
@@ -98,7 +118,7 @@ impl PlayedTailer {
 impl State {
     /// The kubelet's links have the path that the node sees.
     fn resolve(&self, link: &Path) -> Option<(PathBuf, u64)> {
-        let target = fs::read_link(link).ok()?;
+        let target = fs::read_link(link).unwrap_or(link.into());
         let path = target.strip_prefix("/var/log").map_or_else(
             |_| link.with_file_name("").join(&target),
             |rest| self.root.join(rest),
@@ -108,17 +128,30 @@ impl State {
 
     fn scan(&mut self, is_starting: bool) {
         self.next_scan = Some(Instant::now() + self.settings.scan_every);
-        let mut links: Vec<_> = fs::read_dir(self.root.join("containers"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
+        let list = |folder: PathBuf| {
+            fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
+        let mut links: Vec<_> = match self.settings.kind {
+            PlayedKind::PodList => {
+                let pods = list(self.root.join("pods"))
+                    .filter(|pod| !pod.to_string_lossy().contains("podhold-probe"));
+                pods.flat_map(list).flat_map(list).collect()
+            }
+            _ => list(self.root.join("containers")).collect(),
+        };
+        links.retain(|link| link.extension().is_some_and(|extension| extension == "log"));
+        links.retain(|link| !link.to_string_lossy().contains(EXCLUDED));
         links.sort();
-        links
-            .iter()
-            .filter(|link| !link.to_string_lossy().contains(EXCLUDED))
-            .for_each(|link| self.open(link, is_starting));
+        for link in links {
+            self.open(
+                &link,
+                is_starting && self.settings.kind != PlayedKind::PodList,
+            );
+        }
         self.saved.retain(|inode, _| self.tails.contains_key(inode));
         self.save();
     }
@@ -158,6 +191,10 @@ impl State {
         let Some(next_scan) = self.next_scan else {
             return;
         };
+        // Only Fluent Bit opens new files while it is paused.
+        if self.is_paused && self.settings.kind == PlayedKind::PodList {
+            return;
+        }
         if next_scan <= Instant::now() {
             self.scan(false);
         }
@@ -170,7 +207,12 @@ impl State {
             if !self.is_paused {
                 tail.read(&self.backend);
             }
-            if is_lost && tail.lost_at.get_or_insert_with(Instant::now).elapsed() > ROTATE_WAIT {
+            let is_due = is_lost
+                && match self.settings.kind {
+                    PlayedKind::PodList => tail.offset == tail.file.metadata().unwrap().len(),
+                    _ => tail.lost_at.get_or_insert_with(Instant::now).elapsed() > ROTATE_WAIT,
+                };
+            if is_due {
                 _ = (self.tails.remove(&inode), self.saved.remove(&inode));
             } else if is_lost {
                 self.open(&link, false);
@@ -190,7 +232,7 @@ impl State {
         };
         let draft = self.root.join("played.draft");
         // On a full disk the old offsets stay.
-        if self.settings.has_checkpoint
+        if self.settings.kind == PlayedKind::FluentBitWithCheckpoint
             && fs::write(&draft, self.saved.iter().map(line).collect::<String>()).is_ok()
         {
             _ = fs::rename(draft, self.root.join("played.pos"));

@@ -8,7 +8,8 @@ use super::{Shipper, render, variable};
 use crate::{Backend, Cluster, repository, yaml};
 
 impl Shipper {
-    pub fn vector(cluster: &Arc<Cluster>) -> Self {
+    /// With the recipe it sends podhold its records, and scans often. Otherwise its source is as its chart sets it.
+    pub fn vector(cluster: &Arc<Cluster>, has_recipe: bool) -> Self {
         let (data, backend) = (cluster.workspace.path("vector-data"), Backend::start());
         fs::create_dir(&data).unwrap();
         // Under the names that the Fluent shippers use, so that one tally reads them all.
@@ -16,7 +17,7 @@ impl Shipper {
                       .kubernetes.host = .kubernetes.pod_node_name";
         let values = json!({"role": "Agent", "customConfig": {
             "data_dir": data,
-            "sources": {"kubernetes_logs": {"type": "kubernetes_logs", "glob_minimum_cooldown_ms": 500}},
+            "sources": {"kubernetes_logs": {"type": "kubernetes_logs"}},
             "transforms": {"rename": {"type": "remap", "inputs": ["kubernetes_logs"], "source": rename}},
             "sinks": {"backend": {
                 "type": "http",
@@ -28,11 +29,13 @@ impl Shipper {
         }});
         let recipe =
             yaml(&fs::read_to_string(repository().join("daemonset/shippers/vector.yaml")).unwrap());
-        for (name, text) in render(
-            cluster,
-            &variable("PODHOLD_TEST_VECTOR_CHART"),
-            &[values, recipe],
-        ) {
+        let scan = json!({"customConfig": {"sources": {"kubernetes_logs": {"glob_minimum_cooldown_ms": 500}}}});
+        let values = if has_recipe {
+            vec![values, scan, recipe]
+        } else {
+            vec![values]
+        };
+        for (name, text) in render(cluster, &variable("PODHOLD_TEST_VECTOR_CHART"), &values) {
             cluster.workspace.write(&format!("vector.d/{name}"), text);
         }
         let config = format!(

@@ -10,7 +10,7 @@ use crate::engine::scheduler::Priority;
 use crate::engine::snapshot::Snapshot;
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::{RemovalState, TrackedPod};
-use crate::hold::{HoldDecision, HoldInputs, HoldStatus, HoldWrite, StopTime, StoredTerms};
+use crate::hold::{HoldDecision, HoldInputs, HoldStatus, HoldWrite, StopTime, StoredTerms, Terms};
 use crate::pending::{PendingInputs, PendingRequest};
 use crate::pod::{Decision, Responsibility, Role, Time};
 use crate::ttl::TtlInputs;
@@ -22,6 +22,8 @@ pub struct ReconcilePlan {
     pub next: Decision<Request>,
     pub status: HoldStatus,
     pub hold_is_stored: bool,
+    /// The terms of the rule that selects the pod, unless it is held.
+    pub log_terms: Option<Terms>,
     /// The pod has stopped, and some consumer has not acknowledged it.
     pub awaits_consumer: bool,
     pub ignored: Vec<IgnoredAnnotation>,
@@ -38,6 +40,7 @@ impl ReconcilePlan {
             next: Decision::IDLE,
             status,
             hold_is_stored: true,
+            log_terms: None,
             awaits_consumer: false,
             ignored: vec![],
             attempt,
@@ -173,6 +176,7 @@ impl<'a> Planner<'a> {
             responsibility == Responsibility::Primary && !engine.config.is_fallback;
         ReconcilePlan {
             hold_is_stored: hold.request.is_none(),
+            log_terms: self.log_terms(&status),
             next: self.once_ready(
                 hold.or(self.allowed(pending.map(Request::from)))
                     .or(self.allowed(ttl)),
@@ -186,6 +190,24 @@ impl<'a> Planner<'a> {
                 vec![]
             },
             attempt,
+        }
+    }
+
+    /// A pod's logs are kept and counted whether or not it is held, and also after its hold.
+    fn log_terms(&self, status: &HoldStatus) -> Option<Terms> {
+        // A dry run keeps nothing, so it would only report each such log as lost.
+        let logs_only = self
+            .policy
+            .logs_only
+            .as_ref()
+            .filter(|_| !self.engine.options.dry_run);
+        match status {
+            HoldStatus::Held(_) => None,
+            HoldStatus::Free => logs_only.cloned(),
+            HoldStatus::Missed | HoldStatus::Ended { .. } => {
+                let stored = self.tracked.pod.hold.terms.known();
+                stored.or(self.policy.hold.as_ref()).or(logs_only).cloned()
+            }
         }
     }
 

@@ -1,26 +1,18 @@
-//! Copies a part of a log, for a shipper that can't be given the file itself.
+//! Copies a log, or a part of one, where a link won't do.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::{fs::File, ops::Range};
 
-use flate2::read::GzDecoder;
-
-/// Far above any size at which a kubelet rotates a log.
-const MAX_UNPACKED: u64 = 1 << 30;
 const MAX_TIME_LENGTH: u64 = 64;
 
-pub fn copy(
-    mut from: &File,
-    range: Range<u64>,
-    is_compressed: bool,
-    to: &mut File,
-) -> io::Result<()> {
+pub fn copy_whole(mut from: &File, to: &mut File) -> io::Result<()> {
+    from.rewind()?;
+    io::copy(&mut from, to).map(drop)
+}
+
+pub fn copy_part(mut from: &File, range: Range<u64>, to: &mut File) -> io::Result<()> {
     from.seek(SeekFrom::Start(range.start))?;
-    let part = from.take(range.end - range.start);
-    if is_compressed {
-        return io::copy(&mut GzDecoder::new(part).take(MAX_UNPACKED), to).map(drop);
-    }
-    let mut part = BufReader::new(part);
+    let mut part = BufReader::new(from.take(range.end - range.start));
     if range.start == 0 {
         let mut time = vec![];
         part.by_ref()
@@ -53,10 +45,10 @@ fn change_last_digit(time: &mut Vec<u8>) {
 mod tests {
     use super::*;
 
-    fn copied(content: &[u8], range: Range<u64>, is_compressed: bool) -> String {
+    fn copied(content: &[u8], range: Range<u64>) -> String {
         let [mut from, mut to] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         from.write_all(content).unwrap();
-        copy(&from, range, is_compressed, &mut to).unwrap();
+        copy_part(&from, range, &mut to).unwrap();
         to.rewind().unwrap();
         io::read_to_string(to).unwrap()
     }
@@ -71,19 +63,11 @@ mod tests {
             let log = format!("2026-01-01T00:00:{time} stdout F 1.5 a\nsecond\nthird\n");
             let end = log.find("third").unwrap() as u64;
             assert_eq!(
-                copied(log.as_bytes(), 0..end, false),
+                copied(log.as_bytes(), 0..end),
                 format!("2026-01-01T00:00:{changed} stdout F 1.5 a\nsecond\n")
             );
-            assert_eq!(copied(log.as_bytes(), end - 7..end, false), "second\n");
+            assert_eq!(copied(log.as_bytes(), end - 7..end), "second\n");
         }
-        assert_eq!(copied(b"no time\n", 0..8, false), "no time\n");
-    }
-
-    #[test]
-    fn a_compressed_log_is_unpacked() {
-        let mut packed = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
-        packed.write_all(b"line\n").unwrap();
-        let packed = packed.finish().unwrap();
-        assert_eq!(copied(&packed, 0..packed.len() as u64, true), "line\n");
+        assert_eq!(copied(b"no time\n", 0..8), "no time\n");
     }
 }

@@ -3,11 +3,22 @@
 use std::io::{self, ErrorKind};
 use std::{fs::File, os::fd::OwnedFd, path::Path};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-use crate::shipping::job::DiskSpace;
+use crate::shipping::job::{DiskSpace, FileId};
+
+/// A file has this name until it is whole.
+pub const DRAFT: &str = "draft";
 
 pub struct Dir(OwnedFd);
+
+/// What is at a name in a folder.
+pub struct Entry {
+    pub id: FileId,
+    pub size: u64,
+    pub links: u64,
+    pub is_link: bool,
+}
 
 /// Turns "not found" into `None`.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -77,26 +88,36 @@ impl Dir {
         Ok((self.walk(folder, create)?, name))
     }
 
-    /// Returns at most `limit` names, sorted, each with its inode.
-    pub fn entries(&self, limit: usize) -> io::Result<Vec<(String, u64)>> {
-        let mut entries = Vec::new();
+    /// Returns at most `limit` names, sorted.
+    pub fn names(&self, limit: usize) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
         for entry in fs::Dir::read_from(&self.0)?.take(limit) {
-            let entry = entry?;
-            let name = entry
-                .file_name()
-                .to_str()
-                .ok()
-                .filter(|name| one_name(name).is_ok());
-            entries.extend(name.map(|name| (name.into(), entry.ino())));
+            if let Ok(name) = entry?.file_name().to_str()
+                && one_name(name).is_ok()
+            {
+                names.push(name.to_owned());
+            }
         }
-        entries.sort();
-        Ok(entries)
+        names.sort();
+        Ok(names)
     }
 
-    pub fn inode_of(&self, name: &str) -> Option<u64> {
-        fs::statat(&self.0, one_name(name).ok()?, AtFlags::SYMLINK_NOFOLLOW)
-            .ok()
-            .map(|found| found.st_ino)
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    pub fn stat(&self, name: &str) -> io::Result<Entry> {
+        let found = fs::statat(&self.0, one_name(name)?, AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(Entry {
+            id: FileId {
+                device: found.st_dev as u64,
+                inode: found.st_ino as u64,
+            },
+            size: found.st_size as u64,
+            links: found.st_nlink as u64,
+            is_link: FileType::from_raw_mode(found.st_mode) == FileType::Symlink,
+        })
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<FileId> {
+        self.stat(name).ok().map(|entry| entry.id)
     }
 
     pub fn space(&self) -> io::Result<DiskSpace> {
@@ -107,19 +128,39 @@ impl Dir {
         })
     }
 
-    /// Regular files only; opening a pipe must not block.
     pub fn read(&self, name: &str) -> io::Result<File> {
-        let file = File::from(self.open(name, OFlags::NONBLOCK)?);
-        if file.metadata()?.is_file() {
-            Ok(file)
-        } else {
-            Err(io::Error::other("not a regular file"))
-        }
+        self.open_regular(name, OFlags::RDONLY)
     }
 
-    pub fn create_new(&self, name: &str) -> io::Result<File> {
-        self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
-            .map(File::from)
+    pub fn read_and_append(&self, name: &str) -> io::Result<File> {
+        self.open_regular(name, OFlags::RDWR | OFlags::APPEND)
+    }
+
+    /// Opening a pipe must not block.
+    fn open_regular(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let file = File::from(self.open(name, flags | OFlags::NONBLOCK)?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Ok(file)
+    }
+
+    /// Makes or replaces a file, which appears only when it is whole.
+    pub fn write(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        optional(self.remove_file(DRAFT))?;
+        let mut draft =
+            File::from(self.open(DRAFT, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
+        let filled = fill(&mut draft);
+        drop(draft);
+        let written = filled.and_then(|()| self.rename(DRAFT, name));
+        if written.is_err() {
+            _ = self.remove_file(DRAFT);
+        }
+        written
     }
 
     /// Fails if `name` exists.
@@ -131,11 +172,6 @@ impl Dir {
             one_name(name)?,
             AtFlags::empty(),
         )?)
-    }
-
-    pub fn append(&self, name: &str) -> io::Result<File> {
-        self.open(name, OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK)
-            .map(File::from)
     }
 
     pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {

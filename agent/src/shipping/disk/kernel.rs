@@ -1,11 +1,12 @@
 //! What Linux shows of other processes' use of a file. It needs no capability, only to be the file's owner.
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::LazyLock;
 use std::{fs::File, io, mem::MaybeUninit, path::Path};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::shipping::job::{Activity, Holders};
+use crate::shipping::job::{FileEvent, Holders};
 
 /// Twice the kernel's default queue, so that a flood can't keep one call going.
 const MAX_EVENTS: usize = 32_768;
@@ -21,13 +22,15 @@ impl Watcher {
 
     /// Writes are left out: they would fill the queue, and a file's size shows them.
     pub fn watch(&self, path: &Path) -> io::Result<i32> {
+        let events = WatchFlags::OPEN
+            | WatchFlags::ACCESS
+            | WatchFlags::CLOSE_NOWRITE
+            | WatchFlags::ATTRIB
+            | WatchFlags::MOVE_SELF;
         Ok(inotify::add_watch(
             &self.0,
             path,
-            WatchFlags::OPEN
-                | WatchFlags::ACCESS
-                | WatchFlags::CLOSE_NOWRITE
-                | WatchFlags::DONT_FOLLOW,
+            events | WatchFlags::DONT_FOLLOW,
         )?)
     }
 
@@ -36,48 +39,79 @@ impl Watcher {
     }
 
     /// Passes on each event with its watch. Returns false if some were lost.
-    pub fn drain(&self, mut each: impl FnMut(i32, Activity)) -> bool {
+    pub fn drain(&self, mut each: impl FnMut(i32, FileEvent)) -> bool {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let (mut events, mut is_complete) = (inotify::Reader::new(&self.0, &mut buffer), true);
+        let mut events = inotify::Reader::new(&self.0, &mut buffer);
+        let mut is_complete = true;
         for _ in 0..MAX_EVENTS {
             let Ok(event) = events.next() else { break };
-            let count = |flag| u32::from(event.events().contains(flag));
-            is_complete &= count(ReadFlags::QUEUE_OVERFLOW) == 0;
-            let (opens, reads, closes) = (
-                count(ReadFlags::OPEN),
-                count(ReadFlags::ACCESS),
-                count(ReadFlags::CLOSE_NOWRITE),
-            );
-            each(
-                event.wd(),
-                Activity {
-                    opens,
-                    reads,
-                    closes,
-                    is_incomplete: false,
-                },
-            );
+            match event.events() {
+                ReadFlags::OPEN => each(event.wd(), FileEvent::Open),
+                ReadFlags::ACCESS => each(event.wd(), FileEvent::Read),
+                ReadFlags::CLOSE_NOWRITE => each(event.wd(), FileEvent::Close),
+                // A change of the number of links shows as one of attributes.
+                ReadFlags::ATTRIB | ReadFlags::MOVE_SELF => each(event.wd(), FileEvent::Unlink),
+                ReadFlags::QUEUE_OVERFLOW => is_complete = false,
+                _ => {}
+            }
         }
         is_complete
     }
 }
 
-/// The kernel refuses a write lease if anyone else has the file open, and a read lease if anyone has it open to write.
-pub fn holders(file: &File) -> Option<Holders> {
-    Some(match gets_lease(file, libc::F_WRLCK)? {
-        true => Holders::Nobody,
-        false if gets_lease(file, libc::F_RDLCK)? => Holders::Readers,
-        false => Holders::Writer,
-    })
+/// Leases are of use only from Linux 5.3 on. Before that, a second link or a watch makes each
+/// write lease fail, as a reader does.
+pub fn has_leases() -> bool {
+    static HAS_LEASES: LazyLock<bool> = LazyLock::new(|| {
+        ignore_lease_signal();
+        is_at_least_5_3(&rustix::system::uname().release().to_string_lossy())
+    });
+    *HAS_LEASES
 }
 
-/// Gives the lease back at once. `None` if the file system or the file's owner allows none.
+fn is_at_least_5_3(release: &str) -> bool {
+    let numbers = release
+        .split(['.', '-'])
+        .map_while(|part| part.parse::<u32>().ok());
+    numbers.take(2).ge([5, 3])
+}
+
+/// The kernel refuses a read lease if anyone has the file open to write, and a write lease if anyone
+/// else has it open at all.
+pub fn holders_of_log(file: &File) -> Option<Holders> {
+    // Most logs have a writer, and this order finds that in one call.
+    if !gets_lease(file, libc::F_RDLCK)? {
+        return Some(Holders::Writer);
+    }
+    holders_of_probe(file)
+}
+
+/// Only podhold writes to a probe.
+pub fn holders_of_probe(file: &File) -> Option<Holders> {
+    match gets_lease(file, libc::F_WRLCK)? {
+        true => Some(Holders::Nobody),
+        false => Some(Holders::Readers),
+    }
+}
+
+/// The kernel sends SIGIO if someone opens a file during its lease, and that would end the process.
+#[allow(
+    unsafe_code,
+    reason = "no maintained crate sets a signal to be ignored"
+)]
+fn ignore_lease_signal() {
+    // SAFETY: no handler is installed, and nothing else in the process uses this signal.
+    unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) };
+}
+
+/// Gives the lease back at once. `None` if the kernel, the file system or the file's owner allows none.
 #[allow(unsafe_code, reason = "no maintained crate wraps F_SETLEASE")]
 fn gets_lease(file: &File, kind: libc::c_int) -> Option<bool> {
+    if !has_leases() {
+        return None;
+    }
     // SAFETY: these calls take only integers, and the descriptor is open.
     unsafe {
-        // The kernel sends this if someone opens the file during the lease, and it would end the process.
-        libc::signal(libc::SIGIO, libc::SIG_IGN);
         if libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) != 0 {
             return (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock)
                 .then_some(false);
@@ -85,4 +119,24 @@ fn gets_lease(file: &File, kind: libc::c_int) -> Option<bool> {
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_UNLCK);
     }
     Some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leases_are_trusted_from_linux_5_3_on() {
+        for release in [
+            "5.3.0",
+            "5.10.219-208.866.amzn2.x86_64",
+            "6.1-rc1",
+            "10.0.1",
+        ] {
+            assert!(is_at_least_5_3(release), "{release}");
+        }
+        for release in ["5.2.21", "4.18.0-553.el8_10.x86_64", "3.10.0", ""] {
+            assert!(!is_at_least_5_3(release), "{release}");
+        }
+    }
 }

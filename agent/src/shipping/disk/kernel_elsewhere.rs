@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, path::Path};
 
-use crate::shipping::job::{Activity, Holders};
+use crate::shipping::job::{FileEvent, Holders};
 
 pub enum Watcher {}
 
@@ -17,11 +17,19 @@ impl Watcher {
 
     pub fn unwatch(&self, _: i32) {}
 
-    pub fn drain(&self, _: impl FnMut(i32, Activity)) -> bool {
+    pub fn drain(&self, _: impl FnMut(i32, FileEvent)) -> bool {
         match *self {}
     }
 }
 
-pub fn holders(_: &File) -> Option<Holders> {
+pub fn has_leases() -> bool {
+    false
+}
+
+pub fn holders_of_log(_: &File) -> Option<Holders> {
+    None
+}
+
+pub fn holders_of_probe(_: &File) -> Option<Holders> {
     None
 }

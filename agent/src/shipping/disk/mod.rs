@@ -5,8 +5,10 @@ mod copy;
 mod dir;
 #[cfg_attr(not(target_os = "linux"), path = "kernel_elsewhere.rs")]
 mod kernel;
+mod migrate;
 mod open_files;
 mod own_folder;
+mod places;
 mod store;
 
 #[cfg(any(test, fuzzing))]

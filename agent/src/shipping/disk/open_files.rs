@@ -1,8 +1,11 @@
-//! The logs and probes that podhold holds open. An open file can be measured and copied after its name has gone.
+//! The logs and probes that podhold has open. An open file can be measured and copied after its name has gone.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::{fs::File, io, path::PathBuf};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
@@ -10,8 +13,10 @@ use tracing::warn;
 use super::dir::Dir;
 use super::kernel::{self, Watcher};
 use crate::pod::Time;
-use crate::shipping::job::{Activity, FileFacts, FileQuery, Holders, Inode};
-use crate::shipping::{retention::MAX_KEPT_FILES, tail::LogTail};
+use crate::shipping::job::{Activity, ActivityLog, FileFacts, FileId, FileQuery, Holders};
+use crate::shipping::names::PROBE_POD;
+use crate::shipping::retention::MAX_KEPT_FILES;
+use crate::shipping::tail::LogTail;
 use crate::telemetry::LogThrottle;
 
 /// For connections, checkpoints and folders.
@@ -22,73 +27,64 @@ struct OpenFile {
     watch: Option<i32>,
     /// Where it was found.
     folder: Box<str>,
+    is_probe: bool,
 }
 
 pub struct OpenFiles {
     log_root: PathBuf,
-    files: HashMap<Inode, OpenFile>,
+    files: HashMap<FileId, OpenFile>,
     limit: usize,
     watcher: io::Result<Watcher>,
     /// By watch: what has happened since the file was last observed.
-    activity: HashMap<i32, Activity>,
+    activity: HashMap<i32, ActivityLog>,
+    has_lost_events: bool,
     throttle: LogThrottle<()>,
 }
 
 impl OpenFiles {
     pub fn new(log_root: PathBuf) -> Self {
-        // As many again for the files that the kubelet still has.
-        let (old, wanted) = (
-            getrlimit(Resource::Nofile),
-            2 * MAX_KEPT_FILES + SPARE_DESCRIPTORS,
-        );
-        let current = old
-            .maximum
-            .unwrap_or(u64::MAX)
-            .min(wanted)
-            .max(old.current.unwrap_or(wanted));
-        let has_risen = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(current),
-                ..old
-            },
-        )
-        .is_ok();
-        let limit = if has_risen {
-            current
-        } else {
-            old.current.unwrap_or(wanted)
-        }
-        .min(wanted)
-        .saturating_sub(SPARE_DESCRIPTORS);
-        let (files, activity) = Default::default();
         Self {
             log_root,
-            files,
-            limit: limit as usize,
+            files: HashMap::new(),
+            limit: raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS) as usize,
             watcher: Watcher::new(),
-            activity,
+            activity: HashMap::new(),
+            has_lost_events: false,
             throttle: LogThrottle::once(),
         }
     }
 
-    pub fn get(&self, inode: Inode) -> io::Result<&File> {
+    /// Returns true if the kernel can't show who reads a file.
+    pub fn is_blind(&self) -> bool {
+        self.watcher.is_err() || !kernel::has_leases()
+    }
+
+    fn get(&self, id: FileId) -> io::Result<&OpenFile> {
         self.files
-            .get(&inode)
-            .map(|open| &open.file)
+            .get(&id)
             .ok_or_else(|| io::Error::other("the file is not open"))
     }
 
-    pub fn folder_of(&self, inode: Inode) -> Option<&str> {
-        self.files.get(&inode).map(|open| &*open.folder)
+    pub fn folder_of(&self, id: FileId) -> io::Result<&str> {
+        Ok(&self.get(id)?.folder)
     }
 
-    /// Opens the file at `path`, whose folder is `dir`, unless it is open: podhold's own opening would look like a shipper's.
-    pub fn add(&mut self, dir: &Dir, path: &str) -> io::Result<Inode> {
+    /// Opens the file at `path`, whose folder is `dir`. No file is opened twice, since podhold's
+    /// own opening would look like a shipper's.
+    pub fn add(&mut self, dir: &Dir, path: &str) -> io::Result<FileId> {
+        self.open(dir, path, false)
+    }
+
+    pub fn add_probe(&mut self, dir: &Dir, path: &str) -> io::Result<FileId> {
+        debug_assert!(path.contains(PROBE_POD), "podhold writes to no log");
+        self.open(dir, path, true)
+    }
+
+    fn open(&mut self, dir: &Dir, path: &str, is_probe: bool) -> io::Result<FileId> {
         let (folder, name) = path.rsplit_once('/').unwrap_or_default();
-        let inode = dir.inode_of(name).ok_or(io::ErrorKind::NotFound)?;
-        if self.files.contains_key(&inode) {
-            return Ok(inode);
+        let id = dir.stat(name)?.id;
+        if self.files.contains_key(&id) {
+            return Ok(id);
         }
         if self.files.len() >= self.limit {
             return Err(io::Error::other(format!(
@@ -96,141 +92,143 @@ impl OpenFiles {
                 self.limit
             )));
         }
-        let file = dir.read(name)?;
-        let watcher = self.watcher.as_ref().map_err(ToString::to_string);
-        let watch = watcher.and_then(|watcher| {
-            watcher
-                .watch(&self.log_root.join(path))
-                .map_err(|error| error.to_string())
-        });
-        // The kubelet has just renamed or removed it. The next look finds it by its new name.
-        if file.metadata()?.ino() != inode || dir.inode_of(name) != Some(inode) {
+        let file = if is_probe {
+            dir.read_and_append(name)?
+        } else {
+            dir.read(name)?
+        };
+        let watch = match &self.watcher {
+            Ok(watcher) => watcher.watch(&self.log_root.join(path)),
+            Err(error) => Err(io::Error::other(error.to_string())),
+        };
+        // The kubelet has just renamed or removed it. The next poll finds it by its new name.
+        if file.metadata()?.ino() != id.inode || dir.id_of(name) != Some(id) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        if let Some(error) = watch.as_ref().err().filter(|_| self.throttle.allows(())) {
-            warn!(
+        match &watch {
+            Ok(watch) => _ = self.activity.insert(*watch, ActivityLog::default()),
+            Err(error) if self.throttle.allows(()) => warn!(
                 "cannot see shippers read logs, so holds will be longer; raise the node's fs.inotify limits: {error}"
-            );
+            ),
+            Err(_) => {}
         }
-        self.activity
-            .extend(watch.iter().map(|watch| (*watch, Activity::default())));
-        self.files.insert(
-            inode,
-            OpenFile {
-                file,
-                watch: watch.ok(),
-                folder: folder.into(),
-            },
-        );
-        Ok(inode)
+        let open = OpenFile {
+            file,
+            watch: watch.ok(),
+            folder: folder.into(),
+            is_probe,
+        };
+        self.files.insert(id, open);
+        Ok(id)
     }
 
-    pub fn contains(&self, inode: Inode) -> bool {
-        self.files.contains_key(&inode)
-    }
-
-    pub fn close(&mut self, inode: Inode) {
-        if let Some(watch) = self.files.remove(&inode).and_then(|open| open.watch) {
-            self.watcher
-                .iter()
-                .for_each(|watcher| watcher.unwatch(watch));
+    pub fn close(&mut self, id: FileId) {
+        if let Some(open) = self.files.remove(&id)
+            && let (Some(watch), Ok(watcher)) = (open.watch, &self.watcher)
+        {
+            watcher.unwatch(watch);
             self.activity.remove(&watch);
         }
+    }
+
+    pub fn ping(&self, probe: FileId) -> io::Result<()> {
+        (&self.get(probe)?.file).write_all(b" ")
     }
 
     /// Takes in the kernel's events.
     pub fn drain(&mut self) {
         let Ok(watcher) = &self.watcher else { return };
-        let is_complete = watcher.drain(|watch, new| {
-            if let Some(sum) = self.activity.get_mut(&watch) {
-                sum.opens = sum.opens.saturating_add(new.opens);
-                sum.reads = sum.reads.saturating_add(new.reads);
-                sum.closes = sum.closes.saturating_add(new.closes);
+        let is_complete = watcher.drain(|watch, event| {
+            if let Some(log) = self.activity.get_mut(&watch) {
+                log.add(event);
             }
         });
-        if !is_complete {
-            self.activity
-                .values_mut()
-                .for_each(|sum| sum.is_incomplete = true);
-        }
+        self.has_lost_events |= !is_complete;
     }
 
-    /// Runs podhold's own reading of a file, and keeps it out of the file's activity.
-    pub fn read_unseen<T>(
+    pub fn take_lost_events(&mut self) -> bool {
+        std::mem::take(&mut self.has_lost_events)
+    }
+
+    fn activity_of(&mut self, id: FileId) -> Option<&mut ActivityLog> {
+        self.activity.get_mut(&self.files.get(&id)?.watch?)
+    }
+
+    /// Runs podhold's own reading or linking of a file, and keeps it out of the file's activity.
+    pub fn unseen<T>(
         &mut self,
-        inode: Inode,
-        read: impl FnOnce(&File) -> io::Result<T>,
+        id: FileId,
+        work: impl FnOnce(&File) -> io::Result<T>,
     ) -> io::Result<T> {
         self.drain();
-        let watch = self.files.get(&inode).and_then(|open| open.watch);
-        let before = watch
-            .and_then(|watch| self.activity.get(&watch))
-            .copied()
-            .unwrap_or_default();
-        let result = read(self.get(inode)?);
+        let before = self.activity_of(id).copied().unwrap_or_default();
+        let result = work(&self.get(id)?.file);
         self.drain();
-        if let Some(sum) = watch.and_then(|watch| self.activity.get_mut(&watch)) {
-            // A process that opened it meanwhile has read it too, most likely.
-            sum.reads = before.reads + (sum.reads - before.reads).min(sum.opens - before.opens);
+        if let Some(log) = self.activity_of(id) {
+            // A process that opened it meanwhile has most likely read it too.
+            let new_opens = log.activity.opens - before.activity.opens;
+            log.activity.reads = log.activity.reads.min(before.activity.reads + new_opens);
+            log.is_unlinked &= before.is_unlinked;
         }
         result
     }
 
-    /// Runs podhold's own opening of a file, and keeps it out of the file's activity.
-    pub fn open_unseen(
-        &mut self,
-        inode: Inode,
-        open: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
-        self.drain();
-        open()?;
-        self.drain();
-        if let Some(sum) = self
-            .files
-            .get(&inode)
-            .and_then(|open| self.activity.get_mut(&open.watch?))
-        {
-            sum.opens = sum.opens.saturating_sub(1);
-        }
-        Ok(())
-    }
-
     /// Measures the file. Its activity is left out, so that it can be taken after all files are measured.
     pub fn measure(&mut self, query: FileQuery) -> Option<FileFacts> {
-        let file = self.get(query.inode).ok()?;
+        let open = self.files.get(&query.id)?;
         // With no writer left, the size that follows is final.
-        let holders = kernel::holders(file);
-        let metadata = file.metadata().ok()?;
-        let created = metadata
-            .created()
-            .ok()
-            .and_then(|time| jiff::Timestamp::try_from(time).ok())
-            .map(Time::from);
-        let (size, links) = (metadata.len(), metadata.nlink());
-        let read_tail = |file: &File| {
-            let read_from = |start| {
-                let mut bytes = vec![0; (size - start) as usize];
-                file.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
-            };
-            Ok(LogTail::read(size, read_from))
+        let holders = match open.is_probe {
+            true => kernel::holders_of_probe(&open.file),
+            false => kernel::holders_of_log(&open.file),
         };
-        let needs_tail = query.needs_tail && holders != Some(Holders::Writer);
-        let tail = needs_tail
-            .then(|| self.read_unseen(query.inode, read_tail).ok())
-            .flatten();
-        Some(FileFacts {
-            size,
-            links,
-            created,
+        let metadata = open.file.metadata().ok()?;
+        let mut facts = FileFacts {
+            size: metadata.len(),
+            links: metadata.nlink(),
+            created: to_time(metadata.created()),
+            modified: to_time(metadata.modified()).unwrap_or_default(),
             activity: None,
             holders,
-            tail,
-        })
+            tail: None,
+        };
+        if query.needs_tail && holders != Some(Holders::Writer) {
+            facts.tail = self
+                .unseen(query.id, |file| Ok(read_tail(file, facts.size)))
+                .ok();
+        }
+        Some(facts)
     }
 
-    pub fn take_activity(&mut self, inode: Inode) -> Option<Activity> {
-        self.activity
-            .get_mut(&self.files.get(&inode)?.watch?)
-            .map(std::mem::take)
+    pub fn take_activity(&mut self, id: FileId) -> Option<Activity> {
+        Some(std::mem::take(&mut self.activity_of(id)?.activity))
     }
+}
+
+fn read_tail(file: &File, size: u64) -> LogTail {
+    LogTail::read(size, |start| {
+        let mut bytes = vec![0; (size - start) as usize];
+        file.read_exact_at(&mut bytes, start).ok()?;
+        Some(bytes)
+    })
+}
+
+fn to_time(time: io::Result<SystemTime>) -> Option<Time> {
+    jiff::Timestamp::try_from(time.ok()?).ok().map(Time::from)
+}
+
+/// Returns how many files the process may have open.
+fn raise_descriptor_limit() -> u64 {
+    // As many again for the files that the kubelet still has.
+    let wanted = 2 * MAX_KEPT_FILES + SPARE_DESCRIPTORS;
+    let old = getrlimit(Resource::Nofile);
+    let old_limit = old.current.unwrap_or(wanted);
+    let new_limit = old.maximum.unwrap_or(wanted).min(wanted);
+    let new = Rlimit {
+        current: Some(new_limit),
+        ..old
+    };
+    if old_limit < new_limit && setrlimit(Resource::Nofile, new).is_ok() {
+        return new_limit;
+    }
+    old_limit.min(wanted)
 }

@@ -1,117 +1,142 @@
-//! Finds what is in podhold's folder, and takes it all off the node at an uninstall.
+//! Finds what earlier agents have left on the node, and takes it all off at an uninstall.
+//!
+//! Anything with a name that podhold never gives is left alone, and no link is followed.
 
 use std::io::{self, Read};
 use std::path::Path;
 
-use super::dir::{Dir, optional};
+use super::dir::{DRAFT, Dir, optional};
 use super::open_files::OpenFiles;
+use super::places::{self, HIDDEN_FOLDER};
 use crate::pod::labels;
-use crate::shipping::job::{Inode, Leftovers};
+use crate::shipping::job::{FileId, KeptFile, KeptPod, Leftovers};
 use crate::shipping::names::{
-    NODE_STATE, OWN_FOLDER, POD_STATE, PROBE_FOLDER, parse_kept_name, probe_pod_folder,
+    KeptName, NODE_NOTE, OWN_FOLDER, Place, PodName, probe_number, probe_pod_folder,
 };
-use crate::shipping::restore::stored_pods;
+use crate::shipping::pod_logs::PodLogs;
 
-const MAX_ENTRIES: usize = 1 << 20;
-const MAX_TEXT: u64 = 16 << 20;
-/// A file has this name until it is whole.
-pub const DRAFT: &str = "draft";
+pub const MAX_ENTRIES: usize = 1 << 20;
+const MAX_NOTE: u64 = 16 << 20;
 
-/// Anything with a name that podhold never gives is left out, and so left alone.
 pub fn leftovers(root: &Dir, files: &mut OpenFiles) -> io::Result<Leftovers> {
-    let mut found = Leftovers::default();
-    let mut folders = vec![OWN_FOLDER.to_owned()];
-    while let Some(folder) = folders.pop() {
-        // A link in place of a folder is not followed.
-        let Ok(dir) = root.walk(&folder, false) else {
-            continue;
-        };
-        let depth = folder.matches('/').count();
-        for (name, _) in dir.entries(MAX_ENTRIES)? {
-            let path = format!("{folder}/{name}");
-            let has_suffix = |suffix| {
-                name.strip_suffix(suffix)
-                    .is_some_and(|digits| digits.parse::<u32>().is_ok())
-            };
-            if name == DRAFT || depth == 2 && has_suffix(".joining") {
-                _ = dir.remove_file(&name);
-            } else if path == NODE_STATE
-                || depth == 1 && name == POD_STATE
-                || depth == 2 && has_suffix(".note")
-            {
-                let text = dir
-                    .read(&name)
-                    .and_then(|file| io::read_to_string(file.take(MAX_TEXT)));
-                found.texts.insert(path, text.unwrap_or_default());
-            } else if folder == PROBE_FOLDER
-                || depth == 2 && (parse_kept_name(&name).is_some() || has_suffix(".offer"))
-            {
-                found
-                    .files
-                    .extend(files.add(&dir, &path).map(|inode| (path, inode)));
-            } else if path == PROBE_FOLDER
-                || depth == 0 && is_uid(&name)
-                || depth == 1 && labels::is_dns_label(&name)
-            {
-                folders.push(path);
-            }
+    let mut found = Leftovers {
+        node_note: read_note(root, NODE_NOTE),
+        pods: kept_pods(root)?,
+        ..Leftovers::default()
+    };
+    let mut paths = places::own_links(root)?;
+    let probe_folder = format!("{}/probe", probe_pod_folder());
+    if let Some(dir) = optional(root.walk(&probe_folder, false))? {
+        for name in dir.names(MAX_ENTRIES)? {
+            paths.push(format!("{probe_folder}/{name}"));
         }
     }
-    if let Some(containers) = optional(root.open_dir("containers"))? {
-        for (name, _) in containers.entries(MAX_ENTRIES)? {
-            found.symlinks.extend(
-                own_target(&containers, &name).map(|target| (format!("containers/{name}"), target)),
-            );
+    for path in paths {
+        let real = places::real_path(&path);
+        if let Some(number) = probe_number(&path)
+            && let Ok((dir, _)) = root.parent_of(&real, false)
+            && let Ok(id) = files.add_probe(&dir, &real)
+        {
+            found.probes.push((Place::of(&path), number, id));
+        } else if Place::of(&path) == Place::Containers {
+            found.offers.push(path);
         }
     }
     Ok(found)
 }
 
-fn is_uid(name: &str) -> bool {
-    name.len() == 36
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+pub fn read_note(root: &Dir, path: &str) -> Option<String> {
+    let (dir, name) = root.parent_of(path, false).ok()?;
+    io::read_to_string(dir.read(name).ok()?.take(MAX_NOTE)).ok()
 }
 
-/// Returns the path that a link in `containers/` leads to, if that is in podhold's folder.
-pub fn own_target(containers: &Dir, name: &str) -> Option<String> {
-    let target = containers.symlink_target(name)?;
-    target
-        .strip_prefix("../")
-        .filter(|path| path.split('/').next() == Some(OWN_FOLDER))
-        .map(Into::into)
+fn kept_pods(root: &Dir) -> io::Result<Vec<KeptPod>> {
+    let Ok(own) = root.open_dir(OWN_FOLDER) else {
+        return Ok(vec![]);
+    };
+    let mut pods = vec![];
+    for folder in own.names(MAX_ENTRIES)? {
+        if let Some(name) = PodName::from_folder(&folder)
+            && let Ok(dir) = own.open_dir(&folder)
+        {
+            let note = read_note(root, &name.note_path());
+            pods.push(KeptPod {
+                name,
+                note,
+                files: kept_files(&dir)?,
+            });
+        }
+    }
+    Ok(pods)
 }
 
-pub fn withdraw(root: &Dir, inode: Inode, path: &str) -> io::Result<()> {
+/// Returns the files in a pod's folder, in the order of their numbers.
+pub fn kept_files(pod: &Dir) -> io::Result<Vec<KeptFile>> {
+    let mut files = vec![];
+    _ = pod.remove_file(DRAFT);
+    for container in pod.names(MAX_ENTRIES)? {
+        if !labels::is_dns_label(&container) {
+            continue;
+        }
+        let Ok(dir) = pod.open_dir(&container) else {
+            continue;
+        };
+        _ = dir.remove_file(DRAFT);
+        for file_name in dir.names(MAX_ENTRIES)? {
+            if let Some(name) = KeptName::parse(&file_name)
+                && let Ok(entry) = dir.stat(&file_name)
+            {
+                files.push(KeptFile {
+                    container: container.as_str().into(),
+                    name,
+                    id: entry.id,
+                    size: entry.size,
+                });
+            }
+        }
+    }
+    files.sort_by_key(|file| file.name);
+    Ok(files)
+}
+
+/// Removes a file in podhold's folder, and the folders that this leaves empty.
+pub fn remove(root: &Dir, path: &str) -> io::Result<()> {
     let Some((dir, name)) = optional(root.parent_of(path, false))? else {
         return Ok(());
     };
-    if own_target(&dir, name).is_some() || dir.inode_of(name) == Some(inode) {
-        optional(dir.remove_file(name))?;
+    optional(dir.remove_file(name))?;
+    let mut rest = path;
+    while let Some((folder, _)) = rest.rsplit_once('/')
+        && folder != OWN_FOLDER
+    {
+        let (parent, name) = root.parent_of(folder, false)?;
+        if parent.remove_dir(name).is_err() {
+            break;
+        }
+        rest = folder;
     }
     Ok(())
 }
 
-/// Removes the kept logs, the offers and the probes. Returns how many logs no shipper had finished.
+/// Removes the kept logs, the offers and the probes. Returns how many files no shipper had finished.
 pub fn remove_everything(path: &Path) -> io::Result<usize> {
     let Some(root) = optional(Dir::root(path))? else {
         return Ok(0);
     };
-    let (found, mut unread) = (leftovers(&root, &mut OpenFiles::new(path.into()))?, 0);
-    for pod in stored_pods(&found) {
-        for file in pod.files().filter(|file| !file.offers.is_empty()) {
-            file.offers
-                .iter()
-                .try_for_each(|offer| withdraw(&root, file.inode, offer))?;
-            unread += usize::from(file.read_at().is_none());
+    let mut unread = 0;
+    for kept in kept_pods(&root)? {
+        let logs = PodLogs::from_note(kept.name, kept.note.as_deref());
+        for file in logs.files() {
+            for offer in file.offers() {
+                places::withdraw(&root, offer.id.unwrap_or(file.id), &offer.path)?;
+            }
+            unread += usize::from(file.is_waiting());
         }
     }
-    found
-        .symlinks
-        .iter()
-        .try_for_each(|(link, _)| withdraw(&root, 0, link))?;
-    for folder in [probe_pod_folder(), OWN_FOLDER.into()] {
+    for link in places::own_links(&root)? {
+        places::withdraw(&root, FileId::default(), &link)?;
+    }
+    for folder in [&probe_pod_folder(), HIDDEN_FOLDER, OWN_FOLDER] {
         optional(std::fs::remove_dir_all(path.join(folder)))?;
     }
     Ok(unread)

@@ -1,17 +1,28 @@
 //! Does shipping's jobs on the node's disk. Every call blocks.
 
+use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind, Write};
-use std::{fs::File, path::PathBuf, sync::Arc, time::Instant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
 
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
+use super::checkpoints::CheckpointReader;
+use super::copy::{copy_part, copy_whole};
 use super::dir::{Dir, optional};
-use super::own_folder::{self, DRAFT};
-use super::{checkpoints::CheckpointReader, copy::copy, open_files::OpenFiles};
-use crate::shipping::job::{ActionResult, DiskAction, FileQuery, Inode, LogJob, Observation};
-use crate::shipping::names::{KubeletFile, OWN_FOLDER};
+use super::open_files::OpenFiles;
+use super::{migrate, own_folder, places};
+use crate::kube::system_time;
+use crate::pod::sanitize_path;
+use crate::shipping::account::Unreadable;
+use crate::shipping::inputs::LogInput;
+use crate::shipping::job::{
+    ActionResult, DiskAction, FileId, FileQuery, FolderQuery, Holders, Leftovers, Listing, LogJob,
+    Observation,
+};
+use crate::shipping::names::{KubeletFile, PodName};
 use crate::telemetry::{LogThrottle, Metrics};
-use crate::{kube::system_time, pod::sanitize_path, shipping::inputs::LogInput};
 
 /// The kubelet keeps a few files for a container, and podhold offers some more.
 const MAX_ENTRIES: usize = 16_384;
@@ -33,11 +44,10 @@ impl LogStore {
         metrics
             .kept_logs
             .init([["offered"], ["dropped"], ["error"]]);
-        let checkpoints = CheckpointReader::new(host_root, root.clone(), metrics.clone());
         Self {
             files: OpenFiles::new(root.clone()),
+            checkpoints: CheckpointReader::new(host_root, root.clone(), metrics.clone()),
             root,
-            checkpoints,
             is_broken: false,
             metrics,
             throttle: LogThrottle::every_minute(),
@@ -46,215 +56,227 @@ impl LogStore {
 
     pub fn perform(&mut self, mut job: LogJob) -> LogInput {
         let mut seen = Observation::default();
-        // A folder with no pods/ is not the log root, and nothing is written there.
-        let root = Dir::root(&self.root).and_then(|root| root.open_dir("pods").map(|_| root));
-        let root = root
-            .inspect_err(|error| self.set_broken(Some(("cannot open pods/", error))))
-            .ok();
+        let root = self.open_root();
         let mut new_files = vec![];
         for action in job.actions {
             let path = action.path().map(String::from);
             let result = self.act(root.as_ref(), action);
-            new_files.extend(if let Some(ActionResult::Made(inode)) = result {
-                Some(inode)
-            } else {
-                None
-            });
+            if let Some(ActionResult::Made(id)) = result {
+                new_files.push(id);
+            }
             seen.results.extend(path.zip(result));
+        }
+        if let Some(pods) = job.restore {
+            let leftovers = self.restore(root.as_ref(), &pods);
+            new_files.extend(leftovers.probes.iter().map(|(.., id)| id));
+            seen.leftovers = Some(leftovers);
         }
 
         let started = Instant::now();
-        if job.restore {
-            let found = root
-                .as_ref()
-                .map(|root| own_folder::leftovers(root, &mut self.files))
-                .transpose();
-            let found = found
-                .inspect_err(|error| self.warn("cannot find the kept logs", error))
-                .ok()
-                .flatten();
-            new_files.extend(
-                seen.leftovers
-                    .insert(found.unwrap_or_default())
-                    .files
-                    .values(),
-            );
+        seen.files.reserve(job.files.len());
+        for query in job.files {
+            self.measure(query, &mut seen);
         }
         for folder in job.folders {
-            let names = root.as_ref().and_then(|root| {
-                self.list(root, &folder)
-                    .inspect_err(|error| self.warn("cannot read a pod's logs", error))
-                    .ok()
-            });
-            new_files.extend(names.iter().flatten().map(|(_, inode)| inode));
-            seen.folders.insert(folder, names);
+            let current = folder.unless_written.and_then(|id| seen.files.get(&id));
+            if current.is_some_and(|facts| facts.holders == Some(Holders::Writer)) {
+                continue;
+            }
+            let listing = self.list(root.as_ref(), &folder, &mut new_files);
+            seen.folders.insert(folder.path, listing);
         }
-        let of_new = |inode| FileQuery {
-            inode,
-            needs_tail: false,
-        };
-        for query in job
-            .files
-            .into_iter()
-            .chain(new_files.into_iter().map(of_new))
-        {
-            if !seen.files.contains_key(&query.inode) {
-                seen.files
-                    .extend(self.files.measure(query).map(|facts| (query.inode, facts)));
+        for id in new_files {
+            self.measure(
+                FileQuery {
+                    id,
+                    needs_tail: false,
+                },
+                &mut seen,
+            );
+        }
+        // After the sizes, so that a read of what they show is not put off to the next poll.
+        self.files.drain();
+        for (id, facts) in &mut seen.files {
+            facts.activity = self.files.take_activity(*id);
+            job.wanted.entry(id.inode).or_default();
+        }
+        for probe in job.pings {
+            if let Err(error) = self.files.ping(probe) {
+                self.warn("cannot write to a probe", &error);
             }
         }
-        // After the sizes, so that a read of what they show is not put off to the next look.
-        self.files.drain();
-        seen.files
-            .iter_mut()
-            .for_each(|(inode, facts)| facts.activity = self.files.take_activity(*inode));
-        seen.files
-            .keys()
-            .for_each(|inode| _ = job.wanted.entry(*inode).or_default());
+        seen.has_lost_events = self.files.take_lost_events();
+        seen.is_blind = root.is_none() || self.files.is_blind();
         seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
         seen.space = root.and_then(|root| root.space().ok());
-        (seen.took, seen.node_time) = (started.elapsed(), system_time());
+        seen.took = started.elapsed();
+        seen.node_time = system_time();
         LogInput::Observed(seen.into())
     }
 
-    fn list(&mut self, root: &Dir, folder: &str) -> io::Result<Vec<(String, Inode)>> {
-        let Some(dir) = optional(root.walk(folder, false))? else {
+    /// A folder with no `pods/` is not the log root, and nothing is written there.
+    fn open_root(&mut self) -> Option<Dir> {
+        match Dir::root(&self.root).and_then(|root| root.open_dir("pods").map(|_| root)) {
+            Ok(root) => Some(root),
+            Err(error) => {
+                self.set_broken(Some(("cannot open pods/", &error)));
+                None
+            }
+        }
+    }
+
+    fn restore(&mut self, root: Option<&Dir>, pods: &[PodName]) -> Leftovers {
+        let Some(root) = root else {
+            return Leftovers::default();
+        };
+        if let Err(error) = migrate::to_current_format(root, pods, system_time()) {
+            self.warn(
+                "cannot migrate the logs that an earlier release kept",
+                &error,
+            );
+        }
+        own_folder::leftovers(root, &mut self.files).unwrap_or_else(|error| {
+            self.warn("cannot find the kept logs", &error);
+            Leftovers::default()
+        })
+    }
+
+    fn measure(&mut self, query: FileQuery, seen: &mut Observation) {
+        if let Entry::Vacant(slot) = seen.files.entry(query.id)
+            && let Some(facts) = self.files.measure(query)
+        {
+            slot.insert(facts);
+        }
+    }
+
+    fn list(
+        &mut self,
+        root: Option<&Dir>,
+        folder: &FolderQuery,
+        opened: &mut Vec<FileId>,
+    ) -> Listing {
+        let root = root.ok_or(Unreadable::Other)?;
+        self.try_list(root, folder, opened).map_err(|error| {
+            self.warn("cannot read a pod's logs", &error);
+            match error.kind() {
+                // Only a link stands where the kubelet's folders or files should be.
+                ErrorKind::NotADirectory | ErrorKind::InvalidData => Unreadable::Link,
+                ErrorKind::PermissionDenied => Unreadable::Permission,
+                _ => Unreadable::Other,
+            }
+        })
+    }
+
+    fn try_list(
+        &mut self,
+        root: &Dir,
+        folder: &FolderQuery,
+        opened: &mut Vec<FileId>,
+    ) -> io::Result<Vec<(String, FileId)>> {
+        let Some(dir) = optional(root.walk(&folder.path, false))? else {
             return Ok(vec![]);
         };
-        let mut names = vec![];
-        for (name, inode) in dir.entries(MAX_ENTRIES)? {
-            let is_new_log = !self.files.contains(inode)
-                && KubeletFile::parse(&name).is_some_and(|file| !file.is_compressed);
-            let inode = if is_new_log {
-                optional(self.files.add(&dir, &format!("{folder}/{name}")))?
-            } else {
-                Some(inode)
+        let mut logs = vec![];
+        for name in dir.names(MAX_ENTRIES)? {
+            let Some(entry) = optional(dir.stat(&name))? else {
+                continue;
             };
-            names.extend(inode.map(|inode| (name, inode)));
+            let mut id = entry.id;
+            if KubeletFile::parse(&name).is_some() && !folder.known.contains(&id) {
+                if entry.is_link {
+                    return Err(io::Error::new(
+                        ErrorKind::InvalidData,
+                        format!("{name} is a symbolic link"),
+                    ));
+                }
+                let path = format!("{}/{name}", folder.path);
+                let Some(added) = optional(self.files.add(&dir, &path))? else {
+                    continue;
+                };
+                opened.push(added);
+                id = added;
+            }
+            logs.push((name, id));
         }
-        Ok(names)
+        Ok(logs)
     }
 
     fn act(&mut self, root: Option<&Dir>, action: DiskAction) -> Option<ActionResult> {
-        if let DiskAction::Close(inode) = action {
-            self.files.close(inode);
-            return None;
+        if !matches!(action, DiskAction::Save { .. } | DiskAction::Close(_)) {
+            debug!("{action:?}");
         }
-        let Some(root) = root else {
-            return Some(ActionResult::Failed);
-        };
-        let writes_own_file = matches!(action, DiskAction::Save { .. } | DiskAction::Create { .. });
-        match self.try_act(root, action) {
+        let writes_note = matches!(action, DiskAction::Save { .. });
+        let error = match self.try_act(root, action) {
             Ok(made) => {
-                if writes_own_file {
+                if writes_note {
                     self.set_broken(None);
                 }
-                made.map(ActionResult::Made)
+                return made.map(ActionResult::Made);
             }
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Some(ActionResult::Taken),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-                ) =>
-            {
+            Err(error) => error,
+        };
+        let result = match error.kind() {
+            ErrorKind::AlreadyExists => ActionResult::Taken,
+            ErrorKind::CrossesDevices => ActionResult::OtherDevice,
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
                 self.warn("cannot keep logs", &error);
-                Some(ActionResult::DiskFull)
+                ActionResult::DiskFull
             }
-            Err(error) => {
-                match error.kind() {
-                    _ if writes_own_file => self.set_broken(Some(("cannot write", &error))),
-                    // The kubelet was faster.
-                    ErrorKind::NotFound => {}
-                    _ if self.is_broken => {}
-                    _ => self.warn("cannot keep logs", &error),
+            // The kubelet was faster.
+            ErrorKind::NotFound => ActionResult::Failed,
+            _ => {
+                if writes_note {
+                    self.set_broken(Some(("cannot write", &error)));
+                } else if !self.is_broken {
+                    self.warn("cannot keep logs", &error);
                 }
-                Some(ActionResult::Failed)
+                ActionResult::Failed
             }
-        }
+        };
+        Some(result)
     }
 
-    /// Returns the file that has got a new name.
-    fn try_act(&mut self, root: &Dir, action: DiskAction) -> io::Result<Option<Inode>> {
+    /// Returns the file that is now at the action's path.
+    fn try_act(&mut self, root: Option<&Dir>, action: DiskAction) -> io::Result<Option<FileId>> {
+        let root = || root.ok_or(ErrorKind::NotFound);
+        let files = &mut self.files;
         match action {
-            DiskAction::Open(path) => self
-                .files
-                .add(&root.parent_of(&path, false)?.0, &path)
-                .map(Some),
-            DiskAction::Keep { inode, path } => self.keep(root, inode, &path),
-            DiskAction::HardLink { from, path } => {
-                let ((own, original), (dir, name)) =
-                    (root.parent_of(&from, false)?, root.parent_of(&path, true)?);
-                let inode = own.inode_of(original);
-                if inode.is_some() && dir.inode_of(name) == inode {
-                    Ok(None)
-                } else {
-                    dir.hard_link(name, &own, original).map(|()| inode)
-                }
+            DiskAction::Open(path) => {
+                let real = places::real_path(&path);
+                let (dir, _) = root()?.parent_of(&real, false)?;
+                files.add(&dir, &real).map(Some)
             }
-            DiskAction::Symlink { path, target } => {
-                let (dir, name) = root.parent_of(&path, true)?;
-                if own_folder::own_target(&dir, name).as_ref() == Some(&target) {
-                    return Ok(None);
-                }
-                let (own, original) = root.parent_of(&target, false)?;
-                let inode = own.inode_of(original).ok_or(ErrorKind::NotFound)?;
-                dir.symlink(name, &format!("../{target}"))
-                    .map(|()| Some(inode))
+            DiskAction::Link { id, path } => link(root()?, files, id, &path).map(|()| Some(id)),
+            DiskAction::CopyWhole { id, path } => {
+                let (dir, name) = root()?.parent_of(&path, true)?;
+                dir.write(name, |to| files.unseen(id, |from| copy_whole(from, to)))?;
+                files.add(&dir, &path).map(Some)
             }
-            DiskAction::Copy {
-                inode,
-                range,
-                is_compressed,
-                path,
-            } => {
-                let dir = write(root, &path, |to| {
-                    self.files
-                        .read_unseen(inode, |from| copy(from, range, is_compressed, to))
+            DiskAction::CopyPart { id, range, path } => {
+                let (dir, name) = root()?.parent_of(&path, true)?;
+                dir.write(name, |to| {
+                    files.unseen(id, |from| copy_part(from, range, to))
                 })?;
-                self.files.add(&dir, &path).map(Some)
+                files.add(&dir, &path).map(Some)
             }
-            DiskAction::Create { path, size } => {
-                let dir = write(root, &path, |to| to.write_all(&b" ".repeat(size)))?;
-                self.files.add(&dir, &path).map(Some)
+            DiskAction::Offer { kept, path } => {
+                places::offer(root()?, files, &kept, &path).map(Some)
             }
-            DiskAction::Append { inode, path } => {
-                let (dir, name) = root.parent_of(&path, false)?;
-                self.files
-                    .open_unseen(inode, || dir.append(name)?.write_all(b" "))
-                    .map(|()| None)
+            DiskAction::CreateProbe(path) => places::create_probe(root()?, files, &path).map(Some),
+            DiskAction::Withdraw { id, path } => {
+                places::withdraw(root()?, id, &path).map(|()| None)
             }
             DiskAction::Save { path, text } => {
-                write(root, &path, |to| to.write_all(text.as_bytes())).map(|_| None)
+                let (dir, name) = root()?.parent_of(&path, true)?;
+                dir.write(name, |to| to.write_all(text.as_bytes()))
+                    .map(|()| None)
             }
-            DiskAction::Withdraw { inode, path } => {
-                own_folder::withdraw(root, inode, &path).map(|()| None)
-            }
-            DiskAction::Remove(path) => remove(root, &path).map(|()| None),
-            DiskAction::Close(_) => Ok(None),
-        }
-    }
-
-    /// A link is made by name, and the kubelet may rotate the file at any moment.
-    fn keep(&self, root: &Dir, inode: Inode, path: &str) -> io::Result<Option<Inode>> {
-        let live = root.walk(self.files.folder_of(inode).unwrap_or_default(), false)?;
-        let (dir, name) = root.parent_of(path, true)?;
-        if dir.inode_of(name) == Some(inode) {
-            return Ok(None);
-        }
-        for _ in 0..LINK_TRIES {
-            let entries = live.entries(MAX_ENTRIES)?;
-            let Some((original, _)) = entries.iter().find(|(_, found)| *found == inode) else {
-                break;
-            };
-            if optional(dir.hard_link(name, &live, original))?.is_some() {
-                if dir.inode_of(name) == Some(inode) {
-                    return Ok(Some(inode));
-                }
-                dir.remove_file(name)?;
+            DiskAction::Remove(path) => own_folder::remove(root()?, &path).map(|()| None),
+            DiskAction::Close(id) => {
+                files.close(id);
+                Ok(None)
             }
         }
-        Err(ErrorKind::NotFound.into())
     }
 
     /// Says once that the log root is of no use, and once that it is again.
@@ -284,37 +306,22 @@ impl LogStore {
     }
 }
 
-/// The file appears only when it is whole.
-fn write(
-    root: &Dir,
-    path: &str,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<Dir> {
+/// A link is made by name, and the kubelet may rotate the file at any moment.
+fn link(root: &Dir, files: &mut OpenFiles, id: FileId, path: &str) -> io::Result<()> {
+    let kubelets = root.walk(files.folder_of(id)?, false)?;
     let (dir, name) = root.parent_of(path, true)?;
-    optional(dir.remove_file(DRAFT))?;
-    let written = fill(&mut dir.create_new(DRAFT)?).and_then(|()| dir.rename(DRAFT, name));
-    written
-        .inspect_err(|_| _ = dir.remove_file(DRAFT))
-        .map(|()| dir)
-}
-
-fn remove(root: &Dir, path: &str) -> io::Result<()> {
-    let Some((dir, name)) = optional(root.parent_of(path, false))? else {
-        return Ok(());
-    };
-    optional(dir.remove_file(name))?;
-    let folders = path
-        .rmatch_indices('/')
-        .map(|(end, _)| &path[..end])
-        .take_while(|folder| *folder != OWN_FOLDER);
-    for folder in folders {
-        if root
-            .parent_of(folder, false)
-            .and_then(|(parent, name)| parent.remove_dir(name))
-            .is_err()
-        {
+    for _ in 0..LINK_TRIES {
+        let names = kubelets.names(MAX_ENTRIES)?;
+        let Some(original) = names.iter().find(|name| kubelets.id_of(name) == Some(id)) else {
             break;
+        };
+        if optional(files.unseen(id, |_| dir.hard_link(name, &kubelets, original)))?.is_none() {
+            continue;
         }
+        if dir.id_of(name) == Some(id) {
+            return Ok(());
+        }
+        dir.remove_file(name)?;
     }
-    Ok(())
+    Err(ErrorKind::NotFound.into())
 }

@@ -1,305 +1,372 @@
-//! The logs of one pod: its runs, and when each shipper is done with them all.
+//! The logs of one pod: its runs, and when they are polled.
 
 mod acknowledging;
+mod note;
 mod runs;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::context::{Effects, Look, PodTerms};
+use super::account::LogEvent;
 use super::file::{Location, LogFile};
-use super::job::{DiskAction, LogJob};
-use super::names::{POD_STATE, PodName};
-use super::{records::PodRecords, run::Run};
-use crate::pod::{Consumer, Container, Pod, Time, Undrained, fingerprint};
+use super::inputs::LogTerms;
+use super::job::{FolderQuery, LogJob};
+use super::listing::History;
+use super::names::PodName;
+use super::poll::{Effects, PodTerms, Poll};
+use super::records::PodRecords;
+use super::retention::Usage;
+use super::run::{PodContext, Run};
+use super::timing::{POLL_WHILE_BUSY, POLL_WHILE_RESTING, REMEMBERED_FOR};
+use crate::pod::{Consumer, Container, LOG_SHIPPERS, Pod, Time, Undrained};
+pub use note::PodNote;
 
-/// A log that is so much older than podhold's first look at its pod has been with the shipper for long.
-const UNKNOWN_PAST: Duration = Duration::from_secs(600);
-/// An offset that is stored late can only make lines arrive twice.
-const SAVE_OFFSETS_EVERY: Duration = Duration::from_secs(30);
-const SECOND_LOOK: Duration = Duration::from_millis(200);
-
-/// It is stored beside the kept files, so a new field needs a default.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct PodLogs {
     pub name: PodName,
-    #[serde(flatten)]
-    pub stored: Stored,
-    #[serde(skip)]
-    pub live: Live,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Stored {
-    pub owner: Option<Box<str>>,
-    /// The consumers whose reading counts. Never empty.
-    pub shippers: Vec<Consumer>,
-    pub keep_logs: bool,
-    pub followed_since: Time,
-    /// The pod was there before podhold, or before the node's shipper.
-    pub is_inherited: bool,
-    pub gone_at: Option<Time>,
-    pub has_lost: bool,
-    pub runs: Vec<Run>,
-}
-
-/// What comes from the pod and from this process, and so is not stored.
-#[derive(Default)]
-pub struct Live {
-    pub is_held: bool,
-    /// The shippers that the hold waits for.
-    pub awaited: Vec<Consumer>,
-    pub containers: Box<[Container]>,
-    pub is_deleted: bool,
-    pub stopped_at: Option<Time>,
-    /// The job under way began after the pod had stopped or gone.
-    is_final_look: bool,
-    pub is_in_job: bool,
-    pub was_observed: bool,
-    /// The containers whose folders can't be read.
-    unreadable: Vec<Box<str>>,
-    is_complete: bool,
+    pub note: PodNote,
+    pub pod: PodView,
+    /// Present once the hold has waited for a shipper, and until it has ended.
+    pub hold: Option<Box<Hold>>,
     pub records: PodRecords,
+    pub history: History,
+    /// It is left out of all jobs before this time.
+    pub poll_at: Time,
+    pub usage: Usage,
+    /// The pod has changed since its folders were last listed.
+    has_changed: bool,
+    /// When all its folders are next listed, whatever their files do.
+    list_at: Time,
+    /// The containers whose logs can't be opened.
+    unreadable: Vec<Box<str>>,
+    saved: note::Saved,
+}
+
+/// What comes from the pod, and so is not stored.
+#[derive(Default)]
+pub struct PodView {
+    pub containers: Box<[Container]>,
+    pub is_selected: bool,
+    pub selected_at: Time,
+    pub is_deleted: bool,
+    pub has_storage_limit: bool,
+    /// When this process saw it stop.
+    pub stopped_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct Hold {
+    pub awaited: Vec<Consumer>,
+    pub deadline: Option<Time>,
     pub undrained: Vec<Undrained>,
-    /// When the next shipper's settling ends.
-    pub wake: Option<Time>,
-    /// Hashes of what was last stored: of what must not be stored late, and of all.
-    saved: (u64, u64),
-    saved_at: Time,
 }
 
 impl PodLogs {
-    pub fn new(name: PodName, now: Time) -> Self {
+    pub fn new(name: PodName, history: History) -> Self {
         Self {
             name,
-            stored: Stored {
-                followed_since: now,
-                ..Stored::default()
-            },
-            live: Live::default(),
+            note: PodNote::default(),
+            pod: PodView::default(),
+            hold: None,
+            records: PodRecords::default(),
+            history,
+            poll_at: Time::default(),
+            usage: Usage::default(),
+            has_changed: true,
+            list_at: Time::default(),
+            unreadable: vec![],
+            saved: note::Saved::default(),
         }
     }
 
-    /// Returns true if the change calls for a look at once.
+    /// Returns true if the change calls for a poll at once.
     pub fn update(&mut self, pod: &Pod, now: Time) -> bool {
-        let live = &mut self.live;
-        let has_changed = live.containers != pod.containers
-            || live.is_deleted != pod.deletion.is_some()
-            || live.stopped_at.is_some() != pod.phase.is_terminal();
-        if has_changed {
-            (live.containers, live.is_deleted) = (pod.containers.clone(), pod.deletion.is_some());
-            live.stopped_at = pod
-                .phase
-                .is_terminal()
-                .then(|| live.stopped_at.unwrap_or(now));
-            live.is_complete = false;
+        let view = &mut self.pod;
+        let is_deleted = pod.deletion.is_some();
+        let has_stopped = pod.phase.is_terminal();
+        if view.containers == pod.containers
+            && view.is_deleted == is_deleted
+            && view.stopped_at.is_some() == has_stopped
+        {
+            return false;
         }
-        has_changed
+        view.containers.clone_from(&pod.containers);
+        view.is_deleted = is_deleted;
+        view.has_storage_limit = pod.has_storage_limit;
+        view.stopped_at = has_stopped.then(|| view.stopped_at.unwrap_or(now));
+        self.wake();
+        true
+    }
+
+    /// Takes the terms of the rule that selects the pod. They name only shippers.
+    pub fn select(&mut self, terms: LogTerms) {
+        let shippers = if terms.wait_for.is_empty() {
+            vec![LOG_SHIPPERS.into()]
+        } else {
+            terms.wait_for
+        };
+        let has_new_terms = !self.pod.is_selected
+            || self.note.shippers != shippers
+            || self.note.keep_logs != terms.keep_logs;
+        if has_new_terms || self.awaited() != terms.missing {
+            self.poll_at = Time::default();
+        }
+        self.pod.is_selected = true;
+        self.note.shippers = shippers;
+        self.note.keep_logs = terms.keep_logs;
+        // Why the hold had to wait is needed until its release is stored.
+        if terms.missing.is_empty() && (self.hold.is_none() || !terms.has_finalizer) {
+            self.hold = None;
+            return;
+        }
+        let hold = self.hold.get_or_insert_default();
+        hold.awaited = terms.missing;
+        hold.deadline = terms.deadline;
+    }
+
+    pub fn deselect(&mut self) {
+        if std::mem::take(&mut self.pod.is_selected) {
+            self.hold = None;
+            self.wake();
+        }
+    }
+
+    pub fn on_gone(&mut self, now: Time) {
+        if self.note.gone_at.is_none() {
+            self.note.gone_at = Some(now);
+            self.deselect();
+            self.wake();
+        }
+    }
+
+    /// Has its folders listed in the next job.
+    pub fn wake(&mut self) {
+        self.has_changed = true;
+        self.poll_at = Time::default();
+    }
+
+    pub fn awaited(&self) -> &[Consumer] {
+        self.hold.as_ref().map_or(&[], |hold| &hold.awaited)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &LogFile> {
-        self.stored.runs.iter().flat_map(|run| &run.files)
+        self.note.runs.iter().flat_map(|run| &run.files)
     }
 
     fn has_ended(&self) -> bool {
-        self.live.stopped_at.is_some() || self.stored.gone_at.is_some()
+        self.pod.stopped_at.is_some() || self.note.gone_at.is_some()
     }
 
-    /// A run that is first seen after the pod's stop has its last line read only at a second look.
-    pub fn has_just_stopped(&self, now: Time) -> bool {
-        self.live
-            .stopped_at
-            .is_some_and(|time| now < time + SECOND_LOOK)
-            && self.files().any(|file| file.tail.is_none())
-    }
-
-    /// The hold was cancelled, or ended by hand, and the pod runs on.
+    /// No rule selects the pod any more, and it runs on.
     fn is_let_go(&self) -> bool {
-        !self.live.is_held && !self.live.is_deleted && !self.has_ended()
+        !self.pod.is_selected && !self.pod.is_deleted && !self.has_ended()
     }
 
-    /// Nothing on the disk can matter any more.
-    pub fn is_idle(&self) -> bool {
-        self.live.is_complete && self.live.awaited.is_empty()
-    }
-
+    /// Returns true if nothing is left to keep, to count or to remember.
     pub fn is_over(&self) -> bool {
-        self.live.is_complete && !self.live.is_held
+        !self.has_changed
+            && self.files().next().is_none()
+            && (self.note.gone_at.is_some() || self.is_let_go())
+    }
+
+    /// The kubelet is about to remove its logs.
+    fn is_going(&self) -> bool {
+        (self.pod.is_deleted || self.note.gone_at.is_some())
+            && self.files().any(|file| file.removed_at().is_none())
     }
 
     fn container_names(&self) -> Vec<Box<str>> {
-        let of_runs = self.stored.runs.iter().map(|run| &run.container);
         let mut names: Vec<_> = self
-            .live
+            .pod
             .containers
             .iter()
-            .map(|container| &container.name)
-            .chain(of_runs)
-            .cloned()
+            .map(|container| container.name.clone())
             .collect();
-        names.sort();
-        names.dedup();
+        for run in &self.note.runs {
+            if !names.contains(&run.container) {
+                names.push(run.container.clone());
+            }
+        }
         names
     }
 
-    pub fn add_to(&mut self, job: &mut LogJob) {
-        (self.live.is_in_job, self.live.is_final_look) = (true, self.has_ended());
-        for name in self.container_names().iter().filter(|_| !self.is_let_go()) {
-            job.folders.push(self.name.kubelet_folder(name));
+    fn runs_of(&self, container: &str) -> impl Iterator<Item = &Run> {
+        self.note
+            .runs
+            .iter()
+            .filter(move |run| *run.container == *container)
+    }
+
+    /// Returns true while the container is about to start.
+    fn expects_log_of(&self, container: &str, now: Time) -> bool {
+        // A pod that is stuck for longer shows its start in its status.
+        let is_young = now < self.pod.selected_at + REMEMBERED_FOR;
+        is_young
+            && self.pod.is_selected
+            && !self.has_ended()
+            && self.runs_of(container).next().is_none()
+    }
+
+    pub fn add_to(&mut self, job: &mut LogJob, now: Time) {
+        let lists_all = self.has_changed || self.list_at <= now || self.is_going();
+        if lists_all {
+            self.list_at = now + POLL_WHILE_RESTING;
         }
+        self.has_changed = false;
         self.note_ended_runs();
-        for run in &self.stored.runs {
+        for container in self.container_names() {
+            let files = || self.runs_of(&container).flat_map(|run| &run.files);
+            let mut undone = files().filter(|file| file.result().is_none());
+            let first_undone = undone.next();
+            if !lists_all && first_undone.is_none() && !self.expects_log_of(&container, now) {
+                continue;
+            }
+            let is_only_one = !lists_all && undone.next().is_none();
+            let pinned = files().filter(|file| file.is_kept() || file.open.is_some());
+            job.folders.push(FolderQuery {
+                path: self.name.kubelet_folder(&container),
+                known: pinned
+                    .flat_map(|file| file.copied_offers().chain([file.id]))
+                    .collect(),
+                unless_written: first_undone.filter(|_| is_only_one).map(|file| file.id),
+            });
+        }
+        for run in &self.note.runs {
             for file in &run.files {
-                job.files.push(file.query(run.has_ended));
-                job.actions.extend(file.offer_actions());
-                // A shipper that finishes a removed log can forget it before the next look.
-                let may_vanish = file.location != Location::Current
-                    && file.offers.is_empty()
-                    && file.read_at().is_none();
-                job.wanted
-                    .extend(may_vanish.then_some((file.inode, Some(file.size))));
+                job.files.extend(file.queries(run.has_ended));
+                // A shipper that finishes a removed log can forget it before the next poll.
+                if file.is_waiting()
+                    && file.location != Location::Current
+                    && file.offers().is_empty()
+                {
+                    job.wanted.insert(file.id.inode, Some(file.size));
+                }
             }
         }
     }
 
-    fn note_ended_runs(&mut self) {
-        for index in 0..self.stored.runs.len() {
-            self.stored.runs[index].has_ended |= self.has_run_ended(&self.stored.runs[index]);
-        }
+    /// Returns true if the node has a shipper, or the rule names one that is declared.
+    pub fn has_shipper(&self, poll: &Poll) -> bool {
+        poll.shipper.is_present || !self.is_built_in(poll)
     }
 
-    /// Returns true while a container is about to start.
-    pub fn expects_a_log(&self, now: Time) -> bool {
-        let has_no_run = |container: &Container| self.latest_run(&container.name).is_none();
-        !self.has_ended()
-            && now < self.stored.followed_since + UNKNOWN_PAST
-            && self.live.containers.iter().any(has_no_run)
-    }
-
-    fn has_run_ended(&self, run: &Run) -> bool {
-        let is_later =
-            |other: &Run| other.container == run.container && other.restart > run.restart;
-        let has_current = run
-            .files
+    fn is_built_in(&self, poll: &Poll) -> bool {
+        self.note
+            .shippers
             .iter()
-            .any(|file| file.location == Location::Current);
-        let by_status = |container: &Container| match container.restarts.cmp(&run.restart) {
-            std::cmp::Ordering::Greater => true,
-            _ if self.live.stopped_at.is_some() => !container.is_running || !has_current,
-            std::cmp::Ordering::Equal => container.id.is_some() && !container.is_running,
-            std::cmp::Ordering::Less => false,
-        };
-        self.stored.gone_at.is_some()
-            || self.stored.runs.iter().any(is_later)
-            || self
-                .live
-                .containers
-                .iter()
-                .find(|container| container.name == run.container)
-                .is_some_and(by_status)
+            .all(|name| poll.settings.is_built_in(name))
     }
 
     /// Returns the awaited shippers that are done.
-    pub fn observe(&mut self, look: &Look, out: &mut Effects) -> Vec<Consumer> {
-        let shippers = self.stored.shippers.clone();
-        let terms = PodTerms {
-            shippers: &shippers,
-            keep_logs: self.stored.keep_logs,
-            is_held: self.live.is_held,
-            has_stopped: self.live.stopped_at.is_some(),
-            gone_at: self.stored.gone_at,
-            known_since: self.stored.followed_since
-                - if self.stored.is_inherited {
-                    Duration::ZERO
-                } else {
-                    UNKNOWN_PAST
-                },
-        };
-        self.live.unreadable.clear();
-        for container in self.container_names() {
-            self.merge(&container, terms, look, out);
+    pub fn observe(&mut self, poll: &Poll, out: &mut Effects) -> Vec<Consumer> {
+        if poll.seen.has_lost_events {
+            self.mark_unwatched();
         }
-        if self.live.is_final_look {
-            self.note_ended_runs();
-            self.account_for_unseen(out);
+        if self.is_let_go() {
+            self.let_go(out);
         }
-        self.skip_by_siblings(look);
-        for run in &mut self.stored.runs {
-            run.observe(&self.name, terms, &self.live.records, look, out);
+        let containers = self.container_names();
+        for container in &containers {
+            self.merge(container, poll, out);
         }
+        self.history = History::Followed;
+
+        let mut runs = std::mem::take(&mut self.note.runs);
+        for run in &mut runs {
+            let listing = self.listing_of(&run.container, poll);
+            run.observe(
+                listing.and_then(|listing| listing.as_deref().ok()),
+                self.context(poll),
+                out,
+            );
+        }
+        self.note.runs = runs;
         self.forget_earlier_runs();
-        let is_finished = |run: &Run| {
-            let mut files = run.files.iter().enumerate();
-            run.is_counted
-                && files.all(|(index, file)| file.result(run.role(index), terms, look).is_some())
-        };
-        let has_all_runs =
-            self.live.is_final_look && (self.live.unreadable.is_empty() || !self.live.is_held);
-        self.live.is_complete =
-            (has_all_runs || self.is_let_go()) && self.stored.runs.iter().all(is_finished);
-        self.finished_shippers(look)
-    }
-
-    /// Returns the action that stores the pod's state, if that is due.
-    pub fn save(&mut self, now: Time) -> Option<DiskAction> {
-        let of_file = |file: &LogFile| {
-            let read = file.sealed_at.map(|_| (file.covered, file.read_at()));
-            fingerprint(&(
-                file.inode,
-                file.covered > 0,
-                file.state,
-                &file.gaps,
-                &file.offers,
-                file.checked_until,
-                read,
-            ))
-        };
-        let Stored {
-            runs,
-            gone_at,
-            has_lost,
-            keep_logs,
-            ..
-        } = &self.stored;
-        let of_runs: Vec<_> = runs
+        if containers
             .iter()
-            .map(|run| (run.is_counted, run.worst, &run.id, &run.last_rotated))
-            .collect();
-        let shape = fingerprint(&(
-            of_runs,
-            self.files().map(of_file).collect::<Vec<_>>(),
-            gone_at,
-            has_lost,
-            keep_logs,
-        ));
-        if runs.is_empty()
-            || shape == self.live.saved.0 && now < self.live.saved_at + SAVE_OFFSETS_EVERY
+            .any(|container| self.expects_log_of(container, poll.now))
         {
-            return None;
+            // So that the scan which finds the new log does not go unseen.
+            out.needs.scan = true;
         }
-        let text = serde_json::to_string(self).expect("plain data serializes");
-        let saved = std::mem::replace(&mut self.live.saved, (shape, fingerprint(&text)));
-        self.live.saved_at = now;
-        (saved != self.live.saved).then(|| DiskAction::Save {
-            path: self.name.own_path(POD_STATE),
-            text,
-        })
+        self.acknowledge(poll, out)
     }
 
-    pub fn on_save_failed(&mut self) {
-        self.live.saved.1 = 0;
+    fn context<'a>(&'a self, poll: &'a Poll) -> PodContext<'a> {
+        let terms = PodTerms {
+            shippers: &self.note.shippers,
+            awaited: self.awaited(),
+            keep_logs: self.note.keep_logs,
+            has_shipper: self.has_shipper(poll),
+            is_built_in: self.is_built_in(poll),
+            has_storage_limit: self.pod.has_storage_limit && !self.has_ended(),
+            gone_at: self.note.gone_at,
+        };
+        PodContext {
+            name: &self.name,
+            records: &self.records,
+            terms,
+            poll,
+        }
     }
 
-    pub fn discard(mut self, out: &mut Effects) {
-        self.stored
-            .runs
-            .iter_mut()
-            .flat_map(|run| &mut run.files)
-            .for_each(|file| file.discard(out));
-        out.actions
-            .push(DiskAction::Remove(self.name.own_path(POD_STATE)));
+    /// Call for a time in which podhold saw no events.
+    pub fn mark_unwatched(&mut self) {
+        for file in self.note.runs.iter_mut().flat_map(|run| &mut run.files) {
+            file.was_unwatched = file.result().is_none() && file.could_be_read();
+        }
+    }
+
+    /// Call after each poll. Saves the note if that is due, and sets the time of the next poll.
+    pub fn finish_poll(&mut self, poll: &Poll, out: &mut Effects) {
+        self.note.has_lost |= out
+            .events
+            .iter()
+            .any(|event| matches!(event, LogEvent::Lost(_)));
+        self.usage = Usage::of(self.files());
+        let save_at = self.save(poll, out);
+        let is_stopping = self.pod.is_deleted && !self.has_ended();
+        if is_stopping {
+            out.needs.poll_within(POLL_WHILE_BUSY);
+        }
+        let is_active = self.has_changed
+            || !out.actions.is_empty()
+            || is_stopping
+            || self.is_going()
+            || !self.awaited().is_empty() && self.has_ended()
+            || self
+                .files()
+                .any(|file| file.open.is_some() && file.result().is_none())
+            || self
+                .pod
+                .containers
+                .iter()
+                .any(|container| self.expects_log_of(&container.name, poll.now));
+        self.poll_at = if is_active {
+            poll.now
+        } else {
+            self.rests_until(poll).min(save_at)
+        };
+    }
+
+    fn rests_until(&self, poll: &Poll) -> Time {
+        let mut until = if self.has_ended() {
+            Time::MAX
+        } else {
+            self.list_at
+        };
+        for run in &self.note.runs {
+            for file in &run.files {
+                until = until.min(run.expiry_of(file, poll).unwrap_or(self.list_at));
+            }
+        }
+        until
+    }
+
+    /// Returns how long the oldest finished log has waited for a shipper.
+    pub fn longest_wait(&self, now: Time) -> Duration {
+        let waiting = self.files().filter(|file| file.is_waiting());
+        waiting
+            .filter_map(|file| file.ended_at)
+            .min()
+            .map_or(Duration::ZERO, |time| now.since(time))
     }
 }

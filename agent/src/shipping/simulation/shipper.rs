@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::disk::{Disk, LINE};
 use crate::pod::Time;
 use crate::shipping::checkpoint::{Checkpoint, CheckpointEntry};
-use crate::shipping::job::Inode;
+use crate::shipping::job::FileId;
 
 pub const EXCLUDED: &str = "sidecar";
 const LINES_PER_STEP: usize = 160;
@@ -16,9 +16,13 @@ pub struct Model {
     pub folder: &'static str,
     /// It tails only the paths that have this in them.
     pub only: &'static str,
+    /// It looks only into the folders of the pods that it knows, and so opens no probe.
+    pub goes_by_pod_list: bool,
     pub scan_every: Duration,
-    /// It lets go of a rotated or removed file after this long, read or not.
+    /// It lets go of a rotated or removed file after this long.
     pub rotate_wait: Duration,
+    /// It does so even if it has not read that file to its end.
+    pub drops_unread: bool,
     /// podhold can read its offsets.
     pub has_checkpoint: bool,
     /// It remembers its offsets over a restart.
@@ -38,8 +42,10 @@ const fn seconds(count: u64) -> Duration {
 pub const FLUENT_BIT: Model = Model {
     folder: "containers/",
     only: "",
+    goes_by_pod_list: false,
     scan_every: seconds(60),
     rotate_wait: seconds(6),
+    drops_unread: true,
     has_checkpoint: false,
     remembers: false,
     reads_from_head: false,
@@ -60,27 +66,44 @@ pub const FLUENTD: Model = Model {
 pub const RSYSLOG: Model = Model {
     scan_every: seconds(0),
     rotate_wait: seconds(0),
+    drops_unread: false,
     has_checkpoint: false,
     opening_takes: seconds(0),
     ..FLUENTD
+};
+pub const RSYSLOG_UNDER_PODS: Model = Model {
+    folder: "pods/",
+    ..RSYSLOG
 };
 pub const COLLECTOR: Model = Model {
     folder: "pods/",
     scan_every: Duration::from_millis(200),
     rotate_wait: seconds(0),
+    drops_unread: false,
     reopens: true,
     ..FLUENT_BIT
 };
-pub const MODELS: [Model; 6] = [
+pub const COLLECTOR_WITH_STORAGE: Model = Model {
+    remembers: true,
+    reads_from_head: true,
+    ..COLLECTOR
+};
+/// As Vector and Alloy do.
+pub const BY_POD_LIST: Model = Model {
+    goes_by_pod_list: true,
+    scan_every: seconds(15),
+    rotate_wait: seconds(1),
+    ..RSYSLOG_UNDER_PODS
+};
+pub const MODELS: [Model; 8] = [
     FLUENT_BIT,
     FLUENT_BIT_WITH_DB,
     FLUENTD,
     RSYSLOG,
-    Model {
-        folder: "pods/",
-        ..RSYSLOG
-    },
+    RSYSLOG_UNDER_PODS,
     COLLECTOR,
+    COLLECTOR_WITH_STORAGE,
+    BY_POD_LIST,
 ];
 
 struct Tail {
@@ -99,15 +122,18 @@ pub struct Shipper {
     next_scan: Time,
     /// What a slow scan has yet to reach, the next one last.
     unopened: Vec<String>,
-    tails: BTreeMap<Inode, Tail>,
-    saved: BTreeMap<Inode, (String, u64)>,
+    tails: BTreeMap<(u64, u64), Tail>,
+    saved: HashMap<FileId, (String, u64)>,
     /// How often each line has arrived.
     pub delivered: HashMap<u64, u32>,
 }
 
+fn key(id: FileId) -> (u64, u64) {
+    (id.device, id.inode)
+}
+
 impl Shipper {
     pub fn new(model: Model) -> Self {
-        let (tails, saved, delivered) = Default::default();
         Self {
             model,
             is_up: true,
@@ -115,126 +141,148 @@ impl Shipper {
             is_starting: true,
             next_scan: Time(0),
             unopened: vec![],
-            tails,
-            saved,
-            delivered,
+            tails: BTreeMap::new(),
+            saved: HashMap::new(),
+            delivered: HashMap::new(),
         }
+    }
+
+    fn open_files(&self) -> Vec<FileId> {
+        self.tails
+            .keys()
+            .map(|&(device, inode)| FileId { device, inode })
+            .collect()
     }
 
     pub fn stop(&mut self, disk: &mut Disk) {
-        std::mem::take(&mut self.tails)
-            .keys()
-            .for_each(|inode| disk.close(*inode));
+        for id in self.open_files() {
+            disk.close(id);
+        }
+        self.tails.clear();
         self.unopened.clear();
-        self.saved.retain(|_, _| self.model.remembers);
-        (self.is_up, self.is_paused, self.is_starting, self.next_scan) =
-            (false, false, true, Time(0));
+        if !self.model.remembers {
+            self.saved.clear();
+        }
+        self.is_up = false;
+        self.is_paused = false;
+        self.is_starting = true;
+        self.next_scan = Time(0);
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let entry = |(inode, (path, offset)): (&Inode, &(String, u64))| {
-            (
-                *inode,
-                vec![CheckpointEntry {
-                    name: path.as_str().into(),
-                    offset: *offset,
-                }],
-            )
-        };
-        Checkpoint {
-            entries: self.saved.iter().map(entry).collect(),
+        let mut checkpoint = Checkpoint::default();
+        for (id, (path, offset)) in &self.saved {
+            let entry = CheckpointEntry {
+                name: path.as_str().into(),
+                offset: *offset,
+            };
+            checkpoint.entries.entry(id.inode).or_default().push(entry);
         }
+        checkpoint
     }
 
-    pub fn step(&mut self, disk: &mut Disk, now: Time) {
-        // The Collector touches nothing while its backend is down.
-        if !self.is_up || self.is_paused && self.model.reopens {
+    /// `pod_folders` are those of the pods that the API server has, or had a short while ago.
+    pub fn step(&mut self, disk: &mut Disk, pod_folders: impl Fn() -> Vec<String>) {
+        let now = disk.now;
+        // Only Fluent Bit and its like open new files while they are paused.
+        if !self.is_up || self.is_paused && (self.model.reopens || self.model.goes_by_pod_list) {
             return;
         }
         let is_scan = self.next_scan <= now;
         if is_scan {
             self.next_scan = now + self.model.scan_every;
-            let only = self.model.only;
-            for (path, inode) in disk
-                .glob(self.model.folder)
-                .into_iter()
-                .filter(|(path, _)| !path.contains(EXCLUDED) && path.contains(only))
-            {
-                match !self.model.opening_takes.is_zero() && !self.tails.contains_key(&inode) {
-                    true => self.unopened.insert(0, path),
-                    false => self.find(disk, path, inode),
-                }
-            }
+            self.scan(disk, pod_folders);
         }
         if !self.unopened.is_empty() {
-            let next = self
-                .unopened
-                .pop_if(|_| now.0 % self.model.opening_takes.as_nanos() as i64 == 0);
-            return next
-                .and_then(|path| Some((disk.resolve(&path)?, path)))
-                .into_iter()
-                .for_each(|(inode, path)| self.find(disk, path, inode));
+            if now.0 % self.model.opening_takes.as_nanos() as i64 == 0
+                && let Some(path) = self.unopened.pop()
+                && let Some(id) = disk.resolve(&path)
+            {
+                self.find(disk, path, id);
+            }
+            return;
         }
         self.is_starting = false;
-        for inode in self.tails.keys().copied().collect::<Vec<_>>() {
+        for id in self.open_files() {
             if !self.is_paused && (is_scan || !self.model.reopens) {
-                self.read(disk, inode);
+                self.read(disk, id);
             }
-            let tail = self.tails.get_mut(&inode).unwrap();
-            let (path, successor) = (tail.path.clone(), disk.resolve(&tail.path));
-            tail.lost_at = (successor != Some(inode)).then(|| tail.lost_at.unwrap_or(now));
-            let finishes_first =
-                self.model.rotate_wait.is_zero() && tail.position < disk.file(inode).size();
-            if tail
-                .lost_at
-                .is_some_and(|time| time + self.model.rotate_wait <= now)
-                && !finishes_first
-            {
-                _ = (self.tails.remove(&inode), self.saved.remove(&inode));
-                disk.close(inode);
-            }
-            if let Some(successor) =
-                successor.filter(|successor| *successor != inode && !self.model.reopens)
-            {
-                self.find(disk, path, successor);
+            self.follow_rotation(disk, id);
+        }
+    }
+
+    fn scan(&mut self, disk: &mut Disk, pod_folders: impl Fn() -> Vec<String>) {
+        let mut found = disk.glob(self.model.folder);
+        found.retain(|(path, _)| !path.contains(EXCLUDED) && path.contains(self.model.only));
+        if self.model.goes_by_pod_list {
+            let folders = pod_folders();
+            found.retain(|(path, _)| folders.iter().any(|folder| path.starts_with(folder)));
+        }
+        for (path, id) in found {
+            if self.model.opening_takes.is_zero() || self.tails.contains_key(&key(id)) {
+                self.find(disk, path, id);
+            } else {
+                self.unopened.insert(0, path);
             }
         }
     }
 
-    fn find(&mut self, disk: &mut Disk, path: String, inode: Inode) {
+    fn follow_rotation(&mut self, disk: &mut Disk, id: FileId) {
+        let tail = self.tails.get_mut(&key(id)).unwrap();
+        let path = tail.path.clone();
+        let successor = disk.resolve(&path);
+        if successor == Some(id) {
+            tail.lost_at = None;
+            return;
+        }
+        let is_due = *tail.lost_at.get_or_insert(disk.now) + self.model.rotate_wait <= disk.now;
+        if is_due && (self.model.drops_unread || tail.position >= disk.file(id).size()) {
+            self.tails.remove(&key(id));
+            self.saved.remove(&id);
+            disk.close(id);
+        }
+        if let Some(successor) = successor.filter(|_| !self.model.reopens) {
+            self.find(disk, path, successor);
+        }
+    }
+
+    fn find(&mut self, disk: &mut Disk, path: String, id: FileId) {
         if self.model.reopens {
-            let start = |disk: &mut Disk, inode| {
+            let first_bytes = |id| {
                 (
-                    disk.file(inode).lines.first().copied(),
-                    disk.file(inode).variant,
+                    disk.files[&id].lines.first().copied(),
+                    disk.files[&id].variant,
                 )
             };
-            let own = start(disk, inode);
-            let is_duplicate = self
-                .tails
-                .keys()
-                .any(|other| *other != inode && start(disk, *other) == own);
-            disk.open(inode);
-            if disk.file(inode).size() > 0 {
-                disk.read(inode);
-            }
-            disk.close(inode);
-            if is_duplicate || disk.file(inode).size() == 0 {
+            let is_known = self
+                .open_files()
+                .into_iter()
+                .any(|other| first_bytes(other) == first_bytes(id));
+            let is_empty = disk.file(id).size() == 0;
+            if is_known || is_empty {
+                disk.open(id);
+                if !is_empty {
+                    disk.read(id);
+                }
+                disk.close(id);
                 return;
             }
         }
-        if self.tails.contains_key(&inode) {
+        if self.tails.contains_key(&key(id)) {
             return;
         }
-        disk.open(inode);
-        let offset = match self.saved.get(&inode) {
+        disk.open(id);
+        if self.model.reopens {
+            disk.read(id);
+        }
+        let offset = match self.saved.get(&id) {
             Some((_, offset @ 1..)) => *offset,
-            _ if self.is_starting && !self.model.reads_from_head => disk.file(inode).size(),
+            _ if self.is_starting && !self.model.reads_from_head => disk.file(id).size(),
             _ => 0,
         };
-        self.saved.insert(inode, (path.clone(), offset));
+        self.saved.insert(id, (path.clone(), offset));
         self.tails.insert(
-            inode,
+            key(id),
             Tail {
                 path,
                 position: offset,
@@ -244,8 +292,9 @@ impl Shipper {
         );
     }
 
-    fn read(&mut self, disk: &mut Disk, inode: Inode) {
-        let (tail, file) = (self.tails.get_mut(&inode).unwrap(), disk.file(inode));
+    fn read(&mut self, disk: &mut Disk, id: FileId) {
+        let tail = self.tails.get_mut(&key(id)).unwrap();
+        let file = disk.file(id);
         if tail.position >= file.size() {
             return;
         }
@@ -263,12 +312,13 @@ impl Shipper {
             *self.delivered.entry(*line).or_default() += 1;
             tail.offset += LINE;
         }
-        tail.position = if tail.offset / LINE == file.lines.len() as u64 {
+        let is_at_last_line = tail.offset / LINE >= file.lines.len() as u64;
+        tail.position = if is_at_last_line {
             file.size()
         } else {
             tail.offset
         };
-        self.saved.insert(inode, (tail.path.clone(), tail.offset));
-        disk.read(inode);
+        self.saved.insert(id, (tail.path.clone(), tail.offset));
+        disk.read(id);
     }
 }

@@ -3,129 +3,87 @@
 use std::time::Duration;
 
 use super::disk::{Disk, File};
+use super::job::{ACK_TIMEOUT, Job, JobSpec};
 use super::shipper::{Model, Shipper};
-use crate::fixtures::{at, container, running, seconds};
-use crate::pod::{Container, HostAccess, LOG_SHIPPERS, Phase, Pod, Time, Uid};
-use crate::shipping::account::{LogEvent, LogResult, Loss};
-use crate::shipping::checkpoint::CheckpointRead;
-use crate::shipping::{LogInput, LogOutput, LogTerms, Shipping, ShippingSettings, job::Inode};
+use crate::fixtures::{at, running, seconds};
+use crate::pod::{HostAccess, Phase, Pod, Time, Uid};
+use crate::shipping::account::LogEvent;
+use crate::shipping::checkpoint::{Checkpoint, CheckpointRead};
+use crate::shipping::{LogInput, LogOutput, Shipping, ShippingSettings};
 
 const STEP: Duration = Duration::from_millis(100);
-const ACK_TIMEOUT: Duration = Duration::from_secs(120);
 /// From what happens on the node until the API server shows it, and from a deleted pod's end until its logs go.
 const LAG: Duration = Duration::from_secs(1);
-
-/// A pod with one container, which runs once.
-pub struct Job {
-    pod: Pod,
-    current: Inode,
-    rotations: u32,
-    pub lines: Vec<u64>,
-    pub ended_at: Option<Time>,
-    pub acked_at: Option<Time>,
-    pub is_held: bool,
-    pub has_logs: bool,
-    /// The kubelet removed or compressed a file of it while no agent ran.
-    pub has_unseen_file: bool,
-    pub results: Vec<LogResult>,
-    pub losses: Vec<Loss>,
-    /// The lines that had not arrived when it was first counted.
-    pub missing_when_counted: usize,
-}
-
-impl Job {
-    fn folder(&self) -> String {
-        format!(
-            "pods/{}_{}_{}/{}",
-            self.pod.id.namespace,
-            self.pod.id.name,
-            self.pod.id.uid,
-            self.container()
-        )
-    }
-
-    pub fn container(&self) -> &str {
-        &self.pod.containers[0].name
-    }
-
-    fn link(&self) -> String {
-        format!(
-            "containers/{}_{}_{}-{}.log",
-            self.pod.id.name,
-            self.pod.id.namespace,
-            self.container(),
-            self.pod.containers[0].id.as_ref().unwrap()
-        )
-    }
-
-    fn exists(&self) -> bool {
-        self.is_held || self.pod.deletion.is_none() || !self.pod.phase.is_terminal()
-    }
-
-    fn terms(&self) -> Option<LogTerms> {
-        let missing = self
-            .acked_at
-            .is_none()
-            .then(|| LOG_SHIPPERS.into())
-            .into_iter()
-            .collect();
-        self.is_held.then(|| LogTerms {
-            wait_for: vec![LOG_SHIPPERS.into()],
-            missing,
-            keep_logs: true,
-            is_ending: self.ended_at.is_some(),
-        })
-    }
-}
+/// A shipper that goes by the list of pods remembers one for this long.
+const POD_CACHE: Duration = Duration::from_secs(60);
 
 pub struct World {
-    pub now: Time,
     pub disk: Disk,
     pub shipper: Shipper,
-    /// It has a pod while it is there.
     pub second_shipper: Option<Shipper>,
+    /// The pods that mount the log folders. The first is the shipper's.
+    pub candidates: Vec<Pod>,
+    /// An earlier shipper has left it.
+    pub stale_checkpoint: Option<Checkpoint>,
     pub jobs: Vec<Job>,
     pub max_kept_bytes: u64,
-    shipper_pod: Pod,
-    shipper_started: Option<Time>,
-    agent: Option<Shipping>,
+    pub keep_logs_for: Duration,
+    pub max_log_files: u32,
+    /// When the shipper's container last started or stopped, until the API server shows that.
+    shipper_changed: Option<Time>,
+    pub agent: Option<Shipping>,
     agent_started: Time,
     next_line: u64,
 }
 
+pub fn candidate(name: &str, started: Time) -> Pod {
+    let mut pod = Pod {
+        containers: Box::new([]),
+        owner_name: None,
+        ..running()
+    };
+    pod.id.uid = name.into();
+    pod.id.name = name.into();
+    let access = HostAccess {
+        paths: ["/var/log".into()].into(),
+        image: name.into(),
+        started: Some(started),
+    };
+    pod.host_access = Some(access.into());
+    pod
+}
+
 impl World {
-    /// The shipper has run for long, and has found the agent's probe.
+    /// The shipper has run for long, and no agent has.
     pub fn new(model: Model) -> Self {
-        let mut shipper_pod = Pod {
-            containers: Box::new([]),
-            ..running()
-        };
-        shipper_pod.host_access = Some(
-            HostAccess {
-                paths: ["/var/log".into()].into(),
-                image: "shipper".into(),
-                started: Some(at(1)),
-            }
-            .into(),
-        );
-        let (disk, shipper, max_kept_bytes) = (Disk::default(), Shipper::new(model), 1 << 30);
         let mut world = Self {
-            now: at(1000),
-            disk,
-            shipper,
+            disk: Disk::default(),
+            shipper: Shipper::new(model),
             second_shipper: None,
+            candidates: vec![candidate("shipper", at(1))],
+            stale_checkpoint: None,
             jobs: vec![],
-            max_kept_bytes,
-            shipper_pod,
-            shipper_started: None,
+            max_kept_bytes: 1 << 30,
+            keep_logs_for: seconds(3600),
+            max_log_files: 5,
+            shipper_changed: None,
             agent: None,
             agent_started: at(0),
             next_line: 0,
         };
+        world.disk.now = at(1000);
         world.run(1.0);
-        world.start_agent();
-        world.run(70.0);
         world
+    }
+
+    /// Starts the agent, and lets it see the shipper read a first log.
+    pub fn warm_up(&mut self) {
+        self.start_agent();
+        let first = self.start_job(super::job::JOB);
+        self.print(first, 1);
+        self.run(62.0);
+        self.end(first);
+        self.run(8.0);
     }
 
     pub fn kill_agent(&mut self) {
@@ -139,168 +97,167 @@ impl World {
         agent.configure(ShippingSettings::new(
             std::iter::empty(),
             self.max_kept_bytes,
-            seconds(3600),
+            self.keep_logs_for,
         ));
-        (self.agent, self.agent_started) = (Some(agent), self.now);
+        self.agent = Some(agent);
+        self.agent_started = self.disk.now;
         self.show_pods();
-        self.agent
-            .iter_mut()
-            .for_each(|agent| agent.on_listed(self.now));
+        self.agent.as_mut().unwrap().on_listed(self.disk.now);
     }
 
     pub fn stop_shipper(&mut self) {
         self.shipper.stop(&mut self.disk);
+        self.shipper_changed = Some(self.disk.now);
     }
 
     pub fn start_shipper(&mut self) {
-        (self.shipper.is_up, self.shipper_started) = (true, Some(self.now));
+        self.shipper.is_up = true;
+        self.shipper_changed = Some(self.disk.now);
     }
 
-    pub fn start_job(&mut self, name: &str) -> usize {
-        self.start_job_in("team-a", name)
+    pub fn remove_candidate(&mut self, index: usize) {
+        let pod = self.candidates.remove(index);
+        if let Some(agent) = &mut self.agent {
+            agent.on_pod_gone(&pod.id.uid, self.disk.now);
+        }
     }
 
-    pub fn start_job_in(&mut self, namespace: &str, name: &str) -> usize {
-        let (number, mut pod) = (self.jobs.len(), running());
-        pod.id.namespace = namespace.into();
-        (pod.id.uid, pod.id.name) = (
-            format!("{number:032x}").into(),
-            format!("job-{number}").into(),
-        );
-        pod.containers = Box::new([Container {
-            name: name.into(),
-            id: Some(format!("{number:a>64}").into()),
-            is_running: true,
-            ..container()
-        }]);
-        let (lines, results, losses) = Default::default();
-        let job = Job {
-            pod,
-            current: 0,
-            rotations: 0,
-            lines,
-            ended_at: None,
-            acked_at: None,
-            is_held: true,
-            has_logs: true,
-            has_unseen_file: false,
-            results,
-            losses,
-            missing_when_counted: 0,
-        };
+    pub fn start_job(&mut self, spec: JobSpec) -> usize {
+        let number = self.jobs.len();
+        let mut job = Job::new(number, spec);
+        job.pod.containers[0].started_at = Some(self.disk.now);
         self.disk
             .symlinks
-            .insert(job.link(), format!("{}/0.log", job.folder()));
+            .insert(job.link(), format!("{}0.log", job.folder()));
         self.jobs.push(job);
         self.open_log(number);
         number
     }
 
     fn open_log(&mut self, job: usize) {
-        let file = File {
-            created: self.now,
-            has_writer: true,
-            ..File::default()
-        };
-        self.jobs[job].current = self
-            .disk
-            .create(&format!("{}/0.log", self.jobs[job].folder()), file);
+        let path = format!("{}0.log", self.jobs[job].folder());
+        self.jobs[job].current = self.disk.create(
+            &path,
+            File {
+                has_writer: true,
+                ..File::default()
+            },
+        );
     }
 
     pub fn print(&mut self, job: usize, count: u64) {
         let lines = self.next_line..self.next_line + count;
         self.next_line = lines.end;
         self.jobs[job].lines.extend(lines.clone());
-        self.disk.file(self.jobs[job].current).lines.extend(lines);
+        let now = self.disk.now;
+        let file = self.disk.file(self.jobs[job].current);
+        file.lines.extend(lines);
+        file.modified = now;
     }
 
-    /// As the kubelet does: it compresses the file before, and keeps five in all.
+    /// As the kubelet does: it reads the file before in order to compress it, and keeps only so many.
     pub fn rotate(&mut self, number: usize) {
         let job = &mut self.jobs[number];
         job.rotations += 1;
-        // A compressed file that no agent has linked needs room on the disk to be unpacked.
-        job.has_unseen_file |= self.agent.is_none() && job.rotations > 1;
         let rotated = |back: u32| {
             format!(
-                "{}/0.log.{:08}",
+                "{}0.log.{:08}",
                 job.folder(),
                 job.rotations.saturating_sub(back)
             )
         };
-        self.disk.names.remove(&format!("{}.gz", rotated(4)));
-        if let Some(plain) = self.disk.names.remove(&rotated(1)) {
-            let lines = self.disk.file(plain).lines.clone();
-            self.disk.create(
-                &format!("{}.gz", rotated(1)),
-                File {
-                    lines,
-                    created: self.now,
-                    ..File::default()
-                },
-            );
+        self.disk
+            .remove_name(&format!("{}.gz", rotated(self.max_log_files - 1)));
+        if let Some(plain) = self.disk.resolve(&rotated(1)) {
+            if self.max_log_files > 2 {
+                self.disk.open(plain);
+                self.disk.read(plain);
+                self.disk.close(plain);
+                self.disk
+                    .create(&format!("{}.gz", rotated(1)), File::default());
+            }
+            self.disk.remove_name(&rotated(1));
         }
-        self.disk.names.insert(rotated(0), job.current);
+        self.disk.remove_name(&format!("{}0.log", job.folder()));
+        self.disk.add_name(&rotated(0), job.current);
         self.disk.file(job.current).has_writer = false;
         self.open_log(number);
     }
 
     pub fn end(&mut self, job: usize) {
         self.disk.file(self.jobs[job].current).has_writer = false;
-        self.jobs[job].ended_at = Some(self.now);
+        self.jobs[job].ended_at = Some(self.disk.now);
     }
 
     pub fn kill(&mut self, job: usize) {
-        self.jobs[job].pod.deletion = Some(self.now);
+        self.jobs[job].pod.deletion = Some(self.disk.now);
         self.print(job, 1);
         self.end(job);
     }
 
     /// Someone runs `kubectl logs`.
     pub fn read_log(&mut self, job: usize) {
-        let inode = self.jobs[job].current;
-        self.disk.open(inode);
-        self.disk.read(inode);
-        self.disk.close(inode);
+        let id = self.jobs[job].current;
+        self.disk.open(id);
+        self.disk.read(id);
+        self.disk.close(id);
     }
 
     pub fn run(&mut self, duration: f64) {
-        let end = self.now + Duration::from_secs_f64(duration);
-        while self.now < end {
-            self.now = self.now + STEP;
+        let end = self.disk.now + Duration::from_secs_f64(duration);
+        while self.disk.now < end {
+            self.disk.now = self.disk.now + STEP;
             self.play_kubelet();
-            self.shipper.step(&mut self.disk, self.now);
-            self.second_shipper
-                .iter_mut()
-                .for_each(|second| second.step(&mut self.disk, self.now));
+            let now = self.disk.now;
+            let pod_folders = || {
+                let known = self
+                    .jobs
+                    .iter()
+                    .filter(|job| job.gone_at.is_none_or(|time| now < time + POD_CACHE));
+                known.map(Job::folder).collect()
+            };
+            self.shipper.step(&mut self.disk, pod_folders);
+            if let Some(second) = &mut self.second_shipper {
+                second.step(&mut self.disk, pod_folders);
+            }
             self.show_pods();
             self.run_agent();
         }
     }
 
     fn play_kubelet(&mut self) {
-        let now = self.now;
-        if let Some(started) = self.shipper_started.take_if(|time| *time + 2 * LAG <= now) {
-            self.shipper_pod.host_access.as_mut().unwrap().started =
-                Some(at(started.0 / 1_000_000_000));
+        let now = self.disk.now;
+        if let Some(changed) = self.shipper_changed.take_if(|time| *time + LAG <= now)
+            && let Some(pod) = self
+                .candidates
+                .iter_mut()
+                .find(|pod| *pod.id.name == *"shipper")
+        {
+            let started = at(changed.0 / 1_000_000_000);
+            pod.host_access.as_mut().unwrap().started = self.shipper.is_up.then_some(started);
         }
-        for job in &mut self.jobs {
+        let can_release = self.agent.is_some() && self.agent_started + LAG <= now;
+        for job in self.jobs.iter_mut().filter(|job| job.gone_at.is_none()) {
             let Some(ended_at) = job.ended_at.filter(|time| *time + LAG <= now) else {
                 continue;
             };
-            (job.pod.phase, job.pod.containers[0].is_running) = (Phase::Succeeded, false);
-            job.is_held &= self.agent.is_none()
-                || now < self.agent_started + LAG
-                || job.acked_at.is_none() && now < ended_at + ACK_TIMEOUT;
+            job.pod.phase = Phase::Succeeded;
+            job.pod.containers[0].is_running = false;
+            job.pod.containers[0].finished_at = Some(ended_at);
+            if can_release && (job.acked_at.is_some() || ended_at + ACK_TIMEOUT <= now) {
+                job.is_held = false;
+            }
             // A TTL deletes each finished pod as soon as it is released.
-            if (job.pod.deletion.is_some() || !job.is_held) && std::mem::take(&mut job.has_logs) {
+            if !job.is_held && !job.spec.lingers {
                 job.pod.deletion.get_or_insert(now);
-                let (folder, is_kept) = (job.folder(), |(path, inode): (&String, &Inode)| {
-                    path.ends_with(".kept") && *inode == job.current
-                });
-                job.has_unseen_file |= !self.disk.names.iter().any(is_kept)
-                    && (self.agent.is_none() || now < self.agent_started + LAG);
-                self.disk.names.retain(|path, _| !path.starts_with(&folder));
+            }
+            if job.pod.deletion.is_some() && std::mem::take(&mut job.has_logs) {
+                for path in self.disk.paths_under(&job.folder()) {
+                    self.disk.remove_name(&path);
+                }
                 self.disk.symlinks.remove(&job.link());
+            } else if job.pod.deletion.is_some() && !job.is_held {
+                job.gone_at = Some(now);
             }
         }
         if now.0 % at(60).0 == 0 {
@@ -310,81 +267,62 @@ impl World {
                 .filter(|job| job.has_logs)
                 .map(Job::folder)
                 .collect();
-            self.disk.names.retain(|path, _| {
-                !path.starts_with("pods/") || live.iter().any(|folder| path.starts_with(folder))
-            });
+            for path in self.disk.paths_under("pods/") {
+                if !live.iter().any(|folder| path.starts_with(folder)) {
+                    self.disk.remove_name(&path);
+                }
+            }
         }
     }
 
     fn show_pods(&mut self) {
         let Some(agent) = &mut self.agent else { return };
-        agent.on_pod(&self.shipper_pod, self.now);
-        let mut second = self.shipper_pod.clone();
-        second.id.uid = "second".into();
-        match self.second_shipper {
-            Some(_) => agent.on_pod(&second, self.now),
-            None => agent.on_pod_gone(&second.id.uid, self.now),
+        let now = self.disk.now;
+        for pod in &self.candidates {
+            agent.on_pod(pod, None, now);
         }
         for job in &self.jobs {
-            agent.on_pod(&job.pod, self.now);
-            match job.terms() {
-                Some(terms) => agent.follow(&job.pod, terms, self.now),
-                None if job.exists() => agent.on_released(&job.pod.id.uid, self.now),
-                None => agent.on_pod_gone(&job.pod.id.uid, self.now),
+            match job.gone_at {
+                None => agent.on_pod(&job.pod, job.terms(), now),
+                Some(time) if time == now => agent.on_pod_gone(&job.pod.id.uid, now),
+                Some(_) => {}
             }
         }
     }
 
     fn run_agent(&mut self) {
-        while let Some(output) = self.agent.as_mut().and_then(|agent| agent.poll(self.now)) {
-            let index = |uid: &Uid| usize::from_str_radix(uid, 16).unwrap();
+        let now = self.disk.now;
+        let index = |uid: &Uid| usize::from_str_radix(uid, 16).unwrap();
+        while let Some(output) = self.agent.as_mut().and_then(|agent| agent.poll(now)) {
             match output {
                 LogOutput::Job(job) => {
-                    let mut seen = self.disk.perform(&job, self.now);
-                    let read = |(consumer, _)| CheckpointRead {
-                        consumer,
-                        result: Ok(self.shipper.checkpoint()),
-                    };
-                    seen.checkpoints = job
-                        .checkpoints
-                        .into_iter()
-                        .filter(|_| self.shipper.model.has_checkpoint)
-                        .map(read)
-                        .collect();
-                    let find = |uid: &Uid| {
-                        let job = self
-                            .jobs
-                            .iter()
-                            .find(|job| job.pod.id.uid == *uid && job.exists())?;
-                        Some((&job.pod, job.terms()))
-                    };
-                    self.agent.as_mut().unwrap().handle(
-                        LogInput::Observed(seen.into()),
-                        find,
-                        self.now,
-                    );
-                }
-                LogOutput::Report(pod, report) => {
-                    let (missing, job) = (
-                        self.arrivals(index(&pod.uid)).0,
-                        &mut self.jobs[index(&pod.uid)],
-                    );
-                    match report.event {
-                        LogEvent::Counted { result, .. } => {
-                            job.missing_when_counted = if job.results.is_empty() {
-                                missing
-                            } else {
-                                job.missing_when_counted
-                            };
-                            job.results.push(result);
-                        }
-                        LogEvent::Lost(loss) => job.losses.push(loss),
-                        LogEvent::Followed | LogEvent::Offered { .. } | LogEvent::KeepingFailed => {
+                    let mut seen = self.disk.perform(&job);
+                    for (consumer, _) in job.checkpoints {
+                        let own = self
+                            .shipper
+                            .model
+                            .has_checkpoint
+                            .then(|| self.shipper.checkpoint());
+                        if let Some(checkpoint) = own.or(self.stale_checkpoint.clone()) {
+                            seen.checkpoints.push(CheckpointRead {
+                                consumer,
+                                result: Ok(checkpoint),
+                            });
                         }
                     }
+                    let find = |uid: &Uid| {
+                        Some(&self.jobs[index(uid)])
+                            .filter(|job| job.gone_at.is_none())
+                            .map(|job| &job.pod)
+                    };
+                    self.agent
+                        .as_mut()
+                        .unwrap()
+                        .handle(LogInput::Observed(seen.into()), find, now);
                 }
+                LogOutput::Report(pod, report) => self.on_event(index(&pod.uid), report.event),
                 LogOutput::Progress(uid, shippers) if !shippers.is_empty() => {
-                    self.jobs[index(&uid)].acked_at = Some(self.now)
+                    self.jobs[index(&uid)].acked_at.get_or_insert(now);
                 }
                 LogOutput::Progress(..) => {}
                 LogOutput::ShippersChanged => self.show_pods(),
@@ -392,37 +330,74 @@ impl World {
         }
     }
 
-    /// Returns how many of the job's lines have not arrived, and how many have arrived more than once.
-    pub fn arrivals(&self, job: usize) -> (usize, usize) {
-        let counts = || {
-            self.jobs[job]
-                .lines
-                .iter()
-                .map(|line| self.shipper.delivered.get(line).copied().unwrap_or(0))
-        };
-        (
-            counts().filter(|count| *count == 0).count(),
-            counts().filter(|count| *count > 1).count(),
-        )
+    fn on_event(&mut self, number: usize, event: LogEvent) {
+        let missing = self.arrivals(number).missing;
+        let job = &mut self.jobs[number];
+        match event {
+            LogEvent::Counted { result, .. } => {
+                if job.results.is_empty() {
+                    job.missing_when_counted = missing;
+                }
+                job.results.push(result);
+            }
+            LogEvent::Lost(loss) => job.losses.push(loss),
+            LogEvent::Offered { .. } => job.offers += 1,
+            LogEvent::Followed
+            | LogEvent::InDoubt { .. }
+            | LogEvent::KeepingFailed
+            | LogEvent::Unreadable(_) => {}
+        }
     }
 
-    /// Returns what podhold has on the disk or open, besides its probes.
+    pub fn arrivals(&self, job: usize) -> Arrivals {
+        let mut arrivals = Arrivals::default();
+        for line in &self.jobs[job].lines {
+            match self.shipper.delivered.get(line) {
+                None => arrivals.missing += 1,
+                Some(1) => {}
+                Some(_) => arrivals.repeated += 1,
+            }
+        }
+        arrivals
+    }
+
+    /// Returns how many of the job's lines are in podhold's folder.
+    pub fn kept_lines(&self, job: usize) -> usize {
+        let paths = self.disk.paths_under("podhold/");
+        let kept: std::collections::HashSet<_> = paths
+            .iter()
+            .flat_map(|path| &self.disk.files[&self.disk.names[path]].lines)
+            .collect();
+        self.jobs[job]
+            .lines
+            .iter()
+            .filter(|line| kept.contains(line))
+            .count()
+    }
+
+    /// Returns what podhold has on the disk or open, besides its probes and the node's note.
     pub fn leftovers(&self) -> Vec<String> {
-        let paths = self
+        let mut found: Vec<_> = self
             .disk
             .names
             .keys()
-            .chain(self.disk.symlinks.keys())
-            .chain(self.disk.texts.keys())
-            .cloned();
+            .chain(self.disk.notes.keys())
+            .cloned()
+            .collect();
+        found.retain(|path| !path.contains("probe") && !path.ends_with("shippers.json"));
         let open = self
             .disk
             .watched
             .keys()
-            .filter(|inode| !self.disk.files[**inode as usize - 1].lines.is_empty());
-        paths
-            .filter(|path| !path.contains("probe") && !path.ends_with("node.json"))
-            .chain(open.map(|inode| format!("inode {inode}")))
-            .collect()
+            .filter(|id| !self.disk.files[id].lines.is_empty());
+        found.extend(open.map(|id| format!("{id:?}")));
+        found
     }
+}
+
+/// Of one job's lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Arrivals {
+    pub missing: usize,
+    pub repeated: usize,
 }

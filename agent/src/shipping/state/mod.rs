@@ -1,4 +1,4 @@
-//! The state machine over the logs of all the node's held pods. It looks at them all at once, one job at a time.
+//! The state machine over the logs of all the node's selected pods. It gives the disk one job at a time.
 
 mod observing;
 mod planning;
@@ -8,19 +8,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::account::{LogEvent, LogReport};
-use super::file::{FileState, LogFile};
-use super::inputs::{LogInput, LogTerms, ShipperKind, ShippingSettings};
+use super::inputs::{LogInput, LogTerms, ShippingSettings};
 use super::job::{DiskAction, LogJob};
-use super::{context::Effects, names::PodName, restore::NodeState, retention::Usage};
-use super::{pod_logs::PodLogs, shippers::Shippers, skip::Skip};
-use crate::pod::{Consumer, LOG_SHIPPERS, Pod, PodRef, Time, Uid, Undrained, earliest};
+use super::listing::History;
+use super::names::PodName;
+use super::pod_logs::PodLogs;
+use super::poll::Needs;
+use super::retention::Usage;
+use super::shippers::Shippers;
+use super::timing::{MIN_PAUSE, POLL_EVERY, POLL_WHILE_BUSY};
+use crate::pod::{Consumer, Pod, PodRef, Time, Uid, Undrained};
 
-/// The kubelet removes a deleted pod's logs about a second after it stops, and tailers let go soon after.
-const WHILE_BUSY: Duration = Duration::from_millis(250);
-const WHILE_FOLLOWING: Duration = Duration::from_secs(1);
-/// Looking takes no more than about this share of the time.
-const REST_PER_LOOK: u32 = 10;
-const MIN_REST: Duration = Duration::from_millis(20);
+/// Polling takes no more than about one part in so many of the time.
+const PAUSE_PER_POLL: u32 = 10;
 
 #[derive(Debug, PartialEq)]
 pub enum LogOutput {
@@ -29,7 +29,7 @@ pub enum LogOutput {
     Report(PodRef, LogReport),
     /// What is known of the pod's logs has changed, and these shippers are now done with them.
     Progress(Uid, Vec<Consumer>),
-    /// The node has got its first shipper or lost its last, so every hold must be followed anew.
+    /// Holds have begun or ceased to wait for the node's shippers, so each must be followed anew.
     ShippersChanged,
 }
 
@@ -41,6 +41,14 @@ enum Stage {
     Running,
 }
 
+/// What was last concluded of the node's shippers. A change wakes the pods that rest.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Demand {
+    is_awaited: bool,
+    is_present: bool,
+    takes_offers: bool,
+}
+
 pub struct Shipping {
     /// As pods mount it from the host.
     log_root: Box<str>,
@@ -50,24 +58,21 @@ pub struct Shipping {
     stage: Stage,
     /// When this process began to take records.
     started: Time,
-    pods: BTreeMap<Uid, PodLogs>,
+    pods: BTreeMap<Uid, Box<PodLogs>>,
     shippers: Shippers,
-    has_shipper: bool,
-    /// Pods that are first followed before the next look were there before podhold, or before the shipper.
-    is_inheriting: bool,
+    demand: Demand,
     /// By shipper: why its checkpoint can't be read, if it can't.
     checkpoint_errors: BTreeMap<Consumer, Option<Box<str>>>,
-    /// The latest look for a held pod found a checkpoint that can be read.
-    has_checkpoint: bool,
-    /// The latest of each shipper.
-    skips: BTreeMap<Consumer, Skip>,
-    saved_node: Option<NodeState>,
+    checkpoints_read_at: Time,
+    /// These two go into the next job.
     actions: Vec<DiskAction>,
+    needs: Needs,
     outbox: VecDeque<LogOutput>,
-    is_looking: bool,
-    last_look: Time,
+    /// The pods in the job under way, if there is one.
+    polled: Option<Vec<Uid>>,
+    last_poll: Time,
     rested_at: Time,
-    next_look: Time,
+    next_poll: Time,
 }
 
 impl Shipping {
@@ -80,18 +85,16 @@ impl Shipping {
             started: Time::default(),
             pods: BTreeMap::new(),
             shippers: Shippers::new(),
-            has_shipper: false,
-            is_inheriting: false,
+            demand: Demand::default(),
             checkpoint_errors: BTreeMap::new(),
-            has_checkpoint: false,
-            skips: BTreeMap::new(),
-            saved_node: None,
+            checkpoints_read_at: Time::default(),
             actions: vec![],
+            needs: Needs::default(),
             outbox: VecDeque::new(),
-            is_looking: false,
-            last_look: Time::default(),
+            polled: None,
+            last_poll: Time::default(),
             rested_at: Time::default(),
-            next_look: Time::default(),
+            next_poll: Time::default(),
         }
     }
 
@@ -102,104 +105,108 @@ impl Shipping {
     pub fn configure(&mut self, settings: ShippingSettings) {
         self.checkpoint_errors
             .retain(|name, _| settings.checkpoint_of(name).is_some());
-        self.skips
-            .retain(|name, _| settings.shippers.contains_key(name));
         self.settings = settings;
+        self.wake_all();
+    }
+
+    fn wake_all(&mut self) {
+        for logs in self.pods.values_mut() {
+            logs.poll_at = Time::default();
+        }
     }
 
     /// Call after each list of all pods.
     pub fn on_listed(&mut self, now: Time) {
         if self.stage == Stage::Listing {
-            (self.stage, self.started, self.next_look) = (Stage::Restoring, now, now);
+            self.stage = Stage::Restoring;
+            self.started = now;
+            self.next_poll = now;
         }
     }
 
-    /// Call whenever anything has happened to a pod, held or not.
-    pub fn on_pod(&mut self, pod: &Pod, now: Time) {
-        self.shippers.on_pod(pod, &self.log_root, now);
-        self.check_for_shipper(now);
-        if self
-            .pods
-            .get_mut(&pod.id.uid)
-            .is_some_and(|logs| logs.update(pod, now))
+    /// Call whenever anything has happened to a pod. It has `terms` if a rule selects it.
+    pub fn on_pod(&mut self, pod: &Pod, terms: Option<LogTerms>, now: Time) {
+        self.shippers.candidates.on_pod(pod, &self.log_root);
+        match terms {
+            Some(terms) => self.select(pod, terms, now),
+            None => {
+                if let Some(logs) = self.pods.get_mut(&pod.id.uid) {
+                    logs.deselect();
+                }
+            }
+        }
+        if let Some(logs) = self.pods.get_mut(&pod.id.uid)
+            && logs.update(pod, now)
         {
-            self.next_look = now;
+            self.next_poll = now;
         }
     }
 
-    pub fn on_pod_gone(&mut self, uid: &Uid, now: Time) {
-        self.shippers.on_pod_gone(uid, now);
-        self.pods
-            .get_mut(uid)
-            .map(|logs| *logs.stored.gone_at.get_or_insert(now));
-        self.on_released(uid, now);
-    }
-
-    /// Call for a pod that is not held. Its logs stay until they are read.
-    pub fn on_released(&mut self, uid: &Uid, now: Time) {
-        if let Some(logs) = self.pods.get_mut(uid).filter(|logs| logs.live.is_held) {
-            (logs.live.is_held, logs.live.awaited) = (false, vec![]);
-            self.next_look = self.next_look.min(now + WHILE_BUSY);
-        }
-    }
-
-    /// Call whenever anything has happened to a held pod.
-    pub fn follow(&mut self, pod: &Pod, mut terms: LogTerms, now: Time) {
+    fn select(&mut self, pod: &Pod, mut terms: LogTerms, now: Time) {
         let uid = &pod.id.uid;
+        terms.keep_logs &= !self.is_read_only;
         terms
             .wait_for
             .retain(|name| self.settings.shippers.contains_key(name));
         terms
             .missing
             .retain(|name| self.settings.shippers.contains_key(name));
-        let is_built_in = |name: &Consumer| *self.settings.kind_of(name) == ShipperKind::BuiltIn;
-        if self.stage == Stage::Running && !self.has_shipper {
+        if self.stage == Stage::Running && !self.shippers.is_awaited(now) {
             let nobody: Vec<_> = terms
                 .missing
-                .extract_if(.., |name| is_built_in(name))
+                .extract_if(.., |name| self.settings.is_built_in(name))
                 .collect();
             if pod.phase.is_terminal() && !nobody.is_empty() {
                 self.outbox
                     .push_back(LogOutput::Progress(uid.clone(), nobody));
             }
         }
-        if !self.pods.contains_key(uid) {
-            let may_have_shipper =
-                self.has_shipper || self.stage != Stage::Running && terms.is_ending;
-            if !may_have_shipper && terms.wait_for.iter().all(is_built_in) {
-                return;
-            }
-            let mut logs = PodLogs::new(name_of(&pod.id), now);
-            logs.stored.is_inherited = self.is_inheriting;
-            logs.stored.owner = pod.owner_name.clone();
-            logs.update(pod, now);
-            self.pods.insert(uid.clone(), logs);
-            self.next_look = self.next_look.min(now + WHILE_BUSY);
+        let logs = self.pods.entry(uid.clone()).or_insert_with(|| {
+            let history = if pod
+                .containers
+                .iter()
+                .all(|container| container.id.is_none())
+            {
+                History::Followed
+            } else if terms.has_finalizer {
+                // An earlier agent selected it, or the admission policy did.
+                History::Restored
+            } else {
+                History::Selected {
+                    ack_timeout: terms.ack_timeout,
+                }
+            };
+            let mut logs = PodLogs::new(name_of(&pod.id), history);
+            logs.note.owner.clone_from(&pod.owner_name);
+            logs.pod.selected_at = now;
+            // So that its namespace's account shows zeros before the first result.
+            let report = LogReport {
+                owner: None,
+                event: LogEvent::Followed,
+            };
+            self.outbox
+                .push_back(LogOutput::Report(pod.id.clone(), report));
+            logs.into()
+        });
+        logs.select(terms);
+        if logs.poll_at == Time::default() {
+            self.next_poll = self.next_poll.min(now + POLL_WHILE_BUSY);
         }
-        let Some(logs) = self.pods.get_mut(uid) else {
-            return;
-        };
-        logs.stored.shippers = if terms.wait_for.is_empty() {
-            vec![LOG_SHIPPERS.into()]
-        } else {
-            terms.wait_for
-        };
-        logs.stored.keep_logs = terms.keep_logs && !self.is_read_only;
-        (logs.live.is_held, logs.live.awaited) = (true, terms.missing);
     }
 
-    fn check_for_shipper(&mut self, now: Time) {
-        if self.shippers.is_present(now) != self.has_shipper && self.stage == Stage::Running {
-            (self.has_shipper, self.is_inheriting, self.next_look) = (!self.has_shipper, true, now);
-            self.outbox.push_back(LogOutput::ShippersChanged);
+    pub fn on_pod_gone(&mut self, uid: &Uid, now: Time) {
+        self.shippers.candidates.on_pod_gone(uid);
+        if let Some(logs) = self.pods.get_mut(uid) {
+            logs.on_gone(now);
+            self.next_poll = self.next_poll.min(now + POLL_WHILE_BUSY);
         }
     }
 
-    /// `find` looks up the pods that exist, each with its hold's terms if it is held.
+    /// `find` looks up the pods that exist.
     pub fn handle<'a>(
         &mut self,
         input: LogInput,
-        find: impl Fn(&Uid) -> Option<(&'a Pod, Option<LogTerms>)>,
+        find: impl Fn(&Uid) -> Option<&'a Pod>,
         now: Time,
     ) {
         match input {
@@ -209,47 +216,32 @@ impl Shipping {
                         continue;
                     };
                     let is_known = logs
-                        .live
+                        .pod
                         .containers
                         .iter()
                         .any(|known| known.name == container)
-                        || logs
-                            .stored
-                            .runs
-                            .iter()
-                            .any(|run| run.container == container);
-                    if is_known {
-                        logs.live.records.add(&shipper, container, progress);
-                        self.next_look = if logs.live.stopped_at.is_some() {
-                            now
-                        } else {
-                            self.next_look
-                        };
+                        || logs.note.runs.iter().any(|run| run.container == container);
+                    if !is_known {
+                        continue;
+                    }
+                    logs.records.add(&shipper, container, progress);
+                    if logs.pod.stopped_at.is_some() {
+                        self.next_poll = now;
                     }
                 }
             }
-            LogInput::Observed(seen) => {
-                match &seen.leftovers {
-                    Some(leftovers) => self.restore(leftovers, &seen, find, now),
-                    None => self.observe(&seen, now),
+            LogInput::Observed(mut seen) => {
+                let polled = self.polled.take().unwrap_or_default();
+                match self.stage {
+                    Stage::Running => self.observe(&polled, &seen, now),
+                    Stage::Listing | Stage::Restoring => self.restore(&mut seen, find, now),
                 }
-                // On a busy node the rest grows only with a look that is really slow.
-                let rest = (seen.took * REST_PER_LOOK).min(WHILE_FOLLOWING.max(2 * seen.took));
-                (self.is_looking, self.last_look, self.rested_at) =
-                    (false, now, now + rest.max(MIN_REST));
+                // On a busy node the pause grows only with a poll that is really slow.
+                let pause = (seen.took * PAUSE_PER_POLL).min(POLL_EVERY.max(2 * seen.took));
+                self.rested_at = now + pause.max(MIN_PAUSE);
+                self.last_poll = now;
             }
         }
-    }
-
-    fn files(&self) -> impl Iterator<Item = &LogFile> {
-        self.pods
-            .values()
-            .filter(|logs| !logs.is_idle())
-            .flat_map(PodLogs::files)
-    }
-
-    fn usage(&self) -> Usage {
-        Usage::of(self.pods.values().flat_map(PodLogs::files))
     }
 
     /// Call until it returns `None`, after each input and at [`Self::poll_timeout`].
@@ -257,34 +249,25 @@ impl Shipping {
         if let Some(output) = self.outbox.pop_front() {
             return Some(output);
         }
-        self.poll_timeout().filter(|due| *due <= now)?;
-        (self.is_looking, self.is_inheriting, self.next_look) = (true, false, Time::MAX);
-        let mut job = if self.stage == Stage::Restoring {
-            LogJob {
-                restore: true,
-                ..LogJob::default()
-            }
-        } else {
-            self.job(now)
-        };
-        if self.is_read_only {
-            job.actions
-                .retain(|action| matches!(action, DiskAction::Close(_) | DiskAction::Open(_)));
+        if self.poll_timeout()? > now {
+            return None;
         }
-        Some(LogOutput::Job(job.into()))
+        self.next_poll = Time::MAX;
+        Some(LogOutput::Job(self.next_job(now).into()))
     }
 
     pub fn poll_timeout(&self) -> Option<Time> {
-        (self.stage != Stage::Listing && !self.is_looking)
-            .then_some(self.next_look.max(self.rested_at))
+        (self.stage != Stage::Listing && self.polled.is_none())
+            .then_some(self.next_poll.max(self.rested_at))
     }
 
     pub fn undrained(&self, uid: &Uid) -> &[Undrained] {
-        self.pods.get(uid).map_or(&[], |logs| &logs.live.undrained)
+        let hold = self.pods.get(uid).and_then(|logs| logs.hold.as_ref());
+        hold.map_or(&[], |hold| &hold.undrained)
     }
 
     pub fn has_lost_logs(&self, uid: &Uid) -> bool {
-        self.pods.get(uid).is_some_and(|logs| logs.stored.has_lost)
+        self.pods.get(uid).is_some_and(|logs| logs.note.has_lost)
     }
 
     /// Returns why the shipper's checkpoint can't be read, if it can't. `None` until it has been tried.
@@ -293,20 +276,20 @@ impl Shipping {
     }
 
     pub fn has_shipper(&self) -> bool {
-        self.has_shipper
+        self.demand.is_present
     }
 
     /// Returns the name of each of the node's shippers, with the best evidence that podhold has found of its progress.
-    pub fn shippers(&self, now: Time) -> impl Iterator<Item = [&str; 2]> {
-        let evidence = if self.has_checkpoint {
-            "checkpoint"
-        } else if self.shippers.opens_probes() {
-            "probes"
-        } else {
-            "none"
-        };
-        let listed = self.shippers.list(now).into_iter();
-        listed.map(move |(name, is_running)| [name, if is_running { evidence } else { "stopped" }])
+    pub fn shippers(&self, now: Time) -> Vec<[&str; 2]> {
+        self.shippers.describe(now)
+    }
+
+    fn usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        for logs in self.pods.values() {
+            usage.add(logs.usage);
+        }
+        usage
     }
 
     pub fn kept_bytes(&self) -> u64 {
@@ -315,13 +298,17 @@ impl Shipping {
 
     /// Returns how long the oldest finished log has waited for a shipper.
     pub fn longest_wait(&self, now: Time) -> Duration {
-        let unread = self.files().filter(|file| {
-            file.state == FileState::Waiting && file.read_at().is_none() && file.size > 0
-        });
-        unread
-            .map(|file| file.sealed_at)
-            .fold(None, earliest)
-            .map_or(Duration::ZERO, |time| now.since(time))
+        let is_declared = |name: &Consumer| !self.settings.is_built_in(name);
+        let is_awaited = |logs: &PodLogs| {
+            self.demand.is_present
+                || !logs.awaited().is_empty()
+                || logs.note.shippers.iter().any(is_declared)
+        };
+        let awaited = self.pods.values().filter(|logs| is_awaited(logs));
+        awaited
+            .map(|logs| logs.longest_wait(now))
+            .max()
+            .unwrap_or_default()
     }
 }
 
@@ -331,40 +318,4 @@ fn name_of(pod: &PodRef) -> PodName {
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
     }
-}
-
-fn report(logs: &PodLogs, event: LogEvent) -> LogOutput {
-    let PodName {
-        uid,
-        namespace,
-        name,
-    } = logs.name.clone();
-    let pod = PodRef {
-        uid,
-        namespace,
-        name,
-        resource_version: 0,
-        static_uid: None,
-    };
-    LogOutput::Report(
-        pod,
-        LogReport {
-            owner: logs.stored.owner.clone(),
-            event,
-        },
-    )
-}
-
-fn take_effects(
-    logs: &mut PodLogs,
-    out: Effects,
-    actions: &mut Vec<DiskAction>,
-    outbox: &mut VecDeque<LogOutput>,
-) {
-    logs.stored.has_lost |= out
-        .events
-        .iter()
-        .any(|event| matches!(event, LogEvent::Lost(_)));
-    actions.extend(out.actions);
-    outbox.extend(out.events.into_iter().map(|event| report(logs, event)));
 }

@@ -1,135 +1,224 @@
-//! Takes in one look at the disk.
+//! Takes in one poll of the disk.
 
-use strum::VariantArray;
+use std::collections::{BTreeMap, VecDeque};
 
-use super::{LogOutput, Shipping, take_effects};
-use crate::pod::{Consumer, Time};
-use crate::shipping::checkpoint::{Checkpoint, CheckpointRead};
-use crate::shipping::context::{CheckpointView, Effects, Look};
-use crate::shipping::names::{POD_STATE, PROBE_POD, Place};
-use crate::shipping::retention::{Budget, Usage, evict_one};
-use crate::shipping::{account::LogEvent, job::Observation, restore, skip::Skip};
+use super::{Demand, LogOutput, Shipping};
+use crate::pod::{PodRef, Time, Uid};
+use crate::shipping::account::{LogReport, LossReason};
+use crate::shipping::checkpoint::CheckpointRead;
+use crate::shipping::job::{DiskAction, Observation};
+use crate::shipping::pod_logs::PodLogs;
+use crate::shipping::poll::{Effects, Poll};
+use crate::shipping::retention::{Budget, Usage, worth};
+use crate::shipping::shipper_status::ShipperPhase;
+use crate::shipping::timing::{MIN_PAUSE, POLL_EVERY, POLL_WHILE_BUSY, SLOWEST_SCAN};
+
+/// So that one poll never keeps the engine for long. The next goes on.
+const MAX_EVICTIONS: usize = 256;
 
 impl Shipping {
-    pub(super) fn observe(&mut self, seen: &Observation, now: Time) {
-        self.shippers
-            .observe(seen, self.last_look, now, &mut self.actions);
-        self.check_for_shipper(now);
-        let checkpoints = self.read_checkpoints(&seen.checkpoints, now);
-        if self.pods.values().any(|logs| logs.live.is_in_job) {
-            self.has_checkpoint = !checkpoints.is_empty();
-        }
-        let places: Vec<_> = Place::VARIANTS
+    /// `polled` are the pods that were in the job.
+    pub(super) fn observe(&mut self, polled: &[Uid], seen: &Observation, now: Time) {
+        self.note_checkpoint_errors(&seen.checkpoints);
+        let readable = seen
+            .checkpoints
             .iter()
-            .copied()
-            .filter(|place| self.shippers.looks_in(*place))
-            .collect();
-        let (signs, process_started) = (self.shippers.signs(now), self.started);
-        let look = Look {
+            .filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)));
+        let mut checkpoints: Vec<_> = readable.collect();
+        self.shippers
+            .observe(seen, self.last_poll, now, &mut self.actions);
+        checkpoints.retain(|(shipper, checkpoint)| {
+            let is_current = self.shippers.read_checkpoint(checkpoint, now);
+            is_current || !self.settings.is_built_in(shipper)
+        });
+        self.shippers.conclude(now);
+        let poll = Poll {
             seen,
             settings: &self.settings,
-            signs,
-            places: &places,
+            shipper: self.shippers.status(now),
             checkpoints: &checkpoints,
-            process_started,
+            process_started: self.started,
             now,
         };
+
+        let mut out = Effects::default();
         let mut progress = vec![];
-        for logs in self.pods.values_mut().filter(|logs| logs.live.is_in_job) {
-            let (mut out, undrained) = (Effects::default(), logs.live.undrained.clone());
-            logs.live.is_in_job = false;
-            if !std::mem::replace(&mut logs.live.was_observed, true) {
-                out.events.push(LogEvent::Followed);
-                restore::drop_vanished(logs, &look, &mut out);
+        for uid in polled {
+            let Some(logs) = self.pods.get_mut(uid) else {
+                continue;
+            };
+            let undrained = logs.hold.as_ref().map(|hold| hold.undrained.clone());
+            let finished = logs.observe(&poll, &mut out);
+            if !finished.is_empty()
+                || undrained.as_ref() != logs.hold.as_ref().map(|hold| &hold.undrained)
+            {
+                progress.push(LogOutput::Progress(uid.clone(), finished));
             }
-            if seen.results.contains_key(&logs.name.own_path(POD_STATE)) {
-                logs.on_save_failed();
+            if !poll.shipper.is_present
+                && logs
+                    .hold
+                    .as_ref()
+                    .is_some_and(|hold| !hold.awaited.is_empty() && !hold.undrained.is_empty())
+            {
+                self.shippers.candidates.begin_chance(now);
             }
-            let finished = logs.observe(&look, &mut out);
-            if !finished.is_empty() || undrained != logs.live.undrained {
-                progress.push(LogOutput::Progress(logs.name.uid.clone(), finished));
+            take_effects(logs, &poll, &mut out, &mut self.actions, &mut self.outbox);
+            if logs.is_over() {
+                self.actions.push(DiskAction::Remove(logs.name.note_path()));
+                self.pods.remove(uid);
             }
-            take_effects(logs, out, &mut self.actions, &mut self.outbox);
         }
-        self.enforce_budget(seen);
+        enforce_budget(
+            &mut self.pods,
+            &poll,
+            &mut out,
+            &mut self.actions,
+            &mut self.outbox,
+        );
+        // After the reports, so that a hold's end is decided with all that is known of its logs.
         self.outbox.extend(progress);
-        for (_, logs) in self.pods.extract_if(.., |_, logs| logs.is_over()) {
-            let mut out = Effects::default();
-            logs.discard(&mut out);
-            self.actions.extend(out.actions);
+
+        // The first scan of a shipper that comes back should be dated closely.
+        let is_restarting = poll.shipper.phase >= ShipperPhase::Starting
+            && now < self.shippers.worked_at() + SLOWEST_SCAN;
+        if is_restarting {
+            out.needs.poll_within(POLL_WHILE_BUSY);
         }
-        self.schedule(now);
+        if !self.actions.is_empty() {
+            out.needs.poll_within(MIN_PAUSE);
+        }
+        self.shippers.observe_logs(out.signs, now);
+        self.needs = out.needs;
+        self.next_poll = self
+            .next_poll
+            .min(now + out.needs.pause.unwrap_or(POLL_EVERY).min(POLL_EVERY));
+        self.update_demand(now);
     }
 
-    fn read_checkpoints<'a>(
-        &mut self,
-        reads: &'a [CheckpointRead],
-        now: Time,
-    ) -> Vec<CheckpointView<'a>> {
-        let signs = self.shippers.signs(now);
-        self.skips
-            .values_mut()
-            .for_each(|skip| skip.observe(&signs, self.last_look, now));
-        let readable = || {
-            reads
-                .iter()
-                .filter_map(|read| Some((&read.consumer, read.result.as_ref().ok()?)))
+    pub(super) fn update_demand(&mut self, now: Time) {
+        let status = self.shippers.status(now);
+        let demand = Demand {
+            is_awaited: self.shippers.is_awaited(now),
+            is_present: status.is_present,
+            takes_offers: !status.places.is_empty(),
         };
-        let offset_in = |checkpoint: &'a Checkpoint| {
-            move |inode| checkpoint.offset_of(inode, |path| path.contains(PROBE_POD))
-        };
-        let view = |(shipper, checkpoint)| {
-            let has_skipped = self
-                .shippers
-                .containers
-                .has_been_skipped(offset_in(checkpoint));
-            if has_skipped == Some(true) {
-                self.skips
-                    .insert(Consumer::clone(shipper), Skip::new(&signs, now));
+        let before = std::mem::replace(&mut self.demand, demand);
+        if demand.is_awaited != before.is_awaited {
+            self.outbox.push_back(LogOutput::ShippersChanged);
+        }
+        if demand.is_present && !before.is_present || demand.takes_offers && !before.takes_offers {
+            self.wake_all();
+            self.next_poll = now;
+        }
+    }
+
+    fn note_checkpoint_errors(&mut self, reads: &[CheckpointRead]) {
+        for CheckpointRead { consumer, result } in reads {
+            if self.settings.checkpoint_of(consumer).is_none() {
+                continue;
             }
-            CheckpointView {
-                shipper,
-                checkpoint,
-                shows_skips: has_skipped.is_some(),
-                skip: self.skips.get(shipper).copied(),
-            }
-        };
-        let views = readable().map(view).collect();
-        readable().for_each(|(_, checkpoint)| {
-            self.shippers.containers.mark_skipped(offset_in(checkpoint))
-        });
-        for CheckpointRead { consumer, result } in reads
-            .iter()
-            .filter(|read| self.settings.checkpoint_of(&read.consumer).is_some())
-        {
             let error = result.as_ref().err().cloned();
             if self
                 .checkpoint_errors
                 .insert(consumer.clone(), error.clone())
-                != Some(error)
+                == Some(error)
             {
-                let waiting = self
-                    .pods
-                    .values()
-                    .filter(|logs| logs.live.awaited.contains(consumer));
+                continue;
+            }
+            for logs in self
+                .pods
+                .values()
+                .filter(|logs| logs.awaited().contains(consumer))
+            {
                 self.outbox
-                    .extend(waiting.map(|logs| LogOutput::Progress(logs.name.uid.clone(), vec![])));
+                    .push_back(LogOutput::Progress(logs.name.uid.clone(), vec![]));
             }
         }
-        views
     }
+}
 
-    fn enforce_budget(&mut self, seen: &Observation) {
-        let budget = Budget::new(self.settings.max_kept_bytes, self.usage(), seen.space);
-        while let Some((reason, measure)) = budget.exceeded_by(self.usage())
-            && let Some(largest) = self
-                .pods
-                .values_mut()
-                .max_by_key(|logs| measure(Usage::of(logs.files())))
-        {
-            let mut out = Effects::default();
-            evict_one(largest, reason, &mut out);
-            take_effects(largest, out, &mut self.actions, &mut self.outbox);
+/// Moves a pod's actions and events out of `out`.
+fn take_effects(
+    logs: &mut PodLogs,
+    poll: &Poll,
+    out: &mut Effects,
+    actions: &mut Vec<DiskAction>,
+    outbox: &mut VecDeque<LogOutput>,
+) {
+    logs.finish_poll(poll, out);
+    actions.append(&mut out.actions);
+    for event in out.events.drain(..) {
+        let pod = PodRef {
+            uid: logs.name.uid.clone(),
+            namespace: logs.name.namespace.clone(),
+            name: logs.name.name.clone(),
+            resource_version: 0,
+            static_uid: None,
+        };
+        outbox.push_back(LogOutput::Report(
+            pod,
+            LogReport {
+                owner: logs.note.owner.clone(),
+                event,
+            },
+        ));
+    }
+}
+
+fn enforce_budget(
+    pods: &mut BTreeMap<Uid, Box<PodLogs>>,
+    poll: &Poll,
+    out: &mut Effects,
+    actions: &mut Vec<DiskAction>,
+    outbox: &mut VecDeque<LogOutput>,
+) {
+    let mut budget = None;
+    for _ in 0..MAX_EVICTIONS {
+        let mut usage = Usage::default();
+        for logs in pods.values() {
+            usage.add(logs.usage);
+        }
+        let budget = budget.get_or_insert_with(|| {
+            Budget::new(poll.settings.max_kept_bytes, usage, poll.seen.space)
+        });
+        let Some(reason) = budget.exceeded_by(usage) else {
+            return;
+        };
+        let holders = pods.values_mut().filter(|logs| logs.usage.files > 0);
+        let Some(logs) = holders.min_by_key(|logs| logs.usage.turn(reason)) else {
+            return;
+        };
+        evict_one(logs, reason, poll, actions, out);
+        take_effects(logs, poll, out, actions, outbox);
+    }
+}
+
+fn evict_one(
+    logs: &mut PodLogs,
+    reason: LossReason,
+    poll: &Poll,
+    planned: &mut Vec<DiskAction>,
+    out: &mut Effects,
+) {
+    let mut candidates = vec![];
+    for (run_index, run) in logs.note.runs.iter().enumerate() {
+        for (file_index, file) in run.files.iter().enumerate() {
+            if file.removed_at().is_some() {
+                candidates.push((worth(file), run_index, file_index));
+            }
         }
     }
+    let Some((_, run_index, file_index)) = candidates.into_iter().min() else {
+        return;
+    };
+    let has_shipper = logs.has_shipper(poll);
+    let run = &mut logs.note.runs[run_index];
+    let cancelled = run.files[file_index].planned_paths(run.name(&logs.name));
+    planned.retain(|action| {
+        action
+            .path()
+            .is_none_or(|path| !cancelled.iter().any(|own| own == path))
+    });
+    run.discard(file_index, reason, &logs.name, logs.note.gone_at, out);
+    run.account(has_shipper, out);
 }

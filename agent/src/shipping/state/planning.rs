@@ -1,105 +1,61 @@
-//! When to look at the disk next, and what to do and to measure then.
+//! What the next job does, and measures.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use super::{MIN_REST, Shipping, WHILE_BUSY, WHILE_FOLLOWING};
+use super::{Shipping, Stage};
 use crate::pod::Time;
-use crate::shipping::file::{FileState, LogFile};
+use crate::shipping::inputs::ShipperKind;
 use crate::shipping::job::{DiskAction, LogJob};
-use crate::shipping::{
-    inputs::ShipperKind, names::NODE_STATE, pod_logs::PodLogs, restore::NodeState,
-};
-
-const WHILE_IDLE: Duration = Duration::from_secs(5);
-/// A finished file that was written, opened or closed this recently is worth the faster looks.
-const BUSY_FOR: Duration = Duration::from_secs(4);
-const SAVE_NODE_EVERY: Duration = Duration::from_secs(60);
+use crate::shipping::shipper_status::ShipperPhase;
+use crate::shipping::timing::SETTLE;
 
 impl Shipping {
-    pub(super) fn schedule(&mut self, now: Time) {
-        let active = || self.pods.values().filter(|logs| !logs.is_idle());
-        let is_stopping = |logs: &PodLogs| {
-            logs.live.is_deleted && logs.live.stopped_at.is_none() && logs.stored.gone_at.is_none()
-        };
-        let is_busy = |file: &LogFile| {
-            file.sealed_at.is_some()
-                && file.state == FileState::Waiting
-                && now < file.tailing.active_at() + BUSY_FOR
-        };
-        let interval = match active().next() {
-            // A file that was found just now has yet to be linked, or to be seen as finished.
-            _ if !self.actions.is_empty() || active().any(|logs| logs.has_just_stopped(now)) => {
-                MIN_REST
-            }
-            _ if active().any(is_stopping) || self.files().any(is_busy) => WHILE_BUSY,
-            Some(_) => WHILE_FOLLOWING,
-            None => WHILE_IDLE,
-        };
-        let wake = active()
-            .filter_map(|logs| logs.live.wake)
-            .fold(now + interval, Time::min);
-        self.next_look = self.next_look.min(wake);
-    }
-
-    pub(super) fn job(&mut self, now: Time) -> LogJob {
+    pub(super) fn next_job(&mut self, now: Time) -> LogJob {
         let mut job = LogJob::default();
-        // The state goes first, so that it names each offer before that exists.
-        job.actions
-            .extend(self.pods.values_mut().filter_map(|logs| logs.save(now)));
-        job.actions.append(&mut self.actions);
-        let (seen_at, is_polled) = (
-            self.shippers.last_seen,
-            self.shippers.under_pods.is_polled(),
-        );
-        let is_stale = |saved: NodeState| {
-            saved.is_polled != is_polled
-                || seen_at > saved.shipper_seen_at.map(|time| time + SAVE_NODE_EVERY)
-        };
-        if self.saved_node.is_none_or(is_stale) {
-            let node = self.saved_node.insert(NodeState {
-                shipper_seen_at: seen_at,
-                is_polled,
-            });
-            job.actions.push(DiskAction::Save {
-                path: NODE_STATE.into(),
-                text: serde_json::to_string(node).expect("plain data"),
-            });
+        let mut polled = vec![];
+        if self.stage == Stage::Restoring {
+            let names = self.pods.values().map(|logs| logs.name.clone());
+            job.restore = (!self.is_read_only).then(|| names.collect());
+            self.polled = Some(polled);
+            return job;
         }
-
-        let unread = || {
-            self.files()
-                .filter(|file| file.state == FileState::Waiting && file.read_at().is_none())
-        };
-        let needs_scan = unread().any(|file| file.is_in_reach() && (file.tailing.needs_scan() || file.sealed_at.is_some() && !file.is_open()))
-            // So that the scan which finds a new log does not go unseen.
-            || self.pods.values().any(|logs| logs.expects_a_log(now));
-        let needs_ping = unread().any(|file| file.covered < file.size || file.sealed_at.is_some())
-            || self
-                .skips
-                .values()
-                .any(|skip| skip.is_under_way(self.last_look));
+        job.actions = std::mem::take(&mut self.actions);
         if !self.is_read_only {
-            self.shippers.plan(needs_scan, needs_ping, now, &mut job);
+            self.shippers.plan(self.needs.scan, now, &mut job);
         }
-        let mut shippers = BTreeMap::new();
-        for logs in self
-            .pods
-            .values_mut()
-            .filter(|logs| !logs.is_idle() || logs.is_over())
-        {
-            logs.add_to(&mut job);
-            for name in logs
-                .stored
+        // Reading a checkpoint is the dearest part of a poll, and running logs can do with less.
+        let reads_checkpoints = self.needs.checkpoints
+            || self.checkpoints_read_at + SETTLE <= now
+            || self.shippers.status(now).phase >= ShipperPhase::Starting;
+        let mut checkpoints = BTreeMap::new();
+        for (uid, logs) in self.pods.iter_mut().filter(|(_, logs)| logs.poll_at <= now) {
+            let is_ending = logs.pod.is_deleted || logs.pod.stopped_at.is_some();
+            logs.add_to(&mut job, now);
+            polled.push(uid.clone());
+            for shipper in logs
+                .note
                 .shippers
                 .iter()
-                .filter(|name| *self.settings.kind_of(name) != ShipperKind::Records)
+                .filter(|_| reads_checkpoints || is_ending)
             {
-                if !shippers.contains_key(name) {
-                    shippers.insert(name.clone(), self.settings.checkpoint_of(name).cloned());
-                }
+                let spec = match self.settings.kind_of(shipper) {
+                    _ if checkpoints.contains_key(shipper) => continue,
+                    ShipperKind::BuiltIn => None,
+                    ShipperKind::Checkpoint(spec) => Some(spec.clone()),
+                    ShipperKind::Records => continue,
+                };
+                checkpoints.insert(shipper.clone(), spec);
             }
         }
-        job.checkpoints = shippers.into_iter().collect();
+        if !checkpoints.is_empty() {
+            self.checkpoints_read_at = now;
+        }
+        job.checkpoints = checkpoints.into_iter().collect();
+        if self.is_read_only {
+            job.actions
+                .retain(|action| matches!(action, DiskAction::Close(_)));
+        }
+        self.polled = Some(polled);
         job
     }
 }

@@ -125,11 +125,7 @@ fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     let Some(folder) = path.parent().filter(|_| pattern.contains('*')) else {
         return Ok(vec![path.into()]);
     };
-    let mut names: Vec<_> = Dir::root(folder)?
-        .entries(MAX_FOLDER_ENTRIES)?
-        .into_iter()
-        .map(|(name, _)| name)
-        .collect();
+    let mut names = Dir::root(folder)?.names(MAX_FOLDER_ENTRIES)?;
     names.retain(|name| {
         glob_matches(&pattern, name) && !SQLITE_SIDE_FILES.iter().any(|side| name.ends_with(side))
     });

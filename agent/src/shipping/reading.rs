@@ -1,0 +1,305 @@
+//! Follows how far one file is read: by checkpoints, by records and by what the kernel shows.
+
+use super::account::Doubt;
+use super::file::{FileContext, FileState, Location, LogFile};
+use super::inputs::ShipperKind;
+use super::job::{FileFacts, Holders};
+use super::poll::{Effects, Finding};
+use super::shipper_status::{ShipperPhase, StartPosition};
+use super::tailing::Reader;
+use super::timing::SLOWEST_SCAN;
+use crate::pod::{Consumer, Time};
+
+/// A second shipper that tails only this namespace, as GKE's does, says nothing of the first.
+const SYSTEM_NAMESPACE: &str = "kube-system";
+
+impl LogFile {
+    pub fn observe(&mut self, context: FileContext, out: &mut Effects) {
+        let poll = context.poll;
+        let Some(facts) = self.facts(context) else {
+            return;
+        };
+        self.observe_end(&facts, context);
+        let status = self.status(context.has_run_ended);
+        let Some(open) = &mut self.open else { return };
+        let signs = open
+            .tailing
+            .observe(&mut self.cursor, &facts, status, &poll.shipper, poll.now);
+        if *context.run.pod.namespace != *SYSTEM_NAMESPACE {
+            out.signs.add(signs);
+        }
+        // A checkpoint has news only of a file that is being read for the first time, or has ended.
+        out.needs.checkpoints |= self.ended_at.is_some() || signs.read && !self.proofs.has_offset();
+
+        self.check_start(poll.time_of(facts.modified), context, out);
+        self.read_checkpoints(context, out);
+        self.read_records(context, out);
+        if std::mem::take(&mut self.was_unwatched) {
+            self.catch_up(context, out);
+        }
+        if self.goes_by_kernel(context)
+            && let Some(open) = &mut self.open
+            && open
+                .tailing
+                .advance(&mut self.cursor, status, &poll.shipper, poll.now)
+        {
+            out.findings.push(Finding::Wanted);
+        }
+    }
+
+    /// Returns the facts of the file, with those of its copied offers added.
+    fn facts(&self, context: FileContext) -> Option<FileFacts> {
+        let files = &context.poll.seen.files;
+        let mut facts = files.get(&self.id)?.clone();
+        for copy in self.copied_offers().filter_map(|id| files.get(&id)) {
+            facts.holders = facts.holders.max(copy.holders);
+            facts.activity = facts
+                .activity
+                .zip(copy.activity)
+                .map(|(own, other)| own.and(other));
+        }
+        Some(facts)
+    }
+
+    fn observe_end(&mut self, facts: &FileFacts, context: FileContext) {
+        let has_grown = facts.size != self.size;
+        self.size = facts.size;
+        let is_over = context.has_run_ended || self.location != Location::Current;
+        // With no lease to show the runtime's hold on it, a size that stands still has to do.
+        let is_written = facts
+            .holders
+            .map_or(has_grown, |holders| holders == Holders::Writer);
+        if self.state == FileState::Live && is_over && !is_written {
+            self.state = FileState::Ended;
+            self.ended_at = Some(context.poll.now);
+        }
+        if let Some(open) = &mut self.open
+            && (has_grown || facts.tail.is_some())
+        {
+            open.tail.clone_from(&facts.tail);
+        }
+        if has_grown {
+            for proof in &mut self.proofs.0 {
+                proof.ended_at = None;
+            }
+        }
+    }
+
+    /// Deals with a time in which podhold saw no events: the agent was down, or the kernel's queue was full.
+    fn catch_up(&mut self, context: FileContext, out: &mut Effects) {
+        let shipper = &context.poll.shipper;
+        let now = context.poll.now;
+        let is_findable = self.is_findable();
+        let unread_bytes = self.unread_bytes();
+        let Some(open) = &mut self.open else { return };
+        let may_have_run =
+            shipper.phase < ShipperPhase::Starting && (shipper.is_present || shipper.has_candidate);
+        if self.ended_at.is_none() || !open.tailing.is_closed() {
+            open.tailing.assume_read(&self.cursor, self.size, now);
+            // Nothing will show who read an old log that has fallen silent. Any shipper has found it by now.
+            let is_old =
+                open.tailing.findable_since() + SLOWEST_SCAN < now && self.ended_at.is_none();
+            if may_have_run && is_old && self.cursor.reader != Reader::Shipper {
+                self.cursor.read_to = self.size;
+            }
+            return;
+        }
+        let may_have_had_it =
+            self.cursor.reader == Reader::Shipper || shipper.unscanned_since.is_none();
+        if may_have_run
+            && may_have_had_it
+            && !is_findable
+            && unread_bytes > 0
+            && context.terms.is_built_in
+        {
+            self.finish_in_doubt(Doubt::Unwatched, out);
+        }
+    }
+
+    /// A shipper may begin at the end of each file that it finds at its start.
+    fn check_start(&mut self, written_at: Time, context: FileContext, out: &mut Effects) {
+        let shipper = &context.poll.shipper;
+        let (Some(start), Some(open)) = (shipper.start, &mut self.open) else {
+            return;
+        };
+        if std::mem::replace(&mut open.known_start, start.before) == start.before {
+            return;
+        }
+        let Some(size_at_start) = open.tailing.size_at(&start).filter(|size| *size > 0) else {
+            return;
+        };
+        let has_checkpoint = shipper.has_checkpoint || !context.terms.is_built_in;
+        if has_checkpoint && self.proofs.has_offset() {
+            return;
+        }
+        let was_read_before = self
+            .cursor
+            .first_read_at
+            .is_some_and(|time| time <= start.after);
+        let is_whole_log = start.was_watched
+            && !was_read_before
+            && self.ended_at.is_some()
+            && written_at <= start.before;
+        match start.position {
+            StartPosition::Beginning => {}
+            StartPosition::End => {
+                self.add_gap(self.cursor.read_to..size_at_start, context.poll.now)
+            }
+            StartPosition::UnknownUnlessRead if is_whole_log && open.tailing.has_seen_read() => {}
+            // The one case in which podhold offers bytes without evidence that they are unread.
+            _ if is_whole_log => self.add_gap(0..self.size, context.poll.now),
+            _ if self.cursor.read_to < size_at_start || self.cursor.moved_at > start.left_at => {
+                out.findings.push(Finding::Doubt(Doubt::ShipperRestarted))
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes the cursor past bytes that the shipper will not read here, and has them copied.
+    pub fn add_gap(&mut self, gap: std::ops::Range<u64>, now: Time) {
+        if gap.is_empty() {
+            return;
+        }
+        self.cursor.read_to = self.cursor.read_to.max(gap.end);
+        self.cursor.moved_at = now;
+        self.cursor.reader = Reader::Shipper;
+        // While the disk takes no copy, two gaps become one.
+        let start = self
+            .gap
+            .as_ref()
+            .map_or(gap.start, |earlier| earlier.start.min(gap.start));
+        self.gap = Some(start..gap.end);
+    }
+
+    fn read_checkpoints(&mut self, context: FileContext, out: &mut Effects) {
+        let poll = context.poll;
+        for (shipper, checkpoint) in poll.checkpoints {
+            if !context.terms.shippers.contains(shipper) {
+                continue;
+            }
+            let is_own = |path: &str| {
+                let is_offer = self
+                    .offers()
+                    .iter()
+                    .any(|offer| path.ends_with(&offer.path));
+                is_offer
+                    || self.copy_of.is_none() && context.run.is_named_by(path, context.container_id)
+            };
+            let ids = self.copied_offers().chain([self.id]);
+            let offset = ids
+                .filter_map(|id| checkpoint.offset_of(id.inode, is_own))
+                .max();
+            match offset.filter(|offset| *offset <= self.size || self.ended_at.is_none()) {
+                Some(offset) => self.on_offset(shipper, offset, context, out),
+                None if self.proofs.get(shipper).is_some() => {
+                    self.proofs.entry(shipper).is_listed = false
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn on_offset(
+        &mut self,
+        shipper: &Consumer,
+        offset: u64,
+        context: FileContext,
+        out: &mut Effects,
+    ) {
+        let poll = context.poll;
+        let is_findable = self.is_findable();
+        let proof = self.proofs.entry(shipper);
+        proof.is_listed = true;
+        // A first offset that appears around a start may come from a skip.
+        let may_be_starting = match poll.shipper.phase {
+            ShipperPhase::Running | ShipperPhase::Paused => false,
+            ShipperPhase::Starting => true,
+            ShipperPhase::Down => poll.shipper.scan.is_some(),
+        };
+        if proof.offset == 0 && may_be_starting {
+            return;
+        }
+        let is_untouched = self
+            .open
+            .as_ref()
+            .is_some_and(|open| !open.tailing.is_touched && !open.tailing.is_blind);
+        if proof.offset == 0
+            && offset > 0
+            && is_untouched
+            && !is_findable
+            && !self.was_unwatched
+            && context.terms.is_built_in
+        {
+            // The entry is left from a start that no agent saw, and the shipper would go on from it.
+            return self.add_gap(self.cursor.read_to..self.size, poll.now);
+        }
+        let has_moved = offset > proof.offset;
+        // Reading a file again takes nothing away.
+        proof.offset = proof.offset.max(offset);
+        if self.ended_at.is_some() && proof.offset == self.size {
+            proof.ended_at.get_or_insert(if has_moved {
+                poll.now
+            } else {
+                self.cursor.moved_at
+            });
+        }
+        if !has_moved {
+            return;
+        }
+        out.findings.push(Finding::Wanted);
+        // An entry that was there before podhold watched may be an earlier shipper's.
+        let is_watched = self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.tailing.has_seen_read() || open.tailing.is_blind);
+        out.signs.checkpoint_moved |= is_watched && *context.run.pod.namespace != *SYSTEM_NAMESPACE;
+        let has_offsets = |name: &&Consumer| match poll.settings.kind_of(name) {
+            ShipperKind::BuiltIn => self.proofs.get(name).is_some(),
+            ShipperKind::Checkpoint(_) => true,
+            ShipperKind::Records => false,
+        };
+        let offsets = context
+            .terms
+            .shippers
+            .iter()
+            .filter(has_offsets)
+            .map(|name| self.proofs.offset_of(name));
+        let gap_end = self.gap.as_ref().map_or(0, |gap| gap.end);
+        self.cursor.read_to = offsets.min().unwrap_or(offset).max(gap_end);
+        self.cursor.moved_at = poll.now;
+        self.cursor.reader = Reader::Shipper;
+        self.cursor.first_read_at.get_or_insert(poll.now);
+    }
+
+    fn read_records(&mut self, context: FileContext, out: &mut Effects) {
+        let Some(tail) = self.open.as_ref().and_then(|open| open.tail.as_ref()) else {
+            return;
+        };
+        // An offer may have a made-up ID.
+        let id = context.container_id.filter(|_| self.offers().is_empty());
+        for (shipper, progress) in context.records.of(context.run.container) {
+            if self.proofs.ended_at(shipper).is_none()
+                && progress.shows_end_of(tail, context.run.restart, id)
+            {
+                self.proofs.entry(shipper).ended_at = Some(context.poll.now);
+                self.cursor.first_read_at.get_or_insert(context.poll.now);
+                out.findings.push(Finding::Wanted);
+            }
+        }
+    }
+
+    /// Returns true if what the kernel shows may move the cursor.
+    fn goes_by_kernel(&self, context: FileContext) -> bool {
+        let poll = context.poll;
+        let is_declared = |(shipper, _): &(&Consumer, _)| {
+            context.terms.awaited.contains(shipper)
+                && poll.settings.checkpoint_of(shipper).is_some()
+        };
+        if self.ended_at.is_some() {
+            // Also with a checkpoint that was found, since a full disk keeps it from moving.
+            return !poll.checkpoints.iter().any(is_declared);
+        }
+        let has_checkpoint = poll.shipper.has_checkpoint || !context.terms.is_built_in;
+        !(has_checkpoint && self.proofs.is_listed())
+    }
+}

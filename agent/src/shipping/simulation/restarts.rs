@@ -1,0 +1,256 @@
+//! Restarts of the shipper, of the agent and of other pods.
+
+use super::job::{JOB, JobSpec, Rule};
+use super::shipper::*;
+use super::world::{Arrivals, World, candidate};
+use super::{assert_all_once, assert_read, with_each};
+use crate::shipping::account::LogResult;
+
+/// Each job prints ten lines a second.
+fn print_for(world: &mut World, jobs: &[usize], seconds: u32) {
+    for _ in 0..10 * seconds {
+        for job in jobs {
+            world.print(*job, 1);
+        }
+        world.run(0.1);
+    }
+}
+
+#[test]
+fn a_restart_of_the_agent_repeats_no_line() {
+    with_each(&MODELS, |world| {
+        let old = world.start_job(JOB);
+        print_for(world, &[old], 70);
+        let young = world.start_job(JOB);
+        print_for(world, &[old, young], 2);
+        world.kill_agent();
+        print_for(world, &[old, young], 4);
+        world.start_agent();
+        print_for(world, &[old, young], 2);
+        world.kill(old);
+        world.kill(young);
+        world.run(100.0);
+        assert_read(world, old);
+        assert_read(world, young);
+    });
+}
+
+#[test]
+fn the_start_of_another_pod_that_mounts_the_logs_repeats_no_line() {
+    with_each(&MODELS, |world| {
+        let job = world.start_job(JOB);
+        print_for(world, &[job], 70);
+        world
+            .candidates
+            .push(candidate("node-agent", world.disk.now));
+        print_for(world, &[job], 70);
+        world.kill(job);
+        world.run(8.0);
+        assert_read(world, job);
+    });
+}
+
+/// Returns what became of the lines of a job and of its twin.
+fn roll_twice(world: &mut World) -> (usize, Arrivals, Arrivals) {
+    let jobs = [Rule::Hold, Rule::Skip].map(|rule| world.start_job(JobSpec { rule, ..JOB }));
+    for _ in 0..2 {
+        print_for(world, &jobs, 70);
+        world.stop_shipper();
+        print_for(world, &jobs, 6);
+        world.start_shipper();
+    }
+    print_for(world, &jobs, 10);
+    jobs.iter().for_each(|job| world.end(*job));
+    world.run(80.0);
+    (jobs[0], world.arrivals(jobs[0]), world.arrivals(jobs[1]))
+}
+
+#[test]
+fn a_roll_of_fluent_bit_loses_no_line_and_repeats_at_most_two_seconds_of_them() {
+    with_each(&[FLUENT_BIT], |world| {
+        let (job, own, twins) = roll_twice(world);
+        assert!(
+            own.missing == 0 && own.repeated <= 2 * 20 && twins.missing > 0,
+            "{own:?} {twins:?}"
+        );
+        assert_eq!(world.jobs[job].results, [LogResult::Read]);
+    });
+}
+
+#[test]
+fn a_roll_of_a_shipper_that_resumes_repeats_no_line() {
+    with_each(
+        &[
+            FLUENT_BIT_WITH_DB,
+            FLUENTD,
+            RSYSLOG,
+            COLLECTOR_WITH_STORAGE,
+            BY_POD_LIST,
+        ],
+        |world| {
+            let (_, own, twins) = roll_twice(world);
+            assert_eq!([own, twins], [Arrivals::default(); 2]);
+        },
+    );
+}
+
+#[test]
+fn a_roll_that_leaves_doubt_about_a_running_log_makes_it_unknown_and_offers_nothing() {
+    let in_one_namespace = Model {
+        only: "_team-a_",
+        ..FLUENT_BIT
+    };
+    with_each(&[COLLECTOR, in_one_namespace], |world| {
+        let (job, own, twins) = roll_twice(world);
+        assert!(own == twins && own.missing > 0, "{own:?} {twins:?}");
+        assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
+        assert_eq!(world.kept_lines(job), world.jobs[job].lines.len());
+    });
+}
+
+#[test]
+fn a_log_that_ends_while_the_shipper_is_down_arrives() {
+    with_each(&MODELS, |world| {
+        world.stop_shipper();
+        world.run(2.0);
+        let [finished, killed] = [JOB; 2].map(|spec| world.start_job(spec));
+        world.print(finished, 10);
+        world.print(killed, 10);
+        world.run(2.0);
+        world.end(finished);
+        world.kill(killed);
+        world.run(15.0);
+        world.start_shipper();
+        world.run(80.0);
+        assert_read(world, killed);
+        if world.shipper.model.reopens && world.shipper.model.remembers {
+            // Nothing tells it from a Collector that has skipped the log.
+            assert_eq!(world.arrivals(finished).missing, 0);
+        } else {
+            assert_read(world, finished);
+        }
+    });
+}
+
+#[test]
+fn what_a_probe_shows_as_skipped_arrives_while_the_pod_runs() {
+    with_each(&[FLUENT_BIT, FLUENT_BIT_WITH_DB], |world| {
+        world.stop_shipper();
+        let job = world.start_job(JOB);
+        world.print(job, 10);
+        world.run(15.0);
+        world.start_shipper();
+        world.run(75.0);
+        assert_eq!(world.arrivals(job), Arrivals::default());
+        world.kill(job);
+        world.run(8.0);
+        assert_read(world, job);
+    });
+}
+
+#[test]
+fn a_skip_is_found_even_if_the_checkpoint_is_read_in_the_middle_of_the_first_scan() {
+    for delay in 0..10 {
+        let mut world = World::new(FLUENT_BIT_WITH_DB);
+        world.warm_up();
+        world.stop_shipper();
+        let jobs = [JOB; 25].map(|spec| world.start_job(spec));
+        for job in jobs {
+            world.print(job, 10);
+            world.end(job);
+        }
+        world.run(15.0 + 0.1 * f64::from(delay));
+        world.start_shipper();
+        world.run(80.0);
+        jobs.into_iter().for_each(|job| assert_read(&world, job));
+    }
+}
+
+#[test]
+fn a_restart_of_the_shipper_while_the_agent_is_down_is_never_called_read_with_lines_missing() {
+    with_each(&MODELS, |world| {
+        let job = world.start_job(JOB);
+        // The first restart shows what this shipper does at its start.
+        for is_watched in [true, false] {
+            print_for(world, &[job], 70);
+            if !is_watched {
+                world.kill_agent();
+            }
+            world.stop_shipper();
+            print_for(world, &[job], 5);
+            world.start_shipper();
+        }
+        print_for(world, &[job], 2);
+        world.start_agent();
+        print_for(world, &[job], 10);
+        world.end(job);
+        world.run(80.0);
+        let result = world.jobs[job].results[0];
+        if world.shipper.model.folder == "containers/" {
+            assert_eq!(result, LogResult::Read);
+        }
+        assert!(result == LogResult::Unknown || world.arrivals(job).missing == 0);
+    });
+}
+
+#[test]
+fn a_checkpoint_that_an_earlier_shipper_left_hides_no_skip() {
+    with_each(&[FLUENT_BIT_WITH_DB], |world| {
+        let job = world.start_job(JOB);
+        print_for(world, &[job], 70);
+        world.stale_checkpoint = Some(world.shipper.checkpoint());
+        world.stop_shipper();
+        world.shipper.model = FLUENT_BIT;
+        world.stop_shipper();
+        print_for(world, &[job], 5);
+        world.start_shipper();
+        print_for(world, &[job], 70);
+        world.end(job);
+        world.run(80.0);
+        let result = world.jobs[job].results[0];
+        assert!(
+            world.arrivals(job).missing == 0 || result == LogResult::Unknown,
+            "{result:?}"
+        );
+    });
+}
+
+#[test]
+fn a_log_outlasts_its_hold_its_pod_and_the_agent() {
+    with_each(&MODELS[..7], |world| {
+        world.stop_shipper();
+        let job = world.start_job(JOB);
+        world.print(job, 9);
+        world.run(3.0);
+        world.kill(job);
+        world.run(150.0);
+        world.start_agent();
+        world.run(40.0);
+        world.start_shipper();
+        world.run(80.0);
+        assert_all_once(world, job, LogResult::Late);
+    });
+}
+
+#[test]
+fn rotations_while_no_agent_runs_make_a_log_unknown_however_many_files_the_kubelet_keeps() {
+    for max_log_files in [2, 3, 5] {
+        with_each(&[FLUENT_BIT], |world| {
+            world.max_log_files = max_log_files;
+            world.stop_shipper();
+            let job = world.start_job(JOB);
+            world.run(2.0);
+            world.kill_agent();
+            for _ in 0..3 {
+                world.print(job, 700);
+                world.rotate(job);
+            }
+            world.start_agent();
+            world.run(2.0);
+            world.start_shipper();
+            world.end(job);
+            world.run(100.0);
+            assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
+        });
+    }
+}
