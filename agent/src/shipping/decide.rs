@@ -28,6 +28,9 @@ impl LogFile {
         let Some(open) = &self.open else { return };
         out.needs.scan |= self.is_findable()
             && (self.cursor.reader == Reader::Anyone || open.tailing.is_closed());
+        if open.tailing.has_waiting_burst(&self.cursor, now) {
+            out.needs.poll_within(POLL_WHILE_BUSY);
+        }
         if self.ended_at.is_none() || self.result().is_some() {
             return;
         }

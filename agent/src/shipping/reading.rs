@@ -41,7 +41,7 @@ impl LogFile {
             && let Some(open) = &mut self.open
             && open
                 .tailing
-                .advance(&mut self.cursor, status, &poll.shipper, poll.now)
+                .advance(&mut self.cursor, &poll.shipper, poll.now)
         {
             out.findings.push(Finding::Wanted);
         }
@@ -207,7 +207,7 @@ impl LogFile {
         out: &mut Effects,
     ) {
         let poll = context.poll;
-        let is_findable = self.is_findable();
+        let is_under_own_name = self.is_findable() && self.offers().is_empty();
         let proof = self.proofs.entry(shipper);
         proof.is_listed = true;
         // A first offset that appears around a start may come from a skip.
@@ -226,7 +226,7 @@ impl LogFile {
         if proof.offset == 0
             && offset > 0
             && is_untouched
-            && !is_findable
+            && !is_under_own_name
             && !self.was_unwatched
             && context.terms.is_built_in
         {

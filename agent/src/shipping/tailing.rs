@@ -16,6 +16,8 @@ use crate::pod::Time;
 
 /// A tailer gets at least this much with one read.
 const ONE_READ: u64 = 8 << 10;
+/// About a thousand lines.
+const BURST: u64 = 128 << 10;
 
 /// Whose reads they are. `kubectl logs` reads too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -233,10 +235,17 @@ impl Tailing {
 
         let has_tailer = self.has_tailer(activity, file, now);
         self.identify_reader(cursor, is_in_use, has_tailer, file, shipper);
+        let has_just_stopped = shipper.phase == ShipperPhase::Down && shipper.stopped_at == now;
+        if has_just_stopped && activity.closes > activity.opens {
+            // Whoever lets go of it together with the probes is the shipper.
+            cursor.reader = Reader::Shipper;
+        }
         let is_idle = matches!(shipper.phase, ShipperPhase::Paused | ShipperPhase::Down);
         if self.is_closed() && (is_idle || self.holders_since <= shipper.stopped_at) {
-            // It has let go while it was not reading, and may have left the file half read.
-            self.reads.clear();
+            // It has let go while it was not reading, and may have left its last read half done.
+            self.reads.retain(|read| {
+                cursor.reader == Reader::Shipper && Some(read.at) <= shipper.awake_at
+            });
         }
         let is_shippers = cursor.reader == Reader::Shipper;
         if is_shippers {
@@ -349,13 +358,7 @@ impl Tailing {
     }
 
     /// Moves the cursor by the reads that are now sure. Returns true if it has moved.
-    pub fn advance(
-        &mut self,
-        cursor: &mut Cursor,
-        file: FileStatus,
-        shipper: &ShipperStatus,
-        now: Time,
-    ) -> bool {
+    pub fn advance(&mut self, cursor: &mut Cursor, shipper: &ShipperStatus, now: Time) -> bool {
         self.reads.retain(|read| read.size > cursor.read_to);
         if cursor.reader != Reader::Shipper || shipper.phase == ShipperPhase::Starting {
             return false;
@@ -363,7 +366,7 @@ impl Tailing {
         let Some(index) = self
             .reads
             .iter()
-            .rposition(|read| self.is_sure(read, file, shipper, now))
+            .rposition(|read| self.is_sure(read, shipper, now))
         else {
             return false;
         };
@@ -373,11 +376,10 @@ impl Tailing {
         true
     }
 
-    fn is_sure(&self, read: &Read, file: FileStatus, shipper: &ShipperStatus, now: Time) -> bool {
+    fn is_sure(&self, read: &Read, shipper: &ShipperStatus, now: Time) -> bool {
         let quiet_for = match read.kind {
             ReadKind::Assumed | ReadKind::Small => Duration::ZERO,
-            ReadKind::Large if file.ended_at.is_none() => POLL_WHILE_BUSY,
-            _ => POLL_EVERY,
+            ReadKind::Large | ReadKind::Behind => POLL_WHILE_BUSY,
         };
         if now < read.at + quiet_for || self.was_cut_off(shipper) {
             return false;
@@ -396,7 +398,10 @@ impl Tailing {
     fn was_cut_off(&self, shipper: &ShipperStatus) -> bool {
         let may_drop_files = shipper.awake_at.is_some() && !shipper.reopens;
         let was_reading = |read: &Read| {
-            read.kind == ReadKind::Behind && self.holders_since < read.at + POLL_EVERY
+            let follows_pause = read.at <= shipper.stopped_at + POLL_EVERY;
+            let was_behind =
+                read.kind == ReadKind::Behind || read.kind == ReadKind::Large && follows_pause;
+            was_behind && self.holders_since < read.at + POLL_EVERY
         };
         may_drop_files && self.is_closed() && self.reads.last().is_some_and(was_reading)
     }
@@ -404,6 +409,13 @@ impl Tailing {
     /// Returns true if a shipper's read may yet move the cursor.
     pub fn has_waiting_read(&self, cursor: &Cursor) -> bool {
         cursor.reader == Reader::Shipper && !self.reads.is_empty()
+    }
+
+    /// Returns true if so much would be repeated, should the shipper stop now, that it is worth a quick poll.
+    pub fn has_waiting_burst(&self, cursor: &Cursor, now: Time) -> bool {
+        self.reads
+            .last()
+            .is_some_and(|read| read.size >= cursor.read_to + BURST && now < read.at + POLL_EVERY)
     }
 
     /// Returns true if a shipper has read the file, and nothing will show whether that was all of it.

@@ -312,3 +312,30 @@ fn kept_logs_in_format_2_are_offered_from_where_the_shipper_was() {
         1,
     );
 }
+
+#[test]
+fn kept_logs_in_format_3_are_offered_from_where_the_shipper_was() {
+    let root = LogRoot::new();
+    let namespace = &root.env.namespace;
+    let folder = format!("podhold/{namespace}_kept_0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11");
+    let lines =
+        "2026-12-25T23:05:01.1Z stdout F read\n2026-12-25T23:05:01.2Z stdout F last words\n";
+    let note = include_str!("kept-logs-format-3.json");
+    let now = jiff::Timestamp::now();
+    let shippers = format!(
+        r#"{{"seenAt":"{now}","candidates":{{"suspects":[],"tried":[]}},"styles":[null,null],"position":"end","knownStart":"{now}"}}"#
+    );
+    root.files.write(&format!("{folder}/main/0.1.kept"), lines);
+    root.files.write(&format!("{folder}/note.json"), note);
+    root.files.write("podhold/shippers.json", shippers);
+
+    let agent = root.agent("limits: {keepLogsFor: 36500d}");
+    let id = "d36a7c5d".repeat(8);
+    let link = root
+        .files
+        .path(&format!("containers/kept_{namespace}_main-{id}.log"));
+    assert_eq!(until("the log is offered", || texts(&link)), ["last words"]);
+    read_as_a_tailer(&root);
+    let late = format!("logs_total{{namespace=\"{namespace}\",result=\"late\"}}");
+    agent.wait_for_metric(&late, 1);
+}

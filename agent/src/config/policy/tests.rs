@@ -186,3 +186,22 @@ fn a_ttl_takes_an_unknown_owners_pod_only_by_a_rule_that_names_its_kind() {
         None
     );
 }
+
+#[test]
+fn a_rule_that_waits_for_nothing_keeps_logs_and_holds_no_pod() {
+    let keeping = config("hold: [{delay: 0s}]");
+    let not_keeping = config("hold: [{delay: 0s, keepLogs: false}]");
+    for kind in ["Job", "StatefulSet"] {
+        let pod = owned("apps/v1", kind, running());
+        let policy = Policy::of(&pod, &keeping);
+        assert_eq!(policy.hold, None);
+        assert!(policy.logs_only.is_some_and(|terms| terms.keep_logs));
+
+        let policy = Policy::of(&pod, &not_keeping);
+        assert_eq!((policy.hold, policy.logs_only), (None, None));
+
+        let skipped = annotated(pod, &[("skip", "hold")]);
+        let policy = Policy::of(&skipped, &keeping);
+        assert_eq!((policy.hold, policy.logs_only), (None, None));
+    }
+}
