@@ -11,7 +11,13 @@ use super::{schema::Config, validate::validate, yaml::key_path};
 use crate::pod::{ANNOTATION, FromText, parse_variant, sanitize};
 
 /// `config` in the chart's values.yaml. A test compares the two, and the keys below.
-pub const CHART_DEFAULTS: &str = "{hold: [{name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]}], pending: [{timeout: 5m}]}";
+pub const CHART_DEFAULTS: &str = "{
+  hold: [
+    {name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]},
+    {name: others, delay: 0s}
+  ],
+  pending: [{timeout: 5m}]
+}";
 /// A file with any other key is not for this chart, and would pass for one that changes nothing.
 const OTHER_VALUES: &[&str] = &[
     "admissionPolicy",

@@ -62,6 +62,13 @@ pub enum LossReason {
 }
 
 impl LossReason {
+    pub fn is_lack_of_room(self) -> bool {
+        matches!(
+            self,
+            Self::MaxKeptBytes | Self::MaxKeptFiles | Self::DiskPressure
+        )
+    }
+
     pub fn explain(self) -> &'static str {
         match self {
             Self::MaxKeptBytes => {
@@ -129,6 +136,8 @@ pub enum LogEvent {
     KeepingFailed,
     Unreadable(Unreadable),
     Lost(Loss),
+    /// A limit cut the keeping of an unread log short, on a node with no shipper.
+    Dropped(LossReason),
     InDoubt {
         container: Box<str>,
         restart: u32,

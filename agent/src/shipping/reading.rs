@@ -1,7 +1,7 @@
 //! Follows how far one file is read: by checkpoints, by records and by what the kernel shows.
 
 use super::account::Doubt;
-use super::file::{FileContext, FileState, Location, LogFile};
+use super::file::{FileContext, FileState, Location, LogFile, Storage};
 use super::inputs::ShipperKind;
 use super::job::{FileFacts, Holders};
 use super::poll::{Effects, Finding};
@@ -19,6 +19,10 @@ impl LogFile {
         let Some(facts) = self.facts(context) else {
             return;
         };
+        if facts.links == 0 && self.storage == Storage::Kept {
+            // Someone has removed podhold's name for it too, so it must be copied.
+            self.storage = Storage::NotKept;
+        }
         self.observe_end(&facts, context);
         let status = self.status(context.has_run_ended);
         let Some(open) = &mut self.open else { return };
@@ -42,6 +46,7 @@ impl LogFile {
             && open
                 .tailing
                 .advance(&mut self.cursor, &poll.shipper, poll.now)
+            && open.tailing.was_kept_open
         {
             out.findings.push(Finding::Wanted);
         }

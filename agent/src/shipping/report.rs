@@ -30,6 +30,10 @@ impl LogReport {
                 info!(%pod, container, "offering a log that the shipper has not read yet");
             }
             LogEvent::KeepingFailed => _ = metrics.kept_logs.with(["error"]).inc(),
+            LogEvent::Dropped(reason) => {
+                metrics.kept_logs.with(["dropped"]).inc();
+                info!(%pod, owner, reason = reason.into_str(), "a kept log is dropped early");
+            }
             LogEvent::Unreadable(reason) => {
                 metrics.unreadable_logs.with([reason.into_str()]).inc();
             }
@@ -58,10 +62,7 @@ impl LogReport {
                     .lost_log_bytes
                     .with([namespace, reason.into_str()])
                     .inc_by(bytes.unwrap_or(0));
-                if matches!(
-                    reason,
-                    LossReason::MaxKeptBytes | LossReason::MaxKeptFiles | LossReason::DiskPressure
-                ) {
+                if reason.is_lack_of_room() {
                     metrics.kept_logs.with(["dropped"]).inc();
                 }
                 let why = reason.explain();

@@ -233,6 +233,9 @@ impl Run {
         out: &mut Effects,
     ) {
         if !has_shipper {
+            if reason.is_lack_of_room() {
+                out.events.push(LogEvent::Dropped(reason));
+            }
             self.add_result(LogResult::Unknown);
             self.is_counted |= self.is_done();
             return;

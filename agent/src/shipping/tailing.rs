@@ -88,6 +88,8 @@ pub struct Tailing {
     pub is_blind: bool,
     /// Somebody has opened it, or may have.
     pub is_touched: bool,
+    /// Somebody has kept it open, which `kubectl logs` does not.
+    pub was_kept_open: bool,
     /// From this sample on, no event has been missed.
     watched: Sample,
     /// Since when, and until when, a scan would have found it.
@@ -112,6 +114,7 @@ impl Tailing {
         Self {
             is_blind: false,
             is_touched: false,
+            was_kept_open: false,
             watched: Sample {
                 size: facts.size,
                 at: now,
@@ -231,6 +234,7 @@ impl Tailing {
             is_read_by_holder || self.open_count > 0 || shipper.reopens && is_read_again;
         if is_in_use || self.holders == Some(Holders::Readers) {
             self.unopened_since = now;
+            self.was_kept_open = true;
         }
 
         let has_tailer = self.has_tailer(activity, file, now);

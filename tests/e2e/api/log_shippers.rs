@@ -517,3 +517,48 @@ fn an_offer_leads_nowhere_outside_the_folders_that_every_shipper_mounts() {
     }
     assert_eq!(texts(&node.root.own_links("job_")[0]).unwrap(), ["job:0"]);
 }
+
+#[test]
+fn a_log_arrives_though_someone_removes_its_kept_file_and_then_its_offer() {
+    let node = PlayedNode::new(CONFIG, FluentBit);
+    let log = node.start("job", "main", 10);
+    node.root.wait_until_linked(&log, 0);
+    fs::remove_file(node.root.kept_path(&log, 0)).unwrap();
+    node.kill("job", &log);
+    let offer = until("it is offered", || node.root.own_links("job_").pop());
+    fs::remove_file(offer).unwrap();
+    node.scan_once_offered("job_", 1);
+    node.assert_account("read", 1);
+    node.assert_arrived_once("job", 10);
+}
+
+#[test]
+fn a_pod_whose_name_is_too_long_for_a_folder_has_no_unreadable_log() {
+    let root = LogRoot::new();
+    let agent = root.agent(CONFIG);
+    let name = "a".repeat(253);
+    root.env.create_held(&name, pods::of_workflow());
+    root.env.finish(&name);
+    root.env.wait_for_release(&name);
+    // It is polled after the first.
+    root.env.create_held("job", pods::of_workflow());
+    let log = root.log("job", "main", 0);
+    root.env.set_status("job", log.pod_running());
+    root.wait_until_linked(&log, 0);
+    assert_eq!(agent.metric("unreadable_logs_total"), 0.0);
+}
+
+#[test]
+fn with_no_shipper_a_log_that_is_dropped_for_lack_of_room_leaves_a_trace() {
+    let root = LogRoot::new();
+    let agent = root.agent(&format!("{CONFIG}\nlimits: {{maxKeptBytes: 1Ki}}"));
+    root.env.create_held("job", pods::of_workflow());
+    let log = root.log("job", "main", 0);
+    root.print(&log, "stdout F", &"x".repeat(2000));
+    root.env.set_status("job", log.pod_succeeded());
+    root.wait_until_linked(&log, 0);
+    root.remove_pod_folder(&log);
+    root.env.force_delete("job");
+    agent.wait_for_metric("kept_logs_total{result=\"dropped\"}", 1);
+    assert_eq!(agent.metric("logs_total"), 0.0);
+}

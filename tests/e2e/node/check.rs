@@ -161,7 +161,7 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     std::os::unix::fs::symlink("/var/lib/docker/containers/0-json.log", &log).unwrap();
     env.edit("linked", json!({"annotations": {"podhold.io/delay": "0s"}}));
     wait_for_words(
-        "logs on test-node cannot be opened, so they are not kept and count as unknown: they are symbolic links",
+        "some logs on test-node could not be opened, so they were not kept and count as unknown: they are symbolic links",
     );
     env.create("fluent-bit", shipper_pod());
     kubectl("create configmap older --from-literal=config.yaml={}");

@@ -108,7 +108,7 @@ fn log_root(agents: &[Agent]) -> Vec<Finding> {
         });
         if !affected.is_empty() {
             let message = format!(
-                "logs on {} cannot be opened, so they are not kept and count as unknown: {why}",
+                "some logs on {} could not be opened, so they were not kept and count as unknown: {why}",
                 examples(&affected)
             );
             findings.push(LOG_ROOT.warning(message, fix));

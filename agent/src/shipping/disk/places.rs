@@ -125,3 +125,18 @@ pub fn own_links(root: &Dir) -> io::Result<Vec<String>> {
         .map(|name| format!("containers/{name}"))
         .collect())
 }
+
+/// Makes again the links in `containers/` that something else has removed.
+pub fn restore_links(root: &Dir) -> io::Result<()> {
+    let Some(hidden) = optional(root.walk(HIDDEN_FOLDER, false))? else {
+        return Ok(());
+    };
+    let containers = root.open_dir("containers")?;
+    for name in hidden.names(MAX_ENTRIES)? {
+        let link = format!("{name}.log");
+        if containers.id_of(&link).is_none() {
+            containers.symlink(&link, &format!("{HIDDEN}/{name}"))?;
+        }
+    }
+    Ok(())
+}

@@ -22,6 +22,7 @@ use crate::shipping::job::{
     Observation,
 };
 use crate::shipping::names::{KubeletFile, PodName};
+use crate::shipping::timing::RETRY_AFTER;
 use crate::telemetry::{LogThrottle, Metrics};
 
 /// The kubelet keeps a few files for a container, and podhold offers some more.
@@ -34,6 +35,7 @@ pub struct LogStore {
     checkpoints: CheckpointReader,
     /// The latest try to open the log root, or to write under it, failed.
     is_broken: bool,
+    links_checked_at: Instant,
     metrics: Arc<Metrics>,
     throttle: LogThrottle<&'static str>,
 }
@@ -49,6 +51,7 @@ impl LogStore {
             checkpoints: CheckpointReader::new(host_root, root.clone(), metrics.clone()),
             root,
             is_broken: false,
+            links_checked_at: Instant::now(),
             metrics,
             throttle: LogThrottle::every_minute(),
         }
@@ -71,6 +74,8 @@ impl LogStore {
             new_files.extend(leftovers.probes.iter().map(|(.., id)| id));
             seen.leftovers = Some(leftovers);
         }
+
+        self.check_links(root.as_ref());
 
         let started = Instant::now();
         seen.files.reserve(job.files.len());
@@ -112,6 +117,17 @@ impl LogStore {
         seen.took = started.elapsed();
         seen.node_time = system_time();
         LogInput::Observed(seen.into())
+    }
+
+    /// A log whose link has gone would lie unopened, and so count as skipped.
+    fn check_links(&mut self, root: Option<&Dir>) {
+        let Some(root) = root.filter(|_| self.links_checked_at.elapsed() >= RETRY_AFTER) else {
+            return;
+        };
+        self.links_checked_at = Instant::now();
+        if let Err(error) = places::restore_links(root) {
+            self.warn("cannot offer logs", &error);
+        }
     }
 
     /// A folder with no `pods/` is not the log root, and nothing is written there.
@@ -173,8 +189,17 @@ impl LogStore {
         folder: &FolderQuery,
         opened: &mut Vec<FileId>,
     ) -> io::Result<Vec<(String, FileId)>> {
-        let Some(dir) = optional(root.walk(&folder.path, false))? else {
-            return Ok(vec![]);
+        let dir = match root.walk(&folder.path, false) {
+            // The kubelet can't make a folder whose name is too long either.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::InvalidFilename
+                ) =>
+            {
+                return Ok(vec![]);
+            }
+            other => other?,
         };
         let mut logs = vec![];
         for name in dir.names(MAX_ENTRIES)? {

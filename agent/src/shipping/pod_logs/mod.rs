@@ -3,6 +3,7 @@
 mod acknowledging;
 mod note;
 mod runs;
+mod saving;
 
 use std::time::Duration;
 

@@ -254,3 +254,26 @@ fn rotations_while_no_agent_runs_make_a_log_unknown_however_many_files_the_kubel
         });
     }
 }
+
+#[test]
+fn a_shipper_that_started_just_before_the_agent_is_not_taken_to_read_from_the_beginning() {
+    let mut world = World::new(FLUENT_BIT);
+    world.stop_shipper();
+    world.run(3.0);
+    world.start_shipper();
+    world.run(3.0);
+    world.warm_up();
+    let job = world.start_job(JOB);
+    print_for(&mut world, &[job], 70);
+    world.kill_agent();
+    world.stop_shipper();
+    print_for(&mut world, &[job], 5);
+    world.start_shipper();
+    print_for(&mut world, &[job], 2);
+    world.start_agent();
+    print_for(&mut world, &[job], 10);
+    world.end(job);
+    world.run(80.0);
+    assert!(world.arrivals(job).missing > 0);
+    assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
+}

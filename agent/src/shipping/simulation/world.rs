@@ -344,6 +344,7 @@ impl World {
             LogEvent::Offered { .. } => job.offers += 1,
             LogEvent::Followed
             | LogEvent::InDoubt { .. }
+            | LogEvent::Dropped(_)
             | LogEvent::KeepingFailed
             | LogEvent::Unreadable(_) => {}
         }

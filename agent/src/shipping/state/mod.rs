@@ -7,7 +7,7 @@ mod restoring;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::account::{LogEvent, LogReport};
+use super::account::LogReport;
 use super::inputs::{LogInput, LogTerms, ShippingSettings};
 use super::job::{DiskAction, LogJob};
 use super::listing::History;
@@ -179,13 +179,6 @@ impl Shipping {
             let mut logs = PodLogs::new(name_of(&pod.id), history);
             logs.note.owner.clone_from(&pod.owner_name);
             logs.pod.selected_at = now;
-            // So that its namespace's account shows zeros before the first result.
-            let report = LogReport {
-                owner: None,
-                event: LogEvent::Followed,
-            };
-            self.outbox
-                .push_back(LogOutput::Report(pod.id.clone(), report));
             logs.into()
         });
         logs.select(terms);

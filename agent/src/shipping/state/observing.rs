@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Demand, LogOutput, Shipping};
 use crate::pod::{PodRef, Time, Uid};
-use crate::shipping::account::{LogReport, LossReason};
+use crate::shipping::account::{LogEvent, LogReport, LossReason};
 use crate::shipping::checkpoint::CheckpointRead;
 use crate::shipping::job::{DiskAction, Observation};
 use crate::shipping::pod_logs::PodLogs;
@@ -48,6 +48,10 @@ impl Shipping {
                 continue;
             };
             let undrained = logs.hold.as_ref().map(|hold| hold.undrained.clone());
+            if logs.poll_at == Time::default() {
+                // So that its namespace's account shows zeros before the first result.
+                out.events.push(LogEvent::Followed);
+            }
             let finished = logs.observe(&poll, &mut out);
             if !finished.is_empty()
                 || undrained.as_ref() != logs.hold.as_ref().map(|hold| &hold.undrained)
