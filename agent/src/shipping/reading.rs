@@ -95,7 +95,8 @@ impl LogFile {
         let shipper = &context.poll.shipper;
         let now = context.poll.now;
         let is_findable = self.is_findable();
-        let unread_bytes = self.unread_bytes();
+        // A gap is known to be unread, whatever happened meanwhile.
+        let is_unread_past_cursor = self.cursor.read_to < self.size;
         let Some(open) = &mut self.open else { return };
         let may_have_run =
             shipper.phase < ShipperPhase::Starting && (shipper.is_present || shipper.has_candidate);
@@ -114,7 +115,7 @@ impl LogFile {
         if may_have_run
             && may_have_had_it
             && !is_findable
-            && unread_bytes > 0
+            && is_unread_past_cursor
             && context.terms.is_built_in
         {
             self.finish_in_doubt(Doubt::Unwatched, out);
