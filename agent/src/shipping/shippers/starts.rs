@@ -1,0 +1,156 @@
+//! Works out when a shipper has started, and where it began in the logs that it found.
+
+use super::Shippers;
+use crate::pod::Time;
+use crate::shipping::probes::Presence;
+use crate::shipping::shipper_status::{Start, StartPosition};
+use crate::shipping::timing::{POLL_EVERY, SETTLE, SLOWEST_SCAN, TAILER_AFTER};
+
+impl Shippers {
+    /// Describes a start that happened while nobody watched.
+    pub(super) fn unseen_start(&self, position: StartPosition, now: Time) -> Start {
+        let left_at = self.unwatched.start;
+        let (after, before) = match self.pod_start.on_node > self.known_start {
+            true => (
+                self.pod_start.at,
+                self.unwatched.end.min(self.pod_start.at + SETTLE),
+            ),
+            false => (left_at, now),
+        };
+        // All that was written since podhold last looked would be offered, and most of that has been read.
+        let is_long_ago = left_at + 2 * SLOWEST_SCAN < now;
+        Start {
+            left_at,
+            after: after.min(before),
+            before,
+            position: if is_long_ago {
+                StartPosition::Unknown
+            } else {
+                position
+            },
+            was_watched: false,
+        }
+    }
+
+    /// Corrects what a probe showed of a start by what the pods show.
+    pub(super) fn on_probed_start(&mut self, mut start: Start) {
+        let is_first_sight = start.was_watched && start.left_at == Time::default();
+        let has_pod = self.candidates.likely().any(|pod| pod.started.is_some());
+        if is_first_sight && has_pod && self.pod_start.at + SETTLE < self.unwatched.end {
+            // It has run all along, and has only now come to the agent's first probe.
+            return;
+        }
+        let has_missed_events = start.was_watched && self.unwatched.end > start.after;
+        // With a checkpoint that podhold can't see, Fluent Bit reads a little of each file that it skips.
+        let may_hide_skip =
+            start.position != StartPosition::End && !self.has_checkpoint && self.is_fluent_bit();
+        if has_missed_events || may_hide_skip {
+            start.position = StartPosition::Unknown;
+        }
+        // A shipper reads a probe that is younger than its start, wherever it began in older files.
+        let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
+        if start.was_watched && (is_probe_older || start.position == StartPosition::End) {
+            self.position = start.position;
+        }
+        self.on_start(start);
+    }
+
+    fn is_fluent_bit(&self) -> bool {
+        self.candidates
+            .likely()
+            .any(|pod| pod.is_fluent_bit && pod.started == Some(self.pod_start.on_node))
+    }
+
+    fn on_start(&mut self, start: Start) {
+        self.start = Some(start);
+        self.known_start = self.pod_start.on_node;
+    }
+
+    /// Finds out what it means that a pod which may be the shipper's has started.
+    pub(super) fn explain_pod_start(&mut self, now: Time) {
+        let started = self.pod_start.at;
+        let was_unwatched = started <= self.unwatched.end;
+        let is_sure = self.candidates.likely().count() == 1;
+        let unseen = self.unseen_start(
+            if is_sure {
+                self.position
+            } else {
+                StartPosition::Unknown
+            },
+            now,
+        );
+        let probes = self
+            .places
+            .iter_mut()
+            .find(|probes| probes.presence != Presence::Unseen);
+        let Some(probes) = probes else {
+            return match was_unwatched {
+                true => self.on_start(Start {
+                    position: StartPosition::Unknown,
+                    ..unseen
+                }),
+                false => self.explain_start_by_logs(now),
+            };
+        };
+        let silence = probes.passes.silence;
+        match probes.presence {
+            // Its probe will tell.
+            Presence::Unseen | Presence::Away { .. } | Presence::Starting(_) => {}
+            Presence::Tailing if was_unwatched => probes.presence = Presence::Starting(unseen),
+            Presence::Passing
+                if was_unwatched && probes.seen_at < started + SETTLE && now < started + SETTLE => {
+            }
+            Presence::Passing if was_unwatched => self.on_start(Start {
+                position: StartPosition::Unknown,
+                ..unseen
+            }),
+            // A pod's start is given in whole seconds.
+            Presence::Passing
+                if silence.after <= started + POLL_EVERY && started <= silence.seen_at =>
+            {
+                self.on_start(Start {
+                    left_at: silence.after,
+                    after: started,
+                    before: silence.seen_at,
+                    position: StartPosition::Unknown,
+                    was_watched: true,
+                });
+            }
+            Presence::Passing if probes.seen_at < started + SETTLE => {}
+            // It was back too soon for its silence to show.
+            Presence::Passing if is_sure => self.on_start(Start {
+                left_at: started - POLL_EVERY,
+                after: started,
+                before: started + POLL_EVERY,
+                position: StartPosition::Unknown,
+                was_watched: true,
+            }),
+            // The shipper has run without a break, so it was another pod.
+            Presence::Tailing | Presence::Passing => self.known_start = self.pod_start.on_node,
+        }
+    }
+
+    /// With no probe, the first scan shows as the first open of a log.
+    fn explain_start_by_logs(&mut self, now: Time) {
+        let Some(opened_at) = self
+            .from_logs
+            .first_open_at
+            .filter(|time| *time + TAILER_AFTER <= now)
+        else {
+            return;
+        };
+        let reads_to_recognize =
+            self.from_logs.reopened_at > opened_at + POLL_EVERY / 2 || self.is_fluent_bit();
+        self.on_start(Start {
+            left_at: self.from_logs.ran_until.min(self.pod_start.at),
+            after: self.pod_start.at,
+            before: opened_at,
+            position: if reads_to_recognize {
+                StartPosition::Unknown
+            } else {
+                StartPosition::UnknownUnlessRead
+            },
+            was_watched: true,
+        });
+    }
+}
