@@ -74,7 +74,7 @@ fn a_newcomers_commands_run_as_written() {
         "docker push localhost/podhold:0.1.0",
         "podhold is working.",
         r#"owner="Job/killed" container="killed" restart=0 result="read""#,
-        "on 1 node: a checkpoint proves how far it has read",
+        "on 1 node: a checkpoint shows how far it has read",
         "1 log since the agents started: 1 read",
         "[pod/podhold-agent-",
         "Terminating",

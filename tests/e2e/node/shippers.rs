@@ -9,7 +9,7 @@ use harness::{
 use harness::shipper::{PlayedKind, PlayedSettings};
 
 use super::kept_logs::entries;
-use super::log_stories::{LINES_A_SECOND, Stories, install, install_on};
+use super::log_stories::{LINES_A_SECOND, Stories, install, install_on, metric};
 
 const CONTAINERS: &str = "/var/log/containers/*.log";
 
@@ -99,7 +99,21 @@ fn on_a_file_system_of_its_own_logs_are_saved_and_no_offer_gets_a_pod_evicted() 
         .unwrap()
         .give_pods_their_own_file_system();
     install_on(&env, json!({}));
+    // With no probe, only the node's other logs show a shipper's first scan, and that it is not paused.
+    env.create(
+        "neighbour",
+        pods::running("while echo hello; do sleep 1; done"),
+    );
+    env.create("earlier", pods::running("echo hello"));
+    env.wait_for_phase("earlier", "Succeeded");
+    let node = env.cluster.node.as_ref().unwrap();
+    until("its log is kept", || {
+        !entries(node, "/var/log/podhold", "_earlier_").is_empty()
+    });
     let shipper = played(&env, PlayedKind::PodList);
+    until("the agent has seen the shipper", || {
+        metric("log_shipper_present") == 1
+    });
     let mut stories = Stories::new(env, shipper);
     stories.has_metadata = false;
     stories.already_tailed();

@@ -9,9 +9,9 @@ use crate::Backend;
 const LINES_PER_MISSING: usize = 10_000;
 const MAX_UNKNOWN_PERCENT: usize = 5;
 const MAX_REPEATED_PERCENT: usize = 2;
-/// A share says little of a short run, in which one fault hits every pod that runs. Such a run may
-/// have this many unknown logs, and repeat this many bursts of lines.
-const UNKNOWN_IN_SHORT_RUN: usize = 3;
+/// One fault hits every pod that runs, so the share of unknown logs is judged only over this many.
+const FAULTS_FOR_A_SHARE: usize = 200;
+/// For the same reason, a short run may repeat this many bursts of lines.
 const BURSTS_IN_SHORT_RUN: usize = 2;
 
 /// By pod and line: how often that has arrived.
@@ -133,7 +133,8 @@ impl LogAccount {
             }
         }
         let unknown = self.of("unknown").logs;
-        if unknown > UNKNOWN_IN_SHORT_RUN && 100 * unknown >= MAX_UNKNOWN_PERCENT * self.all.logs {
+        let faults: usize = report.faults.values().map(|counts| counts.0).sum();
+        if faults >= FAULTS_FOR_A_SHARE && 100 * unknown >= MAX_UNKNOWN_PERCENT * self.all.logs {
             report
                 .violations
                 .push(format!("{unknown} of {} logs are unknown", self.all.logs));
