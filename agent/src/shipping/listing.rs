@@ -136,9 +136,12 @@ impl Run {
                 .files
                 .get(&earlier.id)
                 .and_then(|facts| facts.holders);
+            // But the kubelet has it open too, to compress it just before it rotates this one.
+            let may_be_compressing = facts.size >= MIN_ROTATED_SIZE;
             if earlier.state == FileState::Live
                 && history == History::Restored
                 && holders == Some(Holders::Readers)
+                && !may_be_compressing
                 && let Some(open) = &mut file.open
             {
                 open.tailing.on_findable(poll.now);

@@ -102,6 +102,8 @@ pub struct Probes {
     ping: Option<Ping>,
     create_after: Time,
     awake_at: Time,
+    /// When a first scan began whose shipper stopped before podhold had dealt with it.
+    cut_short_at: Option<Time>,
     pub presence: Presence,
     pub passes: Passes,
     pub scan: Scan,
@@ -119,6 +121,7 @@ impl Probes {
             ping: None,
             create_after: Time::default(),
             awake_at: Time::default(),
+            cut_short_at: None,
             presence: Presence::Unseen,
             passes: Passes::default(),
             scan: Scan::default(),
@@ -249,8 +252,9 @@ impl Probes {
     /// Returns the shipper's start, once its first scan is over.
     pub fn take_finished_start(&mut self) -> Option<Start> {
         match self.presence {
-            Presence::Starting(start) if self.awake_at >= start.before => {
+            Presence::Starting(mut start) if self.awake_at >= start.before => {
                 self.presence = Presence::Tailing;
+                start.after = self.cut_short_at.take().unwrap_or(start.after);
                 Some(start)
             }
             _ => None,
@@ -274,6 +278,9 @@ impl Probes {
                 !is_open(facts) || activity.closes > 0
             }
         };
+        if has_let_go {
+            self.note_cut_start(probe.state);
+        }
         if has_let_go && probe.state == ProbeState::Open {
             self.on_shipper_gone(this_poll);
         }
@@ -318,6 +325,16 @@ impl Probes {
             }
             ProbeState::Open => self.seen_at = now,
         }
+    }
+
+    /// What that start skipped is dealt with at the next.
+    fn note_cut_start(&mut self, state: ProbeState) {
+        let began = match (self.presence, state) {
+            (Presence::Starting(start), ProbeState::Open) => start.after,
+            (Presence::Away { .. }, ProbeState::JustOpened { scan, .. }) => scan.after,
+            _ => return,
+        };
+        self.cut_short_at.get_or_insert(began);
     }
 
     fn on_shipper_gone(&mut self, this_poll: Scan) {

@@ -277,3 +277,54 @@ fn a_shipper_that_started_just_before_the_agent_is_not_taken_to_read_from_the_be
     assert!(world.arrivals(job).missing > 0);
     assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
 }
+
+#[test]
+fn what_a_shipper_skips_at_a_start_that_is_cut_short_arrives() {
+    // No shipper stops within a poll of its first scan.
+    for tenths in 7..20 {
+        let mut world = World::new(FLUENT_BIT_WITH_DB);
+        world.warm_up();
+        world.stop_shipper();
+        let job = world.start_job(JOB);
+        world.print(job, 700);
+        world.run(5.0);
+        world.start_shipper();
+        world.run(0.1 * f64::from(tenths));
+        world.stop_shipper();
+        world.rotate(job);
+        world.run(3.0);
+        world.start_shipper();
+        print_for(&mut world, &[job], 70);
+        world.end(job);
+        world.run(80.0);
+        assert_eq!(world.arrivals(job).missing, 0, "after {tenths} tenths");
+    }
+}
+
+#[test]
+fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
+    let mut world = World::new(FLUENT_BIT_WITH_DB);
+    world.warm_up();
+    world.stop_shipper();
+    world.run(5.0);
+    world.start_shipper();
+    let job = world.start_job(JOB);
+    world.print(job, 700);
+    world.run(10.0);
+    let first = world.jobs[job].current;
+    world.kill_agent();
+    world.stop_shipper();
+    world.rotate(job);
+    world.print(job, 700);
+    world.run(5.0);
+    world.start_shipper();
+    world.run(2.0);
+    world.disk.open(first);
+    world.start_agent();
+    world.run(0.5);
+    world.disk.close(first);
+    world.run(70.0);
+    world.end(job);
+    world.run(80.0);
+    assert_eq!(world.arrivals(job).missing, 0);
+}
