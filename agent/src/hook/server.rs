@@ -102,10 +102,11 @@ async fn serve_connection(
     let _ = stream.set_nodelay(true);
     let opened = Instant::now();
     let service = service_fn(|request: hyper::Request<Incoming>| async move {
-        connection.set(if request.body().is_end_stream() {
-            Awaiting::Nothing
-        } else {
+        let has_body = !request.body().is_end_stream();
+        connection.set(if has_body {
             Awaiting::Body
+        } else {
+            Awaiting::Nothing
         });
         let guard = BodyGuard(connection.clone());
         let keep_guard = move |error| {
@@ -116,8 +117,10 @@ async fn serve_connection(
             .handle(request.map(|body| body.map_err(keep_guard).boxed()), peer)
             .await;
         connection.set(Awaiting::Request);
+        // hyper closes a connection whose request was refused before its body had come.
+        let is_refused = has_body && response.status().is_client_error();
         // Said in an answer, since closing a busy connection unannounced can cut off its next request.
-        if opened.elapsed() > MAX_STALL && limit.is_full() {
+        if is_refused || opened.elapsed() > MAX_STALL && limit.is_full() {
             response
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));

@@ -19,7 +19,12 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
             .status
     };
     for _ in 0..3 {
-        assert_eq!(post("refused", "wrong-token"), 401);
+        let refusal = agent
+            .hook
+            .with_token("wrong-token")
+            .post("/v1/records/refused", &json!([]));
+        assert_eq!(refusal.status, 401);
+        assert_eq!(refusal.headers["connection"], "close");
     }
     assert_eq!(
         [post("misnmaed", "right-token"), post("slow", "right-token")],
