@@ -166,7 +166,9 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
         env.cluster.agent_pod()["metadata"]["name"] != *agent
     });
     env.cluster.wait_for_rollout();
-    until("the log is still offered", || offer.exists());
+    // The offer may have gone: the kubelet clears pods/ each minute, and a frozen shipper then looks down.
+    let kept = node.path(&format!("/var/log/podhold/{folder}/main/0.0.kept"));
+    assert!(fs::read_to_string(kept).unwrap().contains("hello"));
 
     env.cluster
         .shell("helm uninstall podhold --namespace podhold")
