@@ -6,9 +6,8 @@ use super::account::{Doubt, LogResult, LossReason};
 use super::file::{FileContext, LogFile, OpenFile, Storage};
 use super::inputs::ShipperKind;
 use super::poll::Effects;
-use super::shipper_status::ShipperPhase;
 use super::tailing::Reader;
-use super::timing::{CHANCE, MIN_PAUSE, POLL_WHILE_BUSY, SETTLE};
+use super::timing::{CHANCE, MIN_PAUSE, POLL_IN_BURST, POLL_WHILE_BUSY, SETTLE};
 use crate::pod::{Consumer, Time};
 
 #[derive(Debug, PartialEq)]
@@ -29,6 +28,10 @@ impl LogFile {
         out.needs.scan |= self.is_findable()
             && (self.cursor.reader == Reader::Anyone || open.tailing.is_closed());
         if open.tailing.has_waiting_burst(&self.cursor, now) {
+            out.needs.poll_within(POLL_IN_BURST);
+        } else if context.poll.shipper.is_present
+            && open.tailing.expects_burst(&self.cursor, self.size, now)
+        {
             out.needs.poll_within(POLL_WHILE_BUSY);
         }
         if self.ended_at.is_none() || self.result().is_some() {
@@ -55,7 +58,7 @@ impl LogFile {
         if self.size == 0 {
             return Verdict::Done(LogResult::Read);
         }
-        if self.gap.is_some() || poll.shipper.phase == ShipperPhase::Starting {
+        if self.gap.is_some() || poll.shipper.may_be_skipping {
             return Verdict::Wait;
         }
         let done_at = terms

@@ -99,8 +99,7 @@ pub struct LogFile {
     pub proofs: Proofs,
     #[serde(skip)]
     pub storage: Storage,
-    /// A shipper could have read it while podhold saw no events. It holds for one poll.
-    #[serde(skip)]
+    /// A shipper could have read it while podhold saw no events. It holds until that has been dealt with.
     pub was_unwatched: bool,
     #[serde(skip)]
     pub open: Option<Box<OpenFile>>,

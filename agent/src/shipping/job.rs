@@ -199,13 +199,32 @@ impl ActivityLog {
 pub struct FileFacts {
     pub size: u64,
     pub links: u64,
-    /// These two are by the node's clock. Not every file system keeps the first.
+    /// These three are by the node's clock. Not every file system keeps the first.
     pub created: Option<Time>,
     pub modified: Time,
+    /// The first read after a write sets it, unless the reader's mount is `noatime` or read-only.
+    pub accessed: Time,
     /// These two are `None` if the kernel can't show them.
     pub activity: Option<Activity>,
     pub holders: Option<Holders>,
     pub tail: Option<LogTail>,
+}
+
+impl FileFacts {
+    /// The events are taken after the holders, so they can show a reader who has come since.
+    pub fn add_activity(&mut self, activity: Option<Activity>) {
+        self.activity = activity;
+        if self.holders == Some(Holders::Nobody)
+            && activity.is_some_and(|events| events.ends_with_open)
+        {
+            self.holders = Some(Holders::Readers);
+        }
+    }
+
+    /// Returns true if the access time shows a read since the last write.
+    pub fn shows_read(&self) -> bool {
+        self.accessed >= self.modified && Some(self.accessed) != self.created
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -5,7 +5,6 @@ use super::file::{FileContext, FileState, Location, LogFile, Storage};
 use super::job::{ActionResult, DiskAction};
 use super::names::RunName;
 use super::poll::{Effects, Finding};
-use super::shipper_status::ShipperPhase;
 use super::tailing::Reader;
 use super::timing::{CHANCE, RETRY_AFTER};
 use crate::pod::Time;
@@ -172,8 +171,7 @@ impl LogFile {
                 .open
                 .as_ref()
                 .is_some_and(|open| !open.tailing.is_closed());
-        let awaits_start =
-            self.open.is_some() && context.poll.shipper.phase == ShipperPhase::Starting;
+        let awaits_start = self.open.is_some() && context.poll.shipper.may_be_skipping;
         if self.was_unwatched || awaits_start || self.gap.is_some() || self.size == 0 {
             return true;
         }

@@ -15,6 +15,19 @@ use crate::pod::Time;
 /// No kubelet is set to rotate a log that is smaller.
 const MIN_ROTATED_SIZE: u64 = 64 << 10;
 
+/// No kubelet rotates a log twice within this time.
+const MIN_ROTATION_INTERVAL: Duration = Duration::from_secs(3);
+
+/// What the kubelet has of one run.
+pub struct RunListing<'a> {
+    /// Oldest first.
+    pub entries: Vec<Entry<'a>>,
+    /// It has compressed a file, which no shipper reads.
+    pub has_compressed: bool,
+    /// The container's start, by the node's clock.
+    pub started_at: Option<Time>,
+}
+
 /// A file of the kubelet's.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
@@ -44,31 +57,19 @@ impl Entry<'_> {
 }
 
 impl Run {
-    /// `entries` are the run's, oldest first. `started_at` is its container's start, by the node's clock.
-    pub fn merge(
-        &mut self,
-        entries: &[Entry],
-        started_at: Option<Time>,
-        history: History,
-        poll: &Poll,
-        out: &mut Effects,
-    ) {
-        let mut new = entries.to_vec();
-        let mut has_lost_track = false;
+    pub fn merge(&mut self, listing: RunListing, history: History, poll: &Poll, out: &mut Effects) {
+        let is_first_listing = self.next_number == 0;
+        let mut new = listing.entries;
+        let mut vanished = None;
         for file in self
             .files
             .iter_mut()
             .filter(|file| file.removed_at().is_none())
         {
             let Some(index) = new.iter().position(|entry| is_same(file, entry, poll)) else {
-                // Nothing shows how many files came after it, and went, while no agent ran.
-                let size = poll
-                    .seen
-                    .files
-                    .get(&file.id)
-                    .map_or(file.size, |facts| facts.size);
-                has_lost_track |= file.state == FileState::Live
-                    && (size >= MIN_ROTATED_SIZE || !entries.is_empty());
+                if file.state == FileState::Live && file.location == Location::Current {
+                    vanished = Some((file.id, file.size));
+                }
                 file.location = Location::Removed(poll.now);
                 if let Some(open) = &mut file.open {
                     open.retry_at = poll.now;
@@ -87,7 +88,8 @@ impl Run {
                 file.on_opened(entry.id, facts, poll);
             }
         }
-        let is_first_listing = self.next_number == 0;
+        let mut has_lost_track =
+            vanished.is_some_and(|(id, size)| may_lack_successor(id, size, new.first(), poll));
         for entry in new {
             self.adopt(entry, history, poll);
         }
@@ -97,10 +99,11 @@ impl Run {
             .first()
             .filter(|first| is_first_listing && first.is_rotated && first.result().is_none())
         {
-            has_lost_track |= first
-                .created
-                .zip(started_at)
-                .is_none_or(|(created, started)| started + POLL_EVERY < created);
+            has_lost_track |= listing.has_compressed
+                || first
+                    .created
+                    .zip(listing.started_at)
+                    .is_none_or(|(created, started)| started + POLL_EVERY < created);
         }
         if has_lost_track && history != History::Followed {
             self.doubt(Doubt::UnseenRotation, poll.shipper.is_present, out);
@@ -160,6 +163,23 @@ impl Run {
         }
         self.add_file(file);
     }
+}
+
+/// The file that the runtime wrote to has gone, and `next` is the oldest that came after it.
+/// Returns true if another may have come and gone between them.
+fn may_lack_successor(id: FileId, known_size: u64, next: Option<&Entry>, poll: &Poll) -> bool {
+    let facts = poll.seen.files.get(&id);
+    let Some(next) = next else {
+        return facts.map_or(known_size, |facts| facts.size) >= MIN_ROTATED_SIZE;
+    };
+    let next_created = poll
+        .seen
+        .files
+        .get(&next.id)
+        .and_then(|facts| facts.created);
+    facts
+        .zip(next_created)
+        .is_none_or(|(facts, created)| facts.modified + MIN_ROTATION_INTERVAL <= created)
 }
 
 fn is_same(file: &LogFile, entry: &Entry, poll: &Poll) -> bool {

@@ -69,6 +69,11 @@ impl<'a> KubeletFile<'a> {
         };
         Some(Self { restart, rotated })
     }
+
+    pub fn is_compressed(name: &str, restart: u32) -> bool {
+        let plain = name.strip_suffix(".gz").and_then(KubeletFile::parse);
+        plain.is_some_and(|file| file.restart == restart)
+    }
 }
 
 /// What a name in podhold's folder for a container says.

@@ -107,6 +107,8 @@ pub struct Probes {
     pub presence: Presence,
     pub passes: Passes,
     pub scan: Scan,
+    /// The file system on which reads of a probe have set its access time.
+    pub device_with_access_times: Option<u64>,
     /// The latest sign of a shipper here.
     pub seen_at: Time,
     /// The latest poll at which the shipper had let go of its probes, or owed an answer.
@@ -125,6 +127,7 @@ impl Probes {
             presence: Presence::Unseen,
             passes: Passes::default(),
             scan: Scan::default(),
+            device_with_access_times: None,
             seen_at: Time::default(),
             stopped_at: Time::default(),
         }
@@ -144,7 +147,7 @@ impl Probes {
             }
             self.probes.push(probe);
         }
-        self.probes.sort_by_key(|probe| probe.number);
+        self.probes.sort_unstable_by_key(|probe| probe.number);
         self.seen_at = seen_at;
         self.presence = match style {
             Some(Style::Reopens) => Presence::Passing,
@@ -198,6 +201,12 @@ impl Probes {
         (is_waiting && self.style() == Some(Style::KeepsOpen)).then_some(newest.created)
     }
 
+    pub fn is_held(&self) -> bool {
+        self.probes
+            .iter()
+            .any(|probe| probe.state != ProbeState::Fresh)
+    }
+
     fn newest_open(&self) -> Option<&Probe> {
         self.probes
             .iter()
@@ -232,6 +241,12 @@ impl Probes {
                 continue;
             };
             let activity = facts.activity.unwrap_or_default();
+            if facts
+                .created
+                .is_some_and(|created| created < facts.accessed)
+            {
+                self.device_with_access_times = probe.id.map(|id| id.device);
+            }
             self.observe_probe(&mut probe, facts, this_poll, pace);
             if activity.opens > 0 && activity.closes > 0 {
                 self.observe_pass(this_poll);

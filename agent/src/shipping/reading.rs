@@ -5,13 +5,22 @@ use super::file::{FileContext, FileState, Location, LogFile, Storage};
 use super::inputs::ShipperKind;
 use super::job::{FileFacts, Holders};
 use super::poll::{Effects, Finding};
-use super::shipper_status::{ShipperPhase, StartPosition};
-use super::tailing::Reader;
+use super::shipper_status::ShipperPhase;
+use super::tailing::{BURST, Reader};
 use super::timing::SLOWEST_SCAN;
 use crate::pod::{Consumer, Time};
 
 /// A second shipper that tails only this namespace, as GKE's does, says nothing of the first.
 const SYSTEM_NAMESPACE: &str = "kube-system";
+
+/// What the access time shows of the time since a file's last write.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Somebody first read it then. It may have been only a part, or nothing but the end of the file.
+    At(Time),
+    Never,
+    Unknown,
+}
 
 impl LogFile {
     pub fn observe(&mut self, context: FileContext, out: &mut Effects) {
@@ -29,18 +38,18 @@ impl LogFile {
         let signs = open
             .tailing
             .observe(&mut self.cursor, &facts, status, &poll.shipper, poll.now);
+        if poll.seen.has_lost_events {
+            open.tailing.assume_read(&self.cursor, self.size, poll.now);
+        }
         if *context.run.pod.namespace != *SYSTEM_NAMESPACE {
             out.signs.add(signs);
         }
         // A checkpoint has news only of a file that is being read for the first time, or has ended.
         out.needs.checkpoints |= self.ended_at.is_some() || signs.read && !self.proofs.has_offset();
 
-        self.check_start(poll.time_of(facts.modified), context, out);
+        self.check_start(&facts, context, out);
         self.read_checkpoints(context, out);
         self.read_records(context, out);
-        if std::mem::take(&mut self.was_unwatched) {
-            self.catch_up(context, out);
-        }
         if self.goes_by_kernel(context)
             && let Some(open) = &mut self.open
             && open
@@ -49,6 +58,13 @@ impl LogFile {
             && open.tailing.was_kept_open
         {
             out.findings.push(Finding::Wanted);
+        }
+        // Whoever has it open may yet turn out to be the shipper, and to have read it.
+        let may_be_confirmed =
+            facts.holders == Some(Holders::Readers) && self.cursor.read_to < self.size;
+        if self.was_unwatched && !may_be_confirmed && !poll.shipper.may_be_skipping {
+            self.was_unwatched = false;
+            self.catch_up(&facts, context, out);
         }
     }
 
@@ -90,74 +106,48 @@ impl LogFile {
         }
     }
 
+    /// Unlike the kernel's events, the access time is still there after a time with no agent.
+    pub fn access(&self, facts: &FileFacts, context: FileContext) -> Access {
+        // The kubelet reads a rotated file to compress it, and then removes it.
+        let may_be_compressed =
+            self.is_rotated && self.removed_at().is_some() && self.copy_of.is_none();
+        let poll = context.poll;
+        match facts.shows_read() {
+            _ if poll.shipper.device_with_access_times != Some(self.id.device) => Access::Unknown,
+            true if may_be_compressed => Access::Unknown,
+            true => Access::At(poll.time_of(facts.accessed)),
+            false => Access::Never,
+        }
+    }
+
     /// Deals with a time in which podhold saw no events: the agent was down, or the kernel's queue was full.
-    fn catch_up(&mut self, context: FileContext, out: &mut Effects) {
+    fn catch_up(&mut self, facts: &FileFacts, context: FileContext, out: &mut Effects) {
         let shipper = &context.poll.shipper;
-        let now = context.poll.now;
-        let is_findable = self.is_findable();
-        // A gap is known to be unread, whatever happened meanwhile.
-        let is_unread_past_cursor = self.cursor.read_to < self.size;
-        let Some(open) = &mut self.open else { return };
+        let Some(open) = &self.open else { return };
         let may_have_run =
-            shipper.phase < ShipperPhase::Starting && (shipper.is_present || shipper.has_candidate);
-        if self.ended_at.is_none() || !open.tailing.is_closed() {
-            open.tailing.assume_read(&self.cursor, self.size, now);
+            shipper.phase != ShipperPhase::Down && (shipper.is_present || shipper.has_candidate);
+        if self.ended_at.is_none() {
             // Nothing will show who read an old log that has fallen silent. Any shipper has found it by now.
-            let is_old =
-                open.tailing.findable_since() + SLOWEST_SCAN < now && self.ended_at.is_none();
+            let is_old = open.tailing.findable_since() + SLOWEST_SCAN < context.poll.now;
             if may_have_run && is_old && self.cursor.reader != Reader::Shipper {
                 self.cursor.read_to = self.size;
             }
             return;
         }
+        if !open.tailing.is_closed() || self.is_findable() || !context.terms.is_built_in {
+            return;
+        }
+        // A gap is known to be unread, whatever happened meanwhile.
+        let past_cursor = self.size.saturating_sub(self.cursor.read_to);
         let may_have_had_it =
             self.cursor.reader == Reader::Shipper || shipper.unscanned_since.is_none();
-        if may_have_run
-            && may_have_had_it
-            && !is_findable
-            && is_unread_past_cursor
-            && context.terms.is_built_in
-        {
+        let may_be_read = match self.access(facts, context) {
+            Access::Never => false,
+            Access::At(_) if past_cursor >= BURST => true,
+            Access::At(_) | Access::Unknown => may_have_run && may_have_had_it,
+        };
+        if may_be_read && past_cursor > 0 {
             self.finish_in_doubt(Doubt::Unwatched, out);
-        }
-    }
-
-    /// A shipper may begin at the end of each file that it finds at its start.
-    fn check_start(&mut self, written_at: Time, context: FileContext, out: &mut Effects) {
-        let shipper = &context.poll.shipper;
-        let (Some(start), Some(open)) = (shipper.start, &mut self.open) else {
-            return;
-        };
-        if std::mem::replace(&mut open.known_start, start.before) == start.before {
-            return;
-        }
-        let Some(size_at_start) = open.tailing.size_at(&start).filter(|size| *size > 0) else {
-            return;
-        };
-        let has_checkpoint = shipper.has_checkpoint || !context.terms.is_built_in;
-        if has_checkpoint && self.proofs.has_offset() {
-            return;
-        }
-        let was_read_before = self
-            .cursor
-            .first_read_at
-            .is_some_and(|time| time <= start.after);
-        let is_whole_log = start.was_watched
-            && !was_read_before
-            && self.ended_at.is_some()
-            && written_at <= start.before;
-        match start.position {
-            StartPosition::Beginning => {}
-            StartPosition::End => {
-                self.add_gap(self.cursor.read_to..size_at_start, context.poll.now)
-            }
-            StartPosition::UnknownUnlessRead if is_whole_log && open.tailing.has_seen_read() => {}
-            // The one case in which podhold offers bytes without evidence that they are unread.
-            _ if is_whole_log => self.add_gap(0..self.size, context.poll.now),
-            _ if self.cursor.read_to < size_at_start || self.cursor.moved_at > start.left_at => {
-                out.findings.push(Finding::Doubt(Doubt::ShipperRestarted))
-            }
-            _ => {}
         }
     }
 
@@ -214,14 +204,14 @@ impl LogFile {
     ) {
         let poll = context.poll;
         let is_under_own_name = self.is_findable() && self.offers().is_empty();
+        if let Some(open) = &mut self.open {
+            open.tailing.on_checkpoint();
+        }
         let proof = self.proofs.entry(shipper);
         proof.is_listed = true;
         // A first offset that appears around a start may come from a skip.
-        let may_be_starting = match poll.shipper.phase {
-            ShipperPhase::Running | ShipperPhase::Paused => false,
-            ShipperPhase::Starting => true,
-            ShipperPhase::Down => poll.shipper.scan.is_some(),
-        };
+        let may_be_starting = poll.shipper.may_be_skipping
+            || poll.shipper.phase == ShipperPhase::Down && poll.shipper.scan.is_some();
         if proof.offset == 0 && may_be_starting {
             return;
         }

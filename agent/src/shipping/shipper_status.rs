@@ -33,6 +33,10 @@ pub struct ShipperStatus {
     /// The checkpoint under the log root is this shipper's, and not one left by an earlier one.
     pub has_checkpoint: bool,
     pub start: Option<Start>,
+    /// It is starting, or the agent has only just started and its pod's status has yet to show that it is back.
+    pub may_be_skipping: bool,
+    /// The file system on which its reads of a probe set the access time.
+    pub device_with_access_times: Option<u64>,
 }
 
 /// In the order of how little it reads.

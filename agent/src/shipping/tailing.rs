@@ -5,19 +5,18 @@
 //! that the reader is a shipper, and that the shipper was not paused afterwards.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::job::{Activity, FileFacts, Holders};
 use super::shipper_status::{LogSigns, ShipperPhase, ShipperStatus, Start};
-use super::timing::{POLL_EVERY, POLL_WHILE_BUSY, SLOWEST_SCAN, TAILER_AFTER};
+use super::timing::{POLL_EVERY, POLL_IN_BURST, SLOWEST_SCAN, TAILER_AFTER};
 use crate::pod::Time;
 
 /// A tailer gets at least this much with one read.
 const ONE_READ: u64 = 8 << 10;
 /// About a thousand lines.
-const BURST: u64 = 128 << 10;
+pub const BURST: u64 = 128 << 10;
 
 /// Whose reads they are. `kubectl logs` reads too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -67,6 +66,9 @@ enum ReadKind {
     Large,
     /// It was read again though nothing was new, so the reader is behind.
     Behind,
+    /// A checkpoint that was read since does not show it. Either the reader is still at work, or
+    /// a full disk kept it from saving its offset.
+    Unsaved,
 }
 
 /// A read that has not yet moved the cursor.
@@ -75,6 +77,18 @@ struct Read {
     size: u64,
     at: Time,
     kind: ReadKind,
+}
+
+impl Read {
+    /// The shipper must be seen awake at this time, with no further read.
+    fn quiet_until(&self, shipper: &ShipperStatus) -> Time {
+        match self.kind {
+            ReadKind::Assumed | ReadKind::Small => self.at,
+            // It answers a ping between two parts of a long read too.
+            ReadKind::Large | ReadKind::Behind => self.at + POLL_IN_BURST,
+            ReadKind::Unsaved => self.at.max(shipper.running_since) + TAILER_AFTER,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -155,6 +169,13 @@ impl Tailing {
         cursor.reader = Reader::Anyone;
         if cursor.read_to == 0 {
             cursor.first_read_at = None;
+        }
+    }
+
+    /// Call when a checkpoint has an entry for the file.
+    pub fn on_checkpoint(&mut self) {
+        for read in &mut self.reads {
+            read.kind = ReadKind::Unsaved;
         }
     }
 
@@ -244,12 +265,8 @@ impl Tailing {
             // Whoever lets go of it together with the probes is the shipper.
             cursor.reader = Reader::Shipper;
         }
-        let is_idle = matches!(shipper.phase, ShipperPhase::Paused | ShipperPhase::Down);
-        if self.is_closed() && (is_idle || self.holders_since <= shipper.stopped_at) {
-            // It has let go while it was not reading, and may have left its last read half done.
-            self.reads.retain(|read| {
-                cursor.reader == Reader::Shipper && Some(read.at) <= shipper.awake_at
-            });
+        if self.is_closed() {
+            self.forget_unfinished_reads(cursor, shipper);
         }
         let is_shippers = cursor.reader == Reader::Shipper;
         if is_shippers {
@@ -266,6 +283,26 @@ impl Tailing {
                 .filter(|_| is_shippers)
                 .map_or(Time::default(), |opened| opened.at),
         }
+    }
+
+    fn has_let_go_while_idle(&self, shipper: &ShipperStatus) -> bool {
+        let is_idle = matches!(shipper.phase, ShipperPhase::Paused | ShipperPhase::Down);
+        is_idle || self.holders_since <= shipper.stopped_at
+    }
+
+    /// The shipper has let go of the file, so nothing more will bear out the reads that wait.
+    fn forget_unfinished_reads(&mut self, cursor: &Cursor, shipper: &ShipperStatus) {
+        let has_let_go_while_idle = self.has_let_go_while_idle(shipper);
+        self.reads.retain(|read| match read.kind {
+            ReadKind::Unsaved => false,
+            _ if has_let_go_while_idle => {
+                cursor.reader == Reader::Shipper
+                    && Some(read.quiet_until(shipper)) <= shipper.awake_at
+            }
+            // More may have been written between that read and the pause.
+            ReadKind::Assumed | ReadKind::Small => read.at > shipper.stopped_at,
+            ReadKind::Large | ReadKind::Behind => true,
+        });
     }
 
     fn add_read(
@@ -364,7 +401,7 @@ impl Tailing {
     /// Moves the cursor by the reads that are now sure. Returns true if it has moved.
     pub fn advance(&mut self, cursor: &mut Cursor, shipper: &ShipperStatus, now: Time) -> bool {
         self.reads.retain(|read| read.size > cursor.read_to);
-        if cursor.reader != Reader::Shipper || shipper.phase == ShipperPhase::Starting {
+        if cursor.reader != Reader::Shipper || shipper.may_be_skipping {
             return false;
         }
         let Some(index) = self
@@ -381,33 +418,31 @@ impl Tailing {
     }
 
     fn is_sure(&self, read: &Read, shipper: &ShipperStatus, now: Time) -> bool {
-        let quiet_for = match read.kind {
-            ReadKind::Assumed | ReadKind::Small => Duration::ZERO,
-            ReadKind::Large | ReadKind::Behind => POLL_WHILE_BUSY,
-        };
-        if now < read.at + quiet_for || self.was_cut_off(shipper) {
+        let quiet_until = read.quiet_until(shipper);
+        if now < quiet_until || self.was_cut_off(shipper) {
             return false;
         }
         if let Some(awake_at) = shipper.awake_at {
-            return read.at <= awake_at;
+            return quiet_until <= awake_at;
         }
         let is_small = read.kind == ReadKind::Small;
         // With no probe to ping, it takes another sign that the shipper went on.
         let has_let_go = self.is_closed() && self.holders_since + TAILER_AFTER <= now;
         shipper.phase == ShipperPhase::Running
-            && (is_small || has_let_go || shipper.read_a_log_at > read.at)
+            && (is_small || has_let_go || shipper.read_a_log_at > quiet_until)
     }
 
     /// Returns true if the shipper let go of the file in mid-reading, as Fluent Bit does 5 s after a rotation.
     fn was_cut_off(&self, shipper: &ShipperStatus) -> bool {
         let may_drop_files = shipper.awake_at.is_some() && !shipper.reopens;
         let was_reading = |read: &Read| {
-            let follows_pause = read.at <= shipper.stopped_at + POLL_EVERY;
+            let is_near_pause = read.at <= shipper.stopped_at + POLL_EVERY;
             let was_behind =
-                read.kind == ReadKind::Behind || read.kind == ReadKind::Large && follows_pause;
-            was_behind && self.holders_since < read.at + POLL_EVERY
+                read.kind == ReadKind::Behind || read.kind == ReadKind::Large && is_near_pause;
+            was_behind && self.holders_since < read.at.max(shipper.running_since) + POLL_EVERY
         };
-        may_drop_files && self.is_closed() && self.reads.last().is_some_and(was_reading)
+        let has_let_go_at_work = self.is_closed() && !self.has_let_go_while_idle(shipper);
+        may_drop_files && has_let_go_at_work && self.reads.last().is_some_and(was_reading)
     }
 
     /// Returns true if a shipper's read may yet move the cursor.
@@ -420,6 +455,11 @@ impl Tailing {
         self.reads
             .last()
             .is_some_and(|read| read.size >= cursor.read_to + BURST && now < read.at + POLL_EVERY)
+    }
+
+    /// Returns true if a shipper is about to find the file, and then has a burst to read.
+    pub fn expects_burst(&self, cursor: &Cursor, size: u64, now: Time) -> bool {
+        size >= cursor.read_to + BURST && now < self.findable.start + SLOWEST_SCAN
     }
 
     /// Returns true if a shipper has read the file, and nothing will show whether that was all of it.

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub const POLL_EVERY: Duration = Duration::from_secs(1);
 /// The same while a pod stops or a shipper starts. Both are over in about a second.
 pub const POLL_WHILE_BUSY: Duration = Duration::from_millis(250);
+/// The same while a shipper reads a burst of lines, which would be repeated if it stopped before that was seen.
+pub const POLL_IN_BURST: Duration = Duration::from_millis(100);
 /// The same for a pod whose logs only wait for the kubelet to remove them.
 pub const POLL_WHILE_RESTING: Duration = Duration::from_secs(60);
 /// The shortest pause between two polls.
@@ -20,6 +22,8 @@ pub const PAUSED_AFTER: Duration = Duration::from_secs(3);
 /// The time that a shipper needs for one step of its own: to pass a line through its filters, or
 /// to get from its start to its first scan.
 pub const SETTLE: Duration = Duration::from_secs(5);
+/// A pod's status shows the start of a container within this time.
+pub const STATUS_LAG: Duration = Duration::from_secs(2);
 /// By default, no known shipper takes longer than this to find a new log.
 pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
 /// How long a finished log waits for a shipper that podhold has not seen, or cannot see.

@@ -10,6 +10,8 @@ use harness::{
     until_within,
 };
 
+use super::kept_logs::entries;
+
 /// Pods have this many lines, unless their story says otherwise.
 const LINES: usize = 10;
 /// No pod that prints steadily prints more.
@@ -543,5 +545,24 @@ impl Stories {
         ));
         assert_eq!(texts(&kept).unwrap().len(), LINES);
         assert_eq!(self.texts_of("undelivered"), [""; 0]);
+    }
+}
+
+impl Drop for Stories {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let agent =
+                "kubectl -n podhold get pods; kubectl -n podhold logs ds/podhold-agent --tail=200";
+            say(&self.env.cluster.shell(agent).stdout);
+            let node = self.env.cluster.node.as_ref().unwrap();
+            for pod in entries(
+                node,
+                "/var/log/podhold",
+                &format!("{}_", self.env.namespace),
+            ) {
+                let note = std::fs::read_to_string(pod.join("note.json"));
+                say(&format!("{}: {}", pod.display(), note.unwrap_or_default()));
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs,
+    os::unix::fs::OpenOptionsExt,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::fs::OFlags;
 use serde_json::{Value, json};
 
 use super::Report;
@@ -240,8 +242,14 @@ fn end_pod(env: &TestEnv, name: &str, uid: &str, is_killed: bool) {
         "/var/log/pods/{}_{name}_{uid}/main/0.log",
         env.namespace
     ));
+    // A node's logs are not read many times a second, so this leaves their access times alone.
+    let mut options = fs::File::options();
+    options
+        .read(true)
+        .custom_flags(OFlags::NOATIME.bits().cast_signed());
     until("it has printed", || {
-        fs::read_to_string(&log).is_ok_and(|text| text.ends_with(":9\n"))
+        let text = options.open(&log).and_then(std::io::read_to_string);
+        text.is_ok_and(|text| text.ends_with(":9\n"))
     });
     env.delete(name);
     until("it has stopped", || {

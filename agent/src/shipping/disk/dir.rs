@@ -98,7 +98,7 @@ impl Dir {
                 names.push(name.to_owned());
             }
         }
-        names.sort();
+        names.sort_unstable();
         Ok(names)
     }
 

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::{fs::File, io, mem::MaybeUninit, path::Path};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
 use crate::shipping::job::{FileEvent, Holders};
 
@@ -84,6 +85,11 @@ pub fn holders_of_log(file: &File) -> Option<Holders> {
         return Some(Holders::Writer);
     }
     holders_of_probe(file)
+}
+
+/// Keeps podhold's own reads out of the access time. Where that is refused, they only hide a sign.
+pub fn leave_access_time(file: &File) {
+    _ = fcntl_getfl(file).and_then(|flags| fcntl_setfl(file, flags | OFlags::NOATIME));
 }
 
 /// Only podhold writes to a probe.

@@ -30,6 +30,8 @@ pub fn holders_of_log(_: &File) -> Option<Holders> {
     None
 }
 
+pub fn leave_access_time(_: &File) {}
+
 pub fn holders_of_probe(_: &File) -> Option<Holders> {
     None
 }

@@ -97,6 +97,7 @@ impl OpenFiles {
         } else {
             dir.read(name)?
         };
+        kernel::leave_access_time(&file);
         let watch = match &self.watcher {
             Ok(watcher) => watcher.watch(&self.log_root.join(path)),
             Err(error) => Err(io::Error::other(error.to_string())),
@@ -187,6 +188,7 @@ impl OpenFiles {
             links: metadata.nlink(),
             created: to_time(metadata.created()),
             modified: to_time(metadata.modified()).unwrap_or_default(),
+            accessed: to_time(metadata.accessed()).unwrap_or_default(),
             activity: None,
             holders,
             tail: None,

@@ -95,7 +95,7 @@ pub fn kept_files(pod: &Dir) -> io::Result<Vec<KeptFile>> {
             }
         }
     }
-    files.sort_by_key(|file| file.name);
+    files.sort_unstable_by_key(|file| file.name);
     Ok(files)
 }
 

@@ -144,6 +144,12 @@ impl PodLogs {
         self.poll_at = Time::default();
     }
 
+    /// Returns true if it has been woken, and nothing can happen to its logs before its next poll.
+    pub fn can_wait(&self) -> bool {
+        let is_idle = |file: &LogFile| file.open.is_none() && !file.was_unwatched;
+        self.poll_at == Time::default() && self.note.gone_at.is_some() && self.files().all(is_idle)
+    }
+
     pub fn awaited(&self) -> &[Consumer] {
         self.hold.as_ref().map_or(&[], |hold| &hold.awaited)
     }
@@ -312,7 +318,8 @@ impl PodLogs {
     /// Call for a time in which podhold saw no events.
     pub fn mark_unwatched(&mut self) {
         for file in self.note.runs.iter_mut().flat_map(|run| &mut run.files) {
-            file.was_unwatched = file.result().is_none() && file.could_be_read();
+            file.was_unwatched =
+                file.result().is_none() && (file.was_unwatched || file.could_be_read());
         }
     }
 

@@ -7,7 +7,7 @@ use crate::pod::Container;
 use crate::shipping::account::{LogEvent, LogResult, LossReason};
 use crate::shipping::file::Location;
 use crate::shipping::job::{DiskAction, FileId, Listing};
-use crate::shipping::listing::{Entry, History};
+use crate::shipping::listing::{Entry, History, RunListing};
 use crate::shipping::names::KubeletFile;
 use crate::shipping::poll::{Effects, Poll};
 use crate::shipping::run::Run;
@@ -70,7 +70,7 @@ impl PodLogs {
                 .extend(entries.iter().map(|entry| DiskAction::Close(entry.id)));
             return;
         }
-        entries.sort_by_key(|entry| {
+        entries.sort_unstable_by_key(|entry| {
             (
                 entry.name.restart,
                 entry.name.rotated.is_none(),
@@ -114,13 +114,14 @@ impl PodLogs {
                 let ended_at = poll.time_of(finished_at.unwrap_or_default().max(last.modified));
                 run.is_counted = ended_at + ack_timeout < poll.now;
             }
-            run.merge(
-                &own,
-                status.and_then(|status| status.started_at),
-                self.history,
-                poll,
-                out,
-            );
+            let listing = RunListing {
+                entries: own,
+                has_compressed: names
+                    .iter()
+                    .any(|(name, _)| KubeletFile::is_compressed(name, run.restart)),
+                started_at: status.and_then(|status| status.started_at),
+            };
+            run.merge(listing, self.history, poll, out);
         }
     }
 

@@ -119,7 +119,8 @@ impl PodLogs {
         self.saved.retry_at = None;
         self.saved.states = states;
         self.saved.cursors = cursors;
-        let text = serde_json::to_string(&self.note).expect("plain data serializes");
+        let mut text = serde_json::to_string(&self.note).expect("plain data serializes");
+        text.shrink_to_fit();
         // It goes first, so that it names each offer before that exists.
         out.actions.insert(
             0,

@@ -14,7 +14,7 @@ use super::probes::{Presence, Probes, ScanPace, Style};
 use super::shipper_status::{LogSigns, Scan, ShipperPhase, ShipperStatus, Start, StartPosition};
 use super::timing::{
     POLL_WHILE_BUSY, POLL_WHILE_RESTING, REMEMBERED_FOR, RETRY_AFTER, SETTLE, SLOWEST_SCAN,
-    TAILER_AFTER,
+    STATUS_LAG, TAILER_AFTER,
 };
 use crate::pod::Time;
 
@@ -35,6 +35,8 @@ pub struct NodeNote {
     pub position: StartPosition,
     /// The latest start of a shipper's container that has been dealt with, by the node's clock.
     pub known_start: Time,
+    /// The first poll after the latest start of that container at which a probe was open.
+    pub scanned_by: Time,
 }
 
 /// The start of a shipper's container, as its pod's status shows it.
@@ -74,6 +76,8 @@ pub struct Shippers {
     unwatched: std::ops::Range<Time>,
     pod_start: PodStart,
     known_start: Time,
+    scanned_by: Time,
+    restored_at: Time,
     start: Option<Start>,
     position: StartPosition,
     running_since: Time,
@@ -95,6 +99,8 @@ impl Shippers {
             unwatched: Default::default(),
             pod_start: PodStart::default(),
             known_start: Time::default(),
+            scanned_by: Time::default(),
+            restored_at: Time::default(),
             start: None,
             position: StartPosition::Unknown,
             running_since: Time::default(),
@@ -120,6 +126,8 @@ impl Shippers {
         }
         self.position = note.position;
         self.known_start = note.known_start;
+        self.scanned_by = note.scanned_by;
+        self.restored_at = now;
         self.unwatched = seen_at..now;
         self.from_logs.ran_until = seen_at;
         self.is_blind = seen.is_blind;
@@ -193,6 +201,9 @@ impl Shippers {
         };
         for probes in &mut self.places {
             probes.observe(seen, this_poll, scan_pace, actions);
+        }
+        if self.scanned_by < self.pod_start.at && self.places.iter().any(Probes::is_held) {
+            self.scanned_by = now;
         }
         if seen.has_lost_events || self.places.iter().any(Probes::is_between_probes) {
             self.unwatched = since..now;
@@ -344,6 +355,10 @@ impl Shippers {
             [None, Some(_)] => &[Place::Pods],
             _ => &Place::BOTH,
         };
+        // A checkpoint would show that start, by the probes in it.
+        let may_hide_start = self.from_logs.stopped_since.is_some()
+            && now < self.restored_at + STATUS_LAG
+            && !self.has_checkpoint;
         ShipperStatus {
             is_present: self.is_present(now),
             has_candidate: !self.candidates.is_empty(),
@@ -368,6 +383,10 @@ impl Shippers {
             reopens,
             has_checkpoint: self.has_checkpoint,
             start: self.start,
+            may_be_skipping: phase == ShipperPhase::Starting || may_hide_start,
+            device_with_access_times: self
+                .used()
+                .find_map(|probes| probes.device_with_access_times),
         }
     }
 
@@ -390,6 +409,7 @@ impl Shippers {
             styles: self.places.each_ref().map(Probes::style),
             position: self.position,
             known_start: self.known_start,
+            scanned_by: self.scanned_by,
         };
         if note != self.saved || self.save_again_at.take_if(|time| *time <= now).is_some() {
             let text = serde_json::to_string(&note).expect("plain data serializes");

@@ -10,11 +10,14 @@ impl Shippers {
     /// Describes a start that happened while nobody watched.
     pub(super) fn unseen_start(&self, position: StartPosition, now: Time) -> Start {
         let left_at = self.unwatched.start;
+        let scanned_by = match self.scanned_by < self.pod_start.at {
+            true => Time::MAX,
+            false => self.scanned_by,
+        };
+        // A shipper on a busy node can take more than one step to get to its first scan.
+        let latest_scan = scanned_by.min(self.pod_start.at + 2 * SETTLE);
         let (after, before) = match self.pod_start.on_node > self.known_start {
-            true => (
-                self.pod_start.at,
-                self.unwatched.end.min(self.pod_start.at + SETTLE),
-            ),
+            true => (self.pod_start.at, self.unwatched.end.min(latest_scan)),
             false => (left_at, now),
         };
         // All that was written since podhold last looked would be offered, and most of that has been read.
@@ -49,7 +52,7 @@ impl Shippers {
         }
         // A shipper reads a probe that is younger than its start, wherever it began in older files.
         let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
-        if start.was_watched && (is_probe_older || start.position == StartPosition::End) {
+        if start.was_watched && is_probe_older || start.position == StartPosition::End {
             self.position = start.position;
         }
         self.on_start(start);
@@ -94,6 +97,13 @@ impl Shippers {
         };
         let silence = probes.passes.silence;
         match probes.presence {
+            // The status has only now shown the last of several starts.
+            Presence::Starting(earlier) if was_unwatched && !earlier.was_watched => {
+                probes.presence = Presence::Starting(Start {
+                    before: earlier.before.max(unseen.before),
+                    ..earlier
+                })
+            }
             // Its probe will tell.
             Presence::Unseen | Presence::Away { .. } | Presence::Starting(_) => {}
             Presence::Tailing if was_unwatched => probes.presence = Presence::Starting(unseen),

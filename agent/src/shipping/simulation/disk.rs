@@ -1,6 +1,7 @@
 //! A model of the node's disk, and of what its kernel shows.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use crate::pod::Time;
 use crate::shipping::account::Unreadable;
@@ -19,6 +20,9 @@ pub struct File {
     pub padding: u64,
     pub created: Time,
     pub modified: Time,
+    /// When it last got or lost a name.
+    pub changed: Time,
+    pub accessed: Time,
     pub has_writer: bool,
     pub readers: u32,
     /// Grows with each copy of a log's start, as its first bytes change.
@@ -52,6 +56,10 @@ pub struct Disk {
     pub has_two_mounts: bool,
     /// As before Linux 5.3.
     pub has_no_leases: bool,
+    /// Each open comes just after the agent has asked who has the file, and just before it takes the events.
+    pub has_late_opens: bool,
+    /// The logs are mounted `noatime`.
+    pub has_no_access_times: bool,
     /// The kubelet's files are links that lead out of the agent's mounts.
     pub is_behind_links: bool,
     last_inode: u64,
@@ -74,6 +82,7 @@ impl Disk {
             File {
                 created: self.now,
                 modified: self.now,
+                accessed: self.now,
                 links: 0,
                 ..file
             },
@@ -85,12 +94,14 @@ impl Disk {
     pub fn add_name(&mut self, path: &str, id: FileId) {
         self.remove_name(path);
         self.file(id).links += 1;
+        self.file(id).changed = self.now;
         self.names.insert(path.into(), id);
     }
 
     pub fn remove_name(&mut self, path: &str) -> Option<FileId> {
         let id = self.names.remove(path)?;
         self.file(id).links -= 1;
+        self.file(id).changed = self.now;
         self.notify(id, FileEvent::Unlink);
         Some(id)
     }
@@ -144,7 +155,19 @@ impl Disk {
         self.notify(id, FileEvent::Open);
     }
 
+    /// A read at the end of a file makes no event, and yet sets the access time.
+    pub fn read_nothing(&mut self, id: FileId) {
+        // A step's reads come after its writes.
+        let now = self.now + Duration::from_nanos(1);
+        let has_access_times = !self.has_no_access_times;
+        let file = self.file(id);
+        if has_access_times && file.accessed <= file.modified.max(file.changed) {
+            file.accessed = now;
+        }
+    }
+
     pub fn read(&mut self, id: FileId) {
+        self.read_nothing(id);
         self.notify(id, FileEvent::Read);
     }
 
@@ -195,7 +218,9 @@ impl Disk {
             }
         }
         for probe in &job.pings {
+            let after_reads = self.now + Duration::from_nanos(2);
             self.file(*probe).padding += 1;
+            self.file(*probe).modified = after_reads;
         }
         self.last_event = None;
         seen.has_lost_events = std::mem::take(&mut self.has_overflowed);
@@ -261,20 +286,24 @@ impl Disk {
     fn measure(&mut self, FileQuery { id, needs_tail }: FileQuery) -> Option<FileFacts> {
         let activity = std::mem::take(&mut self.watched.get_mut(&id)?.activity);
         let file = &self.files[&id];
-        let holders = match (file.has_writer, file.readers) {
+        let is_too_late = self.has_late_opens && activity.ends_with_open;
+        let holders = match (file.has_writer, file.readers - u32::from(is_too_late)) {
             (true, _) => Holders::Writer,
             (false, 0) => Holders::Nobody,
             (false, _) => Holders::Readers,
         };
-        Some(FileFacts {
+        let mut facts = FileFacts {
             size: file.size(),
             links: file.links,
             created: Some(file.created),
             modified: file.modified,
-            activity: Some(activity),
+            accessed: file.accessed,
+            activity: None,
             holders: (!self.has_no_leases).then_some(holders),
             tail: (needs_tail && !file.has_writer).then(|| LogTail::Lines(vec![])),
-        })
+        };
+        facts.add_activity(Some(activity));
+        Some(facts)
     }
 
     fn act(&mut self, action: DiskAction) -> Option<ActionResult> {

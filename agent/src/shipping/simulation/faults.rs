@@ -42,6 +42,7 @@ fn random_run(seed: u64) -> World {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut world = World::new(MODELS[seed as usize % MODELS.len()]);
     world.disk.has_two_mounts = rng.u8(..4) == 0;
+    world.disk.has_no_access_times = seed.is_multiple_of(3);
     world.warm_up();
     let running = |world: &World| -> Vec<_> {
         (0..world.jobs.len())
@@ -81,14 +82,11 @@ fn random_run(seed: u64) -> World {
     world
 }
 
-/// `PODHOLD_SEEDS=FROM..TO` runs others.
 #[test]
 fn under_random_faults_the_account_is_true_and_complete() {
-    let seeds = std::env::var("PODHOLD_SEEDS").unwrap_or("0..64".into());
-    let (from, to) = seeds.split_once("..").unwrap();
     let mut counts = BTreeMap::new();
     let mut faults = vec![];
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in super::seeds(0..64) {
         println!("seed {seed}");
         let world = random_run(seed);
         for (number, job) in world.jobs.iter().enumerate() {

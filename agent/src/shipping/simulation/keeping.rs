@@ -7,6 +7,28 @@ use super::{assert_all_once, assert_read, with_each};
 use crate::shipping::account::{LogResult, LossReason};
 
 #[test]
+fn a_shipper_that_comes_later_gets_the_logs_of_more_pods_than_one_job_takes() {
+    let mut world = World::new(RSYSLOG);
+    world.stop_shipper();
+    world.remove_candidate(0);
+    world.start_agent();
+    let jobs = [JOB; 150].map(|spec| world.start_job(spec));
+    world.run(1.0);
+    for job in jobs {
+        world.print(job, 1);
+        world.kill(job);
+    }
+    world.run(100.0);
+    world.start_agent();
+    world.run(5.0);
+    world.start_shipper();
+    world.run(30.0);
+    for job in jobs {
+        assert_all_once(&world, job, LogResult::Late);
+    }
+}
+
+#[test]
 fn the_last_file_of_a_read_log_stays_for_its_hour_and_costs_no_descriptor() {
     with_each(&[FLUENT_BIT_WITH_DB], |world| {
         let job = world.start_job(JOB);

@@ -1,5 +1,6 @@
 //! Shipping against a model disk and model shippers.
 
+mod bounds;
 mod disk;
 mod faults;
 mod job;
@@ -13,6 +14,15 @@ mod world;
 use super::account::LogResult;
 use shipper::Model;
 use world::{Arrivals, World};
+
+/// `PODHOLD_SEEDS=FROM..TO` takes the place of a test's own seeds.
+fn seeds(own: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("PODHOLD_SEEDS") else {
+        return own;
+    };
+    let (from, to) = seeds.split_once("..").unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
+}
 
 /// Runs the story with each shipper, on one mount and on two, at several moments of the shipper's cycle of scans.
 fn with_each(models: &[Model], story: impl Fn(&mut World)) {

@@ -126,6 +126,54 @@ fn a_paused_shipper_is_not_cut_off() {
 }
 
 #[test]
+fn what_a_stalled_shipper_leaves_of_a_removed_log_is_never_called_read() {
+    for model in [FLUENT_BIT, FLUENT_BIT_WITH_DB] {
+        for (lines, tenths) in [1, 3000]
+            .into_iter()
+            .flat_map(|lines| (0..70).map(move |tenths| (lines, tenths)))
+        {
+            let mut world = World::new(Model {
+                scan_every: seconds(5),
+                ..model
+            });
+            world.start_agent();
+            let job = world.start_job(JOB);
+            world.print(job, 1);
+            world.run(12.0);
+            world.print(job, lines);
+            world.run(0.1 * f64::from(1 + tenths % 10));
+            world.shipper.is_paused = true;
+            world.kill(job);
+            // It drops the file about when it goes on.
+            world.run(7.5 + 0.2 * f64::from(tenths / 10));
+            world.shipper.is_paused = false;
+            world.run(20.0);
+            let is_unknown = world.jobs[job].results == [LogResult::Unknown];
+            let is_whole = world.arrivals(job).missing == 0;
+            assert!(
+                is_whole || is_unknown && !model.has_checkpoint,
+                "{model:?} {lines} {tenths}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_read_counts_though_the_shipper_opens_the_file_in_the_middle_of_a_poll() {
+    with_each(&[RSYSLOG], |world| {
+        world.disk.has_late_opens = true;
+        world.shipper.is_frozen = true;
+        let job = world.start_job(JOB);
+        world.print(job, 9);
+        world.end(job);
+        world.run(20.0);
+        world.shipper.is_frozen = false;
+        world.run(8.0);
+        assert_read(world, job);
+    });
+}
+
+#[test]
 fn a_shipper_with_no_probe_that_stops_in_the_middle_of_a_file_is_not_taken_to_have_finished() {
     with_each(&[BY_POD_LIST], |world| {
         let job = world.start_job(JobSpec {

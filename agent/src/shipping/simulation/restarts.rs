@@ -244,6 +244,7 @@ fn rotations_while_no_agent_runs_make_a_log_unknown_however_many_files_the_kubel
             for _ in 0..3 {
                 world.print(job, 700);
                 world.rotate(job);
+                world.run(3.0);
             }
             world.start_agent();
             world.run(2.0);
@@ -252,6 +253,60 @@ fn rotations_while_no_agent_runs_make_a_log_unknown_however_many_files_the_kubel
             world.run(100.0);
             assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
         });
+    }
+}
+
+#[test]
+fn a_file_that_is_rotated_and_compressed_while_no_agent_runs_arrives_if_the_next_is_still_there() {
+    for model in [FLUENT_BIT, FLUENT_BIT_WITH_DB] {
+        let mut world = World::new(model);
+        world.warm_up();
+        world.stop_shipper();
+        let job = world.start_job(JOB);
+        world.run(2.0);
+        world.kill_agent();
+        for _ in 0..2 {
+            world.print(job, 700);
+            world.rotate(job);
+            world.run(3.0);
+        }
+        world.start_agent();
+        world.run(4.0);
+        world.start_shipper();
+        world.end(job);
+        world.run(100.0);
+        assert_read(&world, job);
+    }
+}
+
+#[test]
+fn a_file_that_is_rotated_while_no_agent_runs_is_offered_if_its_access_time_shows_no_read() {
+    for (has_access_times, result, missing) in
+        [(true, LogResult::Read, 0), (false, LogResult::Unknown, 700)]
+    {
+        let mut world = World::new(FLUENT_BIT);
+        world.disk.has_no_access_times = !has_access_times;
+        world.warm_up();
+        let job = world.start_job(JOB);
+        world.print(job, 1);
+        world.run(62.0);
+        world.kill_agent();
+        world.shipper.is_paused = true;
+        world.print(job, 700);
+        world.rotate(job);
+        world.run(10.0);
+        world.shipper.is_paused = false;
+        world.start_agent();
+        world.end(job);
+        world.run(100.0);
+        assert_eq!(world.jobs[job].results, [result]);
+        assert_eq!(
+            world.arrivals(job),
+            Arrivals {
+                missing,
+                repeated: 0
+            }
+        );
     }
 }
 

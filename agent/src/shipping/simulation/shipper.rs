@@ -9,7 +9,6 @@ use crate::shipping::checkpoint::{Checkpoint, CheckpointEntry};
 use crate::shipping::job::FileId;
 
 pub const EXCLUDED: &str = "sidecar";
-const LINES_PER_STEP: usize = 160;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
@@ -31,6 +30,8 @@ pub struct Model {
     pub reads_from_head: bool,
     /// For each new file. It reads no other file until it has opened them all.
     pub opening_takes: Duration,
+    /// Of each file, in a tenth of a second.
+    pub lines_per_step: usize,
     /// It opens every file at each scan, and knows a file by its first bytes.
     pub reopens: bool,
 }
@@ -50,6 +51,7 @@ pub const FLUENT_BIT: Model = Model {
     remembers: false,
     reads_from_head: false,
     opening_takes: seconds(0),
+    lines_per_step: 160,
     reopens: false,
 };
 pub const FLUENT_BIT_WITH_DB: Model = Model {
@@ -80,6 +82,7 @@ pub const COLLECTOR: Model = Model {
     scan_every: Duration::from_millis(200),
     rotate_wait: seconds(0),
     drops_unread: false,
+    lines_per_step: usize::MAX,
     reopens: true,
     ..FLUENT_BIT
 };
@@ -118,6 +121,8 @@ pub struct Shipper {
     pub model: Model,
     pub is_up: bool,
     pub is_paused: bool,
+    /// It does nothing at all, as under SIGSTOP.
+    pub is_frozen: bool,
     is_starting: bool,
     next_scan: Time,
     /// What a slow scan has yet to reach, the next one last.
@@ -138,6 +143,7 @@ impl Shipper {
             model,
             is_up: true,
             is_paused: false,
+            is_frozen: false,
             is_starting: true,
             next_scan: Time(0),
             unopened: vec![],
@@ -185,7 +191,10 @@ impl Shipper {
     pub fn step(&mut self, disk: &mut Disk, pod_folders: impl Fn() -> Vec<String>) {
         let now = disk.now;
         // Only Fluent Bit and its like open new files while they are paused.
-        if !self.is_up || self.is_paused && (self.model.reopens || self.model.goes_by_pod_list) {
+        if !self.is_up
+            || self.is_frozen
+            || self.is_paused && (self.model.reopens || self.model.goes_by_pod_list)
+        {
             return;
         }
         let is_scan = self.next_scan <= now;
@@ -280,6 +289,9 @@ impl Shipper {
             _ if self.is_starting && !self.model.reads_from_head => disk.file(id).size(),
             _ => 0,
         };
+        if !self.is_paused {
+            disk.read_nothing(id);
+        }
         self.saved.insert(id, (path.clone(), offset));
         self.tails.insert(
             key(id),
@@ -298,16 +310,11 @@ impl Shipper {
         if tail.position >= file.size() {
             return;
         }
-        let limit = if self.model.reopens {
-            usize::MAX
-        } else {
-            LINES_PER_STEP
-        };
         for line in file
             .lines
             .iter()
             .skip((tail.offset / LINE) as usize)
-            .take(limit)
+            .take(self.model.lines_per_step)
         {
             *self.delivered.entry(*line).or_default() += 1;
             tail.offset += LINE;

@@ -106,11 +106,13 @@ impl Shipping {
         self.checkpoint_errors
             .retain(|name, _| settings.checkpoint_of(name).is_some());
         self.settings = settings;
-        self.wake_all();
+        self.wake_all(self.last_poll);
     }
 
-    fn wake_all(&mut self) {
-        for logs in self.pods.values_mut() {
+    fn wake_all(&mut self, now: Time) {
+        // The others are due anyway, and may await the result of an action.
+        let resting = self.pods.values_mut().filter(|logs| logs.poll_at > now);
+        for logs in resting {
             logs.poll_at = Time::default();
         }
     }

@@ -111,7 +111,7 @@ impl Shipping {
             self.outbox.push_back(LogOutput::ShippersChanged);
         }
         if demand.is_present && !before.is_present || demand.takes_offers && !before.takes_offers {
-            self.wake_all();
+            self.wake_all(now);
             self.next_poll = now;
         }
     }

@@ -9,6 +9,10 @@ use crate::shipping::job::{DiskAction, LogJob};
 use crate::shipping::shipper_status::ShipperPhase;
 use crate::shipping::timing::SETTLE;
 
+/// A start, or a shipper's coming, wakes every pod. So many of those that have gone get into one
+/// job, which keeps the agent's memory in step with what it must remember of them.
+const MAX_WOKEN: usize = 64;
+
 impl Shipping {
     pub(super) fn next_job(&mut self, now: Time) -> LogJob {
         let mut job = LogJob::default();
@@ -28,7 +32,15 @@ impl Shipping {
             || self.checkpoints_read_at + SETTLE <= now
             || self.shippers.status(now).phase >= ShipperPhase::Starting;
         let mut checkpoints = BTreeMap::new();
+        let mut woken = 0;
         for (uid, logs) in self.pods.iter_mut().filter(|(_, logs)| logs.poll_at <= now) {
+            if logs.can_wait() {
+                woken += 1;
+                if woken > MAX_WOKEN {
+                    self.next_poll = now;
+                    continue;
+                }
+            }
             let is_ending = logs.pod.is_deleted || logs.pod.stopped_at.is_some();
             logs.add_to(&mut job, now);
             polled.push(uid.clone());

@@ -1,0 +1,123 @@
+//! Finds what a shipper has skipped of one file: it may begin at the end of each file that it finds at its start.
+
+use super::account::Doubt;
+use super::file::{FileContext, LogFile};
+use super::job::FileFacts;
+use super::poll::{Effects, Finding};
+use super::reading::Access;
+use super::shipper_status::{Start, StartPosition};
+use super::tailing::BURST;
+use super::timing::POLL_IN_BURST;
+use crate::pod::Time;
+
+enum Skip {
+    Nothing,
+    Bytes(std::ops::Range<u64>),
+    InDoubt(Doubt),
+}
+
+/// A start, and the file as it was then.
+struct AtStart {
+    start: Start,
+    size: u64,
+    written_at: Time,
+    access: Access,
+}
+
+impl LogFile {
+    /// Deals with the shipper's latest start, once.
+    pub fn check_start(&mut self, facts: &FileFacts, context: FileContext, out: &mut Effects) {
+        let poll = context.poll;
+        let access = self.access(facts, context);
+        let (Some(start), Some(open)) = (poll.shipper.start, &mut self.open) else {
+            return;
+        };
+        if std::mem::replace(&mut open.known_start, start.before) == start.before {
+            return;
+        }
+        let Some(size) = open.tailing.size_at(&start).filter(|size| *size > 0) else {
+            return;
+        };
+        let has_checkpoint = poll.shipper.has_checkpoint || !context.terms.is_built_in;
+        let has_resumed = has_checkpoint && self.proofs.has_offset();
+        let is_untouched =
+            access == Access::Never && open.tailing.is_closed() && !self.proofs.is_listed();
+        if has_resumed || is_untouched {
+            return;
+        }
+        let at_start = AtStart {
+            start,
+            size,
+            written_at: poll.time_of(facts.modified),
+            access,
+        };
+        match self.skip(&at_start, has_checkpoint) {
+            Skip::Nothing => {}
+            Skip::Bytes(gap) => self.add_gap(gap, poll.now),
+            Skip::InDoubt(doubt) => out.findings.push(Finding::Doubt(doubt)),
+        }
+    }
+
+    fn skip(&self, at_start: &AtStart, has_checkpoint: bool) -> Skip {
+        let AtStart { start, size, .. } = *at_start;
+        let cursor = &self.cursor;
+        let is_whole_log = self.is_whole_log_unread(at_start);
+        let has_seen_read = self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.tailing.has_seen_read());
+        // The cursor may have gone past skipped bytes before podhold knew of the start.
+        let may_have_passed = match start.was_watched {
+            true => cursor.moved_at > start.left_at,
+            false => cursor.moved_at > start.before && !has_checkpoint,
+        };
+        match start.position {
+            StartPosition::Beginning => Skip::Nothing,
+            StartPosition::End if size >= cursor.read_to + BURST && at_start.may_be_read() => {
+                Skip::InDoubt(Doubt::Unwatched)
+            }
+            StartPosition::End if may_have_passed && !start.was_watched => {
+                Skip::InDoubt(Doubt::ShipperRestarted)
+            }
+            StartPosition::End => Skip::Bytes(cursor.read_to..size),
+            StartPosition::UnknownUnlessRead if is_whole_log && has_seen_read => Skip::Nothing,
+            // The one case in which podhold offers bytes without evidence that they are unread.
+            _ if is_whole_log => Skip::Bytes(0..self.size),
+            _ if cursor.read_to < size || may_have_passed => Skip::InDoubt(Doubt::ShipperRestarted),
+            _ => Skip::Nothing,
+        }
+    }
+
+    /// Returns true if the file had ended before the start, and nobody had read it until then.
+    fn is_whole_log_unread(&self, at_start: &AtStart) -> bool {
+        let start = at_start.start;
+        let was_seen_read = self
+            .cursor
+            .first_read_at
+            .is_some_and(|time| time <= start.after);
+        // With no agent to watch, the access time is the witness.
+        let was_read_unseen = match at_start.access {
+            _ if start.was_watched => false,
+            Access::At(time) => time < start.after,
+            Access::Never => false,
+            Access::Unknown => true,
+        };
+        self.ended_at.is_some()
+            && at_start.written_at <= start.before
+            && !was_seen_read
+            && !was_read_unseen
+    }
+}
+
+impl AtStart {
+    /// Returns true if a shipper has been at the last bytes, and not only to skip them.
+    fn may_be_read(&self) -> bool {
+        let Access::At(time) = self.access else {
+            return false;
+        };
+        let is_by_earlier_shipper = !self.start.was_watched && time < self.start.after;
+        let is_as_they_came = time < self.written_at + POLL_IN_BURST;
+        is_by_earlier_shipper
+            || is_as_they_came && (self.start.after..=self.start.before).contains(&self.written_at)
+    }
+}
