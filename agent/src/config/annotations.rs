@@ -74,7 +74,7 @@ pub fn condense<'a>(annotations: impl Iterator<Item = (&'a str, &'a str)>) -> Ov
     // One more than can be valid keeps an invalid list invalid.
     let words = |text, most_valid: usize| {
         let mut items: Vec<_> = list_items(text).collect();
-        items.sort_by_key(|item| {
+        items.sort_unstable_by_key(|item| {
             (
                 Feature::VARIANTS
                     .iter()

@@ -71,7 +71,7 @@ impl Document {
             warnings: vec![],
         };
         let result = interpret(&mut document, root);
-        document.errors.sort();
+        document.errors.sort_unstable();
         if document.errors.is_empty() {
             Ok((result, document.warnings))
         } else {

@@ -69,7 +69,7 @@ impl Terms {
         is_success_only: impl Fn(&str) -> bool,
     ) -> Self {
         let mut wait_for = settings.get_or(|hold| hold.wait_for.clone(), vec![]);
-        wait_for.sort();
+        wait_for.sort_unstable();
         wait_for.dedup();
         let default_delay = if wait_for.is_empty() {
             DEFAULT_DELAY

@@ -126,7 +126,7 @@ impl HoldState {
                 &metadata.uid,
             );
         }
-        state.acks.sort();
+        state.acks.sort_unstable();
         state.acks.dedup();
         if state.acks.len() > MAX_ACKS {
             let awaited = state.terms.known().map_or(&[][..], |terms| &terms.wait_for);

@@ -12,7 +12,7 @@ use tower::{BoxError, ServiceBuilder};
 /// A silent connection is probed after this long, and given up after as long again. A probe is no API request.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// Bounds the memory of a watch that delivers faster than the loop takes it.
-const STREAM_WINDOW: u32 = 256 << 10;
+const STREAM_WINDOW: u32 = 64 << 10;
 /// A list is read item by item, so hyper's 400 KB would be of no use.
 const READ_BUFFER: usize = 64 << 10;
 

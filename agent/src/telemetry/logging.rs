@@ -9,7 +9,7 @@ use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGua
 use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 /// Lines wait here while nobody reads standard error. Past that they are dropped, so that work goes on.
-const MAX_WAITING_LINES: usize = 4096;
+const MAX_WAITING_LINES: usize = 2048;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();

@@ -137,7 +137,7 @@ impl PlanReport {
             } += 1;
         }
         let order = |item: &PlanItem| (item.action, item.at.map_or(Time::MAX, |at| at.max(now)));
-        self.items.sort_by(|a, b| {
+        self.items.sort_unstable_by(|a, b| {
             (order(a), &a.namespace, &a.name).cmp(&(order(b), &b.namespace, &b.name))
         });
 
