@@ -1,6 +1,11 @@
 //! Real shippers from Debian's packages, on a real node.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use harness::{
     NODE_ADDRESS, Process, TestEnv, json, pods, repository, shipper::Shipper, shippers, until,
@@ -131,26 +136,32 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_containers() {
     stories.a_swarm(50);
 }
 
-#[test]
-#[cfg_attr(not(has_root), ignore = "needs root")]
-fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_leaves_nothing() {
-    let stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
-    stories.shipper.set_frozen(true);
-    let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
-    let uid = env.create_held(
-        "unread",
-        pods::merge(pods::running("echo hello; sleep 9999"), pods::of_workflow()),
-    );
-    let folder = format!("{}_unread_{uid}", env.namespace);
-    until("its log is linked", || {
-        !entries(node, &format!("/var/log/podhold/{folder}/main"), ".kept").is_empty()
+/// Returns the path of the offer under `pods/`.
+fn kill_and_see_offered(env: &TestEnv, name: &str) -> PathBuf {
+    let node = env.cluster.node.as_ref().unwrap();
+    let pod = pods::running(&format!("echo hello-{name}; sleep 9999"));
+    let uid = env.create_held(name, pods::merge(pod, pods::of_workflow()));
+    let folder = format!("{}_{name}_{uid}", env.namespace);
+    let kept = node.path(&format!("/var/log/podhold/{folder}/main/0.0.kept"));
+    until("its line is kept", || {
+        fs::metadata(&kept).is_ok_and(|file| file.len() > 0)
     });
-    env.delete("unread");
+    env.delete(name);
     let offer = node.path(&format!("/var/log/pods/{folder}/main/0.log"));
     until("it is offered", || {
         let note = fs::read_to_string(node.path(&format!("/var/log/podhold/{folder}/note.json")));
         note.is_ok_and(|note| note.contains("main/0.log")) && offer.exists()
     });
+    offer
+}
+
+#[test]
+#[cfg_attr(not(has_root), ignore = "needs root")]
+fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_leaves_nothing() {
+    let stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
+    let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
+    stories.shipper.set_frozen(true);
+    kill_and_see_offered(env, "first");
 
     // The agent's token dies with its pod, as it does in an uninstall.
     let agent = env.cluster.agent_pod()["metadata"]["name"]
@@ -166,10 +177,13 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
         env.cluster.agent_pod()["metadata"]["name"] != *agent
     });
     env.cluster.wait_for_rollout();
-    // The offer may have gone: the kubelet clears pods/ each minute, and a frozen shipper then looks down.
-    let kept = node.path(&format!("/var/log/podhold/{folder}/main/0.0.kept"));
-    assert!(fs::read_to_string(kept).unwrap().contains("hello"));
+    stories.shipper.set_frozen(false);
+    until("the log that outlived its agent arrives", || {
+        stories.shipper.backend.has_text("hello-first")
+    });
 
+    stories.shipper.set_frozen(true);
+    let offer = kill_and_see_offered(env, "unread");
     env.cluster
         .shell("helm uninstall podhold --namespace podhold")
         .ok();

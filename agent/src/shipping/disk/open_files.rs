@@ -234,3 +234,29 @@ fn raise_descriptor_limit() -> u64 {
     }
     old_limit.min(wanted)
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn podholds_own_read_leaves_no_sign() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("0.log");
+        std::fs::write(&path, "2026-01-01T00:00:00Z stdout F hello\n").unwrap();
+        let long_ago = std::fs::FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH);
+        File::open(&path).unwrap().set_times(long_ago).unwrap();
+        let mut files = OpenFiles::new(folder.path().into());
+        let id = files
+            .add(&Dir::root(folder.path()).unwrap(), "./0.log")
+            .unwrap();
+
+        let query = FileQuery {
+            id,
+            needs_tail: true,
+        };
+        assert!(files.measure(query).unwrap().tail.is_some());
+        assert!(!files.measure(query).unwrap().shows_read());
+        assert_eq!(files.take_activity(id), Some(Activity::default()));
+    }
+}
