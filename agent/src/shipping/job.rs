@@ -221,9 +221,14 @@ impl FileFacts {
         }
     }
 
+    /// Returns true if the access time has ever moved.
+    pub fn was_accessed(&self) -> bool {
+        Some(self.accessed) != self.created
+    }
+
     /// Returns true if the access time shows a read since the last write.
     pub fn shows_read(&self) -> bool {
-        self.accessed >= self.modified && Some(self.accessed) != self.created
+        self.was_accessed() && self.accessed >= self.modified
     }
 }
 

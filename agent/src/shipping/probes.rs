@@ -201,6 +201,11 @@ impl Probes {
         (is_waiting && self.style() == Some(Style::KeepsOpen)).then_some(newest.created)
     }
 
+    /// Returns true if what a shipper skipped at a start that was cut short has yet to be dealt with.
+    pub fn has_cut_start(&self) -> bool {
+        self.cut_short_at.is_some() && self.presence != Presence::Unseen
+    }
+
     pub fn is_held(&self) -> bool {
         self.probes
             .iter()
@@ -241,10 +246,7 @@ impl Probes {
                 continue;
             };
             let activity = facts.activity.unwrap_or_default();
-            if facts
-                .created
-                .is_some_and(|created| created < facts.accessed)
-            {
+            if facts.created.is_some() && facts.was_accessed() {
                 self.device_with_access_times = probe.id.map(|id| id.device);
             }
             self.observe_probe(&mut probe, facts, this_poll, pace);
@@ -349,6 +351,10 @@ impl Probes {
             (Presence::Away { .. }, ProbeState::JustOpened { scan, .. }) => scan.after,
             _ => return,
         };
+        self.on_cut_start(began);
+    }
+
+    pub fn on_cut_start(&mut self, began: Time) {
         self.cut_short_at.get_or_insert(began);
     }
 

@@ -1,6 +1,7 @@
 //! Follows how far one file is read: by checkpoints, by records and by what the kernel shows.
 
 use super::account::Doubt;
+use super::checkpoint::Checkpoint;
 use super::file::{FileContext, FileState, Location, LogFile, Storage};
 use super::inputs::ShipperKind;
 use super::job::{FileFacts, Holders};
@@ -34,6 +35,12 @@ impl LogFile {
         }
         self.observe_end(&facts, context);
         let status = self.status(context.has_run_ended);
+        if self.was_unwatched
+            && self.cursor.reader == Reader::Anyone
+            && self.may_be_found(&facts, context)
+        {
+            self.cursor.reader = Reader::AfterScan;
+        }
         let Some(open) = &mut self.open else { return };
         let signs = open
             .tailing
@@ -106,6 +113,13 @@ impl LogFile {
         }
     }
 
+    /// Returns true if somebody has read the file, and no unopened probe shows that there has been no scan.
+    fn may_be_found(&self, facts: &FileFacts, context: FileContext) -> bool {
+        let shipper = &context.poll.shipper;
+        let may_have_scanned = shipper.scan.is_some() && shipper.unscanned_since.is_none();
+        may_have_scanned && self.is_findable() && facts.was_accessed()
+    }
+
     /// Unlike the kernel's events, the access time is still there after a time with no agent.
     pub fn access(&self, facts: &FileFacts, context: FileContext) -> Access {
         // The kubelet reads a rotated file to compress it, and then removes it.
@@ -167,24 +181,27 @@ impl LogFile {
         self.gap = Some(start..gap.end);
     }
 
+    pub fn offset_in(&self, checkpoint: &Checkpoint, context: FileContext) -> Option<u64> {
+        let is_own = |path: &str| {
+            let is_offer = self
+                .offers()
+                .iter()
+                .any(|offer| path.ends_with(&offer.path));
+            is_offer
+                || self.copy_of.is_none() && context.run.is_named_by(path, context.container_id)
+        };
+        let ids = self.copied_offers().chain([self.id]);
+        ids.filter_map(|id| checkpoint.offset_of(id.inode, is_own))
+            .max()
+    }
+
     fn read_checkpoints(&mut self, context: FileContext, out: &mut Effects) {
         let poll = context.poll;
         for (shipper, checkpoint) in poll.checkpoints {
             if !context.terms.shippers.contains(shipper) {
                 continue;
             }
-            let is_own = |path: &str| {
-                let is_offer = self
-                    .offers()
-                    .iter()
-                    .any(|offer| path.ends_with(&offer.path));
-                is_offer
-                    || self.copy_of.is_none() && context.run.is_named_by(path, context.container_id)
-            };
-            let ids = self.copied_offers().chain([self.id]);
-            let offset = ids
-                .filter_map(|id| checkpoint.offset_of(id.inode, is_own))
-                .max();
+            let offset = self.offset_in(checkpoint, context);
             match offset.filter(|offset| *offset <= self.size || self.ended_at.is_none()) {
                 Some(offset) => self.on_offset(shipper, offset, context, out),
                 None if self.proofs.get(shipper).is_some() => {

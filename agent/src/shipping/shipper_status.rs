@@ -33,7 +33,7 @@ pub struct ShipperStatus {
     /// The checkpoint under the log root is this shipper's, and not one left by an earlier one.
     pub has_checkpoint: bool,
     pub start: Option<Start>,
-    /// It is starting, or the agent has only just started and its pod's status has yet to show that it is back.
+    /// It may have skipped bytes at a start that podhold has yet to deal with.
     pub may_be_skipping: bool,
     /// The file system on which its reads of a probe set the access time.
     pub device_with_access_times: Option<u64>,

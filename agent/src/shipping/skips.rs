@@ -40,9 +40,7 @@ impl LogFile {
         };
         let has_checkpoint = poll.shipper.has_checkpoint || !context.terms.is_built_in;
         let has_resumed = has_checkpoint && self.proofs.has_offset();
-        let is_untouched =
-            access == Access::Never && open.tailing.is_closed() && !self.proofs.is_listed();
-        if has_resumed || is_untouched {
+        if has_resumed || self.was_not_found(facts, access, context) {
             return;
         }
         let at_start = AtStart {
@@ -58,6 +56,25 @@ impl LogFile {
         }
     }
 
+    /// Returns true if there is evidence that the shipper's first scan did not open the file.
+    fn was_not_found(&self, facts: &FileFacts, access: Access, context: FileContext) -> bool {
+        let poll = context.poll;
+        let is_listed = self.proofs.is_listed()
+            || poll
+                .checkpoints
+                .iter()
+                .any(|(_, checkpoint)| self.offset_in(checkpoint, context).is_some());
+        let is_closed = self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.tailing.is_closed());
+        let would_be_listed =
+            poll.shipper.has_checkpoint && !poll.checkpoints.is_empty() && self.is_findable();
+        // Even a shipper that skips a file reads at its end, and that sets the access time.
+        let is_untouched = access == Access::Never && (is_closed || !facts.was_accessed());
+        !is_listed && (would_be_listed || is_untouched)
+    }
+
     fn skip(&self, at_start: &AtStart, has_checkpoint: bool) -> Skip {
         let AtStart { start, size, .. } = *at_start;
         let cursor = &self.cursor;
@@ -68,7 +85,7 @@ impl LogFile {
             .is_some_and(|open| open.tailing.has_seen_read());
         // The cursor may have gone past skipped bytes before podhold knew of the start.
         let may_have_passed = match start.was_watched {
-            true => cursor.moved_at > start.left_at,
+            true => cursor.moved_at >= start.left_at,
             false => cursor.moved_at > start.before && !has_checkpoint,
         };
         match start.position {

@@ -7,12 +7,12 @@ use super::note::PodNote;
 use crate::pod::Time;
 use crate::shipping::account::LogResult;
 use crate::shipping::file::{LogFile, Storage};
-use crate::shipping::job::{DiskAction, KeptFile};
+use crate::shipping::job::{ActionResult, DiskAction, KeptFile};
 use crate::shipping::listing::History;
 use crate::shipping::names::PodName;
 use crate::shipping::poll::{Effects, Poll};
 use crate::shipping::run::Run;
-use crate::shipping::timing::{RETRY_AFTER, SETTLE};
+use crate::shipping::timing::{POLL_WHILE_BUSY, RETRY_AFTER, SETTLE};
 
 /// A running log's cursor is saved when it has moved this far. It matters only if the agent and
 /// the shipper are down together, and then a late one repeats lines and loses none.
@@ -93,8 +93,16 @@ impl PodLogs {
     /// Saves the note if that is due. Returns when it must next be asked.
     pub(super) fn save(&mut self, poll: &Poll, out: &mut Effects) -> Time {
         let now = poll.now;
-        if !poll.seen.results.is_empty() && poll.seen.results.contains_key(&self.name.note_path()) {
-            self.saved.retry_at = Some(now + RETRY_AFTER);
+        if !poll.seen.results.is_empty()
+            && let Some(result) = poll.seen.results.get(&self.name.note_path())
+        {
+            // A full disk soon has room again, and until the note is saved a restart would repeat lines.
+            let pause = if *result == ActionResult::DiskFull {
+                POLL_WHILE_BUSY
+            } else {
+                RETRY_AFTER
+            };
+            self.saved.retry_at = Some(now + pause);
         }
         if self.note.runs.is_empty() {
             return Time::MAX;

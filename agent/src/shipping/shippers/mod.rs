@@ -14,7 +14,7 @@ use super::probes::{Presence, Probes, ScanPace, Style};
 use super::shipper_status::{LogSigns, Scan, ShipperPhase, ShipperStatus, Start, StartPosition};
 use super::timing::{
     POLL_WHILE_BUSY, POLL_WHILE_RESTING, REMEMBERED_FOR, RETRY_AFTER, SETTLE, SLOWEST_SCAN,
-    STATUS_LAG, TAILER_AFTER,
+    TAILER_AFTER,
 };
 use crate::pod::Time;
 
@@ -199,8 +199,12 @@ impl Shippers {
             opened_a_log_at: self.from_logs.opened_at,
             step,
         };
+        let may_hide_start = self.may_hide_start(now);
         for probes in &mut self.places {
             probes.observe(seen, this_poll, scan_pace, actions);
+            if may_hide_start && probes.stopped_at == now {
+                probes.on_cut_start(self.unwatched.start);
+            }
         }
         if self.scanned_by < self.pod_start.at && self.places.iter().any(Probes::is_held) {
             self.scanned_by = now;
@@ -355,10 +359,7 @@ impl Shippers {
             [None, Some(_)] => &[Place::Pods],
             _ => &Place::BOTH,
         };
-        // A checkpoint would show that start, by the probes in it.
-        let may_hide_start = self.from_logs.stopped_since.is_some()
-            && now < self.restored_at + STATUS_LAG
-            && !self.has_checkpoint;
+
         ShipperStatus {
             is_present: self.is_present(now),
             has_candidate: !self.candidates.is_empty(),
@@ -383,7 +384,9 @@ impl Shippers {
             reopens,
             has_checkpoint: self.has_checkpoint,
             start: self.start,
-            may_be_skipping: phase == ShipperPhase::Starting || may_hide_start,
+            may_be_skipping: phase == ShipperPhase::Starting
+                || self.places.iter().any(Probes::has_cut_start)
+                || self.may_hide_start(now),
             device_with_access_times: self
                 .used()
                 .find_map(|probes| probes.device_with_access_times),

@@ -4,9 +4,16 @@ use super::Shippers;
 use crate::pod::Time;
 use crate::shipping::probes::Presence;
 use crate::shipping::shipper_status::{Start, StartPosition};
-use crate::shipping::timing::{POLL_EVERY, SETTLE, SLOWEST_SCAN, TAILER_AFTER};
+use crate::shipping::timing::{POLL_EVERY, SETTLE, SLOWEST_SCAN, STATUS_LAG, TAILER_AFTER};
 
 impl Shippers {
+    /// Returns true while the pod's status may lag behind a start that no agent saw. A checkpoint would show that start.
+    pub(super) fn may_hide_start(&self, now: Time) -> bool {
+        self.from_logs.stopped_since.is_some()
+            && now < self.restored_at + STATUS_LAG
+            && !self.has_checkpoint
+    }
+
     /// Describes a start that happened while nobody watched.
     pub(super) fn unseen_start(&self, position: StartPosition, now: Time) -> Start {
         let left_at = self.unwatched.start;
@@ -103,6 +110,9 @@ impl Shippers {
                     before: earlier.before.max(unseen.before),
                     ..earlier
                 })
+            }
+            Presence::Away { .. } if was_unwatched && probes.stopped_at >= self.unwatched.end => {
+                probes.on_cut_start(started)
             }
             // Its probe will tell.
             Presence::Unseen | Presence::Away { .. } | Presence::Starting(_) => {}

@@ -99,8 +99,11 @@ impl Suite {
         let until_it_stops = self.rng.u64(..10);
         self.run(until_it_stops);
         self.world.stop_shipper();
-        self.run(tenths + 15);
-        self.world.start_shipper();
+        self.run(tenths + 10);
+        // The real suite starts the shipper once its pod runs.
+        self.world.show_shipper_started();
+        self.run(5);
+        self.world.shipper.is_up = true;
         self.run(1);
     }
 

@@ -357,6 +357,63 @@ fn what_a_shipper_skips_at_a_start_that_is_cut_short_arrives() {
 }
 
 #[test]
+fn what_a_shipper_skips_at_a_short_start_that_no_agent_saw_arrives() {
+    for tenths in 8..20 {
+        let mut world = World::new(FLUENT_BIT);
+        world.warm_up();
+        // This restart shows what the shipper does at its start.
+        world.stop_shipper();
+        world.run(5.0);
+        world.start_shipper();
+        world.run(5.0);
+        let job = world.start_job(JOB);
+        world.print(job, 9);
+        world.run(1.0);
+        world.kill(job);
+        world.run(5.0);
+        world.kill_agent();
+        world.stop_shipper();
+        world.run(5.0);
+        world.start_shipper();
+        world.run(0.2);
+        world.start_agent();
+        world.run(0.1 * f64::from(tenths));
+        world.stop_shipper();
+        world.run(8.0);
+        world.start_shipper();
+        world.run(80.0);
+        assert_eq!(world.arrivals(job).missing, 0, "after {tenths} tenths");
+    }
+}
+
+#[test]
+fn a_log_that_begins_just_after_a_start_that_no_agent_saw_arrives_once_whoever_reads_it() {
+    for model in [FLUENT_BIT, FLUENT_BIT_WITH_DB] {
+        let mut world = World::new(model);
+        world.warm_up();
+        for is_watched in [true, false] {
+            world.run(5.0);
+            if !is_watched {
+                world.kill_agent();
+            }
+            world.stop_shipper();
+            world.run(5.0);
+            world.start_shipper();
+        }
+        world.run(2.0);
+        let job = world.start_job(JOB);
+        print_for(&mut world, &[job], 1);
+        world.start_agent();
+        print_for(&mut world, &[job], 3);
+        world.read_log(job);
+        print_for(&mut world, &[job], 3);
+        world.kill(job);
+        world.run(80.0);
+        assert_read(&world, job);
+    }
+}
+
+#[test]
 fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
     let mut world = World::new(FLUENT_BIT_WITH_DB);
     world.warm_up();

@@ -115,6 +115,13 @@ impl World {
         self.shipper_changed = Some(self.disk.now);
     }
 
+    /// Has the API server show the start of the shipper's container at once.
+    pub fn show_shipper_started(&mut self) {
+        let started = at(self.disk.now.0 / 1_000_000_000);
+        self.candidates[0].host_access.as_mut().unwrap().started = Some(started);
+        self.shipper_changed = None;
+    }
+
     pub fn remove_candidate(&mut self, index: usize) {
         let pod = self.candidates.remove(index);
         if let Some(agent) = &mut self.agent {
