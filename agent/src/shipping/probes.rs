@@ -107,7 +107,7 @@ pub struct Probes {
     pub presence: Presence,
     pub passes: Passes,
     pub scan: Scan,
-    /// The file system on which reads of a probe have set its access time.
+    /// The file system on which the shipper's reads of a probe set its access time.
     pub device_with_access_times: Option<u64>,
     /// The latest sign of a shipper here.
     pub seen_at: Time,
@@ -142,8 +142,12 @@ impl Probes {
         for &(_, number, id) in leftovers.filter(|(place, ..)| *place == self.place) {
             let mut probe = Probe::new(number, now);
             probe.id = Some(id);
-            if seen.files.get(&id).is_some_and(is_open) {
+            if let Some(facts) = seen.files.get(&id).filter(|facts| is_open(facts)) {
                 probe.state = ProbeState::Open;
+                if facts.created.is_some() && facts.was_accessed() && style != Some(Style::Reopens)
+                {
+                    self.device_with_access_times = Some(id.device);
+                }
             }
             self.probes.push(probe);
         }
@@ -246,14 +250,17 @@ impl Probes {
                 continue;
             };
             let activity = facts.activity.unwrap_or_default();
-            if facts.created.is_some() && facts.was_accessed() {
-                self.device_with_access_times = probe.id.map(|id| id.device);
-            }
             self.observe_probe(&mut probe, facts, this_poll, pace);
             if activity.opens > 0 && activity.closes > 0 {
                 self.observe_pass(this_poll);
             }
-            self.observe_ping(&probe, activity, now);
+            if self.observe_ping(&probe, activity, now) {
+                // Anyone may have set it once, but only the shipper does so at each ping.
+                let is_set =
+                    facts.created.is_some() && seen.node_time < facts.accessed + PAUSED_AFTER;
+                let device = probe.id.map(|id| id.device);
+                self.device_with_access_times = device.filter(|_| is_set && facts.was_accessed());
+            }
             self.probes.push(probe);
         }
         self.remove_older_probes(actions);
@@ -422,24 +429,26 @@ impl Probes {
         }
     }
 
-    fn observe_ping(&mut self, probe: &Probe, activity: Activity, now: Time) {
+    /// Returns true if the shipper has answered a ping.
+    fn observe_ping(&mut self, probe: &Probe, activity: Activity, now: Time) -> bool {
         let Some(ping) = self
             .ping
             .as_mut()
             .filter(|ping| Some(ping.probe) == probe.id)
         else {
-            return;
+            return false;
         };
         let Some(sent) = ping.sent else {
             ping.sent = Some(now);
-            return;
+            return false;
         };
         if activity.reads == 0 || activity.opens > 0 {
-            return;
+            return false;
         }
         self.awake_at = sent;
         // The job that showed the answer has sent the next ping.
         ping.sent = Some(now);
+        true
     }
 
     /// `offset_of` looks a probe up in a checkpoint. Returns true if that lists one which is open.

@@ -19,7 +19,9 @@ const SYSTEM_NAMESPACE: &str = "kube-system";
 pub enum Access {
     /// Somebody first read it then. It may have been only a part, or nothing but the end of the file.
     At(Time),
+    /// Nobody has read it since.
     Never,
+    /// The shipper's reads don't set it, or the kubelet's has hidden them.
     Unknown,
 }
 

@@ -414,6 +414,26 @@ fn a_log_that_begins_just_after_a_start_that_no_agent_saw_arrives_once_whoever_r
 }
 
 #[test]
+fn access_times_that_only_another_reader_sets_hide_no_skip() {
+    for model in [FLUENT_BIT, COLLECTOR] {
+        let mut world = World::new(model);
+        // The shipper's mount is read-only, and someone searches the node's logs.
+        world.disk.has_no_access_times = true;
+        world.warm_up();
+        let now = world.disk.now;
+        for file in world.disk.files.values_mut() {
+            file.accessed = now;
+        }
+        world.run(5.0);
+        let (job, own, _) = roll_twice(&mut world);
+        assert!(
+            own.missing == 0 || world.jobs[job].results == [LogResult::Unknown],
+            "{model:?}"
+        );
+    }
+}
+
+#[test]
 fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
     let mut world = World::new(FLUENT_BIT_WITH_DB);
     world.warm_up();
