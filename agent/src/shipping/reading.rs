@@ -68,6 +68,10 @@ impl LogFile {
         {
             out.findings.push(Finding::Wanted);
         }
+        if poll.shipper.has_checkpoint && self.proofs.is_listed() && self.proofs.has_offset() {
+            // The offset covers the time in which nobody watched.
+            self.was_unwatched = false;
+        }
         // Whoever has it open may yet turn out to be the shipper, and to have read it.
         let may_be_confirmed =
             facts.holders == Some(Holders::Readers) && self.cursor.read_to < self.size;

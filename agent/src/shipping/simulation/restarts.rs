@@ -434,6 +434,28 @@ fn access_times_that_only_another_reader_sets_hide_no_skip() {
 }
 
 #[test]
+fn the_rest_of_a_log_that_a_checkpoint_shows_to_be_unread_arrives_though_the_agent_has_restarted() {
+    let mut world = World::new(Model {
+        rotate_wait: crate::fixtures::seconds(12),
+        ..FLUENT_BIT_WITH_DB
+    });
+    world.warm_up();
+    let job = world.start_job(JOB);
+    print_for(&mut world, &[job], 70);
+    world.print(job, 5000);
+    world.run(0.5);
+    world.shipper.is_paused = true;
+    world.jobs[job].pod.deletion = Some(world.disk.now);
+    world.end(job);
+    world.run(5.0);
+    world.start_agent();
+    world.run(15.0);
+    world.shipper.is_paused = false;
+    world.run(80.0);
+    assert_read(&world, job);
+}
+
+#[test]
 fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
     let mut world = World::new(FLUENT_BIT_WITH_DB);
     world.warm_up();
