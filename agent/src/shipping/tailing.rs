@@ -110,6 +110,8 @@ pub struct Tailing {
     findable: Range<Time>,
     /// The latest open that outlasted its poll.
     opened: Option<Sample>,
+    /// The latest open of any kind. The kernel merges a shipper's with another reader's that follows it.
+    last_open: Option<Sample>,
     /// Opens less closes.
     open_count: u32,
     unopened_since: Time,
@@ -135,6 +137,7 @@ impl Tailing {
             },
             findable,
             opened: None,
+            last_open: None,
             open_count: 0,
             unopened_since: now,
             holders: facts.holders,
@@ -233,6 +236,12 @@ impl Tailing {
         let is_opened = activity.opens > activity.closes || activity.ends_with_open;
         // `kubectl logs` opens, reads and closes. So does a shipper that reopens files.
         let is_read_by_holder = activity.reads > 0 && (activity.opens == 0 || is_opened);
+        if activity.opens > 0 {
+            self.last_open = Some(Sample {
+                size: facts.size,
+                at: now,
+            });
+        }
         if is_opened {
             self.opened = Some(Sample {
                 size: facts.size,
@@ -496,7 +505,10 @@ impl Tailing {
         match self.opened {
             Some(opened) if opened.at > start.after => Some(opened.size),
             _ if self.watched.at > start.after => Some(self.watched.size),
-            _ => None,
+            _ => self
+                .last_open
+                .filter(|open| open.at > start.after)
+                .map(|open| open.size),
         }
     }
 

@@ -59,7 +59,9 @@ impl Shippers {
         }
         // A shipper reads a probe that is younger than its start, wherever it began in older files.
         let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
-        if start.was_watched && is_probe_older || start.position == StartPosition::End {
+        if start.was_watched && is_probe_older && !has_missed_events
+            || start.position == StartPosition::End
+        {
             self.position = start.position;
         }
         self.on_start(start);

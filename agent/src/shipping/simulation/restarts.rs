@@ -456,6 +456,24 @@ fn the_rest_of_a_log_that_a_checkpoint_shows_to_be_unread_arrives_though_the_age
 }
 
 #[test]
+fn kubectl_logs_just_after_the_first_scan_hides_no_skip() {
+    let mut world = World::new(FLUENT_BIT);
+    world.warm_up();
+    world.stop_shipper();
+    let job = world.start_job(JOB);
+    world.print(job, 9);
+    world.run(5.0);
+    world.start_shipper();
+    // With no poll between them, the kernel makes one event of the two opens.
+    world.shipper.step(&mut world.disk, Vec::new);
+    world.read_log(job);
+    print_for(&mut world, &[job], 5);
+    world.end(job);
+    world.run(80.0);
+    assert_eq!(world.arrivals(job).missing, 0);
+}
+
+#[test]
 fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
     let mut world = World::new(FLUENT_BIT_WITH_DB);
     world.warm_up();
