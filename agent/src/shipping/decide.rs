@@ -6,6 +6,7 @@ use super::account::{Doubt, LogResult, LossReason};
 use super::file::{FileContext, LogFile, OpenFile, Storage};
 use super::inputs::ShipperKind;
 use super::poll::Effects;
+use super::shipper_status::ShipperPhase;
 use super::tailing::Reader;
 use super::timing::{CHANCE, MIN_PAUSE, POLL_IN_BURST, POLL_WHILE_BUSY, SETTLE};
 use crate::pod::{Consumer, Time};
@@ -58,7 +59,9 @@ impl LogFile {
         if self.size == 0 {
             return Verdict::Done(LogResult::Read);
         }
-        if self.gap.is_some() || poll.shipper.may_be_skipping {
+        // A shipper whose start was cut short may never come back.
+        let awaits_start = poll.shipper.may_be_skipping && poll.shipper.phase != ShipperPhase::Down;
+        if self.gap.is_some() || awaits_start {
             return Verdict::Wait;
         }
         let done_at = terms
