@@ -120,6 +120,13 @@ pub struct FileContext<'a> {
     pub poll: &'a Poll<'a>,
 }
 
+impl FileContext<'_> {
+    /// Returns true if the shipper saves its offsets where podhold reads them, or is declared to prove its reading.
+    pub fn has_checkpoint(&self) -> bool {
+        self.poll.shipper.has_checkpoint || !self.terms.is_built_in
+    }
+}
+
 impl LogFile {
     pub fn on_opened(&mut self, id: FileId, facts: &FileFacts, poll: &Poll) {
         self.id = id;
@@ -161,6 +168,13 @@ impl LogFile {
     /// Returns true if a shipper may have the file open, or can find it.
     pub fn could_be_read(&self) -> bool {
         self.is_findable() || self.cursor.reader == Reader::Shipper
+    }
+
+    /// Returns true if the disk has the file open, and does not show that nobody else has.
+    pub fn may_be_held(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| !open.tailing.is_closed())
     }
 
     pub fn offers(&self) -> &[Offer] {

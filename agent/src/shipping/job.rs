@@ -226,6 +226,11 @@ impl FileFacts {
         Some(self.accessed) != self.created
     }
 
+    /// The same, but false where the file system has no time of creation to compare it with.
+    pub fn was_surely_accessed(&self) -> bool {
+        self.created.is_some() && self.was_accessed()
+    }
+
     /// Returns true if the access time shows a read since the last write.
     pub fn shows_read(&self) -> bool {
         self.was_accessed() && self.accessed >= self.modified
@@ -245,6 +250,7 @@ pub type Listing = Result<Vec<(String, FileId)>, Unreadable>;
 pub struct Observation {
     /// The node's clock at the end of the job.
     pub node_time: Time,
+    /// The CPU time of the measuring. A busy node makes a job longer, but no dearer.
     pub took: Duration,
     /// By path. A `Save` that worked has no result.
     pub results: HashMap<String, ActionResult>,

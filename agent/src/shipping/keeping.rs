@@ -166,11 +166,7 @@ impl LogFile {
             FileState::Done(_) => return false,
             FileState::Ended => {}
         }
-        let may_be_open = self.cursor.reader == Reader::Shipper
-            || self
-                .open
-                .as_ref()
-                .is_some_and(|open| !open.tailing.is_closed());
+        let may_be_open = self.cursor.reader == Reader::Shipper || self.may_be_held();
         let awaits_start = self.open.is_some() && context.poll.shipper.may_be_skipping;
         if self.was_unwatched || awaits_start || self.gap.is_some() || self.size == 0 {
             return true;
@@ -211,10 +207,7 @@ impl LogFile {
         gone_at: Option<Time>,
         out: &mut Effects,
     ) {
-        let has_reader = self
-            .open
-            .as_ref()
-            .is_some_and(|open| !open.tailing.is_closed());
+        let has_reader = self.may_be_held();
         if self.result().is_none() {
             if self.is_read() || self.size == 0 && self.ended_at.is_some() {
                 self.finish(self.result_if_read(gone_at), out);

@@ -43,7 +43,12 @@ pub enum Presence {
     /// It keeps a probe open. Leads to `Away`.
     Tailing,
     /// It has let go of its probes. Leads to `Starting`.
-    Away { since: Time },
+    Away {
+        since: Time,
+        /// When a first scan began whose shipper stopped before podhold had dealt with it.
+        /// What that skipped is dealt with at the next start.
+        cut_short_at: Option<Time>,
+    },
     /// Its style is to reopen files.
     Passing,
 }
@@ -102,8 +107,6 @@ pub struct Probes {
     ping: Option<Ping>,
     create_after: Time,
     awake_at: Time,
-    /// When a first scan began whose shipper stopped before podhold had dealt with it.
-    cut_short_at: Option<Time>,
     pub presence: Presence,
     pub passes: Passes,
     pub scan: Scan,
@@ -123,7 +126,6 @@ impl Probes {
             ping: None,
             create_after: Time::default(),
             awake_at: Time::default(),
-            cut_short_at: None,
             presence: Presence::Unseen,
             passes: Passes::default(),
             scan: Scan::default(),
@@ -144,8 +146,7 @@ impl Probes {
             probe.id = Some(id);
             if let Some(facts) = seen.files.get(&id).filter(|facts| is_open(facts)) {
                 probe.state = ProbeState::Open;
-                if facts.created.is_some() && facts.was_accessed() && style != Some(Style::Reopens)
-                {
+                if facts.was_surely_accessed() && style != Some(Style::Reopens) {
                     self.device_with_access_times = Some(id.device);
                 }
             }
@@ -156,7 +157,10 @@ impl Probes {
         self.presence = match style {
             Some(Style::Reopens) => Presence::Passing,
             _ if self.newest_open().is_some() => Presence::Tailing,
-            Some(Style::KeepsOpen) => Presence::Away { since: seen_at },
+            Some(Style::KeepsOpen) => Presence::Away {
+                since: seen_at,
+                cut_short_at: None,
+            },
             None => Presence::Unseen,
         };
         self.passes.latest.seen_at = now;
@@ -207,7 +211,13 @@ impl Probes {
 
     /// Returns true if what a shipper skipped at a start that was cut short has yet to be dealt with.
     pub fn has_cut_start(&self) -> bool {
-        self.cut_short_at.is_some() && self.presence != Presence::Unseen
+        matches!(
+            self.presence,
+            Presence::Away {
+                cut_short_at: Some(_),
+                ..
+            }
+        )
     }
 
     pub fn is_held(&self) -> bool {
@@ -256,10 +266,10 @@ impl Probes {
             }
             if self.observe_ping(&probe, activity, now) {
                 // Anyone may have set it once, but only the shipper does so at each ping.
-                let is_set =
-                    facts.created.is_some() && seen.node_time < facts.accessed + PAUSED_AFTER;
+                let is_recent = seen.node_time < facts.accessed + PAUSED_AFTER;
                 let device = probe.id.map(|id| id.device);
-                self.device_with_access_times = device.filter(|_| is_set && facts.was_accessed());
+                self.device_with_access_times =
+                    device.filter(|_| is_recent && facts.was_surely_accessed());
             }
             self.probes.push(probe);
         }
@@ -276,9 +286,8 @@ impl Probes {
     /// Returns the shipper's start, once its first scan is over.
     pub fn take_finished_start(&mut self) -> Option<Start> {
         match self.presence {
-            Presence::Starting(mut start) if self.awake_at >= start.before => {
+            Presence::Starting(start) if self.awake_at >= start.before => {
                 self.presence = Presence::Tailing;
-                start.after = self.cut_short_at.take().unwrap_or(start.after);
                 Some(start)
             }
             _ => None,
@@ -303,12 +312,11 @@ impl Probes {
             }
         };
         if has_let_go {
-            self.note_cut_start(probe.state);
-        }
-        if has_let_go && probe.state == ProbeState::Open {
-            self.on_shipper_gone(this_poll);
-        }
-        if has_let_go {
+            match probe.state {
+                ProbeState::Open => self.on_shipper_gone(this_poll),
+                ProbeState::JustOpened { scan, .. } => self.on_cut_start(scan.after),
+                ProbeState::Fresh => {}
+            }
             probe.state = ProbeState::Fresh;
         }
         if !is_open(facts) {
@@ -351,18 +359,11 @@ impl Probes {
         }
     }
 
-    /// What that start skipped is dealt with at the next.
-    fn note_cut_start(&mut self, state: ProbeState) {
-        let began = match (self.presence, state) {
-            (Presence::Starting(start), ProbeState::Open) => start.after,
-            (Presence::Away { .. }, ProbeState::JustOpened { scan, .. }) => scan.after,
-            _ => return,
-        };
-        self.on_cut_start(began);
-    }
-
+    /// Call if the shipper, which is away, may have made a first scan at this time.
     pub fn on_cut_start(&mut self, began: Time) {
-        self.cut_short_at.get_or_insert(began);
+        if let Presence::Away { cut_short_at, .. } = &mut self.presence {
+            cut_short_at.get_or_insert(began);
+        }
     }
 
     fn on_shipper_gone(&mut self, this_poll: Scan) {
@@ -371,24 +372,33 @@ impl Probes {
         self.presence = match self.presence {
             Presence::Starting(start) if start.left_at > Time::default() => Presence::Away {
                 since: start.left_at,
+                cut_short_at: Some(start.after),
             },
-            Presence::Starting(_) | Presence::Tailing => Presence::Away {
+            Presence::Starting(start) => Presence::Away {
                 since: this_poll.after,
+                cut_short_at: Some(start.after),
+            },
+            Presence::Tailing => Presence::Away {
+                since: this_poll.after,
+                cut_short_at: None,
             },
             other => other,
         };
     }
 
     fn on_shipper_back(&mut self, scan: Scan, position: StartPosition) {
-        let left_at = match self.presence {
-            Presence::Unseen | Presence::Passing => Time::default(),
-            Presence::Away { since } => since,
+        let (left_at, cut_short_at) = match self.presence {
+            Presence::Unseen | Presence::Passing => (Time::default(), None),
+            Presence::Away {
+                since,
+                cut_short_at,
+            } => (since, cut_short_at),
             Presence::Starting(_) | Presence::Tailing => return,
         };
         self.scan = scan;
         self.presence = Presence::Starting(Start {
             left_at,
-            after: scan.after,
+            after: cut_short_at.unwrap_or(scan.after),
             before: scan.seen_at,
             position,
             was_watched: true,

@@ -318,7 +318,6 @@ impl LogFile {
             // Also with a checkpoint that was found, since a full disk keeps it from moving.
             return !poll.checkpoints.iter().any(is_declared);
         }
-        let has_checkpoint = poll.shipper.has_checkpoint || !context.terms.is_built_in;
-        !(has_checkpoint && self.proofs.is_listed())
+        !(context.has_checkpoint() && self.proofs.is_listed())
     }
 }

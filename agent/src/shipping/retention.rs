@@ -67,10 +67,7 @@ fn is_read(file: &LogFile) -> bool {
 /// Returns a key by which the file of a pod that is least worth keeping comes first.
 pub fn worth(file: &LogFile) -> impl Ord + use<> {
     // Removing a file that a reader has open frees nothing yet.
-    let has_reader = file
-        .open
-        .as_ref()
-        .is_some_and(|open| !open.tailing.is_closed());
+    let has_reader = file.may_be_held();
     (
         !is_read(file),
         file.is_waiting(),

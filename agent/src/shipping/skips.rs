@@ -28,7 +28,6 @@ impl LogFile {
     /// Deals with the shipper's latest start, once.
     pub fn check_start(&mut self, facts: &FileFacts, context: FileContext, out: &mut Effects) {
         let poll = context.poll;
-        let access = self.access(facts, context);
         let (Some(start), Some(open)) = (poll.shipper.start, &mut self.open) else {
             return;
         };
@@ -38,7 +37,8 @@ impl LogFile {
         let Some(size) = open.tailing.size_at(&start).filter(|size| *size > 0) else {
             return;
         };
-        let has_checkpoint = poll.shipper.has_checkpoint || !context.terms.is_built_in;
+        let access = self.access(facts, context);
+        let has_checkpoint = context.has_checkpoint();
         let has_resumed = has_checkpoint && self.proofs.has_offset();
         if has_resumed || self.was_not_found(facts, access, context) {
             return;
@@ -64,14 +64,11 @@ impl LogFile {
                 .checkpoints
                 .iter()
                 .any(|(_, checkpoint)| self.offset_in(checkpoint, context).is_some());
-        let is_closed = self
-            .open
-            .as_ref()
-            .is_some_and(|open| open.tailing.is_closed());
+
         let would_be_listed =
             poll.shipper.has_checkpoint && !poll.checkpoints.is_empty() && self.is_findable();
         // Even a shipper that skips a file reads at its end, and that sets the access time.
-        let is_untouched = access == Access::Never && (is_closed || !facts.was_accessed());
+        let is_untouched = access == Access::Never && !(self.may_be_held() && facts.was_accessed());
         !is_listed && (would_be_listed || is_untouched)
     }
 

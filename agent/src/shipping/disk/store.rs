@@ -4,7 +4,9 @@ use std::collections::hash_map::Entry;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use tracing::{debug, info, warn};
 
@@ -77,7 +79,7 @@ impl LogStore {
 
         self.check_links(root.as_ref());
 
-        let started = Instant::now();
+        let started = cpu_time();
         seen.files.reserve(job.files.len());
         for query in job.files {
             self.measure(query, &mut seen);
@@ -114,7 +116,7 @@ impl LogStore {
         seen.is_blind = root.is_none() || self.files.is_blind();
         seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
         seen.space = root.and_then(|root| root.space().ok());
-        seen.took = started.elapsed();
+        seen.took = cpu_time().saturating_sub(started);
         seen.node_time = system_time();
         LogInput::Observed(seen.into())
     }
@@ -349,4 +351,10 @@ fn link(root: &Dir, files: &mut OpenFiles, id: FileId, path: &str) -> io::Result
         dir.remove_file(name)?;
     }
     Err(ErrorKind::NotFound.into())
+}
+
+/// Returns the CPU time that this thread has used.
+fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
 }

@@ -159,6 +159,7 @@ impl PodLogs {
                     file.cursor.reader,
                     file.cursor.read_to > 0,
                     file.proofs.has_offset(),
+                    file.was_unwatched,
                 )
                     .hash(&mut hasher);
                 file.ended_at.map(|_| file.cursor.read_to).hash(&mut hasher);

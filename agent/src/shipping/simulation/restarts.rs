@@ -500,3 +500,54 @@ fn the_kubelets_compressing_of_a_rotated_file_hides_no_skip_of_the_next() {
     world.run(80.0);
     assert_eq!(world.arrivals(job).missing, 0);
 }
+
+#[test]
+fn a_start_that_is_cut_short_does_not_stall_the_shipper_that_takes_its_place() {
+    let mut world = World::new(FLUENT_BIT);
+    world.warm_up();
+    world.stop_shipper();
+    world.run(5.0);
+    world.start_shipper();
+    world.run(0.7);
+    world.stop_shipper();
+    world.run(5.0);
+    world.shipper = Shipper::new(Model {
+        folder: FLUENT_BIT.folder,
+        ..COLLECTOR
+    });
+    world.start_shipper();
+    world.run(10.0);
+    let job = world.start_job(JOB);
+    print_for(&mut world, &[job], 2);
+    world.end(job);
+    world.run(20.0);
+    assert_read(&world, job);
+}
+
+#[test]
+fn what_a_shipper_reads_after_a_pause_is_on_record_before_both_stop_a_moment_later() {
+    for tenths in 0..10 {
+        let mut world = World::new(Model {
+            scan_every: std::time::Duration::from_secs(5),
+            lines_per_step: 1000,
+            ..FLUENT_BIT
+        });
+        world.warm_up();
+        world.shipper.is_frozen = true;
+        let job = world.start_job(JOB);
+        world.print(job, 1400);
+        world.run(1.0);
+        world.kill(job);
+        world.run(10.0 + 0.1 * f64::from(tenths));
+        world.shipper.is_frozen = false;
+        world.run(0.7);
+        world.kill_agent();
+        world.stop_shipper();
+        world.run(5.0);
+        world.start_shipper();
+        world.run(0.2);
+        world.start_agent();
+        world.run(20.0);
+        assert_read(&world, job);
+    }
+}
