@@ -168,7 +168,8 @@ fn event(text: &str) -> Option<PodEvent> {
     let (reason, container) = text
         .split_once('@')
         .map_or((text, None), |(reason, name)| (reason, Some(name.into())));
-    let (meaning, message) = (EventMeaning::of(reason, true)?, format!("about {reason}"));
+    let meaning = EventMeaning::of(reason, true)?;
+    let message = format!("about {reason}");
     Some(PodEvent {
         meaning,
         reason: reason.into(),

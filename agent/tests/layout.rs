@@ -113,7 +113,8 @@ impl Visit<'_> for Names {
 }
 
 fn read_modules() -> BTreeMap<Module, Names> {
-    let (mut modules, mut unread) = (BTreeMap::new(), vec![Module::new()]);
+    let mut modules = BTreeMap::new();
+    let mut unread = vec![Module::new()];
     while let Some(module) = unread.pop() {
         let stem = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join("src")

@@ -29,7 +29,8 @@ fn main() {
     println!("The demo plays the kubelet and the log shipper. The agent has this configuration:");
     show(CONFIG);
     let node = PlayedNode::new(CONFIG, PlayedKind::FluentBitWithCheckpoint);
-    let (env, agent) = (&node.root.env, &node.agent);
+    let env = &node.root.env;
+    let agent = &node.agent;
 
     println!("\n1. No rule selects the pod \"unheld\". It finishes and is deleted.");
     env.create("unheld", json!({}));

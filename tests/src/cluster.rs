@@ -254,7 +254,8 @@ impl Cluster {
 
     /// The command for a second API server on the same etcd, and a client for it with no token.
     pub fn another_api_server(&self) -> (Command, Http) {
-        let (first, port) = (&self.api_server.lock().unwrap().0, free_port());
+        let first = &self.api_server.lock().unwrap().0;
+        let port = free_port();
         let mut command = Command::new(first.get_program());
         command.current_dir(self.workspace.folder()).env_clear();
         let rule = json!({"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"], "omitStages": [RECEIVED]});

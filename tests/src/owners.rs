@@ -29,10 +29,8 @@ pub struct PlayedOwner {
 impl PlayedOwner {
     /// Installs the CRD too, if it is missing.
     pub fn create(env: &TestEnv, api_version: &str, kind: &str, name: &str) -> Self {
-        let ((group, version), plural) = (
-            api_version.split_once('/').unwrap(),
-            format!("{}s", kind.to_lowercase()),
-        );
+        let (group, version) = api_version.split_once('/').unwrap();
+        let plural = format!("{}s", kind.to_lowercase());
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let versions =
             json!([{"name": version, "served": true, "storage": true, "schema": schema}]);

@@ -7,7 +7,8 @@ use std::{
 
 /// Returns the seconds that all took.
 pub fn in_parallel(count: usize, threads: usize, work: impl Fn(usize) + Sync) -> f64 {
-    let (next, started) = (AtomicUsize::new(0), Instant::now());
+    let next = AtomicUsize::new(0);
+    let started = Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {

@@ -16,7 +16,8 @@ pub struct PlayedNode {
 impl PlayedNode {
     /// The tailer scans only at its start, and when it is told to.
     pub fn new(config: &str, kind: PlayedKind) -> Self {
-        let (root, backend) = (LogRoot::new(), Backend::start());
+        let root = LogRoot::new();
+        let backend = Backend::start();
         let settings = PlayedSettings {
             scan_every: Duration::from_secs(9999),
             kind,

@@ -139,7 +139,8 @@ impl Daemon {
                 started[key].as_str().unwrap_or_default()
             ))
         };
-        (self.hook, self.probes) = (client("hook"), client("metrics"));
+        self.hook = client("hook");
+        self.probes = client("metrics");
     }
 
     pub fn kill(&mut self) {
@@ -192,10 +193,8 @@ impl Daemon {
 
     /// The sum of the series that begin with `podhold_` and then `series`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, prefix) = (
-            self.probes.get("/metrics").text,
-            format!("podhold_{series}"),
-        );
+        let text = self.probes.get("/metrics").text;
+        let prefix = format!("podhold_{series}");
         let values = text
             .lines()
             .filter(|line| line.starts_with(&prefix))

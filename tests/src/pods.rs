@@ -41,7 +41,8 @@ pub fn of_workflow() -> Value {
 }
 
 pub fn owned_by(owner: &Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let name = &owner["metadata"]["name"];
+    let uid = &owner["metadata"]["uid"];
     let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
     json!({"metadata": {"ownerReferences": [reference]}})
 }

@@ -66,7 +66,8 @@ impl Workspace {
 
     /// Replaces the file in one step.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let (path, draft) = (self.path(name), self.path(&self.unique("draft")));
+        let path = self.path(name);
+        let draft = self.path(&self.unique("draft"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, &path).unwrap();

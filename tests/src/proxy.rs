@@ -102,7 +102,8 @@ impl Proxy {
 
     fn serve_connection(&self, mut stream: &TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let (opened, mut reader) = (Instant::now(), BufReader::new(stream));
+        let opened = Instant::now();
+        let mut reader = BufReader::new(stream);
         loop {
             let head: Vec<_> = (&mut reader)
                 .lines()
@@ -127,7 +128,8 @@ impl Proxy {
             ];
             reader.read_exact(&mut body)?;
 
-            let (mode, is_watch) = (self.mode(stream, opened)?, path.contains("watch="));
+            let mode = self.mode(stream, opened)?;
+            let is_watch = path.contains("watch=");
             let note_refused = || {
                 let content = [path.as_bytes(), &body].concat();
                 self.state.lock().unwrap().refused.push(RefusedRequest {
@@ -202,8 +204,9 @@ impl Proxy {
                 passed.collect::<String>()
             )
             .into_bytes();
-            let (mut source, mut chunk, mut length) =
-                (response.into_body().into_reader(), vec![0; 1 << 16], 1);
+            let mut source = response.into_body().into_reader();
+            let mut chunk = vec![0; 1 << 16];
+            let mut length = 1;
             loop {
                 if self.mode(stream, opened)? == ProxyMode::Expire && is_watch {
                     return Ok(());

@@ -51,14 +51,12 @@ impl Registry {
             .arg(workspace.path("layer"))
             .args(["-C", "/bin", "busybox"]))
         .ok();
-        let (layer, architecture) = (
-            blob("layer"),
-            if cfg!(target_arch = "aarch64") {
-                "arm64"
-            } else {
-                "amd64"
-            },
-        );
+        let layer = blob("layer");
+        let architecture = if cfg!(target_arch = "aarch64") {
+            "arm64"
+        } else {
+            "amd64"
+        };
         let rootfs = json!({"type": "layers", "diff_ids": [layer.0]});
         let config = json_blob(
             "image-config",

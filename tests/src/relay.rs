@@ -29,20 +29,16 @@ impl Relay {
             access,
             &cluster.token("podhold"),
         );
-        let (upstream, silences) = (
-            cluster.api.base.replace("https://", ""),
-            Arc::new(AtomicUsize::new(0)),
-        );
+        let upstream = cluster.api.base.replace("https://", "");
+        let silences = Arc::new(AtomicUsize::new(0));
         let relay = Self {
             kubeconfig,
             silences: silences.clone(),
         };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().map(Arc::new) {
-                let (server, before) = (
-                    Arc::new(TcpStream::connect(&upstream).unwrap()),
-                    silences.load(Relaxed),
-                );
+                let server = Arc::new(TcpStream::connect(&upstream).unwrap());
+                let before = silences.load(Relaxed);
                 for (from, to) in [(client.clone(), server.clone()), (server, client)] {
                     let silences = silences.clone();
                     std::thread::spawn(move || {

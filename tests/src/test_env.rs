@@ -284,10 +284,8 @@ impl TestEnv {
         }
         self.create("canary", json!({"spec": {"nodeName": "nowhere"}}));
         let as_podhold = Api(self.api.with_token(&self.cluster.token("podhold")));
-        let (path, flag) = (
-            format!("{}/status?dryRun=All", self.path("canary")),
-            json!({"podhold.io/stuck": "Slow"}),
-        );
+        let path = format!("{}/status?dryRun=All", self.path("canary"));
+        let flag = json!({"podhold.io/stuck": "Slow"});
         until("the policy is in force", || {
             as_podhold
                 .patch(&path, &json!({"metadata": {"labels": flag}}))

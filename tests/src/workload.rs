@@ -47,7 +47,9 @@ impl<'a> Workload<'a> {
     /// An even pod is deleted as soon as it has finished. An odd one is deleted while it runs, and prints its last line
     /// then.
     pub fn run_pod(&self, number: usize) {
-        let (env, name, finishes) = (self.env, format!("pod-{number}"), number.is_multiple_of(2));
+        let env = self.env;
+        let name = format!("pod-{number}");
+        let finishes = number.is_multiple_of(2);
         let last = format!("echo line:{name}:{LINES_EACH}");
         let ending = if finishes { &last } else { "sleep 9999 & wait" };
         let script = format!(

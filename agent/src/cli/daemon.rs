@@ -38,7 +38,8 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
         ),
     };
     let stop = stop_signal().map_err(|error| format!("cannot handle signals: {error}"))?;
-    let (dry_run, node) = (args.dry_run, agent.map(|agent| agent.node.clone()));
+    let dry_run = args.dry_run;
+    let node = agent.map(|agent| agent.node.clone());
     let file = OptionFuture::from(args.config.as_deref().map(ConfigFile::read)).await;
     let config = Arc::new(
         match file
@@ -126,7 +127,9 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
     }
     let recorder = Recorder::start(api.clone(), node, dry_run);
     if role != Role::Agent {
-        let (api, recorder, reported) = (api.clone(), recorder.clone(), HashSet::new());
+        let api = api.clone();
+        let recorder = recorder.clone();
+        let reported = HashSet::new();
         spawn_local(follow_analysis_runs(
             AnalysisRunController {
                 api,
@@ -191,10 +194,8 @@ async fn follow_analysis_runs(
 }
 
 fn stop_signal() -> std::io::Result<impl Future> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -100,7 +100,8 @@ impl Install {
             .config_text(api)
             .await
             .map_err(|error| format!("cannot read the installed one: {error}"))?;
-        let (parsed, [file]) = (parse_config(&files, false), files);
+        let parsed = parse_config(&files, false);
+        let [file] = files;
         let (config, _) =
             parsed.map_err(|_| format!("{} is not valid; run podhold check", file.source))?;
         Ok((config, file))

@@ -99,7 +99,8 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
         )),
     };
     let mut failures: Vec<_> = held.iter().filter_map(describe).collect();
-    let (released, remaining) = (results.len() - failures.len(), failures.len());
+    let released = results.len() - failures.len();
+    let remaining = failures.len();
     if remaining > 0 {
         failures.truncate(MAX_NAMED_FAILURES);
         failures.extend(

@@ -47,7 +47,8 @@ pub struct Document {
 
 impl Document {
     pub fn read<T>(files: &[&str], interpret: impl FnOnce(&mut Self, Value) -> T) -> Parsed<T> {
-        let (mut root, mut outlines) = (Value::Null, vec![]);
+        let mut root = Value::Null;
+        let mut outlines = vec![];
         for (file, yaml) in files.iter().enumerate() {
             let (value, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
                 let message = format!("not valid YAML: {}", sanitize(&cause, 300));
@@ -160,7 +161,9 @@ impl Document {
                 Ok(result) => return result,
                 Err(error) => error,
             };
-            let (mut path, mut pointer, mut last_key) = (String::new(), String::new(), None);
+            let mut path = String::new();
+            let mut pointer = String::new();
+            let mut last_key = None;
             for segment in error.path() {
                 match segment {
                     Segment::Seq { index } => {

@@ -67,7 +67,8 @@ impl FileReader {
     }
 
     pub async fn read(&mut self) -> Result<String, String> {
-        let (path, max_bytes) = (self.path.clone(), self.max_bytes);
+        let path = self.path.clone();
+        let max_bytes = self.max_bytes;
         let reading = self
             .reading
             .get_or_insert_with(|| spawn_blocking(move || read_text(&path, max_bytes)));
@@ -83,7 +84,8 @@ impl FileReader {
                 READ_TIMEOUT.as_secs()
             ));
         };
-        (self.reading, self.timeouts) = (None, 0);
+        self.reading = None;
+        self.timeouts = 0;
         result.expect("reading does not panic")
     }
 }

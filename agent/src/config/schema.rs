@@ -146,10 +146,8 @@ impl Config {
 
     pub fn consumer(&self, name: &str) -> Result<(&Consumer, &ConsumerSpec), String> {
         self.consumers.get_key_value(name).ok_or_else(|| {
-            let (name, known) = (
-                quoted(name),
-                alternatives(self.consumers.keys().map(|known| &**known)),
-            );
+            let name = quoted(name);
+            let known = alternatives(self.consumers.keys().map(|known| &**known));
             match self.consumers.len() {
                 0 => format!("unknown consumer {name}: the configuration declares none"),
                 _ => format!("unknown consumer {name}: expected {known}"),

@@ -56,7 +56,8 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
                 error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
             )
         })?;
-    let (mut documents, mut outline) = (documents.into_iter(), Outline::new());
+    let mut documents = documents.into_iter();
+    let mut outline = Outline::new();
     let root = documents.next().map_or(json!({}), |root| {
         to_value(root, Location::UNKNOWN, "", yaml, &mut outline)
     });

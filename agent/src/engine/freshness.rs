@@ -51,7 +51,8 @@ impl Freshness {
             seen > known || seen == known && (via == SeenVia::Reply || self.read_at.is_none());
         let replaces = is_newer && via != SeenVia::Metadata;
         if replaces {
-            (self.read_at, self.stale_since) = (Some(now), None);
+            self.read_at = Some(now);
+            self.stale_since = None;
         }
         if self.newest_resource_version > if replaces { seen } else { known } {
             self.stale_since.get_or_insert(now);

@@ -67,10 +67,8 @@ impl Engine {
         }
         match request {
             Request::Write(write) if dry_run::holds_back(tracked, &write, self.options) => {
-                let (since_stop, rule) = (
-                    tracked.since_stop(&self.config, now),
-                    tracked.rule_for(&write, &self.config),
-                );
+                let since_stop = tracked.since_stop(&self.config, now);
+                let rule = tracked.rule_for(&write, &self.config);
                 self.outbox.push_back(tracked.report(Report::Wrote {
                     write,
                     since_stop,
@@ -163,7 +161,8 @@ fn report_ignored_annotations(
         return;
     }
     for ignored in ignored {
-        let (reported, hash) = (&mut tracked.reported_annotations, fingerprint(&ignored));
+        let reported = &mut tracked.reported_annotations;
+        let hash = fingerprint(&ignored);
         if reported.len() < MAX_REPORTED_ANNOTATIONS && !reported.contains(&hash) {
             reported.push(hash);
             outbox.push_back(tracked.report(Report::AnnotationIgnored(ignored)));

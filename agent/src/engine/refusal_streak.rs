@@ -46,7 +46,8 @@ impl Refusals {
                     }
                     .into()
                 });
-                (streak.latest, streak.count) = (latest, streak.count.saturating_add(1));
+                streak.latest = latest;
+                streak.count = streak.count.saturating_add(1);
                 return (streak.count == LASTING).then(|| streak.latest.clone());
             }
             (_, None) if write.attempt().is_some() => self.streak = None,

@@ -600,7 +600,8 @@ fn abandoned() -> Snapshot {
 
 #[test]
 fn the_sweeper_reads_a_pod_after_its_slack_and_releases_it_that_long_after_the_deadline() {
-    let (mut test, pod) = (sweeper(), abandoned());
+    let mut test = sweeper();
+    let pod = abandoned();
     assert_eq!(test.see(&pod), []);
     assert_eq!(
         (test.sleep(), test.now),
@@ -623,7 +624,8 @@ fn the_sweeper_reads_a_pod_after_its_slack_and_releases_it_that_long_after_the_d
 
 #[test]
 fn the_sweeper_releases_a_pod_that_changes_faster_than_it_can_be_read() {
-    let (mut test, pod) = (sweeper(), abandoned());
+    let mut test = sweeper();
+    let pod = abandoned();
     test.now = at(999);
     assert_eq!(test.see(&pod).len(), 1);
     test.see(&edited(pod.clone(), |pod| pod.id.resource_version = 99));
@@ -674,11 +676,9 @@ fn the_clock_of_a_pod_with_no_node_starts_when_it_is_ungated() {
             waiting(StartupProblem::Reported(Diagnosis::new(cause, "why"))),
             |pod| pod.node = None,
         );
-        (
-            pod.id.resource_version,
-            pod.pending.startup.as_mut().unwrap().scheduling,
-            test.now,
-        ) = (second as u64 + 1, scheduling, at(second));
+        pod.id.resource_version = second as u64 + 1;
+        pod.pending.startup.as_mut().unwrap().scheduling = scheduling;
+        test.now = at(second);
         assert_eq!(
             test.input(Input::Watch(
                 WatchKind::Pending,

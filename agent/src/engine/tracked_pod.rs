@@ -59,7 +59,8 @@ pub enum HoldPreview {
 
 impl TrackedPod {
     pub fn new(mut pod: Snapshot, via: SeenVia, node_clock_is_wrong: bool, now: Time) -> Self {
-        let (mut hold, mut pending) = (HoldTracker::default(), PendingState::default());
+        let mut hold = HoldTracker::default();
+        let mut pending = PendingState::default();
         let seen = StopObservation {
             saw_it_stop: false,
             is_held: pod.hold.finalizer,
@@ -151,7 +152,8 @@ impl TrackedPod {
     }
 
     pub fn report_write(&self, write: Write, config: &Config, now: Time) -> Action {
-        let (since_stop, rule) = (self.since_stop(config, now), self.rule_for(&write, config));
+        let since_stop = self.since_stop(config, now);
+        let rule = self.rule_for(&write, config);
         self.report(Report::Wrote {
             write,
             since_stop,

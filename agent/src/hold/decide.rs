@@ -247,14 +247,12 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
 /// Decides what an agent would have `slack` ago, but only for a hold that blocks a deletion.
 /// With `needs_terms`, a pod that has none gets them.
 pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time) -> HoldDecision {
-    let (
-        stored,
-        HoldDecision {
-            status,
-            write,
-            wake,
-        },
-    ) = (inputs.stored, decide(inputs, now - slack));
+    let stored = inputs.stored;
+    let HoldDecision {
+        status,
+        write,
+        wake,
+    } = decide(inputs, now - slack);
     if !stored.finalizer || inputs.pod.deletion.is_none() {
         return HoldDecision {
             status,

@@ -66,13 +66,12 @@ impl HoldWrite {
         missing
             .iter()
             .for_each(|consumer| metrics.count_ack(consumer, true));
-        let (problems, undrained) = (self.problems.as_deref(), self.undrained.as_deref());
+        let problems = self.problems.as_deref();
+        let undrained = self.undrained.as_deref();
         let causes =
             explain_missing_acks(problems.unwrap_or_default(), undrained.unwrap_or_default());
-        let (missing, because) = (
-            missing.join(", "),
-            (!causes.is_empty()).then(|| causes.join("; ")),
-        );
+        let missing = missing.join(", ");
+        let because = (!causes.is_empty()).then(|| causes.join("; "));
         warn!(%pod, outcome, missing, because, dry_run, "released");
         let because = because
             .map(|causes| format!("; {causes}"))

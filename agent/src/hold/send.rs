@@ -42,13 +42,11 @@ impl HoldWrite {
 impl Detach {
     /// Sends two patches, so that a refusal of one does not keep the other from being stored.
     pub async fn send(&self, writer: &PodWriter<'_>) -> Result<Option<Bytes>, ApiError> {
-        let (
-            Self {
-                relabels,
-                blocked_owners,
-            },
-            mut stored,
-        ) = (self, Ok(None));
+        let Self {
+            relabels,
+            blocked_owners,
+        } = self;
+        let mut stored = Ok(None);
         if !relabels.is_empty() {
             let labels: Value = relabels
                 .iter()

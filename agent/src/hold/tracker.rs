@@ -131,14 +131,12 @@ impl HoldTracker {
 
     /// Fits the write to what has come of earlier ones.
     pub fn adjust(&self, inputs: &HoldInputs, decision: &mut HoldDecision, now: Time) {
-        let (
-            HoldInputs { pod, stored, .. },
-            HoldDecision {
-                status,
-                write,
-                wake,
-            },
-        ) = (inputs, decision);
+        let HoldInputs { pod, stored, .. } = inputs;
+        let HoldDecision {
+            status,
+            write,
+            wake,
+        } = decision;
         // It is too late to hold the pod, but a write whose reply was lost may have done so. An acknowledgement must
         // then be on the pod before its 200.
         let is_too_late = matches!(status, HoldStatus::Ended { .. } | HoldStatus::Missed);

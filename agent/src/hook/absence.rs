@@ -58,7 +58,8 @@ impl NodePods {
             let mut streak = 0;
             if let Some(listing) = &mut *last {
                 if let Some(running) = &mut listing.running {
-                    (listing.uids, listing.running) = (running.await.ok().flatten(), None);
+                    listing.uids = running.await.ok().flatten();
+                    listing.running = None;
                 }
                 if listing.started >= since {
                     return Some(listing.uids.as_ref()?.contains(&fingerprint(&uid)));

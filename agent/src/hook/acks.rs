@@ -170,7 +170,9 @@ impl AcksRoute {
                 engine.acknowledge(consumer.clone(), known_as.clone()).await
             }
             (AckStore::Central(central), Some(namespace), Some(name)) => {
-                let (uid, namespace, name) = (known_as.clone(), namespace.into(), name.into());
+                let uid = known_as.clone();
+                let namespace = namespace.into();
+                let name = name.into();
                 central.clone().submit(
                     consumer.clone(),
                     PodRef {

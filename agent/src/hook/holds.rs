@@ -179,12 +179,15 @@ impl HoldsRoute {
     /// An earlier process's cursor starts from the beginning: better twice than never.
     fn position(&self, cursor: &str) -> Option<u64> {
         let (epoch, position) = cursor.split_once('-')?;
-        let (epoch, position) = (u32::from_str_radix(epoch, 16).ok()?, position.parse().ok()?);
+        let epoch = u32::from_str_radix(epoch, 16).ok()?;
+        let position = position.parse().ok()?;
         Some(if epoch == self.epoch { position } else { 0 })
     }
 
     async fn render(&self, page: HoldsPage) -> Result<(Vec<Box<RawValue>>, u64), HookError> {
-        let (mut items, mut bytes, started) = (Vec::new(), 0, Instant::now());
+        let mut items = Vec::new();
+        let mut bytes = 0;
+        let started = Instant::now();
         for HoldItem {
             position,
             pod,

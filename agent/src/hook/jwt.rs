@@ -70,7 +70,8 @@ impl<'a> Jwt<'a> {
     }
 
     pub fn is_signed_by(&self, set: &KeySet) -> bool {
-        let (signed, signature) = (self.signed.as_bytes(), &self.signature[..]);
+        let signed = self.signed.as_bytes();
+        let signature = &self.signature[..];
         set.keys.iter().any(|key| {
             let point = || [vec![4], decode(&key.x), decode(&key.y)].concat();
             let verified = match key.alg.as_str() {

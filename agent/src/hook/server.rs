@@ -71,7 +71,8 @@ pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl 
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (connection, shared) = (shared.0.admit().await, shared.clone());
+        let connection = shared.0.admit().await;
+        let shared = shared.clone();
         spawn_local(async move {
             let (limit, handler) = &*shared;
             tokio::select! {

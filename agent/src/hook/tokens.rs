@@ -70,7 +70,8 @@ async fn read_all(config: &Config, readers: &mut BTreeMap<Consumer, FileReader>)
 impl Tokens {
     /// A file that can't be read refuses only its own consumer.
     pub async fn start(mut config: watch::Receiver<Arc<Config>>, contacts: Rc<Contacts>) -> Self {
-        let (tokens, mut readers) = (Self::default(), BTreeMap::new());
+        let tokens = Self::default();
+        let mut readers = BTreeMap::new();
         tokens.read(&mut config, &mut readers, &contacts).await;
         let followed = tokens.clone();
         spawn_local(async move {

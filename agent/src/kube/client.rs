@@ -164,7 +164,8 @@ impl Api {
             REQUEST_TIMEOUT
         };
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
-        let (client, sent) = (self.client.borrow().0.clone(), Instant::now());
+        let client = self.client.borrow().0.clone();
+        let sent = Instant::now();
         let response = timeout(time_limit, client.send(request.map(Body::from))).await;
         let response = response
             .map_err(|_| self.timed_out(time_limit))?

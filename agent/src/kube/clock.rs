@@ -129,10 +129,8 @@ mod tests {
             |offset: i64, millis| at(SERVER_START + offset) + Duration::from_millis(millis + 900);
         let clock = Clock::starting(time(node_offset(0), 0), start);
         let after_request = |millis: u64| {
-            let (server, instant) = (
-                time(server_offset(millis), millis),
-                start + Duration::from_millis(millis),
-            );
+            let server = time(server_offset(millis), millis);
+            let instant = start + Duration::from_millis(millis);
             clock.observe_date(
                 at(server.0 / at(1).0),
                 instant - Duration::from_millis(5),

@@ -45,7 +45,8 @@ pub fn new_client(config: &Config) -> Result<Client, BoxError> {
     };
     // A request costs the API server least on HTTP/1. A watch needs HTTP/2, whose pings go all the way to the API
     // server: a load balancer answers TCP's probes itself.
-    let (requests, watches) = (pool(false)?, pool(true)?);
+    let requests = pool(false)?;
+    let watches = pool(true)?;
     let send = move |request: hyper::Request<Body>| {
         let is_watch = request
             .uri()

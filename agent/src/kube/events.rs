@@ -43,7 +43,8 @@ pub struct InvolvedObject {
 
 impl From<&PodRef> for InvolvedObject {
     fn from(pod: &PodRef) -> Self {
-        let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
+        let namespace = pod.namespace.clone();
+        let name = pod.name.clone();
         Self {
             api_version: "v1",
             kind: "Pod",
@@ -85,10 +86,8 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn start(api: Api, node: Option<String>, dry_run: bool) -> Rc<Self> {
-        let (metrics, queue) = (
-            api.metrics.clone(),
-            (!dry_run).then(|| EventQueue::new().into()),
-        );
+        let metrics = api.metrics.clone();
+        let queue = (!dry_run).then(|| EventQueue::new().into());
         let recorder = Rc::new(Self {
             metrics,
             progress: Notify::new(),
@@ -148,10 +147,8 @@ impl Recorder {
         message: &str,
     ) {
         let Some(queue) = &self.queue else { return };
-        let (lane, hash) = (
-            (about.namespace.to_string(), reason),
-            fingerprint(&(Some(&about.uid), reason, topic)),
-        );
+        let lane = (about.namespace.to_string(), reason);
+        let hash = fingerprint(&(Some(&about.uid), reason, topic));
         let room = if reason == ANNOTATION_IGNORED {
             MAX_ABOUT_ANNOTATIONS
         } else {
@@ -199,16 +196,14 @@ impl Recorder {
 }
 
 async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiError> {
-    let (
-        Event {
-            about,
-            is_warning,
-            reason,
-            hash,
-            message,
-        },
-        now,
-    ) = (event, api.clock.now());
+    let Event {
+        about,
+        is_warning,
+        reason,
+        hash,
+        message,
+    } = event;
+    let now = api.clock.now();
     let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     let event = json!({
         "metadata": {"name": format!("{stem}.{hash:016x}")},

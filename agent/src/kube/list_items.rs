@@ -91,7 +91,8 @@ mod tests {
             expected[0], expected[1]
         );
         for size in 1..=list.len() {
-            let (mut items, mut found) = (ListItems::default(), vec![]);
+            let mut items = ListItems::default();
+            let mut found = vec![];
             for mut chunk in list.as_bytes().chunks(size) {
                 while let Some(item) = items.next(&mut chunk) {
                     found.push(String::from_utf8(item.to_vec()).unwrap());

@@ -18,7 +18,8 @@ impl PodWriter<'_> {
     /// The patch goes to `pods/status` wherever that takes it: one to the pod itself can be refused for ever where a
     /// webhook rewrites the spec on each update. A strategic merge leaves others' finalizers and conditions alone.
     pub async fn patch(&self, mut patch: Value) -> Result<Bytes, ApiError> {
-        let (pods, name) = (pod_collection(Some(&self.pod.namespace)), &self.pod.name);
+        let pods = pod_collection(Some(&self.pod.namespace));
+        let name = &self.pod.name;
         let params = PatchParams {
             field_manager: Some(self.manager.into()),
             ..PatchParams::default()

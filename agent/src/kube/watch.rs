@@ -96,13 +96,12 @@ enum NextRequest {
 }
 
 pub async fn list_and_watch(api: &Api, mut spec: WatchSpec, mut sink: impl AsyncFnMut(RawEvent)) {
-    let (up, lists) = (
-        api.metrics.watch_up.with([spec.name]),
-        api.metrics.watch_lists.with([spec.name]),
-    );
+    let up = api.metrics.watch_up.with([spec.name]);
+    let lists = api.metrics.watch_lists.with([spec.name]);
     let mut next = NextRequest::ListAny;
     let mut failures = 0_u32;
-    let (mut errors, mut missing) = (LogThrottle::every(REPEAT_WARNING), LogThrottle::once());
+    let mut errors = LogThrottle::every(REPEAT_WARNING);
+    let mut missing = LogThrottle::once();
     let watch = spec.name;
     loop {
         let started = Instant::now();

@@ -73,7 +73,8 @@ pub enum StartStep {
 
 impl Cause {
     pub fn row(self) -> CauseRow {
-        let (row, passed_at) = (CauseRow::default(), Some(StartStep::Pulling));
+        let row = CauseRow::default();
+        let passed_at = Some(StartStep::Pulling);
         match self {
             Self::InvalidImage => CauseRow {
                 waiting: &["InvalidImageName"],

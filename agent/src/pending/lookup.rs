@@ -24,7 +24,8 @@ pub async fn read_evidence(
     pod: &PodRef,
     lookup: &Lookup,
 ) -> Result<(Evidence, Vec<Unread>), ApiError> {
-    let (mut evidence, mut unread) = (Evidence::default(), vec![]);
+    let mut evidence = Evidence::default();
+    let mut unread = vec![];
     if lookup.events {
         evidence.events = Some(read_events(api, pod).await?);
     }

@@ -39,7 +39,9 @@ impl PendingOutlook {
         evidence: &Evidence,
         now: Time,
     ) -> Self {
-        let (mut outlook, mut pod, mut status) = (Self::default(), pod.clone(), status.clone());
+        let mut outlook = Self::default();
+        let mut pod = pod.clone();
+        let mut status = status.clone();
         let Some(since) = status.startup.as_ref().map(|startup| startup.since) else {
             return outlook;
         };
@@ -49,7 +51,8 @@ impl PendingOutlook {
             .collect();
         let mut state = PendingState::default();
         state.deadline_set_at = status.has_fail_deadline.then_some(now);
-        let (policy, responsibility) = (Some(policy), Responsibility::Primary);
+        let policy = Some(policy);
+        let responsibility = Responsibility::Primary;
         for at in times.into_iter().flat_map(|at| [at; MAX_STEPS]) {
             let inputs = PendingInputs {
                 pod: &pod,

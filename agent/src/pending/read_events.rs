@@ -73,10 +73,8 @@ fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
         stage,
         text("/metadata/resourceVersion").parse().unwrap_or(0),
     );
-    let (reason, message) = (
-        sanitize(reason, MAX_NAME),
-        sanitize(text("/message").trim(), MAX_MESSAGE),
-    );
+    let reason = sanitize(reason, MAX_NAME);
+    let message = sanitize(text("/message").trim(), MAX_MESSAGE);
     Some((
         order,
         PodEvent {

@@ -69,11 +69,9 @@ impl PendingWrite {
             }
             Self::Unflag => info!(%pod, dry_run, "no longer stuck"),
             Self::Remove(removal) => {
-                let (rule, action, cause) = (
-                    &*removal.rule,
-                    removal.action(),
-                    removal.diagnosis.cause.into_str(),
-                );
+                let rule = &*removal.rule;
+                let action = removal.action();
+                let cause = removal.diagnosis.cause.into_str();
                 if removal.dry_run {
                     recorder
                         .metrics

@@ -145,8 +145,8 @@ impl PendingState {
         // A pod that is spared for its Job's sake has no removal to repeat, so a new rule for it acts at once.
         let rechecks = rechecks
             + u32::from(lookup.before_removal && job.is_none_or(|job| job == JobVerdict::Counts));
-        let (events_unreadable, read_events) =
-            (evidence.is_none(), evidence.is_some() && lookup.events);
+        let events_unreadable = evidence.is_none();
+        let read_events = evidence.is_some() && lookup.events;
         self.lookup = Some(Box::new(LookupResult {
             diagnosis,
             at: now,

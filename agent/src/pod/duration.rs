@@ -90,7 +90,8 @@ fn scale(number: &str, unit: u128) -> Option<u128> {
 
 /// The inverse of [`parse`].
 pub fn format(duration: Duration) -> String {
-    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    let seconds = duration.as_secs();
+    let nanos = duration.subsec_nanos();
     let mut text = String::new();
     for (count, unit) in [(seconds / 3_600, "h"), (seconds / 60 % 60, "m")] {
         if count > 0 {

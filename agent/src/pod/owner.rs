@@ -284,11 +284,9 @@ mod tests {
             std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
         };
         let template = |name| read(&format!("daemonset/chart/templates/{name}"));
-        let (manual, rights, matcher) = (
-            read("docs/configuration.md"),
-            template("rbac.yaml"),
-            template("_match.tpl"),
-        );
+        let manual = read("docs/configuration.md");
+        let rights = template("rbac.yaml");
+        let matcher = template("_match.tpl");
         for known @ KnownOwner {
             group,
             kind,

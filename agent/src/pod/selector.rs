@@ -111,7 +111,8 @@ fn requirement(text: &str) -> Result<(String, Operator), String> {
     let key_end = text
         .find(|c: char| c.is_whitespace() || "=!<>(".contains(c))
         .unwrap_or(text.len());
-    let (key, rest) = (labels::key(&text[..key_end])?, text[key_end..].trim());
+    let key = labels::key(&text[..key_end])?;
+    let rest = text[key_end..].trim();
     let operator = ["==", "!=", "=", "<", ">", "notin", "in"]
         .into_iter()
         .find(|operator| rest.starts_with(operator));

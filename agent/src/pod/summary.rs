@@ -139,10 +139,8 @@ impl Pod {
         let phase = parse_variant(&status.phase).unwrap_or(Phase::Unknown);
         let is_own = metadata.label("app.kubernetes.io/name") == Some("podhold")
             && own_namespace.is_none_or(|own| own == metadata.namespace);
-        let (owner, mirror) = (
-            metadata.owner(),
-            metadata.annotations.get("kubernetes.io/config.mirror"),
-        );
+        let owner = metadata.owner();
+        let mirror = metadata.annotations.get("kubernetes.io/config.mirror");
         let phase_writes = metadata
             .managed_fields
             .iter()

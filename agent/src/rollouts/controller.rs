@@ -60,7 +60,9 @@ impl AnalysisRunController {
     }
 
     async fn watch_until_a_write_fails(&mut self) {
-        let (api, failed, mut throttle) = (self.api.clone(), Notify::new(), LogThrottle::once());
+        let api = self.api.clone();
+        let failed = Notify::new();
+        let mut throttle = LogThrottle::once();
         let mut is_unavailable = false;
         let spec = WatchSpec::new(WATCH, collection(GROUP, None, "analysisruns"), None);
         let watching = list_and_watch(

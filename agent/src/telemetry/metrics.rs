@@ -91,7 +91,8 @@ macro_rules! metrics {
                     $($name: Default::default(),)+
                     $($family: Labeled { names: $labels, family: Family::default() },)+
                 };
-                let (hold, api) = (new.hold_duration.clone(), new.api_duration.family.clone());
+                let hold = new.hold_duration.clone();
+                let api = new.api_duration.family.clone();
                 new.registry.register("hold_duration_seconds", "From a pod's stop to its release", hold);
                 new.registry.register("api_request_duration_seconds", "Until the API server's answer began", api);
                 $(new.registry.register(stringify!($name), $help, new.$name.clone());)+

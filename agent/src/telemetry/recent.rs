@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn a_hold_counts_for_fifteen_minutes() {
-        let (mut recent, start) = (RecentHolds::default(), Instant::now());
+        let mut recent = RecentHolds::default();
+        let start = Instant::now();
         let at = |minutes: u32| start + BUCKET * minutes;
         [0, 0, 10]
             .into_iter()

@@ -69,7 +69,8 @@ impl<'rule> TtlInputs<'_, 'rule> {
         match (owner, self.pod.awaited_owner.as_deref()) {
             _ if now < due => Decision::wait(due),
             (OwnerStatus::Finished, _) | (_, None) => {
-                let (phase, dry_run) = (self.pod.phase, self.policy.is_dry_run());
+                let phase = self.pod.phase;
+                let dry_run = self.policy.is_dry_run();
                 Decision::request(TtlRequest::Delete(TtlDeletion {
                     phase,
                     rule: rule.into(),

@@ -8,14 +8,12 @@ use crate::pod::{Phase, PodRef};
 
 impl TtlDeletion {
     pub fn report(&self, recorder: &Recorder, pod: &PodRef, dry_run: Option<bool>) {
-        let (rule, outcome) = (
-            &*self.rule,
-            if self.phase == Phase::Succeeded {
-                "succeeded"
-            } else {
-                "failed"
-            },
-        );
+        let rule = &*self.rule;
+        let outcome = if self.phase == Phase::Succeeded {
+            "succeeded"
+        } else {
+            "failed"
+        };
         if self.dry_run {
             recorder
                 .metrics

@@ -51,11 +51,10 @@ fn central_sweeper(env: &TestEnv, config: &str) -> Daemon {
 #[cfg_attr(not(has_jq), ignore = "needs curl")]
 fn the_example_acknowledges_the_pods_of_every_node_through_the_sweeper() {
     let env = TestEnv::alone();
-    let (config, other) = (config(&env), TestEnv::on(&env.cluster));
-    let (agents, sweeper) = (
-        [env.agent(&config), other.agent(&config)],
-        central_sweeper(&env, &config).start(),
-    );
+    let config = config(&env);
+    let other = TestEnv::on(&env.cluster);
+    let agents = [env.agent(&config), other.agent(&config)];
+    let sweeper = central_sweeper(&env, &config).start();
     let line = |env: &TestEnv| {
         let uid = env.create_held("step", json!({}));
         env.finish("step");
@@ -110,10 +109,8 @@ fn the_sweeper_stores_only_what_can_matter_and_says_why_not() {
     let sweeper = central_sweeper(&env, &config).start();
     let hook = sweeper.hook.with_token(&token(&env, "cache", "podhold"));
     let ack = |name: &str, uid: &str| json!({"consumer": "cache", "namespace": env.namespace, "name": name, "uid": uid});
-    let (early, free) = (
-        env.create("early", json!({})),
-        env.create("free", json!({"metadata": {"labels": {"free": ""}}})),
-    );
+    let early = env.create("early", json!({}));
+    let free = env.create("free", json!({"metadata": {"labels": {"free": ""}}}));
     let cases = [
         (ack("early", &early), "stored"),
         (ack("free", &free), "nothing_to_store"),
@@ -162,7 +159,8 @@ fn the_sweeper_stores_only_what_can_matter_and_says_why_not() {
 #[test]
 fn bad_tokens_get_401_and_a_flood_of_them_costs_few_reviews_and_keeps_no_consumer_out() {
     let env = TestEnv::alone();
-    let (config, good) = (config(&env), token(&env, "cache", "podhold"));
+    let config = config(&env);
+    let good = token(&env, "cache", "podhold");
     let agent = env.agent(&config);
     let poll = |token: &str| agent.hook.with_token(token).get("/v1/holds?consumer=cache");
     let of_deleted_account = token(&env, "cache", "podhold");
@@ -204,11 +202,9 @@ fn bad_tokens_get_401_and_a_flood_of_them_costs_few_reviews_and_keeps_no_consume
         );
     }
 
-    let (is_over, refused, started) = (
-        AtomicBool::new(false),
-        AtomicUsize::new(0),
-        std::time::Instant::now(),
-    );
+    let is_over = AtomicBool::new(false);
+    let refused = AtomicUsize::new(0);
+    let started = std::time::Instant::now();
     let fresh: Vec<_> = (0..5).map(|_| token(&env, "cache", "podhold")).collect();
     let answers = std::thread::scope(|threads| {
         for _ in 0..4 {

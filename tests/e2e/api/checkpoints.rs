@@ -123,7 +123,8 @@ fn in_every_mode_of_the_database_a_pod_is_released_after_it_has_settled_and_no_u
 #[test]
 fn every_run_must_be_read_to_its_end_under_its_own_name() {
     let root = LogRoot::new();
-    let (env, mut agent) = (&root.env, agent(&root, POS_FILE, "ackTimeout: 9m"));
+    let env = &root.env;
+    let mut agent = agent(&root, POS_FILE, "ackTimeout: 9m");
     let containers = ["main", "reused", "quiet"].map(|name| pods::container(name, "true"));
     env.create_held("job", json!({"spec": {"containers": containers}}));
     let [crashed, main, reused, quiet] = [("main", 0), ("main", 1), ("reused", 0), ("quiet", 0)]
@@ -175,7 +176,8 @@ fn every_run_must_be_read_to_its_end_under_its_own_name() {
 #[test]
 fn an_unreadable_checkpoint_is_named_once() {
     let root = LogRoot::new();
-    let (env, agent) = (&root.env, agent(&root, POS_FILE, "ackTimeout: 6s"));
+    let env = &root.env;
+    let agent = agent(&root, POS_FILE, "ackTimeout: 6s");
     root.files.write("state/pos", "{\"another\": \"format\"}\n");
     let logs = ["one", "two"].map(|name| {
         env.create_held(name, json!({}));
@@ -211,11 +213,13 @@ fn an_unreadable_checkpoint_is_named_once() {
 #[test]
 fn a_removed_log_is_offered_only_once_the_shipper_has_let_go_and_only_its_unread_part() {
     let root = LogRoot::new();
-    let (env, mut agent) = (&root.env, agent(&root, POS_FILE, KEEP));
+    let env = &root.env;
+    let mut agent = agent(&root, POS_FILE, KEEP);
     let [(paused, _), (unseen, _)] = ["paused", "unseen"].map(|name| root.kept_pod(name));
     let read = fs::metadata(&paused.path).unwrap().len();
     root.print(&paused, "stdout F", "last words");
-    let (link, unseen_link) = (root.link("paused", &paused), root.link("unseen", &unseen));
+    let link = root.link("paused", &paused);
+    let unseen_link = root.link("unseen", &unseen);
     save(
         &root,
         &[(

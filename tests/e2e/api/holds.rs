@@ -114,7 +114,8 @@ fn a_stripped_finalizer_comes_back() {
 #[test]
 fn an_agent_backs_off_from_one_that_keeps_stripping_its_finalizer_and_says_so() {
     let env = TestEnv::shared();
-    let (holding, _stripping) = (env.agent(WAIT_FOR_A), env.agent(""));
+    let holding = env.agent(WAIT_FOR_A);
+    let _stripping = env.agent("");
     env.create("job", json!({}));
     assert!(
         env.wait_for_event("job", "FinalizerStripped")

@@ -113,7 +113,8 @@ fn annotations_too_large_to_keep_are_still_served() {
         );
         env.finish(&format!("p{number}"));
     }
-    let (mut seen, mut cursor) = (BTreeSet::new(), String::new());
+    let mut seen = BTreeSet::new();
+    let mut cursor = String::new();
     until("every pod was listed", || {
         let page = agent.holds(&format!("consumer=a&after={cursor}"));
         assert!(
@@ -134,10 +135,8 @@ fn tokens_prove_the_consumer_rotate_and_stay_out_of_the_log() {
     let env = TestEnv::shared();
     let workspace = &env.cluster.workspace;
     let name = workspace.unique("tokens");
-    let (a, b) = (
-        workspace.write(&name, "\u{feff}secret-old\r\n\r\nsecret-new\r\n"),
-        workspace.write(&workspace.unique("tokens"), "secret-b"),
-    );
+    let a = workspace.write(&name, "\u{feff}secret-old\r\n\r\nsecret-new\r\n");
+    let b = workspace.write(&workspace.unique("tokens"), "secret-b");
     let config = format!("consumers: {{a: {{tokenFile: {a:?}}}, b: {{tokenFile: {b:?}}}}}");
     let mut agent = env
         .unstarted_agent(&config)
@@ -273,7 +272,8 @@ fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
     let connect = || TcpStream::connect(agent.hook.base.trim_start_matches("http://")).unwrap();
     // A round in which this thread stalls leaves its connection idle, and shows nothing.
     until("a round passes without a stall", || {
-        let (mut busy, mut asked) = (BufReader::new(connect()), Instant::now());
+        let mut busy = BufReader::new(connect());
+        let mut asked = Instant::now();
         let idle: Vec<_> = (0..300).map(|_| connect()).collect();
         idle.iter()
             .for_each(|stream| stream.set_nonblocking(true).unwrap());

@@ -138,7 +138,8 @@ fn serve_socks(mut client: TcpStream, upstream: &str) -> io::Result<u64> {
         client.write_all(reply)?;
     }
     let mut server = TcpStream::connect(upstream)?;
-    let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+    let mut from_client = client.try_clone()?;
+    let mut to_server = server.try_clone()?;
     std::thread::spawn(move || io::copy(&mut from_client, &mut to_server));
     io::copy(&mut server, &mut client)
 }
@@ -146,10 +147,8 @@ fn serve_socks(mut client: TcpStream, upstream: &str) -> io::Result<u64> {
 #[test]
 fn a_socks_proxy_is_used() {
     let env = TestEnv::shared();
-    let (proxy, upstream) = (
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-        env.api.base.replace("https://", ""),
-    );
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let upstream = env.api.base.replace("https://", "");
     let cluster = json!({"server": "https://127.0.0.1:1", "proxy-url": format!("socks5://{}", proxy.local_addr().unwrap())});
     std::thread::spawn(move || serve_socks(proxy.accept()?.0, &upstream));
     status(

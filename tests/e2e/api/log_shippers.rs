@@ -193,7 +193,8 @@ fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing
         &format!("{CONFIG}\nlimits: {{maxKeptBytes: 100k}}"),
         FluentBitWithCheckpoint,
     );
-    let (env, agent) = (&node.root.env, &node.agent);
+    let env = &node.root.env;
+    let agent = &node.agent;
     let pods = [("noisy", 1100), ("loud", 800), ("small", 200)]
         .map(|(name, lines)| (name, node.start(name, "main", lines)));
     let sizes = pods
@@ -475,7 +476,8 @@ fn a_rule_with_nothing_to_hold_keeps_any_pods_log_and_writes_nothing() {
         "hold: [{match: {labelSelector: unkept}, delay: 0s, keepLogs: false}, {delay: 0s}]",
         FluentBit,
     );
-    let (root, env) = (&node.root, &node.root.env);
+    let root = &node.root;
+    let env = &node.root.env;
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "s", "uid": "s", "controller": true});
     let pods = [
         ("unkept", json!({"labels": {"unkept": ""}})),

@@ -146,10 +146,8 @@ fn curl_lists_a_hold_and_acknowledges_it_with_a_service_accounts_token() {
 fn a_declared_checkpoint_releases_a_pod() {
     let [values] = blocks("docs/logs.md", "Checkpoints");
     let root = LogRoot::new();
-    let (agent, folder) = (
-        root.env.unstarted_agent(&installed_config(&values)),
-        root.files.folder(),
-    );
+    let agent = root.env.unstarted_agent(&installed_config(&values));
+    let folder = root.files.folder();
     let _agent = agent
         .env("PODHOLD_LOG_ROOT", folder)
         .env("PODHOLD_HOST_ROOT", folder)
@@ -314,7 +312,8 @@ fn the_openshift_steps_let_the_charts_accounts_use_their_sccs() {
             .ok()["status"]["allowed"]
             == true
     };
-    let (agent, sweeper) = ("daemonsets/podhold-agent", "deployments/podhold-sweeper");
+    let agent = "daemonsets/podhold-agent";
+    let sweeper = "deployments/podhold-sweeper";
     until("both are granted", || {
         may_use(agent, "privileged") && may_use(sweeper, "nonroot-v2")
     });

@@ -6,7 +6,8 @@ use harness::{json, pods};
 #[test]
 fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
     let root = LogRoot::new();
-    let (env, token) = (&root.env, root.files.write("token", "right-token"));
+    let env = &root.env;
+    let token = root.files.write("token", "right-token");
     let spec = format!("{{recordFormat: fluent-bit, tokenFile: {token:?}}}");
     let agent = root.agent(&format!(
         "consumers: {{refused: {spec}, misnamed: {spec}, slow: {spec}}}\nhold: [{{ackTimeout: 4s}}]"
@@ -71,7 +72,8 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
 #[test]
 fn status_shows_a_refusal_while_the_hold_lasts_and_a_slow_consumer_costs_no_write() {
     let root = LogRoot::new();
-    let (env, token) = (&root.env, root.files.write("token", "s3cret"));
+    let env = &root.env;
+    let token = root.files.write("token", "s3cret");
     let agent = env.agent(&format!(
         "consumers: {{a: {{tokenFile: {token:?}}}, slow: }}\nhold: [{{ackTimeout: 9m}}]"
     ));

@@ -100,7 +100,8 @@ fn no_field_that_the_api_server_accepts_makes_a_pod_unreadable() {
     base["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "v1", "kind": "K", "name": "n", "uid": "u"}]);
 
-    let (mut edits, mut created) = (0, vec![]);
+    let mut edits = 0;
+    let mut created = vec![];
     for (path, value) in odd_fields(&schemas, &schemas["io.k8s.api.core.v1.Pod"], "") {
         let [_, section, key, ..] = path.split('/').collect::<Vec<_>>()[..] else {
             continue;

@@ -134,8 +134,8 @@ fn every_described_answer_occurs_and_fits_its_schema() {
         .env("KUBECONFIG", env.cluster.kubeconfig("nobody"));
     unready.launch();
     let mut description = Description::new(yaml(&agent.hook.get("/openapi.yaml").text));
-    let (stalled_ack, stalled_records) =
-        (stall(&agent, "/v1/acks"), stall(&agent, "/v1/records/a"));
+    let stalled_ack = stall(&agent, "/v1/acks");
+    let stalled_records = stall(&agent, "/v1/records/a");
 
     let uid = env.create_held(
         "job",

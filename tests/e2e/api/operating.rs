@@ -239,7 +239,8 @@ fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
 #[test]
 fn the_sweeper_waits_for_a_change_to_reach_the_agents_and_each_says_what_it_runs() {
     let env = TestEnv::alone();
-    let (agent, sweeper) = (env.agent(LENIENT), env.sweeper("0s", LENIENT));
+    let agent = env.agent(LENIENT);
+    let sweeper = env.sweeper("0s", LENIENT);
     stuck(&env, "spared", "spared");
     // The start of what sha256sum prints for the file.
     let hash = |text: &str| {

@@ -64,7 +64,8 @@ fn the_hook_honours_retry_after_when_it_reads_a_pod_for_a_consumer() {
     proxy.set_mode(ProxyMode::Refuse(429));
     let started = now();
     (0..30).for_each(|_| assert_eq!(agent.hook.get("/v1/holds?consumer=a").status, 503));
-    let (reads, seconds) = (proxy.set_mode(ProxyMode::Forward).len(), now() - started);
+    let reads = proxy.set_mode(ProxyMode::Forward).len();
+    let seconds = now() - started;
     assert!(
         reads >= 1 && reads as f64 <= 1.0 + seconds,
         "{reads} reads in {seconds} s"

@@ -137,7 +137,8 @@ fn a_kind_means_its_own_group_and_an_unknown_owner_must_be_named() {
     });
     assert_eq!(env.writes(), [""; 0]);
     let file = env.cluster.workspace.write(&env.namespace, TTL);
-    let (file, namespace) = (file.to_str().unwrap(), env.namespace.as_str());
+    let file = file.to_str().unwrap();
+    let namespace = env.namespace.as_str();
     for command in [&["status", "widget", "--config", file][..], &["plan", file]] {
         let output = env.podhold(&[command, &["-n", namespace]].concat()).ok();
         assert!(

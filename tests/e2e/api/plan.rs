@@ -113,10 +113,8 @@ fn the_plan_and_the_real_agent_and_sweeper_agree_pod_for_pod() {
             .args(flags))
         .ok()
     };
-    let (table, report) = (
-        plan(&[]),
-        serde_json::from_str::<Value>(&plan(&["-o", "json"])).unwrap(),
-    );
+    let table = plan(&[]);
+    let report = serde_json::from_str::<Value>(&plan(&["-o", "json"])).unwrap();
     assert_eq!(env.writes(), [""; 0]);
     let position = |text| {
         table
@@ -137,7 +135,8 @@ fn the_plan_and_the_real_agent_and_sweeper_agree_pod_for_pod() {
         json!({"list": "hold", "name": "batch", "skip": false, "pods": 14})
     );
 
-    let (planned_at, items) = (now(), report["items"].as_array().unwrap());
+    let planned_at = now();
+    let items = report["items"].as_array().unwrap();
     let is_due =
         |item: &&Value| item["at"].is_string() && harness::seconds_of(&item["at"]) <= planned_at;
     let describe = |item: &Value| {
@@ -164,7 +163,8 @@ fn the_plan_and_the_real_agent_and_sweeper_agree_pod_for_pod() {
         );
     }
 
-    let (agent, sweeper) = (env.agent(CONFIG), env.sweeper("1h", CONFIG));
+    let agent = env.agent(CONFIG);
+    let sweeper = env.sweeper("1h", CONFIG);
     let done = || {
         let pods = env.api.items(&env.collection("pods"));
         let flagged: Vec<_> = [&agent, &sweeper]

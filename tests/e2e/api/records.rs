@@ -50,7 +50,8 @@ fn records_sent_while_the_pod_ran_release_it_at_its_stop_in_two_writes() {
 #[test]
 fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     let root = LogRoot::new();
-    let (env, agent) = (&root.env, root.agent(SHIPPER));
+    let env = &root.env;
+    let agent = root.agent(SHIPPER);
     let containers = ["main", "quiet", "never-ran"].map(|name| pods::container(name, "true"));
     env.create_held(
         "job",
@@ -104,7 +105,8 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
 #[test]
 fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
     let root = LogRoot::new();
-    let (env, agent) = (&root.env, root.agent(&SHIPPER.replace("9m", "4s")));
+    let env = &root.env;
+    let agent = root.agent(&SHIPPER.replace("9m", "4s"));
     let names = ["linked", "victim", "hasty"];
     let [linked, victim, hasty] = names.map(|name| {
         env.create_held(name, json!({}));
@@ -118,11 +120,9 @@ fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
     std::os::unix::fs::symlink(root.files.write("elsewhere", ""), &linked.path).unwrap();
 
     // Each forger knows what it never could: the very time of the line that it wants to vouch for.
-    let (victims, first, last) = (
-        root.print(&victim, "stdout F", "v"),
-        root.print(&hasty, "stdout F", "1"),
-        root.print(&hasty, "stdout F", "2"),
-    );
+    let victims = root.print(&victim, "stdout F", "v");
+    let first = root.print(&hasty, "stdout F", "1");
+    let last = root.print(&hasty, "stdout F", "2");
     let merged = |a: &Value, b: &Value| {
         format!(
             "{},{}\n",
@@ -159,7 +159,8 @@ fn an_unreadable_log_or_a_forged_record_runs_the_hold_to_its_deadline() {
 #[test]
 fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     let root = LogRoot::new();
-    let (env, mut agent) = (&root.env, root.agent(SHIPPER));
+    let env = &root.env;
+    let mut agent = root.agent(SHIPPER);
     env.create_held(
         "job",
         json!({"spec": {"terminationGracePeriodSeconds": 600}}),
@@ -188,7 +189,8 @@ fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
 #[test]
 fn after_a_restart_an_old_line_counts_as_sent_only_if_a_tailer_has_its_log() {
     let root = LogRoot::new();
-    let (env, mut agent) = (&root.env, root.agent(SHIPPER));
+    let env = &root.env;
+    let mut agent = root.agent(SHIPPER);
     let logs = ["tailed", "unseen"].map(|name| {
         env.create_held(name, json!({}));
         let log = root.log(name, "main", 0);
@@ -313,11 +315,9 @@ fn no_small_batch_is_dropped_when_two_hundred_come_at_once() {
     let agent = root.agent(SHIPPER);
     root.env.create_held("job", json!({}));
     let record = root.print(&root.log("job", "main", 0), "stdout F", "hello");
-    let (body, base, all_ready) = (
-        json!(vec![record; 20]),
-        &agent.hook.base,
-        std::sync::Barrier::new(200),
-    );
+    let body = json!(vec![record; 20]);
+    let base = &agent.hook.base;
+    let all_ready = std::sync::Barrier::new(200);
     in_parallel(200, 200, |_| {
         let hook = Http::new(base.clone());
         all_ready.wait();

@@ -79,8 +79,10 @@ fn five_seconds_after_completion_by_annotation_or_by_rule() {
 #[test]
 fn a_templates_ttl_goes_by_outcome_and_a_bad_or_forbidden_one_deletes_nothing() {
     let [config, template] = blocks("docs/workloads.md", "TTL by outcome, in a template");
-    let (env, forbidding) = (TestEnv::shared(), TestEnv::shared());
-    let (agent, _forbidding_agent) = (env.agent(&config), forbidding.agent(""));
+    let env = TestEnv::shared();
+    let forbidding = TestEnv::shared();
+    let agent = env.agent(&config);
+    let _forbidding_agent = forbidding.agent("");
     let template = yaml(&template);
     forbidding.create("succeeded", template.clone());
     env.create("succeeded", template.clone());

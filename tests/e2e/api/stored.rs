@@ -273,11 +273,9 @@ fn read_as_a_tailer(root: &LogRoot) {
 
 #[test]
 fn kept_logs_in_format_2_are_offered_from_where_the_shipper_was() {
-    let (root, uid, id) = (
-        LogRoot::new(),
-        "0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11",
-        "d36a7c5d".repeat(8),
-    );
+    let root = LogRoot::new();
+    let uid = "0b0f6a52-7c1e-4d0a-9a55-3f2f0d7c9e11";
+    let id = "d36a7c5d".repeat(8);
     let lines =
         "2026-12-25T23:05:01.1Z stdout F read\n2026-12-25T23:05:01.2Z stdout F last words\n";
     let file = fs::metadata(

@@ -130,7 +130,8 @@ fn the_policy_selects_exactly_the_pods_that_the_agent_holds() {
             .ok();
     }
     let agent = env.agent("");
-    let (mut held, mut free) = (0, 0);
+    let mut held = 0;
+    let mut free = 0;
     for _ in 0..12 {
         let is_valid = |config: &Value| {
             let file = env

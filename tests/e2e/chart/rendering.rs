@@ -79,10 +79,8 @@ fn the_manifest_and_the_kustomization_are_what_the_chart_renders() {
 
 #[test]
 fn the_default_configuration_is_valid_and_a_change_restarts_nothing() {
-    let (default, changed) = (
-        render(json!({})),
-        render(json!({"config": {"limits": {"maxHold": "0s"}}})),
-    );
+    let default = render(json!({}));
+    let changed = render(json!({"config": {"limits": {"maxHold": "0s"}}}));
     let files = Workspace::default();
     let config = files.write(
         "config.yaml",
@@ -401,10 +399,8 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
     };
     let owners = "get taskruns; get jaxjobs,mpijobs,mxjobs,paddlejobs,pytorchjobs,tfjobs,xgboostjobs; \
                   get sparkapplications; get jobs";
-    let (ttl, trial) = (
-        format!("patch pods; delete pods; {owners}"),
-        format!("patch pods; {owners}"),
-    );
+    let ttl = format!("patch pods; delete pods; {owners}");
+    let trial = format!("patch pods; {owners}");
     let cases = [
         (json!({}), "patch pods"),
         (json!({"ttl": [{"afterSuccess": "0s"}]}), &ttl),
@@ -466,10 +462,8 @@ fn the_admission_policy_lets_an_agent_remove_only_what_its_configuration_could()
     env.finish("finished");
     let send = |method, path, body: &Value| as_agent(&env, &env.node, method, path, body.clone());
     // A delete takes its options from its body.
-    let (nothing, deadline) = (
-        json!({"dryRun": ["All"]}),
-        json!({"spec": {"activeDeadlineSeconds": 1}}),
-    );
+    let nothing = json!({"dryRun": ["All"]});
+    let deadline = json!({"spec": {"activeDeadlineSeconds": 1}});
     until("the policy is in force", || {
         send("DELETE", "finished", &nothing) == 200 && send("DELETE", "running", &nothing) == 403
     });

@@ -16,13 +16,11 @@ fn labels_a_digest_a_log_level_and_volumes_reach_every_place_and_change_no_selec
         "extraVolumes": [{"name": "more", "emptyDir": {}}], "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
     });
     let on = json!({"enabled": true, "labels": {"team": "monitoring"}});
-    let (plain, objects) = (
-        render(json!({})),
-        render(json!({
-            "image": {"digest": digest}, "logLevel": "debug", "commonLabels": {"team": "a", "app.kubernetes.io/name": "forged"},
-            "agent": own, "sweeper": own, "monitoring": {"podMonitor": on},
-        })),
-    );
+    let plain = render(json!({}));
+    let objects = render(json!({
+        "image": {"digest": digest}, "logLevel": "debug", "commonLabels": {"team": "a", "app.kubernetes.io/name": "forged"},
+        "agent": own, "sweeper": own, "monitoring": {"podMonitor": on},
+    }));
     for object in &objects {
         let templates = [object, &object["spec"]["template"]]
             .into_iter()
@@ -46,10 +44,8 @@ fn labels_a_digest_a_log_level_and_volumes_reach_every_place_and_change_no_selec
         ("DaemonSet", "podhold-agent"),
         ("Deployment", "podhold-sweeper"),
     ] {
-        let (spec, pod) = (
-            &find(&objects, kind, name)["spec"],
-            pod_spec(&objects, kind, name),
-        );
+        let spec = &find(&objects, kind, name)["spec"];
+        let pod = pod_spec(&objects, kind, name);
         assert_eq!(
             spec["selector"],
             find(&plain, kind, name)["spec"]["selector"]

@@ -24,7 +24,8 @@ impl Argo {
         // With etcd 3.4, a watch that names no version, as Argo's does, would end at once and miss brief changes.
         env.cluster
             .add_api_server_flag("--feature-gates=WatchList=false");
-        let (workspace, namespace) = (&env.cluster.workspace, &env.namespace);
+        let workspace = &env.cluster.workspace;
+        let namespace = &env.namespace;
         let setup = format!(
             "kubectl create -k {}
             kubectl -n {namespace} create configmap workflow-controller-configmap

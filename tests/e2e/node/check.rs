@@ -176,10 +176,8 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
             .contains("an older configuration still runs in 1 of 2 pods: podhold-sweeper-")
     });
 
-    let (hook, ack) = (
-        Http::new(format!("http://{NODE_ADDRESS}:9740")),
-        json!({"consumer": "a", "uid": "u"}),
-    );
+    let hook = Http::new(format!("http://{NODE_ADDRESS}:9740"));
+    let ack = json!({"consumer": "a", "uid": "u"});
     assert_eq!(hook.with_token("wrong").post("/v1/acks", &ack).status, 401);
     wait_for_failure(
         &env,

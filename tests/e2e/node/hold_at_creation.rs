@@ -12,7 +12,8 @@ use crate::node::kept_logs::entries;
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn an_uninstall_leaves_no_finalizer_while_jobs_keep_coming_and_a_reinstall_holds_again() {
     let env = TestEnv::with_node();
-    let (cluster, node) = (&env.cluster, env.cluster.node.as_ref().unwrap());
+    let cluster = &env.cluster;
+    let node = env.cluster.node.as_ref().unwrap();
     cluster.load_podhold_image();
     let checkpoint = json!({"format": "fluentd", "path": "/run/shipper/pos", "settle": "0s"});
     let hold = json!([{"match": {"ownerKinds": ["Job"]}, "waitFor": ["logs"], "ackTimeout": "9m"}]);

@@ -37,12 +37,10 @@ pub struct Stories {
 
 /// The agent's counters that begin with `podhold_` and then `series`, added up.
 pub fn metric(series: &str) -> usize {
-    let (text, prefix) = (
-        Http::new(format!("http://{NODE_ADDRESS}:9741"))
-            .get("/metrics")
-            .text,
-        format!("podhold_{series}"),
-    );
+    let text = Http::new(format!("http://{NODE_ADDRESS}:9741"))
+        .get("/metrics")
+        .text;
+    let prefix = format!("podhold_{series}");
     text.lines()
         .filter(|line| line.starts_with(&prefix))
         .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
@@ -200,10 +198,8 @@ impl Stories {
             json!({"activeDeadlineSeconds": 8}),
             until_killed("deadline"),
         );
-        let (job_uid, evicted) = (
-            pods::uid(&self.env.get(&job)).to_owned(),
-            self.start("evicted"),
-        );
+        let job_uid = pods::uid(&self.env.get(&job)).to_owned();
+        let evicted = self.start("evicted");
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "evicted"}});
         self.env
@@ -258,10 +254,8 @@ impl Stories {
     pub fn written_while_the_shipper_restarts(&mut self) {
         self.begin("Two pods print while the shipper restarts, and one of them runs on.");
         self.shipper.stop();
-        let (finished, running) = (
-            self.create("finished", finishing("finished")),
-            self.start("running"),
-        );
+        let finished = self.create("finished", finishing("finished"));
+        let running = self.start("running");
         self.env.wait_for_phase("finished", "Succeeded");
         self.shipper.start();
         if !self.shows_skips {

@@ -26,7 +26,8 @@ pub fn readme_install(env: &TestEnv) -> String {
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn a_newcomers_commands_run_as_written() {
     let env = TestEnv::with_node();
-    let (cluster, node) = (&env.cluster, env.cluster.node.as_ref().unwrap());
+    let cluster = &env.cluster;
+    let node = env.cluster.node.as_ref().unwrap();
     let critical = env.manifest(
         "critical",
         json!({"spec": {"priorityClassName": "system-node-critical"}}),

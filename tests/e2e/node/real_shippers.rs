@@ -201,7 +201,8 @@ fn install_for_vector() -> TestEnv {
 
 fn assert_all_arrive(env: &TestEnv, workload: &Workload, backend: &Backend) {
     workload.wait_until_gone();
-    let (mut last, perfect) = (workload.tally(backend), workload.perfect());
+    let mut last = workload.tally(backend);
+    let perfect = workload.perfect();
     until("the shipper has emptied its buffer", || {
         sleep(Duration::from_secs(12));
         std::mem::replace(&mut last, workload.tally(backend)) == last

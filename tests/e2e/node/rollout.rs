@@ -119,7 +119,8 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
         &job,
         "-ojson",
     ];
-    let (before, old_agent) = (env.kubectl(&status).ok(), cluster.agent_pod());
+    let before = env.kubectl(&status).ok();
+    let old_agent = cluster.agent_pod();
     env.kubectl(&[
         "--namespace=podhold",
         "rollout",

@@ -25,7 +25,8 @@ fn with_programs<T>(start: impl FnOnce() -> T) -> T {
 }
 
 fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
-    let (cluster, programs) = (&env.cluster, shippers("debian"));
+    let cluster = &env.cluster;
+    let programs = shippers("debian");
     let libraries = programs.join("usr/lib/syslog-ng");
     let mut command = cluster
         .node
@@ -159,7 +160,8 @@ fn kill_and_see_offered(env: &TestEnv, name: &str) -> PathBuf {
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_leaves_nothing() {
     let stories = with_rsyslog("/var/log/pods/*/*/*.log", "");
-    let (env, node) = (&stories.env, stories.env.cluster.node.as_ref().unwrap());
+    let env = &stories.env;
+    let node = stories.env.cluster.node.as_ref().unwrap();
     stories.shipper.set_frozen(true);
     kill_and_see_offered(env, "first");
 
@@ -206,10 +208,8 @@ fn a_backlog_costs_rsyslog_a_short_lived_pods_metadata_unless_the_pod_is_held() 
     let env = &with_programs(TestEnv::with_node);
     let has_metadata = |name: &str| {
         // The backlog: a line that has been read waits in a filter until the pod has been deleted.
-        let (read, go_on) = (
-            env.cluster.workspace.path(name),
-            env.cluster.workspace.path(&format!("{name}.deleted")),
-        );
+        let read = env.cluster.workspace.path(name);
+        let go_on = env.cluster.workspace.path(&format!("{name}.deleted"));
         let filter = format!(
             "#!/bin/sh\nwhile read -r line; do echo \"$line\" >>{read:?}; until [ -e {go_on:?} ]; do sleep 0.1; done; echo {{}}; done"
         );

@@ -15,7 +15,8 @@ fn start_tekton(env: &TestEnv) -> Process {
             std::env::var_os(format!("PODHOLD_TEST_{name}")).expect("see CONTRIBUTING.md"),
         )
     });
-    let (workspace, node) = (&env.cluster.workspace, env.cluster.node.as_ref().unwrap());
+    let workspace = &env.cluster.workspace;
+    let node = env.cluster.node.as_ref().unwrap();
     let files = ["100-namespace", "300-crds", ""]
         .iter()
         .flat_map(|folder| fs::read_dir(config.join(folder)).unwrap());
@@ -99,7 +100,8 @@ fn outcome(env: &TestEnv) -> Value {
 #[cfg_attr(not(has_tekton), ignore = "needs root and PODHOLD_TEST_TEKTON")]
 fn a_task_that_is_made_again_runs_once_the_old_pods_hold_has_ended() {
     let env = TestEnv::with_node();
-    let (_controller, agent) = (start_tekton(&env), env.agent(WAIT_FOR_A));
+    let _controller = start_tekton(&env);
+    let agent = env.agent(WAIT_FOR_A);
     submit(&env, "echo first");
     until("it has succeeded", || outcome(&env) == "True");
     env.kubectl(&[

@@ -23,7 +23,8 @@ fn configurations() -> Vec<Value> {
 
 #[test]
 fn each_sample_is_valid_and_removes_pending_pods_only_where_that_cannot_loop() {
-    let (files, mut removing) = (Workspace::default(), 0);
+    let files = Workspace::default();
+    let mut removing = 0;
     for config in configurations() {
         let checked = run(Command::new(binary())
             .arg("check-config")
@@ -61,7 +62,8 @@ fn a_test_reads_each_section_that_has_commands_or_yaml() {
         .args(["-rh", "", "tests/e2e"])
         .current_dir(repository()))
     .ok();
-    let (sources, mut blocks) = (without_spaces(&sources), 0);
+    let sources = without_spaces(&sources);
+    let mut blocks = 0;
     for page in pages() {
         for section in sections(&page)
             .iter()

@@ -13,7 +13,8 @@ const PODS: usize = 120;
 const SETTLE: f64 = 1.0;
 
 pub fn run() {
-    let (env, files) = (TestEnv::alone(), Workspace::default());
+    let env = TestEnv::alone();
+    let files = Workspace::default();
     let database = Connection::open(files.write("state/flb.db", "")).unwrap();
     database
         .execute_batch(&format!(
@@ -22,7 +23,8 @@ pub fn run() {
         .unwrap();
     let line = "2026-01-01T00:00:00Z stdout F hello\n";
     for number in 0..PODS {
-        let (name, id) = (format!("pod-{number}"), format!("{number:064x}"));
+        let name = format!("pod-{number}");
+        let id = format!("{number:064x}");
         let uid = env.create(&name, batch_pod(&env.node, &[pods::FINALIZER]));
         let log = files.write(
             &format!("pods/{}_{name}_{uid}/main/0.log", env.namespace),
@@ -74,12 +76,12 @@ pub fn run() {
     );
     drop(without);
 
-    let (mut agent, timeline) = (
-        start(&WAIT_FOR_A.replace("{a: }", &checkpoint)),
-        Timeline::start(&env),
-    );
-    let (database, completed) = (Mutex::new(database), Mutex::new(Vec::new()));
-    let (started, cpu) = (now(), cpu_seconds(agent.process().id()));
+    let mut agent = start(&WAIT_FOR_A.replace("{a: }", &checkpoint));
+    let timeline = Timeline::start(&env);
+    let database = Mutex::new(database);
+    let completed = Mutex::new(Vec::new());
+    let started = now();
+    let cpu = cpu_seconds(agent.process().id());
     paced(PODS, 7.0, |number| {
         let row = [line.len() as i64, number as i64];
         database

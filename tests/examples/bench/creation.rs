@@ -51,7 +51,8 @@ fn rush(env: &TestEnv, has_policy: bool) {
 }
 
 fn race(env: &TestEnv, kind: &str, pod: Value) {
-    let (mut agent, timeline) = (env.agent("hold: [{delay: 2s}]"), Timeline::start(env));
+    let mut agent = env.agent("hold: [{delay: 2s}]");
+    let timeline = Timeline::start(env);
     env.create_held("sample", pod.clone());
     env.finish("sample");
     println!("{kind}, of {} bytes", env.get("sample").to_string().len());
@@ -59,7 +60,8 @@ fn race(env: &TestEnv, kind: &str, pod: Value) {
     let requests = Mutex::new(Vec::new());
     let cpu = cpu_use(&env.cluster, agent.process().id(), || {
         paced(PODS, 50.0, |index| {
-            let (name, sent) = (format!("pod-{index}"), now());
+            let name = format!("pod-{index}");
+            let sent = now();
             env.create(&name, pod.clone());
             std::thread::sleep(LIFE);
             env.finish(&name);

@@ -31,16 +31,12 @@ pub fn run() {
         })
         .collect();
     let phase = |name: &str, work: &mut dyn FnMut()| {
-        let (logged, cpu, started) = (
-            cluster.audit().len(),
-            cpu_seconds(cluster.api_server_id()),
-            Instant::now(),
-        );
+        let logged = cluster.audit().len();
+        let cpu = cpu_seconds(cluster.api_server_id());
+        let started = Instant::now();
         work();
-        let (took, cpu) = (
-            started.elapsed().as_secs_f64(),
-            cpu_seconds(cluster.api_server_id()) - cpu,
-        );
+        let took = started.elapsed().as_secs_f64();
+        let cpu = cpu_seconds(cluster.api_server_id()) - cpu;
         let mut requests = BTreeMap::<_, usize>::new();
         for entry in cluster.audit()[logged..].iter().filter(|entry| {
             (entry["verb"] == "watch") == (entry["stage"] == "ResponseStarted")

@@ -16,10 +16,12 @@ pub fn run() {
 
 fn acknowledgement(env: &TestEnv) {
     const PODS: usize = 500;
-    let (agent, timeline) = (env.agent(WAIT_FOR_A), Timeline::start(env));
+    let agent = env.agent(WAIT_FOR_A);
+    let timeline = Timeline::start(env);
     let uids = Mutex::new(vec![String::new(); PODS]);
     in_parallel(PODS, 4, |index| {
-        let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
+        let held = format!("held-{index}");
+        let bare = format!("bare-{index}");
         let uid = env.create(&held, batch_pod(&env.node, &[]));
         uids.lock().unwrap()[index] = uid;
         env.create(&bare, batch_pod("no-agent", &["example.com/bare"]));
@@ -36,7 +38,8 @@ fn acknowledgement(env: &TestEnv) {
         timeline.wait(name, "gone") - started
     };
     let pair = |(index, uid): (usize, &String)| {
-        let (held, bare) = (format!("held-{index}"), format!("bare-{index}"));
+        let held = format!("held-{index}");
+        let bare = format!("bare-{index}");
         (
             time(&held, &|| assert_eq!(agent.ack("a", uid).status, 200)),
             time(&bare, &|| bare_patch(env, &bare, "example.com/bare")),
@@ -49,7 +52,8 @@ fn acknowledgement(env: &TestEnv) {
         .enumerate()
         .map(pair)
         .unzip();
-    let (acked, bare) = (Percentiles::of(acked), Percentiles::of(bare));
+    let acked = Percentiles::of(acked);
+    let bare = Percentiles::of(bare);
     show("acknowledgement to pod gone", acked.to_string());
     show("bare finalizer patch to pod gone", bare.to_string());
     show(

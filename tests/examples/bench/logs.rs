@@ -77,7 +77,8 @@ fn poll(root: &Path) {
 }
 
 fn measure(count: usize) {
-    let (env, files) = (TestEnv::alone(), Workspace::default());
+    let env = TestEnv::alone();
+    let files = Workspace::default();
     env.create(
         "shipper",
         pods::merge(
@@ -94,7 +95,8 @@ fn measure(count: usize) {
         )
     };
     in_parallel(count, 4, |number| {
-        let (name, mut status) = (format!("pod-{number}"), pods::started());
+        let name = format!("pod-{number}");
+        let mut status = pods::started();
         env.create(&name, batch_pod(&env.node, &[]));
         status["containerStatuses"][0]["containerID"] =
             json!(format!("containerd://{number:064x}"));
@@ -112,7 +114,8 @@ fn measure(count: usize) {
         .unstarted_agent(CONFIG)
         .env("PODHOLD_LOG_ROOT", files.folder())
         .start();
-    let (process, is_over) = (agent.process().id(), AtomicBool::new(false));
+    let process = agent.process().id();
+    let is_over = AtomicBool::new(false);
     let every = |period: Duration, work: &dyn Fn()| {
         while !is_over.load(Relaxed) {
             let started = now();

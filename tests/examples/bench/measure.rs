@@ -127,17 +127,16 @@ pub struct Timeline(Arc<Mutex<HashMap<(String, &'static str), f64>>>);
 
 impl Timeline {
     pub fn start(env: &TestEnv) -> Self {
-        let (timeline, events) = (
-            Self::default(),
-            env.api.watch(&format!(
-                "{}?watch=1&resourceVersion=0",
-                env.collection("pods")
-            )),
-        );
+        let timeline = Self::default();
+        let events = env.api.watch(&format!(
+            "{}?watch=1&resourceVersion=0",
+            env.collection("pods")
+        ));
         let times = timeline.0.clone();
         std::thread::spawn(move || {
             for event in events {
-                let (at, pod) = (now(), &event["object"]);
+                let at = now();
+                let pod = &event["object"];
                 let name = pod["metadata"]["name"].as_str().unwrap();
                 let facts = [
                     ("created", true),
@@ -175,10 +174,8 @@ pub fn cpu_use(cluster: &Cluster, agent: u32, work: impl FnOnce()) -> String {
             .take(8)
             .map(|ticks| ticks.parse().unwrap())
             .collect();
-        let (all, idle) = (
-            ticks.iter().sum::<f64>() / 100.0,
-            (ticks[3] + ticks[4]) / 100.0,
-        );
+        let all = ticks.iter().sum::<f64>() / 100.0;
+        let idle = (ticks[3] + ticks[4]) / 100.0;
         let [api_server, etcd, agent] =
             [cluster.api_server_id(), cluster.etcd_id(), agent].map(cpu_seconds);
         [all, all - idle, api_server, etcd, agent]

@@ -17,7 +17,9 @@ pub fn run(env: &TestEnv) {
         "plan.yaml",
         "hold: [{delay: 5m}]\nttl: [{afterSuccess: 1h}]",
     );
-    let (mut bare, mut planned, mut peak) = (0.0, 0.0, 0.0_f64);
+    let mut bare = 0.0;
+    let mut planned = 0.0;
+    let mut peak = 0.0_f64;
     for _ in 0..TURNS {
         let started = Instant::now();
         let list = env
@@ -27,7 +29,8 @@ pub fn run(env: &TestEnv) {
         io::copy(&mut list.into_body().into_reader(), &mut io::sink()).unwrap();
         bare += started.elapsed().as_secs_f64();
 
-        let (started, mut command) = (Instant::now(), podhold(&env.cluster.kubeconfig("admin")));
+        let started = Instant::now();
+        let mut command = podhold(&env.cluster.kubeconfig("admin"));
         let mut plan = command
             .arg("plan")
             .arg(&config)

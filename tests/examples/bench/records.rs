@@ -12,7 +12,8 @@ use crate::measure::{Percentiles, cpu_seconds, peak_mib, show};
 
 /// Fluent Bit's JSON lines from twenty containers.
 fn batch(uids: &[String], bytes: usize) -> Vec<u8> {
-    let (mut body, start) = (Vec::new(), (now() * 1e9) as i128);
+    let mut body = Vec::new();
+    let start = (now() * 1e9) as i128;
     for number in 0_usize.. {
         let kubernetes = json!({
             "pod_name": "etl-20260101-abcde", "namespace_name": "team-a", "pod_id": uids[number % uids.len()], "host": "node-1",
@@ -43,7 +44,8 @@ pub fn run() {
     let uids: Vec<_> = (0..200)
         .map(|index| env.create_held(&format!("pod-{index}"), json!({})))
         .collect();
-    let (process, hook) = (agent.process().id(), Http::new(agent.hook.base.clone()));
+    let process = agent.process().id();
+    let hook = Http::new(agent.hook.base.clone());
     let post = |body: &[u8], encoding| {
         hook.send(
             "POST",
@@ -53,10 +55,12 @@ pub fn run() {
         )
     };
 
-    let (usual, before) = (batch(&uids[..20], 2_000_000), cpu_seconds(process));
+    let usual = batch(&uids[..20], 2_000_000);
+    let before = cpu_seconds(process);
     let lines = usual.iter().filter(|byte| **byte == b'\n').count();
     (0..1000).for_each(|_| assert_eq!(post(&usual, "identity").ok()["accepted"], lines));
-    let (megabytes, cpu) = (usual.len() as f64 / 1000.0, cpu_seconds(process) - before);
+    let megabytes = usual.len() as f64 / 1000.0;
+    let cpu = cpu_seconds(process) - before;
     show(
         "JSON records, for each second of the agent's CPU",
         format!("{:.0} MB", megabytes / cpu),
@@ -138,7 +142,8 @@ fn keep_to_one_core() {
     #[cfg(target_os = "linux")]
     {
         use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-        let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+        let allowed = sched_getaffinity(None).unwrap();
+        let mut one = CpuSet::new();
         one.set(
             (0..CpuSet::MAX_CPU)
                 .find(|core| allowed.is_set(*core))

@@ -79,11 +79,9 @@ pub fn run() {
         bare_patch(big, &format!("pod-{index}"), "example.com/bare")
     });
     agent.restart();
-    let (uids, started, hook) = (
-        uids.into_inner().unwrap(),
-        Instant::now(),
-        agent.hook.clone(),
-    );
+    let uids = uids.into_inner().unwrap();
+    let started = Instant::now();
+    let hook = agent.hook.clone();
     let cpu =
         |agent: &mut Daemon| [agent.process().id(), first.cluster.api_server_id()].map(cpu_seconds);
     let before = cpu(agent);
@@ -95,7 +93,8 @@ pub fn run() {
         hook.post("/v1/acks", &json!(acks)).ok();
     });
     wait_for(agent, "releases_total", MOST);
-    let (acked, after) = (started.elapsed().as_secs_f64(), cpu(agent));
+    let acked = started.elapsed().as_secs_f64();
+    let after = cpu(agent);
     show(
         "bare patches",
         format!("{:.0} a second", MOST as f64 / bare),

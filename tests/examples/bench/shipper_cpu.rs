@@ -47,7 +47,8 @@ pub fn run() {
         .map(|number| turn(env, &shippers, number))
         .collect();
     let total = |of: fn(&[(f64, usize); 2]) -> f64| turns.iter().map(of).sum::<f64>();
-    let (held, other) = (total(|turn| turn[0].0), total(|turn| turn[1].0));
+    let held = total(|turn| turn[0].0);
+    let other = total(|turn| turn[1].0);
     let ratios: Vec<_> = turns.iter().map(|[held, other]| held.0 / other.0).collect();
     let ratio = held / other;
     let error = (ratios

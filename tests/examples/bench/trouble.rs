@@ -18,7 +18,8 @@ fn stalled_clients(env: &TestEnv) {
     let agent = env.agent(WAIT_FOR_A);
     let uid = env.create_held("job", json!({}));
     let time = |request: &dyn Fn() -> u16| {
-        let (_stalled, started) = (agent.stall_connections(), now());
+        let _stalled = agent.stall_connections();
+        let started = now();
         assert_eq!(request(), 200);
         now() - started
     };

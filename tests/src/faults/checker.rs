@@ -82,7 +82,8 @@ fn has_other_finalizer(pod: &Value) -> bool {
 
 impl Checker {
     pub fn start(env: &TestEnv) -> Self {
-        let (checker, api) = (Self::default(), env.api.clone());
+        let checker = Self::default();
+        let api = env.api.clone();
         let mut version = api.get("/api/v1/pods").ok()["metadata"]["resourceVersion"].take();
         let watcher = checker.clone();
         std::thread::spawn(move || {
@@ -133,7 +134,8 @@ impl Checker {
     pub fn recovered(&self, fault: String, after: Duration) {
         let mut state = self.0.lock().unwrap();
         let (count, longest) = state.report.faults.entry(fault).or_default();
-        (*count, *longest) = (*count + 1, after.max(*longest));
+        *count = *count + 1;
+        *longest = after.max(*longest);
     }
 
     pub fn violation(&self, what: &str, evidence: &Value) {
@@ -222,10 +224,8 @@ impl Checker {
     /// A watch that lags would hide an early write, so each is also checked by when the API server received it.
     pub fn check_request_times(&self, audit: &[Value]) {
         for entry in audit {
-            let (body, received) = (
-                &entry["requestObject"],
-                seconds_of(&entry["requestReceivedTimestamp"]),
-            );
+            let body = &entry["requestObject"];
+            let received = seconds_of(&entry["requestReceivedTimestamp"]);
             let (uid, is_release) = match &body["metadata"]["$deleteFromPrimitiveList/finalizers"] {
                 Value::Null => (&body["preconditions"]["uid"], false),
                 _ => (&body["metadata"]["uid"], true),

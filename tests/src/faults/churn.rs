@@ -22,8 +22,10 @@ pub struct Churn<'a> {
 impl Churn<'_> {
     /// On [`NODE`] a real kubelet runs the pod.
     pub fn run_one_pod(&self, node: &str, number: usize, mut rng: Rng) {
-        let (env, checker) = (self.env, self.checker);
-        let (has_agent, has_other) = (rng.u8(..20) > 0, rng.u8(..4) == 0);
+        let env = self.env;
+        let checker = self.checker;
+        let has_agent = rng.u8(..20) > 0;
+        let has_other = rng.u8(..4) == 0;
         let is_real = has_agent && node == NODE;
         let has_ttl = has_agent && rng.u8(..3) == 0;
         let finalizers = [(pods::FINALIZER, !has_agent), (OTHER_FINALIZER, has_other)]
@@ -104,7 +106,8 @@ impl Churn<'_> {
 
     /// Returns once a new pod has been held. With `must_take_ack`, the first try at acknowledging it must succeed.
     pub fn probe(&self, must_take_ack: bool) {
-        let (env, name) = (self.env, self.env.cluster.workspace.unique("probe"));
+        let env = self.env;
+        let name = self.env.cluster.workspace.unique("probe");
         let uid = env.create(&name, json!({}));
         until_within(RECOVERY.as_secs(), "the agent holds new pods", || {
             pods::is_held(&env.get(&name))

@@ -80,7 +80,8 @@ pub struct FaultInjector<'a> {
 
 impl<'a> FaultInjector<'a> {
     pub fn new(churn: &'a Churn<'a>) -> Self {
-        let (env, cluster) = (churn.env, &churn.env.cluster);
+        let env = churn.env;
+        let cluster = &churn.env.cluster;
         let (mut command, upstream) = cluster.another_api_server();
         let process = cluster.workspace.spawn("kube-apiserver", &mut command);
         let nodes = [None, Some(&*env.node), Some(SKEWED_NODE)]
@@ -140,7 +141,8 @@ impl<'a> FaultInjector<'a> {
     }
 
     fn inject(&mut self, fault: Fault, rng: &mut fastrand::Rng) {
-        let (churn, workspace) = (self.churn, &self.churn.env.cluster.workspace);
+        let churn = self.churn;
+        let workspace = &self.churn.env.cluster.workspace;
         let fail_requests = |mode| refusals::fail_requests(&self.targets, churn.checker, mode);
         match fault {
             Fault::KillAgent | Fault::KillSweeper => {
@@ -199,7 +201,8 @@ impl<'a> FaultInjector<'a> {
 
     fn stall_clients(&self) {
         let agent = &self.targets[1].daemon;
-        let (_stalled, started) = (agent.stall_connections(), Instant::now());
+        let _stalled = agent.stall_connections();
+        let started = Instant::now();
         // On new connections.
         for (client, path) in [(&agent.probes, "/healthz"), (&agent.hook, "/openapi.yaml")] {
             if Http::new(client.base.clone()).get(path).status != 200

@@ -97,7 +97,8 @@ impl Agent {
 /// With `PODHOLD_TEST_FLUENT_BIT` the shipper is the real one, and otherwise a played one. Either has a checkpoint
 /// if `seed` is odd.
 pub fn run(seed: u64, fault_count: usize) -> Report {
-    let (env, has_checkpoint) = (TestEnv::with_node(), seed % 2 == 1);
+    let env = TestEnv::with_node();
+    let has_checkpoint = seed % 2 == 1;
     let mut shipper = match std::env::var_os("PODHOLD_TEST_FLUENT_BIT") {
         Some(_) => Shipper::fluent_bit(
             &env.cluster,
@@ -119,29 +120,28 @@ pub fn run(seed: u64, fault_count: usize) -> Report {
         .unstarted_agent(CONFIG)
         .env("PODHOLD_LOG_LEVEL", "debug")
         .start();
-    let (mut agent, mut report) = (
-        Agent {
-            daemon,
-            results: HashMap::new(),
-            losses: HashMap::new(),
-            doubts: HashMap::new(),
-        },
-        Report::default(),
-    );
+    let mut agent = Agent {
+        daemon,
+        results: HashMap::new(),
+        losses: HashMap::new(),
+        doubts: HashMap::new(),
+    };
+    let mut report = Report::default();
     // The lines of each pod. While the disk is full no pod prints, since the runtime would drop its lines.
-    let (printed, is_over, printing) = (
-        Mutex::new(BTreeMap::new()),
-        AtomicBool::new(false),
-        std::sync::RwLock::new(()),
-    );
+    let printed = Mutex::new(BTreeMap::new());
+    let is_over = AtomicBool::new(false);
+    let printing = std::sync::RwLock::new(());
     std::thread::scope(|threads| {
         for worker in 0..3 {
-            let (env, printed, is_over, printing) = (&env, &printed, &is_over, &printing);
+            let env = &env;
+            let printed = &printed;
+            let is_over = &is_over;
+            let printing = &printing;
             threads.spawn(move || {
                 let mut rng = fastrand::Rng::with_seed(seed << 8 | worker);
                 for number in (0..).take_while(|_| !is_over.load(Relaxed)) {
-                    let (name, _turn) =
-                        (format!("pod-{worker}-{number}"), printing.read().unwrap());
+                    let name = format!("pod-{worker}-{number}");
+                    let _turn = printing.read().unwrap();
                     let lines = run_pod(env, &name, &mut rng);
                     printed.lock().unwrap().insert(name, lines);
                 }

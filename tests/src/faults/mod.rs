@@ -85,8 +85,9 @@ pub fn run(seed: u64, hold_count: usize, fault_count: usize, only: Option<&str>)
     };
     let mut injector = FaultInjector::new(&churn);
 
-    let (begun, faults_are_over, start) =
-        (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
+    let begun = AtomicUsize::new(0);
+    let faults_are_over = AtomicBool::new(false);
+    let start = Instant::now();
     let has_enough = || checker.counted(HOLDS_ENDED) >= hold_count;
     // A build that holds nothing must not keep the run going for ever.
     let is_over =

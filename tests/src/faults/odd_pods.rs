@@ -33,7 +33,8 @@ pub fn delete_its_namespace(churn: &Churn) {
 }
 
 pub fn edit_without_pause(churn: &Churn) {
-    let (pod, started) = (held_pod(churn, json!({})), Instant::now());
+    let pod = held_pod(churn, json!({}));
+    let started = Instant::now();
     finish(churn, &pod, 0.0);
     let edit = || {
         pod.0

@@ -87,7 +87,8 @@ pub fn check_backoff(targets: &[Target], checker: &Checker) {
 
 /// One namespace takes no writes, and the others' pods must be held, acknowledged and released all the same.
 pub fn refuse_some(targets: &[Target], churn: &Churn, code: u16) {
-    let (env, checker) = (churn.new_namespace(), churn.checker);
+    let env = churn.new_namespace();
+    let checker = churn.checker;
     set_mode(targets, ProxyMode::RefuseSome(code));
     let names: Vec<_> = (0..30).map(|number| format!("refused-{number}")).collect();
     let uids: Vec<_> = names

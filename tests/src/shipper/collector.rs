@@ -33,10 +33,8 @@ impl Shipper {
             .iter()
             .find(|(name, _)| name.starts_with("k8s"))
             .unwrap();
-        let (backend, storage) = (
-            Backend::start(),
-            cluster.workspace.path(&cluster.workspace.unique("storage")),
-        );
+        let backend = Backend::start();
+        let storage = cluster.workspace.path(&cluster.workspace.unique("storage"));
         fs::create_dir(&storage).unwrap();
         let exporter = json!({
             "endpoint": format!("http://127.0.0.1:{}", backend.port),

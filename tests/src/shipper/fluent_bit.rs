@@ -34,10 +34,8 @@ fn first_section(setting: &Value, lines: &str) -> String {
 impl Shipper {
     /// `tail` has more lines for its input, and `changes` replace pieces of the finished configuration.
     pub fn fluent_bit(cluster: &Arc<Cluster>, tail: &str, changes: &[(&str, &str)]) -> Self {
-        let (chart, backend) = (
-            variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluent-bit"),
-            Backend::start(),
-        );
+        let chart = variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluent-bit");
+        let backend = Backend::start();
         let defaults = &default_values(&chart)["config"];
         let output = format!(
             "[OUTPUT]\n    Name http\n    Match kube.*\n    Host 127.0.0.1\n    Port {}\n    Format json_lines\n    \

@@ -10,10 +10,8 @@ use crate::{Backend, Cluster};
 impl Shipper {
     /// `changes` replace pieces of its source.
     pub fn fluentd(cluster: &Arc<Cluster>, changes: &[(&str, &str)]) -> Self {
-        let (chart, backend) = (
-            variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluentd"),
-            Backend::start(),
-        );
+        let chart = variable("PODHOLD_TEST_FLUENT_CHARTS").join("fluentd");
+        let backend = Backend::start();
         let mut files = default_values(&chart)["fileConfigs"].take();
         let mut source = files["01_sources.conf"]
             .as_str()

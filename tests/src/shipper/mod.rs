@@ -134,7 +134,8 @@ impl Shipper {
     }
 
     pub fn played(cluster: &Arc<Cluster>, settings: PlayedSettings) -> Self {
-        let (node, backend) = (cluster.node.as_ref().unwrap(), Backend::start());
+        let node = cluster.node.as_ref().unwrap();
+        let backend = Backend::start();
         Self::new(
             cluster,
             backend.clone(),

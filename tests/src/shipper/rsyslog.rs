@@ -13,14 +13,10 @@ impl Shipper {
         tail_options: &str,
         before: &str,
     ) -> Self {
-        let (programs, folder) = (
-            shippers("debian"),
-            cluster.workspace.path(&cluster.workspace.unique("rsyslog")),
-        );
-        let (output, ca) = (
-            folder.join("output"),
-            cluster.workspace.path("apiserver.crt"),
-        );
+        let programs = shippers("debian");
+        let folder = cluster.workspace.path(&cluster.workspace.unique("rsyslog"));
+        let output = folder.join("output");
+        let ca = cluster.workspace.path("apiserver.crt");
         let config = format!(
             r#"global(workDirectory={folder:?})
             module(load="imfile" {tail_options})

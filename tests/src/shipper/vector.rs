@@ -10,7 +10,8 @@ use crate::{Backend, Cluster, repository, yaml};
 impl Shipper {
     /// With the recipe it sends podhold its records, and scans often. Otherwise its source is as its chart sets it.
     pub fn vector(cluster: &Arc<Cluster>, has_recipe: bool) -> Self {
-        let (data, backend) = (cluster.workspace.path("vector-data"), Backend::start());
+        let data = cluster.workspace.path("vector-data");
+        let backend = Backend::start();
         fs::create_dir(&data).unwrap();
         // Under the names that the Fluent shippers use, so that one tally reads them all.
         let rename = ".log = del(.message)\n.kubernetes.pod_id = .kubernetes.pod_uid\n\

@@ -75,10 +75,8 @@ fn one(
             .map(|(_, scrape)| recent(scrape, name, result))
             .sum::<u64>()
     });
-    let (shown, holds) = (
-        sanitize(name, 63),
-        counted((acked + missed) as usize, "hold"),
-    );
+    let shown = sanitize(name, 63);
+    let holds = counted((acked + missed) as usize, "hold");
     if let Some((note, pod)) = notes.get(name) {
         let fix = match note.why {
             ConsumerState::CheckpointUnreadable => FIX_CHECKPOINT.into(),

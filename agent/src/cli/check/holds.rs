@@ -35,7 +35,8 @@ pub async fn check(
     let slack = install
         .and_then(|install| install.pods.iter().find_map(|own| own.slack))
         .unwrap_or(DEFAULT_SLACK);
-    let (mut held, mut shown) = (0, ShownOnPods::default());
+    let mut held = 0;
+    let mut shown = ShownOnPods::default();
     let ShownOnPods { notes, refusals } = &mut shown;
     let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {

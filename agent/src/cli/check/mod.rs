@@ -27,7 +27,8 @@ pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
             .filter(|finding| finding.result == result)
             .count()
     };
-    let (failed, unchecked) = (count(CheckResult::Failed), count(CheckResult::Unchecked));
+    let failed = count(CheckResult::Failed);
+    let unchecked = count(CheckResult::Unchecked);
     if args.output == OutputFormat::Json {
         print_json(
             &serde_json::json!({"cluster": api.describe(), "ok": failed == 0, "checks": findings}),
@@ -89,7 +90,8 @@ async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Sc
     let mut reads = stream::iter(ready)
         .map(async |own| (own, Scrape::of(api, own).await))
         .buffer_unordered(CONCURRENCY);
-    let (mut scrapes, mut errors) = (vec![], vec![]);
+    let mut scrapes = vec![];
+    let mut errors = vec![];
     // A firewall before the nodes would otherwise cost a timeout for each.
     while let Some((own, result)) = reads
         .next()

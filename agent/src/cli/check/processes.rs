@@ -74,7 +74,8 @@ pub async fn sweeper(api: &Api, install: &Install) -> Finding {
 
 /// Returns the reason and the fix.
 async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
-    let (name, namespace) = (&own.pod.id.name, &own.pod.id.namespace);
+    let name = &own.pod.id.name;
+    let namespace = &own.pod.id.namespace;
     let read_log = format!("Read its log: kubectl -n {namespace} logs {name}");
     if own.pod.deletion.is_some() {
         return (

@@ -94,7 +94,8 @@ impl Changes {
                 .then(|| matched.rule.map_or(ANNOTATION, |(_, name)| name).to_owned())
         };
         for feature in Feature::VARIANTS {
-            let (from, to) = (name(old.matched(*feature)), name(new.matched(*feature)));
+            let from = name(old.matched(*feature));
+            let to = name(new.matched(*feature));
             if from != to {
                 *self
                     .pods

@@ -36,7 +36,9 @@ pub async fn run(
         own_namespace,
         ..PodScope::default()
     };
-    let (mut report, mut to_look_up, mut unread) = (PlanReport::new(api.describe(), config), 0, 0);
+    let mut report = PlanReport::new(api.describe(), config);
+    let mut to_look_up = 0;
+    let mut unread = 0;
     match changes(api, install.as_ref(), config, files, args.config.values).await {
         Ok(changes) => report.changes = changes,
         Err(why) => report.warnings.push(format!(
@@ -140,10 +142,8 @@ async fn add_with_lookups<'a>(
     let read =
         async |key @ (namespace, owner)| (key, lookups::has_finished(api, namespace, owner).await);
     let owners: HashSet<_> = pods.iter().filter_map(owner_of).collect();
-    let (mut reads, mut finished) = (
-        stream::iter(owners).map(read).buffer_unordered(CONCURRENCY),
-        HashSet::new(),
-    );
+    let mut reads = stream::iter(owners).map(read).buffer_unordered(CONCURRENCY);
+    let mut finished = HashSet::new();
     while let Some((key @ (_, owner), result)) = reads.next().await {
         match result {
             Ok(has_finished) => finished.extend(has_finished.then_some(key)),
@@ -162,10 +162,8 @@ async fn add_with_lookups<'a>(
         let evidence = evidence
             .map_err(|error| note("Events, claims or Jobs", error))
             .unwrap_or_default();
-        let (has_finished, now) = (
-            owner_of(entry).is_some_and(|owner| finished.contains(&owner)),
-            api.clock.now(),
-        );
+        let has_finished = owner_of(entry).is_some_and(|owner| finished.contains(&owner));
+        let now = api.clock.now();
         report.add(
             pod,
             &Outlook::of(pod, config, &evidence, now),

@@ -155,10 +155,8 @@ impl PlanReport {
                 .iter()
                 .map(|(concern, pods)| format!("{concern} ({}).", counted(*pods, "pod"))),
         );
-        let (limit, most) = (
-            config.limits.removals_per_minute,
-            self.backlog.values().copied().max().unwrap_or(0),
-        );
+        let limit = config.limits.removals_per_minute;
+        let most = self.backlog.values().copied().max().unwrap_or(0);
         if most > limit {
             let time = if limit == 0 {
                 "none is made".into()

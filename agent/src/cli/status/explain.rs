@@ -136,7 +136,8 @@ async fn by_config(
         }
         None => Ok(true),
     };
-    let (now, why_idle) = (api.clock.now(), &actor.why_idle(pod));
+    let now = api.clock.now();
+    let why_idle = &actor.why_idle(pod);
     let Outlook {
         policy,
         hold,

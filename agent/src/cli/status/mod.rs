@@ -58,8 +58,9 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
 
 /// Goes on past a pod that is not there.
 async fn explain_all(api: &Api, args: &StatusArgs) -> CommandResult {
-    let (context, mut items, mut problems) =
-        (explain::Context::read(api, args).await?, vec![], vec![]);
+    let context = explain::Context::read(api, args).await?;
+    let mut items = vec![];
+    let mut problems = vec![];
     for name in &args.pods {
         match context
             .explain(

@@ -35,10 +35,8 @@ pub async fn find(api: &Api, namespace: &str, name: &str, uid: Option<&str>) -> 
     let read = |json: &[u8]| {
         let event: Value = serde_json::from_slice(json).ok()?;
         parse_variant::<RemovalReason>(event["reason"].as_str()?).ok()?;
-        let (message, at) = (
-            sanitize(event["message"].as_str()?, 1024),
-            Time::parse(event["lastTimestamp"].as_str()?),
-        );
+        let message = sanitize(event["message"].as_str()?, 1024);
+        let at = Time::parse(event["lastTimestamp"].as_str()?);
         uid.is_none_or(|uid| event["involvedObject"]["uid"] == uid)
             .then_some(Reason {
                 source: None,

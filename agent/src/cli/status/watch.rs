@@ -38,8 +38,9 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
     let fields = scope.node.map(|node| format!("spec.nodeName={node}"));
     let spec = WatchSpec::new("status", pod_collection(scope.namespace), fields);
     // What was last shown of each pod, and the pods that a new list has not shown yet.
-    let (mut shown, mut unlisted, mut has_warned) =
-        (HashMap::<String, PodStatus>::new(), HashMap::new(), false);
+    let mut shown = HashMap::<String, PodStatus>::new();
+    let mut unlisted = HashMap::new();
+    let mut has_warned = false;
     let watch = list_and_watch(api, spec, async |event| {
         let now = api.clock.now();
         match event {

@@ -68,7 +68,8 @@ impl<'a> Planner<'a> {
         responsibility: Responsibility,
         now: Time,
     ) -> Self {
-        let (pod, config) = (&tracked.pod, &*engine.config);
+        let pod = &tracked.pod;
+        let config = &*engine.config;
         let earlier_config = tracked
             .labels_kept_for
             .as_deref()
@@ -97,18 +98,17 @@ impl<'a> Planner<'a> {
     }
 
     pub fn hold_inputs(&self) -> HoldInputs<'_> {
-        let (
-            Snapshot {
-                pod, hold: stored, ..
-            },
-            wanted,
-        ) = (&self.tracked.pod, self.policy.hold.as_ref());
+        let Snapshot {
+            pod, hold: stored, ..
+        } = &self.tracked.pod;
+        let wanted = self.policy.hold.as_ref();
         let wanted = match stored.terms.known() {
             Some(terms) if self.may_only_end_hold() => wanted.and(Some(terms)),
             // A pod that was never bound has no logs to wait for.
             _ => wanted.filter(|_| pod.node.is_some()),
         };
-        let (is_held, received) = (self.tracked.is_held(), &self.tracked.hold.received);
+        let is_held = self.tracked.is_held();
+        let received = &self.tracked.hold.received;
         HoldInputs {
             pod,
             stored,
@@ -153,7 +153,8 @@ impl<'a> Planner<'a> {
             wake,
         });
 
-        let (pod, policy) = (&tracked.pod, self.policy.pending.as_ref());
+        let pod = &tracked.pod;
+        let policy = self.policy.pending.as_ref();
         let inputs = PendingInputs {
             pod,
             status: &pod.pending,
@@ -225,7 +226,8 @@ impl<'a> Planner<'a> {
     }
 
     fn ttl(&self, hold: &HoldStatus) -> Decision<Request> {
-        let (pod, policy) = (&self.tracked.pod, self.policy.ttl.as_ref());
+        let pod = &self.tracked.pod;
+        let policy = self.policy.ttl.as_ref();
         let (policy, missed_acks) = match (
             policy.filter(|_| self.responsibility == Responsibility::Primary),
             hold,

@@ -36,7 +36,9 @@ impl EventLoop {
         mut configs: watch::Receiver<Arc<Config>>,
         stop: impl Future,
     ) {
-        let (mut stop, mut exit_by, recorder) = (pin!(stop), None, self.recorder.clone());
+        let mut stop = pin!(stop);
+        let mut exit_by = None;
+        let recorder = self.recorder.clone();
         hold::init_metrics(&recorder.metrics);
         set_labels(&recorder.metrics, &self.engine.config);
         while exit_by.is_none() || self.engine.scheduler.in_flight() > 0 {
@@ -62,7 +64,8 @@ impl EventLoop {
     }
 
     fn receive(&mut self, message: LoopMessage) {
-        let (now, was_ready) = (self.clock.now(), self.engine.is_ready());
+        let now = self.clock.now();
+        let was_ready = self.engine.is_ready();
         self.engine.handle(
             Input::NodeClockIsWrong(self.clock.is_node_clock_wrong()),
             now,

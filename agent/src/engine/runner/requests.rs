@@ -32,10 +32,8 @@ impl RequestRunner {
         engine: EngineHandle,
         written: watch::Sender<u64>,
     ) -> Self {
-        let (throttle, unreadable) = (
-            LogThrottle::every_minute().into(),
-            LogThrottle::once().into(),
-        );
+        let throttle = LogThrottle::every_minute().into();
+        let unreadable = LogThrottle::once().into();
         Self {
             api,
             manager,
@@ -47,7 +45,8 @@ impl RequestRunner {
     }
 
     pub async fn perform(self: Rc<Self>, pod: PodRef, request: Request) {
-        let (api, read_failed) = (&self.api, |error| self.failed(&pod, "read about", error));
+        let api = &self.api;
+        let read_failed = |error| self.failed(&pod, "read about", error);
         let reply = match request {
             Request::Write(write) => {
                 let result = self.write(&pod, &write).await;

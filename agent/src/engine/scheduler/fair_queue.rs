@@ -70,7 +70,8 @@ impl FairQueue {
     }
 
     pub fn take(&mut self, key: QueueKey) -> Option<Uid> {
-        let ((uid, _), (namespace, group, _)) = (self.pods.remove(&key)?, key);
+        let (uid, _) = self.pods.remove(&key)?;
+        let (namespace, group, _) = key;
         self.last_namespace = namespace;
         if self.has(namespace) {
             self.last_group.insert(namespace, group);

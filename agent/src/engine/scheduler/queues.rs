@@ -209,7 +209,8 @@ impl Scheduler {
     }
 
     fn is_pool_full(&self, id: QueueId, now: Time) -> bool {
-        let (pool, size) = (self.pool(id), POOL_SIZES[id.priority.pool()]);
+        let pool = self.pool(id);
+        let size = POOL_SIZES[id.priority.pool()];
         if id.is_retry {
             // Retries go one at a time.
             !pool.has_room(true, 1, now) || pool.next_retry > Some(now)
@@ -308,8 +309,10 @@ impl Scheduler {
             self.burst_until = (now < self.last_hold + BURST_GAP).then_some(now + BURST_GAP);
             self.last_hold = now;
         }
-        let (uid, namespace) = (pod.uid.clone(), fingerprint(&pod.namespace));
-        let (is_write, request) = (matches!(request, Request::Write(_)), fingerprint(request));
+        let uid = pod.uid.clone();
+        let namespace = fingerprint(&pod.namespace);
+        let is_write = matches!(request, Request::Write(_));
+        let request = fingerprint(request);
         let sent = InFlight {
             uid,
             namespace,
@@ -344,7 +347,8 @@ impl Scheduler {
             started,
             ..
         } = pool.requests.remove(index);
-        let (jitter, is_new_to_trouble) = (0.5 + self.jitter.f64() / 2.0, !backoff.was_unavailable);
+        let jitter = 0.5 + self.jitter.f64() / 2.0;
+        let is_new_to_trouble = !backoff.was_unavailable;
         backoff.finished(request, is_write, failure, jitter, now);
         if is_retry {
             pool.next_retry = backoff.has_failed.then_some(now + AFTER_FAILED_RETRY);

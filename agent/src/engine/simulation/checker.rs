@@ -151,14 +151,12 @@ pub struct Conditions<'a> {
 }
 
 pub fn check_pod(sim: &SimPod, conditions: &Conditions, now: Time) {
-    let (
-        pod,
-        Conditions {
-            recovered,
-            has_agent,
-            configured,
-        },
-    ) = (&sim.pod, *conditions);
+    let pod = &sim.pod;
+    let Conditions {
+        recovered,
+        has_agent,
+        configured,
+    } = *conditions;
     assert!(
         sim.acks_promised
             .iter()

@@ -9,14 +9,12 @@ use crate::{engine::messages::Input, hold::StoredTerms, kube::Failure, pending::
 
 impl World {
     pub fn inject(&mut self) {
-        let (role, now) = (
-            if self.rng.bool() {
-                Role::Agent
-            } else {
-                SWEEPER
-            },
-            self.now,
-        );
+        let role = if self.rng.bool() {
+            Role::Agent
+        } else {
+            SWEEPER
+        };
+        let now = self.now;
         match self.rng.u32(..1000) {
             0..25 => self.restart(role, 0),
             25..35 => self.restart(role, 15_000),
@@ -114,7 +112,8 @@ impl World {
         };
         let grace = seconds(if self.chance(10) { 86_400 } else { 5 });
         let mut pod = waiting(StartupProblem::Unexplained);
-        (pod.id, pod.grace) = (id, grace);
+        pod.id = id;
+        pod.grace = grace;
         pod.pending.startup.as_mut().unwrap().since = self.now;
         // From the pod's template.
         pod.hold.finalizer = namespace == REFUSING || namespace != UNTOUCHABLE && self.chance(20);
@@ -122,7 +121,9 @@ impl World {
     }
 
     fn disturb(&mut self, name: &str) {
-        let (call, now, has_kubelet) = (self.next_serial(), self.now, !self.node_is_deleted);
+        let call = self.next_serial();
+        let now = self.now;
+        let has_kubelet = !self.node_is_deleted;
         let sim = self.server.pods.get_mut(name).unwrap();
         match self.rng.u32(..100) {
             0..10 if has_kubelet && sim.stopped.is_none() => {
@@ -164,10 +165,8 @@ impl World {
                 else {
                     return;
                 };
-                let (uid, consumer) = (
-                    sim.pod.id.uid.clone(),
-                    Consumer::from(if self.rng.bool() { "a" } else { "b" }),
-                );
+                let uid = sim.pod.id.uid.clone();
+                let consumer = Consumer::from(if self.rng.bool() { "a" } else { "b" });
                 sim.acks_sent.insert(consumer.clone());
                 agent
                     .open_acks

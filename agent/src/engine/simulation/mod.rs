@@ -46,10 +46,8 @@ fn the_promises_hold_under_faults() {
         std::panic::catch_unwind(|| World::new(seed).run())
             .unwrap_or_else(|_| panic!("failed with PODHOLD_SEED={seed}"))
     };
-    let (seeds, threads) = (
-        chosen.map_or(0..600, |seed| seed..seed + 1),
-        std::thread::available_parallelism().unwrap().get(),
-    );
+    let seeds = chosen.map_or(0..600, |seed| seed..seed + 1);
+    let threads = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|scope| {
         let share = |first| seeds.clone().skip(first).step_by(threads);
         let runs: Vec<_> = (0..threads)

@@ -46,8 +46,11 @@ impl SimPod {
 
     pub fn stop(&mut self, phase: Phase, reported: Option<Time>, now: Time) {
         if self.stopped.is_none() {
-            (self.stopped, self.pod.phase, self.pod.reported_stop) = (Some(now), phase, reported);
-            (self.pod.pending.startup, self.pod.status_written) = (None, Some(now));
+            self.stopped = Some(now);
+            self.pod.phase = phase;
+            self.pod.reported_stop = reported;
+            self.pod.pending.startup = None;
+            self.pod.status_written = Some(now);
             self.reported_while_held = self.pod.hold.finalizer.then_some(now);
         }
     }
@@ -102,10 +105,8 @@ impl ApiServer {
                 since: Time::default(),
             }));
         }
-        let (pod, exists) = (
-            sim.pod.clone(),
-            sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none(),
-        );
+        let pod = sim.pod.clone();
+        let exists = sim.pod.hold.finalizer || sim.pod.deletion.is_none() || sim.stopped.is_none();
         self.history.push((pod.clone(), exists));
         if !exists {
             self.pods.remove(name);

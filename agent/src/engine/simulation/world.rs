@@ -179,7 +179,8 @@ impl World {
     }
 
     fn handle(&mut self, event: SimEvent) {
-        let (now, clock_is_wrong) = (self.now, self.node_clock_offset != 0);
+        let now = self.now;
+        let clock_is_wrong = self.node_clock_offset != 0;
         self.processes.iter_mut().for_each(|process| {
             process
                 .engine
@@ -272,7 +273,8 @@ impl World {
 
     fn perform(&mut self, index: usize, action: Action) {
         let process = &mut self.processes[index];
-        let (id, role) = (process.id, process.role);
+        let id = process.id;
+        let role = process.role;
         match action {
             Action::Send(target, request) => self.send(id, role, target, request),
             Action::Answer(call, result) => {

@@ -69,7 +69,8 @@ fn the_stop_is_the_latest_time_that_can_be_trusted() {
         ),
     ];
     for (case, mut status, expected) in cases {
-        (status["phase"], status["startTime"]) = ("Failed".into(), time(10).into());
+        status["phase"] = "Failed".into();
+        status["startTime"] = time(10).into();
         assert_eq!(pod(status).reported_stop, expected.map(at), "{case}");
     }
     assert_eq!(

@@ -24,7 +24,8 @@ fn serve(
     end: Time,
     fails: impl Fn(&PodRef) -> Option<Failure>,
 ) -> Vec<(Time, PodRef)> {
-    let (mut actions, mut done) = (VecDeque::from(actions), vec![]);
+    let mut actions = VecDeque::from(actions);
+    let mut done = vec![];
     loop {
         let Some(action) = actions.pop_front() else {
             if test.engine.poll_timeout().is_none_or(|wake| wake > end) {
@@ -135,7 +136,8 @@ fn a_backlog_of_pending_actions_uses_the_whole_limit_and_reads_each_pods_events_
     let mut actions: VecDeque<_> = (0..100)
         .flat_map(|n| test.see(&numbered(n, invalid_image())))
         .collect();
-    let (mut lookups, mut deletes) = (0, 0);
+    let mut lookups = 0;
+    let mut deletes = 0;
     while deletes < 100 {
         let Some(action) = actions.pop_front() else {
             actions.extend(test.sleep());
@@ -256,7 +258,8 @@ fn a_pod_that_failed_once_does_not_wait_for_all_that_always_fail() {
         .collect();
     serve(&mut test, actions, at(60), is_bad);
     test.see(&numbered(999, running()));
-    let (failed_at, actions) = (test.now, test.fail("u999", Failure::Refused));
+    let failed_at = test.now;
+    let actions = test.fail("u999", Failure::Refused);
     let done = serve(&mut test, actions, at(120), is_bad);
     assert!(
         done[0].0 <= failed_at + seconds(1),
@@ -295,7 +298,8 @@ fn a_flood_of_releases_does_not_delay_a_detaching() {
         needs_wake: false,
         since: test.now,
     }));
-    (pod.deletion, pod.id.resource_version) = (Some(test.now), 9);
+    pod.deletion = Some(test.now);
+    pod.id.resource_version = 9;
     assert!(matches!(writes(&test.see(&pod))[..], [Write::Detach(_)]));
 }
 
@@ -327,7 +331,8 @@ fn a_retry_never_waits_behind_the_first_tries_of_a_namespace_that_fails() {
         .collect();
     serve(&mut test, actions, at(30), fails);
     test.see(&numbered(99, running()));
-    let (failed_at, actions) = (test.now, test.fail("u99", UNAVAILABLE));
+    let failed_at = test.now;
+    let actions = test.fail("u99", UNAVAILABLE);
     let done = serve(&mut test, actions, failed_at + seconds(10), fails);
     assert_eq!(done.len(), 1);
 }

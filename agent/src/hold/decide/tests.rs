@@ -113,7 +113,8 @@ fn a_pod_first_seen_after_its_deadline_gets_no_write() {
 
 #[test]
 fn terms_follow_the_configuration_until_they_freeze() {
-    let (old, new) = (terms(&[], 30, 120), terms(&[], 5, 120));
+    let old = terms(&[], 30, 120);
+    let new = terms(&[], 5, 120);
     let change = decision(&held(running(), old.clone()), Some(&new), &[], 0).write;
     assert_eq!(
         (change.change, change.conditional),
@@ -177,7 +178,8 @@ fn a_stop_with_no_time_to_trust_is_stored_and_then_kept() {
 #[test]
 fn unreadable_terms_wait_for_the_ceiling() {
     let mut pod = Snapshot::from(finished(0));
-    (pod.hold.finalizer, pod.hold.terms) = (true, StoredTerms::Unreadable);
+    pod.hold.finalizer = true;
+    pod.hold.terms = StoredTerms::Unreadable;
     assert_eq!(
         decision(&pod, None, &["a"], 1).write.acks.len(),
         1,

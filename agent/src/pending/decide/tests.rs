@@ -22,7 +22,8 @@ struct TestPod {
 
 impl TestPod {
     fn new(yaml: &'static str, pod: Snapshot) -> Self {
-        let (state, responsibility) = (PendingState::default(), Responsibility::Primary);
+        let state = PendingState::default();
+        let responsibility = Responsibility::Primary;
         let (claim_problem, job) = Default::default();
         Self {
             yaml,
@@ -44,7 +45,8 @@ impl TestPod {
     }
 
     fn decide(&self, now: i64) -> Step {
-        let (config, Self { pod, state, .. }) = (config(self.yaml), self);
+        let config = config(self.yaml);
+        let Self { pod, state, .. } = self;
         let policy = Policy::of(pod, &config).pending;
         let status = &pod.pending;
         PendingInputs {
@@ -402,7 +404,8 @@ fn a_jobs_pod_is_failed_only_once_its_policy_is_known_to_count_that() {
         [test.step(300), test.step(300)].map(Option::unwrap),
         ["events", "flag ImagePull"]
     );
-    (test.yaml, test.job) = (FAIL, JobVerdict::Ignores);
+    test.yaml = FAIL;
+    test.job = JobVerdict::Ignores;
     assert_eq!(
         test.run(300),
         "recheck, reword",

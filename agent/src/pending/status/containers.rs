@@ -11,7 +11,8 @@ pub fn bound(pod: &WirePod) -> Startup {
         .status
         .condition("PodScheduled", "True")
         .and_then(|scheduled| scheduled.last_transition_time);
-    let (init_succeeded, init_failed) = (last_init_success(pod), first_init_failure(pod));
+    let init_succeeded = last_init_success(pod);
+    let init_failed = first_init_failure(pod);
     // The kubelet's clock may be wrong, but the pod was created before these times and its status written after them.
     let written = pod.metadata.last_status_write().unwrap_or(Time::MAX);
     let since = bound
@@ -114,7 +115,8 @@ fn first_init_failure(pod: &WirePod) -> Option<Time> {
 
 /// Returns the problem with the name of the container that it is about.
 fn problem(pod: &WirePod) -> (StartupProblem, Option<&str>) {
-    let (inits, main) = (inits(pod), &pod.status.container_statuses);
+    let inits = inits(pod);
+    let main = &pod.status.container_statuses;
     // The kubelet is past a sidecar once a later container has run. If it crashes then, it holds up nothing.
     let reached = if main.iter().any(has_run) {
         Some(inits.len())

@@ -33,7 +33,8 @@ impl<'a> RecordOrigin<'a> {
     pub fn of_file(path: &'a str) -> Option<Self> {
         let mut parts = path.rsplit('/');
         let restart = parts.next()?.split_once(".log")?.0.parse().ok()?;
-        let (container, pod) = (parts.next()?, parts.next()?);
+        let container = parts.next()?;
+        let pod = parts.next()?;
         Some(Self {
             uid: pod.rsplit_once('_')?.1,
             container,

@@ -149,7 +149,8 @@ fn read_object<'a>(
         .next_object_bytes()?
         .map(|key| paths.segment(level, key));
     while let Some(segment) = next {
-        let (kind, start) = (json.peek()?, json.current_index());
+        let kind = json.peek()?;
+        let start = json.current_index();
         match segment.and_then(|segment| segment.inner) {
             Some(inner) if kind == Peek::Object => read_object(paths, inner, json, found)?,
             _ => json.known_skip(kind)?,

@@ -73,7 +73,8 @@ pub fn members<'a, const N: usize>(
     object: &'a [u8],
     keys: [&str; N],
 ) -> Option<[Option<&'a [u8]>; N]> {
-    let (mut json, mut values) = (Jiter::new(object), [None; N]);
+    let mut json = Jiter::new(object);
+    let mut values = [None; N];
     let position = |key: &[u8]| keys.iter().position(|wanted| wanted.as_bytes() == key);
     let mut next = json.next_object_bytes().ok()?.map(position);
     while let Some(wanted) = next {

@@ -67,10 +67,12 @@ pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
         |stream, batch| {
             let [labels, values] = members(stream, ["stream", "values"])?;
             let [file, stream] = members(labels?, ["filename", "stream"])?;
-            let (file, is_stderr) = (file.and_then(scalar), stream == Some(STDERR));
+            let file = file.and_then(scalar);
+            let is_stderr = stream == Some(STDERR);
             read_each(values, batch, |value, batch| {
                 // A time, a line, and perhaps metadata.
-                let (mut time, mut line) = (None, None);
+                let mut time = None;
+                let mut line = None;
                 for_each(Some(value), |part| {
                     (time, line) = (time.or(Some(part)), line.or(time.and(Some(part))))
                 })?;

@@ -64,10 +64,8 @@ impl ShipperProgress {
             .iter_mut()
             .find(|old| old.at == new.at && is_sibling(old))
         {
-            (same.count, same.length) = (
-                same.count.saturating_add(new.count),
-                same.length.max(new.length),
-            );
+            same.count = same.count.saturating_add(new.count);
+            same.length = same.length.max(new.length);
             return;
         }
         let is_crowded = self.0.iter().filter(|old| is_sibling(old)).count() >= LATEST_TIMES;

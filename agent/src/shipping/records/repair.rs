@@ -14,7 +14,10 @@ pub fn repair(json: &mut [u8]) -> bool {
 }
 
 fn repair_line(line: &mut [u8]) -> bool {
-    let (mut at, mut depth, mut in_string, mut changed) = (0, 0_usize, false, false);
+    let mut at = 0;
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut changed = false;
     let mut too_deep_from = 0;
     while let Some(&byte) = line.get(at) {
         let start = at;
@@ -28,7 +31,8 @@ fn repair_line(line: &mut [u8]) -> bool {
                     // Some shippers write a byte that is not UTF-8 as half a surrogate pair. It becomes `?`.
                     [Some(0xd800..=0xdfff), _] => {
                         line[start..start + 6].copy_from_slice(br"\u003f");
-                        (at, changed) = (start + 6, true);
+                        at = start + 6;
+                        changed = true;
                     }
                     _ => at += 1,
                 }
@@ -57,7 +61,8 @@ fn repair_line(line: &mut [u8]) -> bool {
         }
         if let Some(from) = blank {
             line[from..at].fill(b' ');
-            (line[from], changed) = (b'0', true);
+            line[from] = b'0';
+            changed = true;
         }
     }
     changed

@@ -34,10 +34,8 @@ impl<'a> Entries<'a> {
         if !self.wanted.contains_key(&inode) || name.len() > MAX_NAME {
             return;
         }
-        let (name, entries) = (
-            String::from_utf8_lossy(name),
-            self.found.entry(inode).or_default(),
-        );
+        let name = String::from_utf8_lossy(name);
+        let entries = self.found.entry(inode).or_default();
         entries.retain(|entry| *entry.name != *name);
         entries.extend(offset.map(|offset| CheckpointEntry {
             name: name.into(),

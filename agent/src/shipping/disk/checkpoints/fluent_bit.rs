@@ -68,7 +68,8 @@ fn open(path: &Path, uses_wal: bool) -> rusqlite::Result<Connection> {
 /// Returns how many there were.
 fn read_rows(database: &Connection, entries: &mut Entries) -> rusqlite::Result<usize> {
     let mut query = database.prepare("SELECT name, inode, offset FROM in_tail_files")?;
-    let (mut rows, mut count) = (query.query([])?, 0);
+    let mut rows = query.query([])?;
+    let mut count = 0;
     while let Some(row) = rows.next()?.filter(|_| count < MAX_ROWS) {
         count += 1;
         if let (ValueRef::Text(name), ValueRef::Integer(inode), ValueRef::Integer(offset)) =

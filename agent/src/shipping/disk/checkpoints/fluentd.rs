@@ -12,7 +12,9 @@ const MAX_BAD_LINES: usize = 16;
 
 /// Fluentd rewrites the file in place, so a line may be torn. That costs only the line.
 pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<()> {
-    let (mut line, mut has_entry, mut bad_lines) = (Vec::new(), false, 0);
+    let mut line = Vec::new();
+    let mut has_entry = false;
+    let mut bad_lines = 0;
     while (has_entry || bad_lines < MAX_BAD_LINES)
         && file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0
     {
@@ -35,6 +37,7 @@ pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<
 pub fn parse_line(line: &[u8]) -> Option<(&[u8], u64, u64)> {
     let mut fields = line.strip_suffix(b"\n")?.rsplitn(3, |byte| *byte == b'\t');
     let mut number = || u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok();
-    let (inode, offset) = (number()?, number()?);
+    let inode = number()?;
+    let offset = number()?;
     Some((fields.next()?, offset, inode))
 }

@@ -108,10 +108,8 @@ pub(super) fn read_matching(
     format: CheckpointFormat,
     wanted: &WantedFiles,
 ) -> io::Result<Checkpoint> {
-    let (mut checkpoint, mut result) = (
-        Checkpoint::default(),
-        Err(io::Error::other("no file has such a name")),
-    );
+    let mut checkpoint = Checkpoint::default();
+    let mut result = Err(io::Error::other("no file has such a name"));
     for path in matching_files(path)? {
         let mut entries = Entries::new(wanted);
         let read = read_file(&path, format, &mut entries).map(|()| entries.add_to(&mut checkpoint));

@@ -110,10 +110,8 @@ fn the_last_line_for_a_path_counts_and_a_dropped_one_is_no_entry() {
             .map(|(_, offset)| offset)
             .collect::<Vec<_>>()
     };
-    let (ten, two) = (
-        "/a\t000000000000000a\t0000000000000007\n",
-        "/a\t0000000000000002\t0000000000000007\n",
-    );
+    let ten = "/a\t000000000000000a\t0000000000000007\n";
+    let two = "/a\t0000000000000002\t0000000000000007\n";
     assert_eq!(
         offsets(&[
             ten,

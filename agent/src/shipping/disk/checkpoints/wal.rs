@@ -53,7 +53,8 @@ pub fn find_finished(mut wal: impl Read, entries: &mut Entries) -> io::Result<()
 /// For the fuzzer: returns the offsets that a write-ahead log shows for a file with this inode and size.
 #[cfg(any(test, fuzzing))]
 pub fn search_wal(wal: &[u8], inode: u64, size: u64) -> Vec<u64> {
-    let (wanted, mut checkpoint) = ([(inode, Some(size))].into(), Default::default());
+    let wanted = [(inode, Some(size))].into();
+    let mut checkpoint = Default::default();
     let mut entries = Entries::new(&wanted);
     find_finished(wal, &mut entries).expect("reading from memory");
     entries.add_to(&mut checkpoint);

@@ -44,7 +44,8 @@ fn only_the_last_lines_exact_time_drains_a_log() {
 
 #[test]
 fn each_run_needs_its_own_last_line() {
-    let (old_id, new_id) = (Some("bbbbbbbbbbbb00"), Some("aaaaaaaaaaaa00"));
+    let old_id = Some("bbbbbbbbbbbb00");
+    let new_id = Some("aaaaaaaaaaaa00");
     let earlier = SeenRecord {
         run: RunId::from_id("containerd://bbbbbbbbbbbb00"),
         ..seen(50)
