@@ -3,6 +3,8 @@
 # BUILDER is any image that has Rust.
 ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
+# The tests use the profile "quick".
+ARG PROFILE=release
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY .cargo .cargo
@@ -12,8 +14,8 @@ COPY tests tests
 # Packed relocations save the agent half a megabyte of memory.
 RUN target="$(rustc --print host-tuple)" \
     && RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
-        cargo build --locked --release --package podhold --target "$target" \
-    && cp "target/$target/release/podhold" /podhold
+        cargo build --locked --profile "$PROFILE" --package podhold --target "$target" \
+    && cp "target/$target/$PROFILE/podhold" /podhold
 
 FROM scratch
 ARG VERSION=0.1.0

@@ -394,7 +394,7 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?annotations.orValue({})].all(a, [variables.old.metadata.?annotations.orValue({})].all(b,
-        a.all(k, k.startsWith("podhold.io/state.") || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (k in b && a[k] == b[k])) && b.all(k, k.startsWith("podhold.io/state.") || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || k in a)))
+        a.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (k in b && a[k] == b[k])) && b.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || k in a)))
     - message: a podhold agent may change no labels but its own
       reason: Forbidden
       expression: >-
@@ -416,7 +416,7 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new, variables.old].map(pod, pod.status.?conditions.orValue([]).filter(c,
-        !(c.type in ["podhold.io/Hold","podhold.io/Stopped","podhold.io/Released","podhold.io/LogsLost","podhold.io/Undrained","podhold.io/Problems","podhold.io/Stuck","podhold.io/Refused"] || c.type.startsWith("podhold.io/Acked."))))
+        !(c.type in ["podhold.io/Hold","podhold.io/Stopped","podhold.io/Released","podhold.io/LogsLost","podhold.io/Stuck","podhold.io/Refused"] || c.type.startsWith("podhold.io/Acked."))))
         .all(list, [variables.new, variables.old].all(pod, list.all(c, c in pod.status.?conditions.orValue([]))))
     - message: a podhold agent may change nothing else in the status
       reason: Forbidden

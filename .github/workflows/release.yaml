@@ -48,6 +48,7 @@ jobs:
           docker build --build-arg VERSION --build-arg "REVISION=$GITHUB_SHA" --tag "$TAG" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
           docker run --rm "$TAG" --version
+          docker save "$TAG" | .github/scripts/check-image-size
           docker push "$TAG"
 
   command:

@@ -9,6 +9,7 @@ pub mod faults;
 mod http;
 pub mod log_root;
 pub mod manual;
+pub mod metrics;
 mod node;
 mod owners;
 mod parallel;

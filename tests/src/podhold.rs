@@ -12,7 +12,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Http, HttpResponse, NODE, Process, tools::debian_packages, until, until_within,
+    Cluster, Http, HttpResponse, NODE, Process, metrics, tools::debian_packages, until,
+    until_within,
 };
 
 /// `PODHOLD_TEST_BINARY`, or the one that cargo built beside the running program.
@@ -192,14 +193,9 @@ impl Daemon {
     }
 
     /// The sum of the series that begin with `podhold_` and then `series`.
+    #[track_caller]
     pub fn metric(&self, series: &str) -> f64 {
-        let text = self.probes.get("/metrics").text;
-        let prefix = format!("podhold_{series}");
-        let values = text
-            .lines()
-            .filter(|line| line.starts_with(&prefix))
-            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-        values.sum()
+        metrics::sum(&self.probes, series)
     }
 
     /// A write is counted once it is answered, which can be after its effect shows on the pod.

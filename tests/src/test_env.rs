@@ -309,6 +309,20 @@ impl TestEnv {
         ))
     }
 
+    /// Returns the facts of the pod's latest `HoldWaiting` Event, or null.
+    pub fn hold_note(&self, name: &str) -> Value {
+        let version = |event: &Value| {
+            let text = event["metadata"]["resourceVersion"].as_str().unwrap();
+            text.parse::<u64>().unwrap()
+        };
+        let events = self.events(name, "HoldWaiting");
+        let Some(latest) = events.into_iter().max_by_key(version) else {
+            return Value::Null;
+        };
+        let details = &latest["metadata"]["annotations"]["podhold.io/details"];
+        serde_json::from_str(details.as_str().unwrap()).unwrap()
+    }
+
     /// Returns the message of the one Event with this reason.
     #[track_caller]
     pub fn wait_for_event(&self, name: &str, reason: &str) -> String {

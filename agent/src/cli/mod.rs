@@ -9,6 +9,7 @@ mod daemon;
 mod dispatch;
 mod find_pods;
 mod help;
+mod hold_notes;
 mod install;
 mod lookups;
 mod plan;

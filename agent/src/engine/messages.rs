@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::request::{Reply, Request, Write};
 use super::{refusal::Refusal, snapshot::Snapshot};
 use crate::config::{Config, IgnoredAnnotation};
+use crate::hold::HoldNote;
 use crate::pod::{Consumer, PodRef, Role, Uid};
 use crate::shipping::{LogInput, LogJob, LogReport};
 
@@ -106,6 +107,11 @@ pub enum Report {
         rule: Box<str>,
         /// A dry run held the write back.
         dry_run: bool,
+    },
+    /// A hold has waited for a while. The pod's notes are numbered.
+    Waiting {
+        note: HoldNote,
+        number: u8,
     },
     Missed,
     /// Another writer takes the finalizer off as fast as it is put on.

@@ -110,6 +110,12 @@ impl Engine {
         };
         tracked.answer_acks(plan.hold_is_stored, &mut self.outbox);
         tracked.requests.refusals.keep_for(plan.attempt);
+        if let Some(note) = plan.note {
+            tracked.hold.on_noted(&note);
+            let number = tracked.hold.note_count();
+            self.outbox
+                .push_back(tracked.report(Report::Waiting { note, number }));
+        }
         report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
         if !(tracked.is_held() && plan.awaits_consumer) {
             if let Some(position) = tracked.position.take() {

@@ -44,12 +44,14 @@ impl HoldSummary {
             terms: stored.terms.known().cloned(),
             acked: stored.acks.clone(),
             undrained: stored
+                .note
                 .undrained
                 .iter()
                 .filter(|log| !stored.acks.contains(&log.consumer))
                 .cloned()
                 .collect(),
             problems: stored
+                .note
                 .problems
                 .iter()
                 .filter(|note| !stored.acks.contains(&note.consumer))

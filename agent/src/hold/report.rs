@@ -5,9 +5,11 @@ use std::time::Duration;
 use strum::VariantArray;
 use tracing::{debug, info, warn};
 
+use super::note::{HOLD_EXPIRED, HOLD_WAITING, HoldNote};
 use super::state::{HoldChange, HoldWrite, Outcome, Release};
-use crate::pod::{PodRef, explain_missing_acks};
-use crate::{kube::Recorder, telemetry::Metrics};
+use crate::kube::{Event, Recorder};
+use crate::pod::PodRef;
+use crate::telemetry::Metrics;
 
 const STRIPPED: &str = "the finalizer podhold.io/hold keeps being stripped by another writer, so podhold is backing off; \
     look for a second podhold with other rules, or a controller or webhook that overwrites finalizers";
@@ -30,6 +32,14 @@ pub fn report_conflict(recorder: &Recorder, pod: &PodRef) {
     recorder.metrics.stripped_pods.inc();
     warn!(%pod, "{STRIPPED}");
     recorder.warn(pod, "FinalizerStripped", "", STRIPPED);
+}
+
+/// `number` tells the note from an earlier one on this pod that said the same.
+pub fn report_waiting(recorder: &Recorder, pod: &PodRef, note: &HoldNote, number: u8) {
+    let message = format!("The hold is still waiting: {}", note.causes().join("; "));
+    let topic = format!("{number} {message}");
+    let event = Event::normal(pod, HOLD_WAITING, &topic, &message);
+    recorder.send(event.with_details(note.to_json()));
 }
 
 impl HoldWrite {
@@ -63,24 +73,19 @@ impl HoldWrite {
         if missing.is_empty() {
             return info!(%pod, outcome, dry_run, "released");
         }
-        missing
-            .iter()
-            .for_each(|consumer| metrics.count_ack(consumer, true));
-        let problems = self.problems.as_deref();
-        let undrained = self.undrained.as_deref();
-        let causes =
-            explain_missing_acks(problems.unwrap_or_default(), undrained.unwrap_or_default());
+        for consumer in missing {
+            metrics.count_ack(consumer, true);
+        }
+        let note = self.causes.as_deref().cloned().unwrap_or_default();
         let missing = missing.join(", ");
-        let because = (!causes.is_empty()).then(|| causes.join("; "));
+        let causes = note.causes().join("; ");
+        let because = (!causes.is_empty()).then_some(&causes);
         warn!(%pod, outcome, missing, because, dry_run, "released");
-        let because = because
-            .map(|causes| format!("; {causes}"))
-            .unwrap_or_default();
-        recorder.warn(
-            pod,
-            "HoldExpired",
-            "",
-            &format!("The hold ended with no acknowledgement from {missing}{because}"),
-        );
+        let mut message = format!("The hold ended with no acknowledgement from {missing}");
+        if let Some(causes) = because {
+            message += &format!("; {causes}");
+        }
+        let event = Event::warning(pod, HOLD_EXPIRED, "", &message);
+        recorder.send(event.with_details(note.to_json()));
     }
 }

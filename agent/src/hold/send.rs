@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use super::detach::{ARGO_NODE_ID, DELETED_NODE, Detach};
 use super::state::{FINALIZER, HoldWrite};
-use super::state_format::FORMAT_1_TERMS;
 use crate::kube::{ApiError, Failure, PodWriter, Verb, pod_collection};
 use crate::pod::ARGO_COMPLETED;
 
@@ -17,19 +16,19 @@ impl HoldWrite {
             wake_argo(writer).await?;
         }
         let mut patch = json!({"metadata": {}});
-        if let Some(on) = self.change.finalizer() {
-            patch["metadata"][if on {
-                "finalizers"
-            } else {
-                "$deleteFromPrimitiveList/finalizers"
-            }] = json!([FINALIZER]);
+        match self.change.finalizer() {
+            Some(true) => patch["metadata"]["finalizers"] = json!([FINALIZER]),
+            Some(false) => {
+                patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([FINALIZER]);
+            }
+            None => {}
         }
         let conditions = self.conditions(&writer.pod.uid);
         if !conditions.is_empty() {
             patch["status"]["conditions"] = conditions.into();
         }
-        if self.change.terms().is_some() && !self.begins() {
-            patch["metadata"]["annotations"][FORMAT_1_TERMS] = Value::Null;
+        for key in self.outdated_annotations() {
+            patch["metadata"]["annotations"][key] = Value::Null;
         }
         if self.conditional {
             writer.patch_if_unchanged(patch).await
@@ -42,39 +41,40 @@ impl HoldWrite {
 impl Detach {
     /// Sends two patches, so that a refusal of one does not keep the other from being stored.
     pub async fn send(&self, writer: &PodWriter<'_>) -> Result<Option<Bytes>, ApiError> {
-        let Self {
-            relabels,
-            blocked_owners,
-        } = self;
-        let mut stored = Ok(None);
-        if !relabels.is_empty() {
-            let labels: Value = relabels
-                .iter()
-                .map(|relabel| (relabel.key, relabel.value))
-                .collect();
-            stored = writer
-                .patch(json!({"metadata": {"labels": labels}}))
-                .await
-                .map(Some);
+        let relabelled = self.relabel(writer).await;
+        let may_go_on = match &relabelled {
+            Ok(_) => true,
+            Err(error) => error.failure() == Failure::Refused,
+        };
+        if self.blocked_owners.is_empty() || !may_go_on {
+            return relabelled;
         }
-        if !blocked_owners.is_empty()
-            && stored
-                .as_ref()
-                .err()
-                .is_none_or(|error| error.failure() == Failure::Refused)
-        {
-            let owners: Value = blocked_owners
-                .iter()
-                .map(|uid| json!({"uid": uid, "blockOwnerDeletion": false}))
-                .collect();
-            stored = stored.and(
-                writer
-                    .patch(json!({"metadata": {"ownerReferences": owners}}))
-                    .await
-                    .map(Some),
-            );
+        let unblocked = self.unblock_owners(writer).await;
+        relabelled?;
+        unblocked.map(Some)
+    }
+
+    async fn relabel(&self, writer: &PodWriter<'_>) -> Result<Option<Bytes>, ApiError> {
+        if self.relabels.is_empty() {
+            return Ok(None);
         }
-        stored
+        let labels: Value = self
+            .relabels
+            .iter()
+            .map(|relabel| (relabel.key, relabel.value))
+            .collect();
+        let patch = json!({"metadata": {"labels": labels}});
+        writer.patch(patch).await.map(Some)
+    }
+
+    async fn unblock_owners(&self, writer: &PodWriter<'_>) -> Result<Bytes, ApiError> {
+        let owners: Value = self
+            .blocked_owners
+            .iter()
+            .map(|uid| json!({"uid": uid, "blockOwnerDeletion": false}))
+            .collect();
+        let patch = json!({"metadata": {"ownerReferences": owners}});
+        writer.patch(patch).await
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::hash::Hash;
 
+use super::note::HoldNote;
 use super::settings::Terms;
-use crate::pod::{Consumer, ConsumerProblem, Time, Undrained};
+use crate::pod::{Consumer, Time};
 
 pub const FINALIZER: &str = "podhold.io/hold";
-/// With their details, so many problems fit in one condition.
-pub const MAX_PROBLEMS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StoredTerms {
@@ -56,9 +55,18 @@ pub struct HoldState {
     pub stopped: Option<Time>,
     pub release: Option<Release>,
     pub has_lost_logs: bool,
-    /// These two are notes for `podhold status`; no decision reads them.
-    pub undrained: Vec<Undrained>,
-    pub problems: Vec<ConsumerProblem>,
+    /// An earlier release stored some of this, so annotations still count.
+    pub is_unsealed: bool,
+    /// Only earlier releases store it on the pod. No decision reads it.
+    pub note: HoldNote,
+}
+
+/// What a migration copies into conditions.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub struct MigratedFacts {
+    pub acks: Vec<Consumer>,
+    pub stopped: Option<Time>,
+    pub has_lost_logs: bool,
 }
 
 /// What a write does to the finalizer and the terms.
@@ -112,8 +120,9 @@ pub struct HoldWrite {
     pub acks: Vec<Consumer>,
     pub stopped: Option<Time>,
     pub lost_logs: bool,
-    pub undrained: Option<Vec<Undrained>>,
-    pub problems: Option<Vec<ConsumerProblem>>,
+    pub migrated: Option<Box<MigratedFacts>>,
+    /// Why a release lacks acknowledgements. It goes into the Event, and is not stored.
+    pub causes: Option<Box<HoldNote>>,
     /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
     /// First show the pod to Argo again, so that Argo sees it go.
@@ -133,11 +142,11 @@ impl From<HoldChange> for HoldWrite {
 
 impl HoldWrite {
     pub fn is_empty(&self) -> bool {
-        *self
-            == Self {
-                conditional: self.conditional,
-                ..Self::default()
-            }
+        let empty = Self {
+            conditional: self.conditional,
+            ..Self::default()
+        };
+        *self == empty
     }
 
     pub fn begins(&self) -> bool {
@@ -158,18 +167,13 @@ impl HoldWrite {
             state.terms = terms
                 .cloned()
                 .map_or(StoredTerms::Absent, StoredTerms::Known);
+            state.is_unsealed &= terms.is_none();
         }
         for consumer in &self.acks {
             if !state.acks.contains(consumer) {
                 state.acks.push(consumer.clone());
             }
         }
-        self.undrained
-            .iter()
-            .for_each(|undrained| state.undrained.clone_from(undrained));
-        self.problems
-            .iter()
-            .for_each(|problems| state.problems.clone_from(problems));
         state.has_lost_logs |= self.lost_logs;
         state.stopped = self.stopped.or(state.stopped);
         state.release = self.change.release().cloned().or(state.release.take());

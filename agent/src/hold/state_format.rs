@@ -2,43 +2,64 @@
 //!
 //! Each fact has a condition of its own, so writes commute: none needs a resourceVersion, and one that arrives late
 //! cannot undo a later one. Each message is JSON that names its format version and the pod's UID.
-//! Format 1 has the same facts in annotations.
+//! Format 1 has the same facts in annotations. They count until the pod has terms that are sealed.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use super::note::HoldNote;
 use super::settings::Terms;
-use super::state::{FINALIZER, HoldState, HoldWrite, MAX_PROBLEMS, Release, StoredTerms};
+use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms};
 use crate::pod::{
-    Consumer, ConsumerProblem, MAX_CONSUMERS, MAX_UNDRAINED, STATE_PREFIX, Time, Undrained,
-    WirePod, is_consumer_name, labels, parse_variant,
+    Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
 };
 
 pub const TERMS: &str = "podhold.io/Hold";
 pub const STOPPED: &str = "podhold.io/Stopped";
 pub const RELEASED: &str = "podhold.io/Released";
+/// Only earlier releases write these two.
 pub const UNDRAINED: &str = "podhold.io/Undrained";
 pub const PROBLEMS: &str = "podhold.io/Problems";
 const LOST_LOGS: &str = "podhold.io/LogsLost";
 const ACK_PREFIX: &str = "podhold.io/Acked.";
 const VERSION: u64 = 2;
 pub const FORMAT_1_TERMS: &str = "podhold.io/state.terms";
+/// How each annotation of format 1 ends, and the condition for the same fact.
+const FORMAT_1_FACTS: [(&str, &str); 6] = [
+    ("terms", TERMS),
+    ("stopped", STOPPED),
+    ("released", RELEASED),
+    ("undrained", UNDRAINED),
+    ("problems", PROBLEMS),
+    ("lost-logs", LOST_LOGS),
+];
 /// Room for those of two whole configurations.
 const MAX_ACKS: usize = 2 * MAX_CONSUMERS;
 /// Longer than any value that this version writes.
 const MAX_VALUE: usize = 8 * 1024;
 
 /// The fields of every value but the terms. Each fact has only its own.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Fields {
     at: Option<Time>,
     outcome: Option<String>,
     #[serde(default)]
     missing: Vec<Consumer>,
-    #[serde(default)]
-    logs: Vec<Undrained>,
-    #[serde(default)]
-    consumers: Vec<ConsumerProblem>,
+    #[serde(flatten)]
+    note: HoldNote,
+}
+
+/// The terms as this release writes them.
+#[derive(Serialize)]
+struct SealedTerms<'a> {
+    #[serde(flatten)]
+    terms: &'a Terms,
+    sealed: bool,
+}
+
+#[derive(Deserialize)]
+struct Seal {
+    sealed: bool,
 }
 
 enum Decoded<T> {
@@ -83,16 +104,21 @@ fn condition(kind: &str, payload: impl Serialize, uid: &str) -> Value {
 
 /// Returns the condition for the fact that an annotation of format 1 has.
 fn condition_for(annotation: &str) -> Option<String> {
-    let kind = match annotation.strip_prefix(STATE_PREFIX)? {
-        "terms" => TERMS,
-        "stopped" => STOPPED,
-        "released" => RELEASED,
-        "undrained" => UNDRAINED,
-        "problems" => PROBLEMS,
-        "lost-logs" => LOST_LOGS,
-        other => return Some(format!("{ACK_PREFIX}{}", other.strip_prefix("ack.")?)),
+    let fact = annotation.strip_prefix(STATE_PREFIX)?;
+    if let Some(consumer) = fact.strip_prefix("ack.") {
+        return Some(format!("{ACK_PREFIX}{consumer}"));
+    }
+    let (_, kind) = FORMAT_1_FACTS.iter().find(|(name, _)| *name == fact)?;
+    Some((*kind).into())
+}
+
+fn has_sealed_terms(pod: &WirePod) -> bool {
+    let mut conditions = pod.status.conditions.iter();
+    let Some(terms) = conditions.find(|condition| condition.r#type == TERMS) else {
+        return false;
     };
-    Some(kind.into())
+    let seal = decode(&terms.message, VERSION, &pod.metadata.uid);
+    matches!(seal, Decoded::Known(Seal { sealed: true }))
 }
 
 fn are_consumers(names: &[Consumer]) -> bool {
@@ -100,32 +126,28 @@ fn are_consumers(names: &[Consumer]) -> bool {
 }
 
 impl HoldState {
-    pub fn read(
-        WirePod {
-            metadata, status, ..
-        }: &WirePod,
-    ) -> Self {
+    pub fn read(pod: &WirePod) -> Self {
+        let metadata = &pod.metadata;
         let mut state = Self {
             finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
             ..Self::default()
         };
-        for (key, value) in &metadata.annotations {
-            if let Some(kind) = condition_for(key) {
-                state.read_fact(&kind, value, 1, &metadata.uid);
+        let is_sealed = has_sealed_terms(pod);
+        if !is_sealed {
+            for (key, value) in &metadata.annotations {
+                if let Some(kind) = condition_for(key) {
+                    state.is_unsealed = true;
+                    state.read_fact(&kind, value, 1, &metadata.uid);
+                }
             }
         }
-        for condition in status
-            .conditions
-            .iter()
-            .filter(|condition| condition.r#type.starts_with("podhold.io/"))
-        {
-            state.read_fact(
-                &condition.r#type,
-                &condition.message,
-                VERSION,
-                &metadata.uid,
-            );
+        for condition in &pod.status.conditions {
+            let kind = &condition.r#type;
+            if kind.starts_with("podhold.io/") {
+                state.read_fact(kind, &condition.message, VERSION, &metadata.uid);
+            }
         }
+        state.is_unsealed |= !is_sealed && state.terms != StoredTerms::Absent;
         state.acks.sort_unstable();
         state.acks.dedup();
         if state.acks.len() > MAX_ACKS {
@@ -146,57 +168,39 @@ impl HoldState {
             }
             return;
         }
-        match (kind, decode(value, version, uid)) {
-            (
-                RELEASED,
-                Decoded::Known(Fields {
-                    outcome: Some(outcome),
-                    missing,
-                    ..
-                }),
-            ) if are_consumers(&missing) => {
-                self.release = Some(Release {
-                    outcome: parse_variant(&outcome).ok(),
-                    missing,
-                });
+        let fields: Fields = match decode(value, version, uid) {
+            Decoded::Known(fields) => fields,
+            // Whatever a later version means by it, the hold is over.
+            Decoded::Unknown if kind == RELEASED => Fields::default(),
+            Decoded::Unknown | Decoded::Damaged | Decoded::OtherPod => return,
+        };
+        match kind {
+            RELEASED => self.release = Some(read_release(fields)),
+            STOPPED => self.stopped = fields.at,
+            LOST_LOGS => self.has_lost_logs = true,
+            UNDRAINED => self.note.undrained = fields.note.checked().undrained,
+            PROBLEMS => self.note.problems = fields.note.checked().problems,
+            _ => {
+                if let Some(consumer) = kind.strip_prefix(ACK_PREFIX)
+                    && is_consumer_name(consumer)
+                {
+                    self.acks.push(consumer.into());
+                }
             }
-            (RELEASED, Decoded::Known(_) | Decoded::Unknown) => {
-                self.release = Some(Release {
-                    outcome: None,
-                    missing: vec![],
-                });
-            }
-            (STOPPED, Decoded::Known(fields)) => self.stopped = fields.at,
-            (LOST_LOGS, Decoded::Known(_)) => self.has_lost_logs = true,
-            (UNDRAINED, Decoded::Known(Fields { logs, .. })) => {
-                let is_real = |log: &&Undrained| {
-                    is_consumer_name(&log.consumer) && labels::is_dns_label(&log.container)
-                };
-                self.undrained = logs
-                    .iter()
-                    .filter(is_real)
-                    .take(MAX_UNDRAINED)
-                    .cloned()
-                    .collect();
-            }
-            (PROBLEMS, Decoded::Known(Fields { consumers, .. })) => {
-                let real = consumers
-                    .iter()
-                    .filter(|problem| is_consumer_name(&problem.consumer));
-                self.problems = real
-                    .take(MAX_PROBLEMS)
-                    .map(ConsumerProblem::bounded)
-                    .collect();
-            }
-            (_, Decoded::Known(_)) => {
-                self.acks.extend(
-                    kind.strip_prefix(ACK_PREFIX)
-                        .filter(|name| is_consumer_name(name))
-                        .map(Into::into),
-                );
-            }
-            _ => {}
         }
+    }
+}
+
+fn read_release(fields: Fields) -> Release {
+    match fields.outcome {
+        Some(outcome) if are_consumers(&fields.missing) => Release {
+            outcome: parse_variant(&outcome).ok(),
+            missing: fields.missing,
+        },
+        _ => Release {
+            outcome: None,
+            missing: vec![],
+        },
     }
 }
 
@@ -225,38 +229,61 @@ impl HoldWrite {
         if self.finalizer_only {
             return vec![];
         }
-        let terms = |terms: Option<&Terms>| match terms {
-            Some(terms) => condition(TERMS, terms, uid),
-            None => json!({"type": TERMS, "$patch": "delete"}),
+        let mut acks = self.acks.clone();
+        let mut stopped = self.stopped;
+        let mut has_lost_logs = self.lost_logs;
+        if let Some(facts) = &self.migrated {
+            acks.extend_from_slice(&facts.acks);
+            stopped = stopped.or(facts.stopped);
+            has_lost_logs |= facts.has_lost_logs;
+        }
+
+        let mut conditions = vec![];
+        for consumer in acks {
+            conditions.push(condition(&format!("{ACK_PREFIX}{consumer}"), (), uid));
+        }
+        match self.change.terms() {
+            Some(Some(terms)) => {
+                conditions.push(condition(
+                    TERMS,
+                    SealedTerms {
+                        terms,
+                        sealed: true,
+                    },
+                    uid,
+                ));
+            }
+            Some(None) => conditions.push(json!({"type": TERMS, "$patch": "delete"})),
+            None => {}
+        }
+        if let Some(at) = stopped {
+            conditions.push(condition(STOPPED, json!({"at": at}), uid));
+        }
+        if has_lost_logs {
+            conditions.push(condition(LOST_LOGS, (), uid));
+        }
+        if let Some(release) = self.change.release() {
+            let released = Released {
+                outcome: release.outcome.map(Into::into),
+                missing: &release.missing,
+            };
+            conditions.push(condition(RELEASED, released, uid));
+        }
+        conditions
+    }
+
+    /// Returns the annotations of format 1 that the write takes away.
+    pub fn outdated_annotations(&self) -> Vec<String> {
+        let Some(migrated) = &self.migrated else {
+            // With no condition to seal the pod, the annotation's terms would count.
+            let removes_terms = self.change.terms() == Some(None);
+            return Vec::from_iter(removes_terms.then(|| FORMAT_1_TERMS.into()));
         };
-        let released = |Release { outcome, missing }: &Release| {
-            condition(
-                RELEASED,
-                Released {
-                    outcome: outcome.map(Into::into),
-                    missing,
-                },
-                uid,
-            )
-        };
-        let facts = [
-            self.change.terms().map(terms),
-            self.stopped
-                .map(|at| condition(STOPPED, json!({"at": at}), uid)),
-            self.lost_logs.then(|| condition(LOST_LOGS, (), uid)),
-            self.problems
-                .as_ref()
-                .map(|all| condition(PROBLEMS, json!({"consumers": all}), uid)),
-            self.undrained
-                .as_ref()
-                .map(|all| condition(UNDRAINED, json!({"logs": all}), uid)),
-            self.change.release().map(released),
-        ];
-        let acks = self
-            .acks
-            .iter()
-            .map(|consumer| condition(&format!("{ACK_PREFIX}{consumer}"), (), uid));
-        acks.chain(facts.into_iter().flatten()).collect()
+        let facts = FORMAT_1_FACTS.map(|(fact, _)| format!("{STATE_PREFIX}{fact}"));
+        let acks = migrated.acks.iter();
+        acks.map(|consumer| format!("{STATE_PREFIX}ack.{consumer}"))
+            .chain(facts)
+            .collect()
     }
 }
 

@@ -81,12 +81,16 @@ pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> StopSource {
     }
 }
 
-/// A later write to the status, as after a kubelet's restart, makes a prompt report look late.
+/// A later write to the status can make a prompt report look late, as after a kubelet's restart, or show a later stop.
 /// The time that was reported before then counts as podhold's own, so that the deadline stays where it is.
 pub fn redate_stop(old: &Pod, new: &Pod, is_held: bool, now: Time) -> StopSource {
-    match old.reported_stop {
-        Some(at) if credible_report(new, is_held, now).is_none() => StopSource::Observed(at),
-        _ => StopSource::Reported,
+    let Some(first) = old.reported_stop else {
+        return StopSource::Reported;
+    };
+    match credible_report(new, is_held, now) {
+        // The kubelet often reports the sandbox's end a moment after the containers'. That is worth no write.
+        Some(report) if report < first + MAX_REPORT_DELAY => StopSource::Reported,
+        _ => StopSource::Observed(first),
     }
 }
 
@@ -104,16 +108,14 @@ impl StopTime {
             });
         }
         // A stop in the far future would hold the pod until then.
-        match (
-            stored.stopped.filter(|at| *at <= now + MAX_STORED_AHEAD),
-            source,
-            pod.reported_stop,
-        ) {
-            (Some(stored), ..) => Self::At(stored),
-            (None, StopSource::Reported, reported) => {
-                reported.map_or(Self::Unstored(now), Self::At)
-            }
-            (None, StopSource::Observed(at), _) => Self::Unstored(at.min(now + ROUNDING)),
+        if let Some(at) = stored.stopped
+            && at <= now + MAX_STORED_AHEAD
+        {
+            return Self::At(at);
+        }
+        match source {
+            StopSource::Reported => pod.reported_stop.map_or(Self::Unstored(now), Self::At),
+            StopSource::Observed(at) => Self::Unstored(at.min(now + ROUNDING)),
         }
     }
 
@@ -263,6 +265,18 @@ mod tests {
                 "{case}"
             );
         }
+    }
+
+    #[test]
+    fn a_status_that_is_rewritten_with_a_later_stop_keeps_the_first() {
+        let reported_at = |second| Pod {
+            status_written: Some(at(second)),
+            ..finished(second)
+        };
+        let redated =
+            |second| redate_stop(&reported_at(100), &reported_at(second), true, at(second));
+        assert_eq!(redated(101), StopSource::Reported);
+        assert_eq!(redated(160), StopSource::Observed(at(100)));
     }
 
     #[test]

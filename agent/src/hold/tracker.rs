@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::decide::{HoldDecision, HoldInputs, HoldStatus};
 use super::finalizer_conflict::FinalizerConflict;
+use super::note::HoldNote;
 use super::state::{HoldChange, HoldState, HoldWrite};
 use super::stop::{StopObservation, StopSource, StopTime, date_stop, redate_stop};
 use crate::kube::Failure;
@@ -11,12 +12,18 @@ use crate::pod::{Consumer, Pod, Time, earliest};
 
 const MAX_REFUSED_RELEASES: u8 = 5;
 
+#[derive(Clone, Copy)]
+struct SeenStop {
+    /// When this process first saw the pod stopped.
+    at: Time,
+    source: StopSource,
+}
+
 #[derive(Default)]
 pub struct HoldTracker {
     /// Acknowledgements, stored on the pod or not.
     pub received: Vec<Consumer>,
-    /// When this process first saw the pod stopped, and who dated the stop.
-    stop: Option<(Time, StopSource)>,
+    stop: Option<SeenStop>,
     /// The pod should carry the finalizer and does not yet, so it is missed if it goes now.
     lacks_finalizer: bool,
     /// From then on the pod is never reported as missed.
@@ -28,7 +35,8 @@ pub struct HoldTracker {
     /// The pod has no room for another condition.
     is_full: bool,
     refused_releases: u8,
-    problem_notes: u8,
+    last_note: Option<Box<HoldNote>>,
+    note_count: u8,
 }
 
 impl HoldTracker {
@@ -46,20 +54,18 @@ impl HoldTracker {
         seen: StopObservation,
         now: Time,
     ) {
-        self.stop = match (self.stop, old) {
-            _ if !pod.phase.is_terminal() => None,
-            (None, _) => {
-                let is_held = seen.is_held || self.lacks_finalizer;
-                Some((
-                    now,
-                    date_stop(pod, StopObservation { is_held, ..seen }, now),
-                ))
-            }
-            (Some((first_seen, StopSource::Reported)), Some((old, _))) => {
-                Some((first_seen, redate_stop(old, pod, seen.is_held, now)))
-            }
-            (stop, _) => stop,
-        };
+        if !pod.phase.is_terminal() {
+            self.stop = None;
+        } else if self.stop.is_none() {
+            let is_held = seen.is_held || self.lacks_finalizer;
+            let source = date_stop(pod, StopObservation { is_held, ..seen }, now);
+            self.stop = Some(SeenStop { at: now, source });
+        } else if let Some(stop) = &mut self.stop
+            && stop.source == StopSource::Reported
+            && let Some((old, _)) = old
+        {
+            stop.source = redate_stop(old, pod, seen.is_held, now);
+        }
         if old.is_some_and(|(_, stored)| stored.finalizer != seen.is_held) {
             self.conflict.on_change(seen.is_held, now);
         }
@@ -72,20 +78,12 @@ impl HoldTracker {
         max_hold: Duration,
         now: Time,
     ) -> StopTime {
-        StopTime::of(
-            pod,
-            stored,
-            self.stop.map_or(StopSource::Reported, |(_, source)| source),
-            max_hold,
-            now,
-        )
+        let source = self.stop.map_or(StopSource::Reported, |stop| stop.source);
+        StopTime::of(pod, stored, source, max_hold, now)
     }
 
     pub fn on_stored(&mut self, write: &HoldWrite, now: Time) {
         self.conflict.on_write(write, now);
-        self.problem_notes = self
-            .problem_notes
-            .saturating_add(write.problems.is_some().into());
     }
 
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
@@ -122,11 +120,21 @@ impl HoldTracker {
         is_backing_off && !std::mem::replace(&mut self.has_reported_conflict, true)
     }
 
-    /// Returns what a note on the pod needs to know: when the pod was seen to stop, and how many it has had.
-    pub fn note_history(&self) -> Option<(Time, u8)> {
-        self.stop
-            .filter(|_| !self.is_full)
-            .map(|(first_seen, _)| (first_seen, self.problem_notes))
+    pub fn stop_seen_at(&self) -> Option<Time> {
+        self.stop.map(|stop| stop.at)
+    }
+
+    pub fn last_note(&self) -> Option<&HoldNote> {
+        self.last_note.as_deref()
+    }
+
+    pub fn note_count(&self) -> u8 {
+        self.note_count
+    }
+
+    pub fn on_noted(&mut self, note: &HoldNote) {
+        self.last_note = Some(note.clone().into());
+        self.note_count = self.note_count.saturating_add(1);
     }
 
     /// Fits the write to what has come of earlier ones.
@@ -158,7 +166,9 @@ impl HoldTracker {
             }
         }
         // Another writer keeps removing the finalizer. Acknowledgements are still stored.
-        if let Some(until) = self.conflict.blocks_until(now).filter(|_| write.begins()) {
+        if write.begins()
+            && let Some(until) = self.conflict.blocks_until(now)
+        {
             write.change = HoldChange::Keep;
             *wake = earliest(*wake, Some(until));
         }

@@ -1,17 +1,15 @@
 //! Reads a service account's token, to tell which tokens are worth asking the API server about. It accepts none.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use ring::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, RSA_PKCS1_2048_8192_SHA256,
-    RsaPublicKeyComponents, UnparsedPublicKey,
-};
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{DecodingKey, Validation};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub struct Jwt<'a> {
     pub claims: Claims,
-    signed: &'a str,
-    signature: Vec<u8>,
+    token: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -22,35 +20,15 @@ pub struct Claims {
     pub exp: Option<i64>,
 }
 
-/// The answer at `/openid/v1/jwks`.
-#[derive(Default, Deserialize)]
-pub struct KeySet {
-    keys: Vec<Key>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Key {
-    alg: String,
-    n: String,
-    e: String,
-    x: String,
-    y: String,
-}
-
-fn decode(text: &str) -> Vec<u8> {
-    BASE64_URL_SAFE_NO_PAD.decode(text).unwrap_or_default()
-}
-
 impl<'a> Jwt<'a> {
+    /// It does not look at the header, since a cluster may sign with ES512, which `jsonwebtoken` does not know.
     pub fn parse(token: &'a [u8]) -> Option<Self> {
-        let (signed, signature) = str::from_utf8(token).ok()?.rsplit_once('.')?;
-        let claims = serde_json::from_slice(&decode(signed.split_once('.')?.1)).ok()?;
-        Some(Self {
-            claims,
-            signed,
-            signature: decode(signature),
-        })
+        let token = str::from_utf8(token).ok()?;
+        let (signed, _signature) = token.rsplit_once('.')?;
+        let (_header, payload) = signed.split_once('.')?;
+        let json = BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?;
+        let claims = serde_json::from_slice(&json).ok()?;
+        Some(Self { claims, token })
     }
 
     /// Returns the account that the token claims to be of, as `NAMESPACE/NAME`.
@@ -62,32 +40,24 @@ impl<'a> Jwt<'a> {
     }
 
     pub fn is_for(&self, audience: &str) -> bool {
-        let given = &self.claims.aud;
-        given == audience
-            || given
-                .as_array()
-                .is_some_and(|all| all.iter().any(|one| one == audience))
+        match &self.claims.aud {
+            Value::Array(all) => all.iter().any(|one| one == audience),
+            one => one == audience,
+        }
     }
 
-    pub fn is_signed_by(&self, set: &KeySet) -> bool {
-        let signed = self.signed.as_bytes();
-        let signature = &self.signature[..];
-        set.keys.iter().any(|key| {
-            let point = || [vec![4], decode(&key.x), decode(&key.y)].concat();
-            let verified = match key.alg.as_str() {
-                "ES256" => UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, point())
-                    .verify(signed, signature),
-                "ES384" => UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point())
-                    .verify(signed, signature),
-                _ => {
-                    let key = RsaPublicKeyComponents {
-                        n: decode(&key.n),
-                        e: decode(&key.e),
-                    };
-                    key.verify(&RSA_PKCS1_2048_8192_SHA256, signed, signature)
-                }
-            };
-            verified.is_ok()
-        })
+    pub fn is_signed_by(&self, keys: &[Jwk]) -> bool {
+        let Ok(header) = jsonwebtoken::decode_header(self.token) else {
+            return false;
+        };
+        let mut signature_only = Validation::new(header.alg);
+        signature_only.validate_aud = false;
+        // The caller checks that by the API server's clock, since the node's may be wrong.
+        signature_only.validate_exp = false;
+        keys.iter()
+            .filter_map(|key| DecodingKey::from_jwk(key).ok())
+            .any(|key| {
+                jsonwebtoken::decode::<IgnoredAny>(self.token, &key, &signature_only).is_ok()
+            })
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::{cell::RefCell, time::Duration};
 
+use jsonwebtoken::jwk::{Jwk, JwkSet};
 use kube::api::PostParams;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::error::HookError;
-use super::jwt::{Jwt, KeySet};
+use super::jwt::Jwt;
 use crate::config::Config;
 use crate::kube::{Api, ApiError, Verb, collection};
 use crate::pod::{quoted, sanitize};
@@ -32,12 +33,18 @@ const UNVERIFIED_PER_MINUTE: usize = 10;
 /// The account as `NAMESPACE/NAME`, or why the token is refused.
 pub type Verdict = Result<String, String>;
 
+/// The keys with which the cluster signs tokens.
+#[derive(Default)]
+struct ClusterKeys {
+    keys: Vec<Jwk>,
+    asked_at: Option<Instant>,
+}
+
 pub struct ServiceAccounts {
     api: Api,
     /// By a hash of the token, each with its time.
     verdicts: RefCell<HashMap<Vec<u8>, (Verdict, Instant)>>,
-    /// With when they were last asked for.
-    keys: Mutex<(KeySet, Option<Instant>)>,
+    keys: Mutex<ClusterKeys>,
     /// Requests that bring the same new token share one review.
     reviewing: Mutex<()>,
     unverified_reviews: RefCell<VecDeque<Instant>>,
@@ -46,13 +53,12 @@ pub struct ServiceAccounts {
 
 impl ServiceAccounts {
     pub fn new(api: Api) -> Self {
-        let (verdicts, keys, reviewing, unverified_reviews) = Default::default();
         Self {
             api,
-            verdicts,
-            keys,
-            reviewing,
-            unverified_reviews,
+            verdicts: RefCell::default(),
+            keys: Mutex::default(),
+            reviewing: Mutex::default(),
+            unverified_reviews: RefCell::default(),
             throttle: LogThrottle::every_minute().into(),
         }
     }
@@ -77,19 +83,14 @@ impl ServiceAccounts {
             // While the API server is away, the token is good until it expires.
             Some((accepted @ Ok(_), _)) => {
                 self.remember(&key, &accepted);
-                timeout(RECHECK_TIMEOUT, self.review(token, &key, &account))
-                    .await
-                    .ok()
-                    .flatten()
-                    .or(Some(accepted))
+                let review = self.review(token, &key, &account);
+                let verdict = timeout(RECHECK_TIMEOUT, review).await.unwrap_or_default();
+                verdict.or(Some(accepted))
             }
-            _ => timeout(
-                REVIEW_TIMEOUT,
-                self.first_review(&jwt, token, &key, &account),
-            )
-            .await
-            .ok()
-            .flatten(),
+            _ => {
+                let review = self.first_review(&jwt, token, &key, &account);
+                timeout(REVIEW_TIMEOUT, review).await.unwrap_or_default()
+            }
         };
         verdict.map(Some).ok_or(HookError::Unavailable(
             "the API server has not reviewed the token yet",
@@ -150,7 +151,7 @@ impl ServiceAccounts {
 
     /// A cluster whose issuer is no https URL publishes no keys.
     async fn is_signed_by_the_cluster(&self, jwt: &Jwt<'_>) -> bool {
-        let (keys, asked_at) = &mut *self.keys.lock().await;
+        let ClusterKeys { keys, asked_at } = &mut *self.keys.lock().await;
         if jwt.is_signed_by(keys) {
             return true;
         }
@@ -159,8 +160,8 @@ impl ServiceAccounts {
         }
         *asked_at = Some(Instant::now());
         let found = self.api.get_path("/openid/v1/jwks").await.ok();
-        if let Some(new) = found.and_then(|json| serde_json::from_slice(&json).ok()) {
-            *keys = new;
+        if let Some(new) = found.and_then(|json| serde_json::from_slice::<JwkSet>(&json).ok()) {
+            *keys = new.keys;
         }
         jwt.is_signed_by(keys)
     }
@@ -169,7 +170,9 @@ impl ServiceAccounts {
         let mut recent = self.unverified_reviews.borrow_mut();
         recent.retain(|time| time.elapsed() < Duration::from_secs(60));
         let has_room = recent.len() < UNVERIFIED_PER_MINUTE;
-        recent.extend(has_room.then(Instant::now));
+        if has_room {
+            recent.push_back(Instant::now());
+        }
         has_room
     }
 
@@ -187,10 +190,8 @@ impl ServiceAccounts {
             .await;
         let answer: Result<Value, ApiError> =
             answer.and_then(|json| Ok(serde_json::from_slice(&json)?));
-        if let Some(error) = answer
-            .as_ref()
-            .err()
-            .filter(|error| self.throttle.borrow_mut().allows(error.code()))
+        if let Err(error) = &answer
+            && self.throttle.borrow_mut().allows(error.code())
         {
             warn!("cannot review a consumer's token: {error}");
         }

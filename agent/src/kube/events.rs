@@ -17,6 +17,8 @@ use crate::telemetry::{LogThrottle, Metrics};
 
 pub const STUCK_PENDING: &str = "StuckPending";
 pub const ANNOTATION_IGNORED: &str = "AnnotationIgnored";
+/// The annotation in which an Event has its facts as JSON, for the commands to read.
+pub const EVENT_DETAILS: &str = "podhold.io/details";
 /// For each namespace. A template's typo is on thousands of pods, and a few Events say it all.
 const MAX_ABOUT_ANNOTATIONS: usize = 256;
 const MAX_TTL_EVENTS: usize = 5;
@@ -55,7 +57,7 @@ impl From<&PodRef> for InvolvedObject {
     }
 }
 
-/// The reasons of the Normal Events, each of which records a removal.
+/// The reasons of the Events that record a removal.
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 pub enum RemovalReason {
     StuckPodFailed,
@@ -63,13 +65,76 @@ pub enum RemovalReason {
     TtlExpired,
 }
 
-struct Event {
+pub struct Event {
     about: InvolvedObject,
     is_warning: bool,
     reason: &'static str,
     /// The end of the Event's name.
     hash: u64,
     message: String,
+    details: Option<String>,
+}
+
+impl Event {
+    /// Events with the same object, reason and `topic` are one, whichever process sends them.
+    pub fn normal(
+        about: impl Into<InvolvedObject>,
+        reason: &'static str,
+        topic: &str,
+        message: &str,
+    ) -> Self {
+        let about = about.into();
+        Self {
+            hash: fingerprint(&(Some(&about.uid), reason, topic)),
+            about,
+            is_warning: false,
+            reason,
+            message: sanitize(message, MAX_MESSAGE),
+            details: None,
+        }
+    }
+
+    pub fn warning(
+        about: impl Into<InvolvedObject>,
+        reason: &'static str,
+        topic: &str,
+        message: &str,
+    ) -> Self {
+        Self {
+            is_warning: true,
+            ..Self::normal(about, reason, topic, message)
+        }
+    }
+
+    pub fn with_details(mut self, json: String) -> Self {
+        self.details = Some(json);
+        self
+    }
+}
+
+/// The `TtlExpired` Events of one minute.
+struct TtlEvents {
+    since: Instant,
+    by_namespace: HashMap<Box<str>, usize>,
+}
+
+impl TtlEvents {
+    fn new() -> Self {
+        Self {
+            since: Instant::now(),
+            by_namespace: HashMap::new(),
+        }
+    }
+
+    /// Counts one more, and returns true if it may be sent.
+    fn admit(&mut self, namespace: &str) -> bool {
+        if self.since.elapsed() >= Duration::from_secs(60) {
+            *self = Self::new();
+        }
+        let count = self.by_namespace.entry(namespace.into()).or_default();
+        *count += 1;
+        *count <= MAX_TTL_EVENTS
+    }
 }
 
 /// Through it the features count what they have done, and warn.
@@ -79,8 +144,7 @@ pub struct Recorder {
     pub progress: Notify,
     /// A dry run has none, and sends no Events.
     queue: Option<RefCell<EventQueue<Event>>>,
-    /// When this minute began, and each namespace's `TtlExpired` Events since.
-    ttl_events: RefCell<(Instant, HashMap<Box<str>, usize>)>,
+    ttl_events: RefCell<TtlEvents>,
     arrival: Notify,
 }
 
@@ -92,14 +156,13 @@ impl Recorder {
             metrics,
             progress: Notify::new(),
             queue,
-            ttl_events: (Instant::now(), HashMap::new()).into(),
+            ttl_events: TtlEvents::new().into(),
             arrival: Notify::new(),
         });
         spawn_local(recorder.clone().deliver_all(api, node));
         recorder
     }
 
-    /// Warnings with the same object, reason and `topic` are one Event, whichever process sends them.
     pub fn warn(
         &self,
         about: impl Into<InvolvedObject>,
@@ -107,59 +170,30 @@ impl Recorder {
         topic: &str,
         message: &str,
     ) {
-        self.send(about.into(), true, reason, topic, message);
+        self.send(Event::warning(about, reason, topic, message));
     }
 
     /// A TTL deletes every pod of a swarm, so only a namespace's first few in each minute get an Event.
     pub fn record_removal(&self, pod: &PodRef, reason: RemovalReason, rule: &str, why: &str) {
-        if reason == RemovalReason::TtlExpired {
-            let (started, counts) = &mut *self.ttl_events.borrow_mut();
-            if started.elapsed() >= Duration::from_secs(60) {
-                *started = Instant::now();
-                counts.clear();
-            }
-            let count = counts.entry(pod.namespace.clone()).or_default();
-            *count += 1;
-            if *count > MAX_TTL_EVENTS {
-                return;
-            }
+        if reason == RemovalReason::TtlExpired
+            && !self.ttl_events.borrow_mut().admit(&pod.namespace)
+        {
+            return;
         }
-        let done = if reason == RemovalReason::StuckPodFailed {
-            "Failed"
-        } else {
-            "Deleted"
+        let done = match reason {
+            RemovalReason::StuckPodFailed => "Failed",
+            RemovalReason::StuckPodDeleted | RemovalReason::TtlExpired => "Deleted",
         };
-        self.send(
-            pod.into(),
-            false,
-            reason.into(),
-            "",
-            &format!("{done} by podhold ({}): {why}", name_source(rule)),
-        );
+        let message = format!("{done} by podhold ({}): {why}", name_source(rule));
+        self.send(Event::normal(pod, reason.into(), "", &message));
     }
 
-    fn send(
-        &self,
-        about: InvolvedObject,
-        is_warning: bool,
-        reason: &'static str,
-        topic: &str,
-        message: &str,
-    ) {
+    pub fn send(&self, event: Event) {
         let Some(queue) = &self.queue else { return };
-        let lane = (about.namespace.to_string(), reason);
-        let hash = fingerprint(&(Some(&about.uid), reason, topic));
-        let room = if reason == ANNOTATION_IGNORED {
-            MAX_ABOUT_ANNOTATIONS
-        } else {
-            usize::MAX
-        };
-        let event = Event {
-            about,
-            is_warning,
-            reason,
-            hash,
-            message: sanitize(message, MAX_MESSAGE),
+        let lane = (event.about.namespace.to_string(), event.reason);
+        let room = match event.reason {
+            ANNOTATION_IGNORED => MAX_ABOUT_ANNOTATIONS,
+            _ => usize::MAX,
         };
         if queue.borrow_mut().push(lane, room, event) {
             self.arrival.notify_one();
@@ -202,10 +236,11 @@ async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiE
         reason,
         hash,
         message,
+        details,
     } = event;
     let now = api.clock.now();
     let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-    let event = json!({
+    let mut event = json!({
         "metadata": {"name": format!("{stem}.{hash:016x}")},
         "involvedObject": about,
         "type": if is_warning { "Warning" } else { "Normal" },
@@ -217,6 +252,9 @@ async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiE
         "firstTimestamp": now,
         "lastTimestamp": now,
     });
+    if let Some(details) = details {
+        event["metadata"]["annotations"][EVENT_DETAILS] = details.into();
+    }
     let events = collection("api/v1", Some(&about.namespace), "events");
     let create = async || {
         api.call(

@@ -15,7 +15,10 @@ mod watch;
 pub use client::{Api, BuiltRequest, REQUEST_TIMEOUT, Verb, collection, pod_collection};
 pub use clock::{Clock, system_time};
 pub use error::{ApiError, Failure, RetryPolicy};
-pub use events::{ANNOTATION_IGNORED, InvolvedObject, Recorder, RemovalReason, STUCK_PENDING};
+pub use events::{
+    ANNOTATION_IGNORED, EVENT_DETAILS, Event, InvolvedObject, Recorder, RemovalReason,
+    STUCK_PENDING,
+};
 pub use kubeconfig::ClusterChoice;
 pub use object::{Object, ObjectMetadata};
 pub use pod_writer::PodWriter;

@@ -18,6 +18,7 @@ const MAX_UNREPORTED_CONTAINERS: usize = 16;
 /// Longer than any real container ID.
 const MAX_NAME: usize = 128;
 const MAX_HOST_PATHS: usize = 8;
+const COLLECTOR_STORAGE: &str = "/var/lib/otelcol";
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
 
@@ -103,6 +104,8 @@ pub struct HostAccess {
     /// These two are of the container that mounts one. The time is by the node's clock.
     pub image: Box<str>,
     pub started: Option<Time>,
+    /// It mounts the folder in which the OpenTelemetry Collector's chart has it save its offsets.
+    pub has_collector_storage: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -257,15 +260,18 @@ fn has_storage_limit(pod: &WirePod) -> bool {
 }
 
 fn host_access(pod: &WirePod) -> Option<HostAccess> {
-    let volumes = pod
-        .spec
-        .volumes
-        .iter()
-        .filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
-    let of_logs: Vec<_> = volumes
+    let volumes = pod.spec.volumes.iter();
+    let of_host =
+        volumes.filter_map(|volume| Some((&volume.name, &volume.host_path.as_ref()?.path)));
+    let of_logs: Vec<_> = of_host
+        .clone()
         .filter(|(_, path)| path.contains("log") && path.len() <= MAX_NAME)
         .take(MAX_HOST_PATHS)
         .collect();
+    if of_logs.is_empty() {
+        return None;
+    }
+    let has_collector_storage = of_host.clone().any(|(_, path)| path == COLLECTOR_STORAGE);
     let paths = of_logs
         .iter()
         .map(|(_, path)| path.trim_end_matches('/').into())
@@ -280,8 +286,7 @@ fn host_access(pod: &WirePod) -> Option<HostAccess> {
         .containers
         .iter()
         .find(mounts_one)
-        .or(pod.spec.containers.first())
-        .filter(|_| !of_logs.is_empty())?;
+        .or(pod.spec.containers.first())?;
     let status = pod
         .status
         .container_statuses
@@ -292,6 +297,7 @@ fn host_access(pod: &WirePod) -> Option<HostAccess> {
         paths,
         image: sanitize(&container.image, MAX_NAME).into(),
         started,
+        has_collector_storage,
     })
 }
 

@@ -18,6 +18,7 @@ pub struct Candidate {
     /// When its container started, by the node's clock. `None` while that is not running.
     pub started: Option<Time>,
     pub is_fluent_bit: bool,
+    pub has_collector_storage: bool,
 }
 
 /// What is remembered of candidates across the agent's restarts.
@@ -70,6 +71,7 @@ impl Candidates {
             name: format!("{}/{name}", pod.id.namespace).into(),
             started: access.started,
             is_fluent_bit: access.image.contains("fluent-bit"),
+            has_collector_storage: access.has_collector_storage,
         };
         self.pods.insert(pod.id.uid.clone(), candidate);
     }

@@ -82,6 +82,8 @@ pub enum StartPosition {
     Unknown,
     /// As `Unknown`. But this shipper reads a file only to ship it, so a read shows that it was not skipped.
     UnknownUnlessRead,
+    /// As `Unknown`. But it seems to have saved offsets, and then reads each new file from its beginning.
+    LikelyBeginning,
 }
 
 /// What the logs showed in one poll.

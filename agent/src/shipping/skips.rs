@@ -96,7 +96,9 @@ impl LogFile {
             StartPosition::End => Skip::Bytes(cursor.read_to..size),
             StartPosition::UnknownUnlessRead if is_whole_log && has_seen_read => Skip::Nothing,
             // The one case in which podhold offers bytes without evidence that they are unread.
-            _ if is_whole_log => Skip::Bytes(0..self.size),
+            StartPosition::Unknown | StartPosition::UnknownUnlessRead if is_whole_log => {
+                Skip::Bytes(0..self.size)
+            }
             _ if cursor.read_to < size || may_have_passed => Skip::InDoubt(Doubt::ShipperRestarted),
             _ => Skip::Nothing,
         }

@@ -59,8 +59,8 @@ spec:
       `(variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"])`
       `(variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a))`
       `(variables.isAirflows && k == "already_checked" && k in a && a[k] == "True")` }}
-    {{- /* Format 1 of the state is in annotations. The agents that a rollout has not reached yet still write it. */}}
-    {{- $annotations := list `k.startsWith("podhold.io/state.")`
+    {{- /* Format 1 of the state is in annotations, which the agent removes when it migrates a pod. */}}
+    {{- $annotations := list `(k.startsWith("podhold.io/state.") && !(k in a))`
       `(variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted")` }}
     {{- range $field, $own := dict "labels" (join " || " $labels) "annotations" (join " || " $annotations) }}
     - message: a podhold agent may change no {{ $field }} but its own
@@ -80,7 +80,7 @@ spec:
         variables.oldOwners.map(o, [o.apiVersion, o.kind, o.name, o.uid, dyn(o.?controller.orValue(false))]) &&
         variables.newOwners.all(o, !o.?blockOwnerDeletion.orValue(false) || o in variables.oldOwners))
     {{- $conditions := list }}
-    {{- range list "Hold" "Stopped" "Released" "LogsLost" "Undrained" "Problems" "Stuck" "Refused" }}
+    {{- range list "Hold" "Stopped" "Released" "LogsLost" "Stuck" "Refused" }}
     {{- $conditions = append $conditions (print "podhold.io/" .) }}
     {{- end }}
     - message: a podhold agent may change no condition but its own

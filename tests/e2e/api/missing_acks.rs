@@ -70,7 +70,7 @@ fn a_wrong_token_a_wrong_name_and_a_slow_shipper_are_told_apart() {
 }
 
 #[test]
-fn status_shows_a_refusal_while_the_hold_lasts_and_a_slow_consumer_costs_no_write() {
+fn status_shows_a_refusal_while_the_hold_lasts_and_nothing_is_added_to_the_pod() {
     let root = LogRoot::new();
     let env = &root.env;
     let token = root.files.write("token", "s3cret");
@@ -82,15 +82,25 @@ fn status_shows_a_refusal_while_the_hold_lasts_and_a_slow_consumer_costs_no_writ
         env.finish(name);
     }
     assert_eq!(agent.ack("a", pods::uid(&env.get("a"))).status, 401);
-    env.wait_for("a", "has its note", |pod| {
-        pods::state(pod, "Problems")["consumers"][0]["why"] == "refused"
+    harness::until("it has its note", || {
+        env.hold_note("a")["consumers"][0]["why"] == "refused"
     });
     assert!(
         env.podhold(&["status", "-n", &env.namespace, "a"])
             .ok()
             .contains("must send its token")
     );
-    assert!(pods::state(&env.get("slow"), "Problems").is_null());
+    let listed = env
+        .podhold(&["status", "-n", &env.namespace, "-o", "json"])
+        .ok();
+    let listed: harness::Value = serde_json::from_str(&listed).unwrap();
+    assert_eq!(listed["items"][0]["problems"][0]["why"], "refused");
+    assert!(env.hold_note("slow").is_null());
+    let patches = env
+        .writes()
+        .into_iter()
+        .filter(|write| write.starts_with("patch"));
+    assert_eq!(patches.count(), 2, "only the two finalizers are written");
 
     assert_eq!(agent.ack("s3cret", "1").status, 400);
     let logged = harness::until("it is logged", || agent.logged("as its name").pop());

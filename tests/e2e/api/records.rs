@@ -12,8 +12,8 @@ pub fn send(agent: &Daemon, records: &[&Value]) {
     );
 }
 
-fn undrained(pod: &Value) -> Vec<String> {
-    let note = pods::state(pod, "Undrained");
+fn undrained(env: &harness::TestEnv) -> Vec<String> {
+    let note = env.hold_note("job");
     note["logs"]
         .as_array()
         .into_iter()
@@ -79,8 +79,8 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
     unenriched["kubernetes"].take();
     agent.hook.post("/v1/records/shipper", &unenriched).ok();
     send(&agent, &[&crash, &first_fragment]);
-    env.wait_for("job", "names both", |pod| {
-        undrained(pod) == ["init lastLineNotSent", "main lastLineNotSent"]
+    harness::until("its note names both", || {
+        undrained(env) == ["init lastLineNotSent", "main lastLineNotSent"]
     });
 
     send(
@@ -90,8 +90,8 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
             json!({"log": format!("{}and no newline, which makes it long", "x".repeat(16384))}),
         )],
     );
-    env.wait_for("job", "names one", |pod| {
-        undrained(pod) == ["init lastLineNotSent"]
+    harness::until("its note names one", || {
+        undrained(env) == ["init lastLineNotSent"]
     });
     let status = env.podhold(&["status", "-n", &env.namespace, "job"]).ok();
     assert!(
@@ -179,8 +179,8 @@ fn a_log_that_is_removed_before_the_stop_is_reported_is_still_judged() {
     let last_words = root.print(&log, "stdout F", "last words");
     root.remove_pod_folder(&log);
     env.set_status("job", log.pod_succeeded());
-    env.wait_for("job", "is not drained", |pod| {
-        undrained(pod) == ["main lastLineNotSent"]
+    harness::until("its note names its log", || {
+        undrained(env) == ["main lastLineNotSent"]
     });
     send(&agent, &[&last_words]);
     assert_eq!(env.wait_for_release("job")["outcome"], "acked");

@@ -163,6 +163,61 @@ fn an_upgrade_in_mid_hold_moves_no_deadline_and_loses_no_acknowledgement() {
 }
 
 #[test]
+fn a_held_pod_is_migrated_once_and_then_its_annotations_count_for_nothing() {
+    let env = TestEnv::shared();
+    let stopped = format!(r#""at":"{STOPPED}""#);
+    let facts = [
+        ("terms", TERMS),
+        ("ack.a", ""),
+        ("stopped", &stopped),
+        ("lost-logs", ""),
+    ];
+    restore(&env, "old", &facts);
+    env.set_status("old", json!({"phase": "Succeeded"}));
+    let status = |name| -> Value {
+        let output = env.podhold(&["status", "-n", &env.namespace, name, "-o", "json"]);
+        let mut status: Value = serde_json::from_str(&output.ok()).unwrap();
+        status["why"].take();
+        status
+    };
+    let before = status("old");
+    let mut agent = env.agent(&format!(
+        "{CONFIG}\nhold: [{{waitFor: [b], ackTimeout: 1h}}]"
+    ));
+    env.wait_for("old", "has lost its annotations", |pod| {
+        pod["metadata"]["annotations"].is_null()
+    });
+    assert_eq!(status("old"), before);
+
+    env.create_held("new", json!({}));
+    env.finish("new");
+    for name in ["old", "new"] {
+        let before = status(name);
+        let uid = &before["uid"];
+        let forged = json!({
+            "podhold.io/state.ack.b": json!({"v": 1, "uid": uid}).to_string(),
+            "podhold.io/state.released": json!({"v": 1, "uid": uid, "outcome": "acked"}).to_string(),
+            "podhold.io/state.stopped": json!({"v": 1, "uid": uid, "at": "2001-01-01T00:00:00Z"}).to_string(),
+            "podhold.io/state.terms": json!({"v": 1, "uid": uid, "waitFor": [], "delay": "0s", "ackTimeout": "0s"}).to_string(),
+        });
+        env.edit(name, json!({"annotations": forged}));
+        agent.restart();
+        env.wait_until_idle();
+        assert!(pods::is_held(&env.get(name)));
+        assert_eq!(status(name), before);
+    }
+    let writes = env.writes();
+    assert_eq!(
+        writes
+            .iter()
+            .filter(|write| write.ends_with(" old"))
+            .count(),
+        1,
+        "{writes:?}"
+    );
+}
+
+#[test]
 fn the_state_on_pods_in_format_2_is_read_whole() {
     let env = TestEnv::shared();
     let uid = env.create(

@@ -188,7 +188,7 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
         json!({"conditions": [{"type": "Ready", "status": "False"}]}),
     );
     let patch = |patch: Value| as_agent(&env, &env.node, "PATCH", "job/status", patch);
-    let hold = json!({"metadata": {"finalizers": [pods::FINALIZER], "annotations": {"podhold.io/state.terms": "{}"}}});
+    let hold = json!({"metadata": {"finalizers": [pods::FINALIZER]}});
     until("the policy is in force", || {
         patch(hold.clone()) == 200
             && as_agent(&env, "other", "PATCH", "job/status", hold.clone()) == 403
@@ -207,8 +207,6 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
         "Stopped",
         "Released",
         "LogsLost",
-        "Undrained",
-        "Problems",
         "Refused",
     ] {
         assert_eq!(
@@ -217,6 +215,9 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
             "{fact}"
         );
     }
+    let format_1 = |value: Value| json!({"annotations": {"podhold.io/state.ack.cache": value}});
+    env.edit("job", format_1("{}".into()));
+    assert_eq!(patch(json!({"metadata": format_1(Value::Null)})), 200);
     let refused = [
         json!({"status": condition("podhold.io/Other")}),
         json!({"status": condition("example.com/Acked.cache")}),
@@ -227,6 +228,7 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
         json!({"metadata": {"labels": null}}),
         json!({"metadata": {"annotations": {"a": null}}}),
         json!({"metadata": {"annotations": {"podhold.io/ttl-after-completion": "0s"}}}),
+        json!({"metadata": {"annotations": {"podhold.io/state.terms": "{}"}}}),
         json!({"metadata": {"generateName": "x"}}),
         json!({"status": condition("Ready")}),
         json!({"status": {"conditions": null}}),
@@ -371,7 +373,7 @@ fn the_agent_is_root_with_the_log_root_mounted_unless_that_is_turned_off() {
     };
     assert_eq!(access(json!({})), json!([0, ["/var/log", null]]));
     assert_eq!(
-        access(json!({"logRoot": "/mnt/log", "mountKeptLogs": false})),
+        access(json!({"logRoot": "/mnt/log"})),
         json!([0, ["/mnt/log", null]])
     );
     assert_eq!(access(json!({"logRoot": ""})), json!([65532, null]));

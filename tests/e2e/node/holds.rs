@@ -55,6 +55,8 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
     let mut too_large = pods::container("main", "true");
     too_large["resources"] = json!({"requests": {"cpu": "999"}});
     env.create_held("rejected", json!({"spec": {"containers": [too_large]}}));
+    // A kubelet that has just started can leave a rejected pod Pending for some seconds, and that has no stop yet.
+    env.wait_for_phase("rejected", "Failed");
     env.create_held(
         "no-volume",
         json!({"spec": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}], "containers": [mounting()]}}),
@@ -91,11 +93,9 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
     assert_eq!(holds.len(), 4);
     for hold in holds {
         let stopped = harness::seconds_of(&hold["deadline"]) - 600.0;
-        // At the deletion the kubelet can give the rejected pod a killed container, and podhold then dates the stop anew.
-        let ended_before = hold["name"] == "rejected" && hold["containers"][0]["exitCode"] != 137;
         assert_eq!(
             stopped >= deleted,
-            !ended_before,
+            hold["name"] != "rejected",
             "{hold} against a delete at {deleted}"
         );
     }

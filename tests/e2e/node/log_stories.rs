@@ -33,18 +33,15 @@ pub struct Stories {
     pub allows_repeats: bool,
     /// A probe or a checkpoint shows what the shipper does with the logs that it finds at its start.
     pub shows_skips: bool,
+    /// Only its pod suggests that it skips nothing, so podhold offers nothing and claims nothing.
+    pub seems_to_resume: bool,
 }
 
 /// The agent's counters that begin with `podhold_` and then `series`, added up.
+#[track_caller]
 pub fn metric(series: &str) -> usize {
-    let text = Http::new(format!("http://{NODE_ADDRESS}:9741"))
-        .get("/metrics")
-        .text;
-    let prefix = format!("podhold_{series}");
-    text.lines()
-        .filter(|line| line.starts_with(&prefix))
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
-        .sum()
+    let probes = Http::new(format!("http://{NODE_ADDRESS}:9741"));
+    harness::metrics::sum(&probes, series) as usize
 }
 
 pub fn install(values: Value) -> TestEnv {
@@ -87,6 +84,7 @@ impl Stories {
             has_metadata: true,
             allows_repeats: false,
             shows_skips: true,
+            seems_to_resume: false,
         }
     }
 
@@ -261,7 +259,13 @@ impl Stories {
         if !self.shows_skips {
             self.assert_arrived("finished", LINES, Some(&finished));
             self.env.delete("running");
-            assert_eq!(self.account(2), [("read", 1), ("unknown", 1)].into());
+            let expected = match self.seems_to_resume {
+                true => [("unknown", 2)].into(),
+                false => [("read", 1), ("unknown", 1)].into(),
+            };
+            assert_eq!(self.account(2), expected);
+            // By now any repeat has arrived too.
+            self.assert_arrived("finished", LINES, Some(&finished));
             return;
         }
         self.assert_arrived("running", LINES - 1, Some(&running));

@@ -146,8 +146,7 @@ fn with_collector(has_checkpoint: bool) {
     let (own, twins) = stories.the_shipper_is_rolled_twice();
     assert!(own.repeated <= twins.repeated, "{own:?} {twins:?}");
     stories.read_after_the_pod_and_the_agent_have_gone(15);
-    // podhold can't read its checkpoint, and so can't tell that it has not skipped a whole log.
-    stories.allows_repeats = has_checkpoint;
+    stories.seems_to_resume = has_checkpoint;
     stories.written_while_the_shipper_restarts();
 }
 

@@ -288,8 +288,8 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
     env.create_held("silent", json!({}));
     assert_eq!(env.wait_for_release("silent")["outcome"], "acked");
     for (name, _) in scripts {
-        env.wait_for(name, "waits for the shipper", |pod| {
-            pods::state(pod, "Undrained")["logs"][0]["why"] == "lastLineNotSent"
+        until("it waits for the shipper", || {
+            env.hold_note(name)["logs"][0]["why"] == "lastLineNotSent"
         });
     }
     let _syslog_ng = syslog_ng(

@@ -85,3 +85,16 @@ fn the_packed_command_runs_under_both_names() {
         );
     }
 }
+
+#[test]
+fn an_image_of_over_six_megabytes_is_not_published() {
+    let check = |bytes: usize| {
+        let pipe = format!("head -c {bytes} /dev/urandom | .github/scripts/check-image-size");
+        run(Command::new("sh")
+            .args(["-c", &pipe])
+            .current_dir(repository()))
+    };
+    check(5_900_000).ok();
+    assert!(check(6_100_000).failed().contains("must be"));
+    assert!(check(0).failed().contains("must be"));
+}

@@ -14,8 +14,9 @@ use crate::{
     wait::now,
 };
 
-/// The requests that podhold may have under way when it first hears of trouble.
-const IN_FLIGHT: usize = 16;
+/// The requests that podhold may have under way when it first hears of trouble: its five pools, added up.
+/// They share no limit, so that none can hold up another.
+const IN_FLIGHT: usize = 8 + 8 + 4 + 4 + 4;
 /// Those; for each of three kinds of write, seven probes at doubling intervals and four repeats a second;
 /// and a few for Events and watches.
 const MAX_REFUSED: usize = IN_FLIGHT + 3 * (7 + 4 * REFUSING.as_secs() as usize) + 7;

@@ -58,9 +58,16 @@ impl Shipper {
             .workspace
             .write(&cluster.workspace.unique("collector"), config.to_string());
         let config = format!("--config=file:{}", config.display());
+        let mut pod = super::shipper_pod();
+        if has_checkpoint {
+            // As in its chart. No container mounts it here, so the machine needs no such folder.
+            let storage = json!({"name": "storage", "hostPath": {"path": "/var/lib/otelcol"}});
+            pod["spec"]["volumes"].as_array_mut().unwrap().push(storage);
+        }
         Self::real(
             cluster,
             backend,
+            pod,
             variable("PODHOLD_TEST_COLLECTOR"),
             &[&config],
             "Everything is ready",

@@ -72,6 +72,7 @@ impl Shipper {
         Self::real(
             cluster,
             backend,
+            super::shipper_pod(),
             variable("PODHOLD_TEST_FLUENT_BIT"),
             &[&config],
             "stream processor started",

@@ -49,6 +49,7 @@ impl Shipper {
         Self::real(
             cluster,
             backend,
+            super::shipper_pod(),
             variable("PODHOLD_TEST_FLUENTD"),
             &args,
             "fluentd worker is now running",

@@ -39,6 +39,7 @@ pub struct Shipper {
     env: TestEnv,
     program: Program,
     pub backend: Backend,
+    pod: Value,
     starts: usize,
 }
 
@@ -86,6 +87,7 @@ impl Shipper {
     fn real(
         cluster: &Arc<Cluster>,
         backend: Backend,
+        pod: Value,
         program: PathBuf,
         args: &[&str],
         greeting: &'static str,
@@ -125,6 +127,7 @@ impl Shipper {
         Self::new(
             cluster,
             backend,
+            pod,
             Program::Real {
                 command: command.into(),
                 greeting,
@@ -139,15 +142,17 @@ impl Shipper {
         Self::new(
             cluster,
             backend.clone(),
+            shipper_pod(),
             Program::Played(PlayedTailer::new(node.path("/var/log"), backend, settings)),
         )
     }
 
-    fn new(cluster: &Arc<Cluster>, backend: Backend, program: Program) -> Self {
+    fn new(cluster: &Arc<Cluster>, backend: Backend, pod: Value, program: Program) -> Self {
         let mut shipper = Self {
             env: TestEnv::on(cluster),
             program,
             backend,
+            pod,
             starts: 0,
         };
         shipper.start();
@@ -157,7 +162,7 @@ impl Shipper {
     /// In a new pod, as after a rollout.
     pub fn start(&mut self) {
         self.starts += 1;
-        self.env.create(&self.pod_name(), shipper_pod());
+        self.env.create(&self.pod_name(), self.pod.clone());
         self.env.wait_for_phase(&self.pod_name(), "Running");
         match &mut self.program {
             Program::Played(tailer) => tailer.start(),

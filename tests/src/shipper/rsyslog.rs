@@ -51,6 +51,7 @@ impl Shipper {
         Self::real(
             cluster,
             Backend::file(output),
+            super::shipper_pod(),
             programs.join("usr/sbin/rsyslogd"),
             &args,
             "",

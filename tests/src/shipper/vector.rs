@@ -46,6 +46,7 @@ impl Shipper {
         Self::real(
             cluster,
             backend,
+            super::shipper_pod(),
             variable("PODHOLD_TEST_VECTOR"),
             &[&config],
             "Vector has started",

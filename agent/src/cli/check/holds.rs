@@ -1,10 +1,11 @@
-//! Checks that no hold has outlasted its deadline, and gathers the agents' notes from the pods.
+//! Checks that no hold has outlasted its deadline, and gathers the agents' notes on the held pods.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use super::finding::{Check, Finding};
 use crate::cli::console::{counted, examples};
 use crate::cli::find_pods::{self, PodScope};
+use crate::cli::hold_notes;
 use crate::engine::{Attempt, Refusal, Snapshot};
 use crate::pod::{ConsumerProblem, ConsumerState, MAX_CONSUMERS};
 use crate::{cli::install::Install, config::Config, hold::HoldInputs, kube::Api};
@@ -38,13 +39,13 @@ pub async fn check(
     let mut held = 0;
     let mut shown = ShownOnPods::default();
     let ShownOnPods { notes, refusals } = &mut shown;
+    let from_events = hold_notes::of_waiting_pods(api, None).await;
     let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {
-            refusals
+            let (_, pods) = refusals
                 .entry(refusal.attempt)
-                .or_insert_with(|| (refusal.clone(), vec![]))
-                .1
-                .push(pod.id.to_string());
+                .or_insert_with(|| (refusal.clone(), vec![]));
+            pods.push(pod.id.to_string());
         }
         if !pod.hold.finalizer {
             return None;
@@ -53,13 +54,9 @@ pub async fn check(
         let is_trouble = |note: &&ConsumerProblem| {
             note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer)
         };
-        for note in pod
-            .hold
-            .problems
-            .iter()
-            .filter(is_trouble)
-            .take(MAX_CONSUMERS.saturating_sub(notes.len()))
-        {
+        let latest = from_events.get(&pod.id.uid).unwrap_or(&pod.hold.note);
+        let room = MAX_CONSUMERS.saturating_sub(notes.len());
+        for note in latest.problems.iter().filter(is_trouble).take(room) {
             notes
                 .entry(note.consumer.clone())
                 .or_insert_with(|| (note.clone(), pod.id.to_string()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
 use crate::cli::find_pods::{self, PodScope};
-use crate::cli::{check_config, lookups};
+use crate::cli::{check_config, hold_notes, lookups};
 use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
@@ -64,7 +64,7 @@ impl Context {
             own_namespace,
             ..PodScope::default()
         };
-        let Some(pod) = find_pods::if_present(api, &scope, name).await? else {
+        let Some(mut pod) = find_pods::if_present(api, &scope, name).await? else {
             let removal = removal::find(api, namespace, name, None).await;
             let history = removal.map(|Reason { message, at, .. }| {
                 let ago = whole_seconds(api.clock.now().since(at.unwrap_or_default()));
@@ -73,6 +73,9 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
+        if let Some(note) = hold_notes::of_pod(api, &pod.id).await {
+            pod.hold.note = note;
+        }
         let max_hold = self
             .config
             .as_ref()

@@ -1,4 +1,4 @@
-//! `podhold status`. The list reads only the pods, so it works with no agent running.
+//! `podhold status`. The list reads only pods and Events, so it works with no agent running.
 
 mod actor;
 mod explain;
@@ -7,11 +7,13 @@ mod render;
 mod report;
 mod watch;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::args::{OutputFormat, StatusArgs};
 use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
+use super::hold_notes;
 use crate::{engine::Snapshot, kube::Api};
 use report::PodStatus;
 
@@ -28,20 +30,26 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
         ..PodScope::default()
     };
     let mut has_pods = false;
-    let pick = |pod: Snapshot| {
+    let mut notes = match args.output {
+        OutputFormat::Json => hold_notes::of_waiting_pods(api, namespace).await,
+        OutputFormat::Table => HashMap::new(),
+    };
+    let pick = |mut pod: Snapshot| {
         has_pods = true;
+        if let Some(note) = notes.remove(&pod.id.uid) {
+            pod.hold.note = note;
+        }
         report::is_listed(&pod).then(|| PodStatus::of(&pod, Duration::MAX, api.clock.now()))
     };
     let items = find_pods::all(api, &scope, pick).await?;
-    for (kind, name) in [
-        ("namespace", args.namespace.as_deref()),
-        ("node", scope.node),
-    ]
-    .into_iter()
-    .filter(|_| !has_pods)
-    {
-        if let Err(problem) = find_pods::require(api, kind, name).await {
-            eprintln!("podhold: warning: {problem}");
+    if !has_pods {
+        for (kind, name) in [
+            ("namespace", args.namespace.as_deref()),
+            ("node", scope.node),
+        ] {
+            if let Err(problem) = find_pods::require(api, kind, name).await {
+                eprintln!("podhold: warning: {problem}");
+            }
         }
     }
     match (args.output, namespace) {

@@ -10,7 +10,10 @@ use crate::engine::scheduler::Priority;
 use crate::engine::snapshot::Snapshot;
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::{RemovalState, TrackedPod};
-use crate::hold::{HoldDecision, HoldInputs, HoldStatus, HoldWrite, StopTime, StoredTerms, Terms};
+use crate::hold::{
+    HoldDecision, HoldInputs, HoldNote, HoldStatus, HoldWrite, StopTime, StoredTerms, Terms,
+    migration,
+};
 use crate::pending::{PendingInputs, PendingRequest};
 use crate::pod::{Decision, Responsibility, Role, Time};
 use crate::ttl::TtlInputs;
@@ -22,6 +25,8 @@ pub struct ReconcilePlan {
     pub next: Decision<Request>,
     pub status: HoldStatus,
     pub hold_is_stored: bool,
+    /// Why the hold waits, if it is time to say so.
+    pub note: Option<HoldNote>,
     /// The terms of the rule that selects the pod, unless it is held.
     pub log_terms: Option<Terms>,
     /// The pod has stopped, and some consumer has not acknowledged it.
@@ -40,6 +45,7 @@ impl ReconcilePlan {
             next: Decision::IDLE,
             status,
             hold_is_stored: true,
+            note: None,
             log_terms: None,
             awaits_consumer: false,
             ignored: vec![],
@@ -140,7 +146,10 @@ impl<'a> Planner<'a> {
             mut write,
             wake,
         } = hold;
-        if let Some(lingering) = tracked.pod.lingering.as_ref().filter(|_| write.ends()) {
+        migration::add_facts(&tracked.pod.hold, &mut write);
+        if write.ends()
+            && let Some(lingering) = &tracked.pod.lingering
+        {
             // A dry run undoes only a detaching that a real run has made.
             write.wakes_argo = if engine.options.dry_run {
                 lingering.is_hidden_from_argo()
@@ -177,6 +186,7 @@ impl<'a> Planner<'a> {
             responsibility == Responsibility::Primary && !engine.config.is_fallback;
         ReconcilePlan {
             hold_is_stored: hold.request.is_none(),
+            note: None,
             log_terms: self.log_terms(&status),
             next: self.once_ready(
                 hold.or(self.allowed(pending.map(Request::from)))

@@ -235,9 +235,6 @@ fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
     if write.stopped.is_some() {
         hold.stopped = write.stopped;
     }
-    if let Some(problems) = &write.problems {
-        hold.problems.clone_from(problems);
-    }
     if release.is_some() {
         hold.release = release;
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::hold::state::{HoldChange, Outcome};
-use crate::pod::UndrainedReason;
+use crate::pod::{Undrained, UndrainedReason};
 
 /// Each format as released: every later version must keep reading these very bytes.
 const FORMAT_1: &[(&str, &str)] = &[
@@ -73,11 +73,6 @@ fn format_2_is_written_and_either_format_or_a_mix_is_read() {
             success_only: vec!["a".into()],
         }),
         acks: vec!["a".into()],
-        undrained: Some(vec![Undrained {
-            consumer: "b".into(),
-            container: "main".into(),
-            why: UndrainedReason::LogMissing,
-        }]),
         stopped: Time::parse("2026-01-02T03:04:05.5Z"),
         lost_logs: true,
         ..HoldWrite::default()
@@ -87,15 +82,27 @@ fn format_2_is_written_and_either_format_or_a_mix_is_read() {
         missing: vec!["b".into()],
     };
     let release = HoldWrite::from(HoldChange::Release(release));
+    let sealed_terms = FORMAT_2[1].1.replace('}', r#","sealed":true}"#);
+    let mut written = FORMAT_2.to_vec();
+    written[1] = (TERMS, &sealed_terms);
+    written.retain(|(kind, _)| *kind != UNDRAINED);
     let entry = |(kind, message): &(&str, &str)| json!({"type": kind, "status": "True", "message": message});
     assert_eq!(
         [change.conditions("u1"), release.conditions("u1")].concat(),
-        Vec::from_iter(FORMAT_2.iter().map(entry))
+        Vec::from_iter(written.iter().map(entry))
     );
 
     let mut expected = HoldState::default();
     change.apply(&mut expected);
     release.apply(&mut expected);
+    assert_eq!(read("u1", false, FORMAT_1, &written), expected);
+
+    expected.is_unsealed = true;
+    expected.note.undrained = vec![Undrained {
+        consumer: "b".into(),
+        container: "main".into(),
+        why: UndrainedReason::LogMissing,
+    }];
     for (annotations, conditions) in [
         (FORMAT_1, &[][..]),
         (&[], FORMAT_2),
@@ -120,7 +127,9 @@ fn terms_that_were_given_after_a_rollback_count() {
 
 #[test]
 fn a_copy_on_another_pod_means_nothing() {
-    assert_eq!(read("u2", false, FORMAT_1, FORMAT_2), HoldState::default());
+    let mut state = read("u2", false, FORMAT_1, FORMAT_2);
+    state.is_unsealed = false;
+    assert_eq!(state, HoldState::default());
 }
 
 #[test]

@@ -91,6 +91,15 @@ impl Shippers {
             },
             now,
         );
+        // No probe shows where a shipper that reopens files begins.
+        let reopener_position = match self
+            .candidates
+            .likely()
+            .all(|pod| pod.has_collector_storage)
+        {
+            true => StartPosition::LikelyBeginning,
+            false => StartPosition::Unknown,
+        };
         let probes = self
             .places
             .iter_mut()
@@ -123,7 +132,7 @@ impl Shippers {
                 if was_unwatched && probes.seen_at < started + SETTLE && now < started + SETTLE => {
             }
             Presence::Passing if was_unwatched => self.on_start(Start {
-                position: StartPosition::Unknown,
+                position: reopener_position,
                 ..unseen
             }),
             // A pod's start is given in whole seconds.
@@ -134,7 +143,7 @@ impl Shippers {
                     left_at: silence.after,
                     after: started,
                     before: silence.seen_at,
-                    position: StartPosition::Unknown,
+                    position: reopener_position,
                     was_watched: true,
                 });
             }
@@ -144,7 +153,7 @@ impl Shippers {
                 left_at: started - POLL_EVERY,
                 after: started,
                 before: started + POLL_EVERY,
-                position: StartPosition::Unknown,
+                position: reopener_position,
                 was_watched: true,
             }),
             // The shipper has run without a break, so it was another pod.

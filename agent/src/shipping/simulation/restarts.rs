@@ -124,8 +124,8 @@ fn a_log_that_ends_while_the_shipper_is_down_arrives() {
         world.run(80.0);
         assert_read(world, killed);
         if world.shipper.model.reopens && world.shipper.model.remembers {
-            // Nothing tells it from a Collector that has skipped the log.
-            assert_eq!(world.arrivals(finished).missing, 0);
+            // Only its pod's mounts tell it from a Collector that has skipped the log, and they prove nothing.
+            assert_all_once(world, finished, LogResult::Unknown);
         } else {
             assert_read(world, finished);
         }

@@ -48,6 +48,7 @@ pub fn candidate(name: &str, started: Time) -> Pod {
         paths: ["/var/log".into()].into(),
         image: name.into(),
         started: Some(started),
+        has_collector_storage: false,
     };
     pod.host_access = Some(access.into());
     pod
@@ -72,6 +73,8 @@ impl World {
             next_line: 0,
         };
         world.disk.now = at(1000);
+        let access = world.candidates[0].host_access.as_mut().unwrap();
+        access.has_collector_storage = model.reopens && model.remembers;
         world.run(1.0);
         world
     }
