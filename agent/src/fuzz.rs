@@ -101,6 +101,8 @@ fn every_seed_and_every_cut_of_it_passes() {
         .into_iter()
         .map(|seed| std::fs::read(seed.unwrap().path()).unwrap())
     {
-        (0..=seed.len()).for_each(|length| parse(&seed[..length]));
+        for length in 0..=seed.len() {
+            parse(&seed[..length]);
+        }
     }
 }

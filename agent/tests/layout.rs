@@ -61,6 +61,8 @@ struct Names {
     paths: Vec<Vec<String>>,
     children: Vec<String>,
     use_prefix: Vec<String>,
+    /// Statements such as `(a, b) = (1, 2)`.
+    packed_statements: usize,
 }
 
 impl Visit<'_> for Names {
@@ -72,14 +74,30 @@ impl Visit<'_> for Names {
                 return;
             }
             syn::Item::Mod(module) => self.children.push(module.ident.to_string()),
-            syn::Item::Macro(call) => call
-                .mac
-                .parse_body()
-                .iter()
-                .for_each(|items| self.visit_file(items)),
+            syn::Item::Macro(call) => {
+                if let Ok(items) = call.mac.parse_body() {
+                    self.visit_file(&items);
+                }
+            }
             _ => {}
         }
         visit::visit_item(self, item);
+    }
+
+    fn visit_local(&mut self, local: &syn::Local) {
+        if let (syn::Pat::Tuple(_), Some(init)) = (&local.pat, &local.init)
+            && let (syn::Expr::Tuple(_), None) = (&*init.expr, &init.diverge)
+        {
+            self.packed_statements += 1;
+        }
+        visit::visit_local(self, local);
+    }
+
+    fn visit_expr_assign(&mut self, assign: &syn::ExprAssign) {
+        if let (syn::Expr::Tuple(_), syn::Expr::Tuple(_)) = (&*assign.left, &*assign.right) {
+            self.packed_statements += 1;
+        }
+        visit::visit_expr_assign(self, assign);
     }
 
     fn visit_use_path(&mut self, path: &syn::UsePath) {
@@ -202,6 +220,13 @@ fn decisions_do_no_io_and_read_no_clock() {
             .chain(EDGES)
             .any(|start| module.join("/").starts_with(start));
         assert!(is_allowed || found.is_none(), "{module:?} uses {found:?}");
+    }
+}
+
+#[test]
+fn no_statement_sets_several_things_through_a_tuple() {
+    for (module, names) in read_modules() {
+        assert_eq!(names.packed_statements, 0, "{module:?}");
     }
 }
 

@@ -19,7 +19,9 @@ limits:
 ";
 
 fn show(text: &str) {
-    text.lines().for_each(|line| println!("     | {line}"));
+    for line in text.lines() {
+        println!("     | {line}");
+    }
 }
 
 fn main() {

@@ -25,10 +25,9 @@ fn main() -> ExitCode {
             args.get(3).map(String::as_str),
         ),
     };
-    report
-        .counts
-        .iter()
-        .for_each(|(what, count)| println!("{count:>7}  {what}"));
+    for (what, count) in &report.counts {
+        println!("{count:>7}  {what}");
+    }
     for (fault, (count, recovery)) in &report.faults {
         let caught_up = if is_for_logs {
             String::new()
@@ -37,10 +36,9 @@ fn main() -> ExitCode {
         };
         println!("{count:>7}  {fault}{caught_up}");
     }
-    report
-        .violations
-        .iter()
-        .for_each(|violation| println!("VIOLATION {violation}"));
+    for violation in &report.violations {
+        println!("VIOLATION {violation}");
+    }
     println!("{} violations", report.violations.len());
     if report.violations.is_empty() {
         ExitCode::SUCCESS

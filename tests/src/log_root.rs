@@ -39,9 +39,9 @@ impl LogRoot {
     #[expect(clippy::new_without_default, reason = "it starts a cluster")]
     pub fn new() -> Self {
         let files = Workspace::default();
-        ["containers", "pods"]
-            .iter()
-            .for_each(|folder| fs::create_dir(files.path(folder)).unwrap());
+        for folder in &["containers", "pods"] {
+            fs::create_dir(files.path(folder)).unwrap();
+        }
         Self {
             env: TestEnv::shared(),
             files,

@@ -54,8 +54,9 @@ impl PlayedNode {
         );
         let log = self.root.log(name, container, 0);
         symlink(&log.path, self.root.link(name, &log)).unwrap();
-        (0..lines)
-            .for_each(|line| _ = self.root.print(&log, "stdout F", &format!("{name}:{line}")));
+        for line in 0..lines {
+            self.root.print(&log, "stdout F", &format!("{name}:{line}"));
+        }
         self.root.env.set_status(name, log.pod_running());
         self.root.wait_until_linked(&log, 0);
         log

@@ -145,7 +145,9 @@ impl Daemon {
     }
 
     pub fn kill(&mut self) {
-        self.process.iter_mut().for_each(Process::kill);
+        if let Some(process) = &mut self.process {
+            process.kill();
+        }
     }
 
     pub fn process(&mut self) -> &mut Process {
@@ -240,7 +242,9 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        if let Some(process) = self.process.as_ref().filter(|_| std::thread::panicking()) {
+        if std::thread::panicking()
+            && let Some(process) = self.process.as_ref()
+        {
             eprintln!("--- podhold's log ---\n{}", process.tail());
         }
     }

@@ -237,11 +237,9 @@ impl TestEnv {
     /// Sets the time of each entry that the pod's managedFields has so far.
     pub fn date_writes(&self, name: &str, time: &str) {
         let mut entries = self.get(name)["metadata"]["managedFields"].take();
-        entries
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .for_each(|entry| entry["time"] = time.into());
+        for entry in entries.as_array_mut().unwrap().iter_mut() {
+            entry["time"] = time.into();
+        }
         // The API server drops a patch that changes nothing but those times.
         let patch = json!({"metadata": {"managedFields": entries, "labels": {"dated": ""}}});
         let pod = self

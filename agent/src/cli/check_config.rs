@@ -29,9 +29,9 @@ pub fn load(files: &[ConfigText], is_values: bool) -> CommandResult<Config> {
         }
         Problems(errors)
     })?;
-    warnings
-        .iter()
-        .for_each(|warning| eprintln!("podhold: warning: {warning}"));
+    for warning in &warnings {
+        eprintln!("podhold: warning: {warning}");
+    }
     Ok(config)
 }
 

@@ -59,10 +59,9 @@ pub struct Columns(Vec<usize>);
 impl Columns {
     pub fn fit(&mut self, row: &[String]) {
         self.0.resize(row.len(), 0);
-        self.0
-            .iter_mut()
-            .zip(row)
-            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        for (width, cell) in self.0.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
     }
 
     pub fn line(&self, row: &[String]) -> String {
@@ -77,7 +76,9 @@ impl Columns {
 
 pub fn align(rows: &[Vec<String>]) -> String {
     let mut columns = Columns::default();
-    rows.iter().for_each(|row| columns.fit(row));
+    for row in rows {
+        columns.fit(row);
+    }
     rows.iter()
         .map(|row| columns.line(row))
         .collect::<Vec<_>>()

@@ -169,7 +169,7 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
         callers: BTreeMap::new(),
     };
     event_loop.run(messages, configs, stop).await;
-    if let Some((agent, worker)) = agent.zip(log_worker).filter(|_| is_uninstalled) {
+    if is_uninstalled && let Some((agent, worker)) = agent.zip(log_worker) {
         // A job that is under way could put something back.
         _ = worker.await;
         uninstall::clean_node(&agent.log_root);

@@ -49,8 +49,9 @@ impl Install {
         };
         // Anyone can put podhold's labels on a pod.
         let mut counts = BTreeMap::<_, usize>::new();
-        pods.iter()
-            .for_each(|own| *counts.entry(own.pod.id.namespace.clone()).or_default() += 1);
+        for own in &pods {
+            *counts.entry(own.pod.id.namespace.clone()).or_default() += 1;
+        }
         let likeliest = counts
             .into_iter()
             .max_by_key(|(name, count)| (&**name == USUAL_NAMESPACE, *count));

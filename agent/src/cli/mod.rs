@@ -1,4 +1,18 @@
-//! The commands. They get their answers from the features, through `engine`.
+//! The commands.
+//!
+//! # Flow
+//!
+//! `args` parses the command line, and `dispatch` runs the command's own file or folder. `daemon` starts the agent
+//! or the sweeper. The other commands find pods with `find_pods` and the installation with `install`, and print
+//! through `console`.
+//!
+//! # Guarantees
+//!
+//! `status` and `plan` get their answers from the agent's own decisions, through `engine`. They, and `check`, store nothing.
+//!
+//! # Caveats
+//!
+//! A command has only its caller's rights. It goes on without what it can't read, and says so where that matters.
 
 mod args;
 mod check;

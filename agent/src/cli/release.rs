@@ -50,7 +50,9 @@ pub async fn run(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
 
 async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
     let mut held = find_held(api, args, end, true).await?;
-    if let Some(name) = args.pod.as_ref().filter(|_| held.is_empty()) {
+    if held.is_empty()
+        && let Some(name) = args.pod.as_ref()
+    {
         print(&format!(
             "{}/{name} is not held",
             args.namespace.as_deref().unwrap_or(api.default_namespace())
@@ -58,8 +60,9 @@ async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResu
         return Ok(());
     }
     if args.dry_run {
-        held.iter()
-            .for_each(|(id, _)| print(&format!("would release {id}")));
+        for (id, _) in &held {
+            print(&format!("would release {id}"));
+        }
         print(&format!(
             "{} would be released; nothing was changed",
             held.len()

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::yaml::{Outline, Shape, key_path, merge, read_yaml};
+use super::yaml::{Outline, Position, Shape, YamlError, key_path, merge, read_yaml};
 use crate::pod::{alternatives, fingerprint, quoted, sanitize};
 
 const MAX_ERRORS: usize = 50;
@@ -36,6 +36,15 @@ impl fmt::Display for ConfigError {
 /// The result with its warnings, or every error.
 pub type Parsed<T> = Result<(T, Vec<ConfigError>), Vec<ConfigError>>;
 
+/// Where a key is set.
+struct Located {
+    /// With the document's base.
+    path: String,
+    /// The last file that sets it.
+    file: usize,
+    position: Option<Position>,
+}
+
 pub struct Document {
     /// One for each file.
     outlines: Vec<Outline>,
@@ -50,16 +59,22 @@ impl Document {
         let mut root = Value::Null;
         let mut outlines = vec![];
         for (file, yaml) in files.iter().enumerate() {
-            let (value, outline) = read_yaml(yaml).map_err(|(line, column, cause)| {
-                let message = format!("not valid YAML: {}", sanitize(&cause, 300));
-                vec![ConfigError {
-                    file,
-                    line,
-                    column,
-                    path: String::new(),
-                    message,
-                }]
-            })?;
+            let (value, outline) = read_yaml(yaml).map_err(
+                |YamlError {
+                     line,
+                     column,
+                     cause,
+                 }| {
+                    let message = format!("not valid YAML: {}", sanitize(&cause, 300));
+                    vec![ConfigError {
+                        file,
+                        line,
+                        column,
+                        path: String::new(),
+                        message,
+                    }]
+                },
+            )?;
             if !value.is_null() {
                 merge(&mut root, value);
             }
@@ -80,13 +95,13 @@ impl Document {
         }
     }
 
-    /// Returns the whole path, the last file that sets it, and where it is in that file.
-    fn locate(&self, path: &str) -> (String, usize, Option<(u64, u64, Shape)>) {
-        let path = [self.base, path].join(if self.base.is_empty() || path.is_empty() {
+    fn locate(&self, path: &str) -> Located {
+        let separator = if self.base.is_empty() || path.is_empty() {
             ""
         } else {
             "."
-        });
+        };
+        let path = [self.base, path].join(separator);
         // A list comes whole from one file.
         let list_or_key = fingerprint(&path.split('[').next().unwrap_or_default());
         let file = self
@@ -94,30 +109,40 @@ impl Document {
             .iter()
             .rposition(|outline| outline.contains_key(&list_or_key))
             .unwrap_or(0);
-        let found = self
+        let position = self
             .outlines
             .get(file)
             .and_then(|outline| outline.get(&fingerprint(&path)))
             .copied();
-        (path, file, found)
+        Located {
+            path,
+            file,
+            position,
+        }
     }
 
     /// `None` if no file has such a key.
     pub fn shape(&self, path: &str) -> Option<Shape> {
-        self.locate(path).2.map(|(_, _, shape)| shape)
+        self.locate(path).position.map(|position| position.shape)
     }
 
     /// Returns true if a list of an earlier file is replaced.
     pub fn replaces_list(&self, path: &str) -> bool {
-        let (path, file, _) = self.locate(path);
-        let has_list =
-            |outline: &Outline| matches!(outline.get(&fingerprint(&path)), Some((.., Shape::List)));
+        let Located { path, file, .. } = self.locate(path);
+        let has_list = |outline: &Outline| {
+            let position = outline.get(&fingerprint(&path));
+            position.is_some_and(|position| position.shape == Shape::List)
+        };
         self.outlines[..file].iter().any(has_list)
     }
 
     fn finding(&self, path: &str, message: &str) -> ConfigError {
-        let (path, file, found) = self.locate(path);
-        let (line, column) = found.map_or((1, 1), |(line, column, _)| (line, column));
+        let Located {
+            path,
+            file,
+            position,
+        } = self.locate(path);
+        let (line, column) = position.map_or((1, 1), |at| (at.line, at.column));
         ConfigError {
             file,
             line,
@@ -148,7 +173,7 @@ impl Document {
     }
 
     pub fn has_errors_under(&self, path: &str) -> bool {
-        let (path, ..) = self.locate(path);
+        let path = self.locate(path).path;
         self.errors
             .iter()
             .any(|error| error.path.starts_with(&path))
@@ -213,12 +238,16 @@ pub const SETTINGS: &str = "settings";
 /// Removes the key wherever it is empty, so that the number of tries does not grow with the file.
 fn remove_nulls(value: &mut Value, key: &str) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| remove_nulls(item, key)),
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                remove_nulls(item, key);
+            }
+        }
         Value::Object(entries) => {
             entries.retain(|name, value| name != key || !value.is_null());
-            entries
-                .values_mut()
-                .for_each(|value| remove_nulls(value, key));
+            for value in entries.values_mut() {
+                remove_nulls(value, key);
+            }
         }
         _ => {}
     }
@@ -235,7 +264,9 @@ fn reword(message: &str, key: &str, is_in_rule: bool) -> String {
         _ => "a single value",
     };
     if found.starts_with("unknown field") {
-        choices.extend(RULE_KEYS.iter().filter(|_| is_in_rule));
+        if is_in_rule {
+            choices.extend(RULE_KEYS);
+        }
         let letters = |word: &str| {
             word.to_lowercase()
                 .replace(['-', '_'], "")

@@ -65,7 +65,11 @@ impl<'a> Policy<'a> {
         Self {
             hold,
             logs_only,
-            ttl: ttl_policy.filter(|_| ttl.excluded.is_none()),
+            ttl: if ttl.excluded.is_none() {
+                ttl_policy
+            } else {
+                None
+            },
             pending: pending
                 .map(|settings| PendingPolicy::new(pod, settings, only_flagged.is_none())),
             only_flagged,
@@ -81,9 +85,9 @@ impl<'a> Policy<'a> {
     /// Call once a rule with `dryRun` has logged the pod's removal, so that it is not logged again.
     pub fn end_dry_runs(&mut self) {
         self.ttl.take_if(|ttl| ttl.is_dry_run());
-        self.pending
-            .iter_mut()
-            .for_each(|pending| pending.may_remove &= !pending.is_dry_run());
+        if let Some(pending) = &mut self.pending {
+            pending.may_remove &= !pending.is_dry_run();
+        }
     }
 }
 
@@ -103,7 +107,7 @@ fn match_hold<'a>(pod: &Pod, config: &'a Config, annotated: &HoldSettings) -> Ma
     let waits_for_name = pod
         .owner
         .as_ref()
-        .is_some_and(|owner| KnownOwner::waits_for_name(owner.group_and_kind().1));
+        .is_some_and(|owner| KnownOwner::waits_for_name(owner.kind()));
     let needs_naming = waits_for_name && *annotated == HoldSettings::default();
     let may_apply = |rule: &Rule<_>| !needs_naming || rule.skip || rule.matcher.names_owner_of(pod);
     let matched = MatchedRule::find(&config.hold, pod, annotated, may_apply);

@@ -84,16 +84,18 @@ impl ConfigFile {
             }],
             false,
         )?;
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        for warning in &warnings {
+            warn!("{warning}");
+        }
         Ok(config)
     }
 
     /// Call when the process has taken the file as it was last read.
     pub fn show_as_in_force(&self, metrics: &Metrics) {
         metrics.config_info.clear();
-        self.content
-            .iter()
-            .for_each(|text| _ = metrics.config_info.with([&config_hash(text)]).set(1));
+        if let Ok(text) = &self.content {
+            metrics.config_info.with([&config_hash(text)]).set(1);
+        }
     }
 
     pub async fn follow(mut self, current: watch::Sender<Arc<Config>>, metrics: Arc<Metrics>) {

@@ -187,7 +187,11 @@ impl ConsumerSpec {
 /// The label's key, and its value if that must be a certain one.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct AckLabel(String, Option<String>);
+pub struct AckLabel {
+    key: String,
+    /// With none, any value that is not empty counts.
+    value: Option<String>,
+}
 
 impl TryFrom<String> for AckLabel {
     type Error = String;
@@ -195,27 +199,31 @@ impl TryFrom<String> for AckLabel {
         let (key, value) = text
             .split_once('=')
             .map_or((&*text, None), |(key, value)| (key, Some(value)));
-        Ok(Self(
-            labels::key(key)?,
-            value.map(labels::value).transpose()?,
-        ))
+        Ok(Self {
+            key: labels::key(key)?,
+            value: value.map(labels::value).transpose()?,
+        })
     }
 }
 
 impl fmt::Display for AckLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)?;
-        self.1.iter().try_for_each(|value| write!(f, "={value}"))
+        match &self.value {
+            Some(value) => write!(f, "{}={value}", self.key),
+            None => f.write_str(&self.key),
+        }
     }
 }
 
 impl AckLabel {
     fn is_among(&self, labels: &Labels) -> bool {
-        labels.get(&self.0).is_some_and(|value| {
-            self.1
-                .as_ref()
-                .map_or(!value.is_empty(), |wanted| wanted == value)
-        })
+        let Some(found) = labels.get(&self.key) else {
+            return false;
+        };
+        match &self.value {
+            Some(wanted) => wanted == found,
+            None => !found.is_empty(),
+        }
     }
 }
 

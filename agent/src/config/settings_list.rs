@@ -21,12 +21,10 @@ pub fn list_settings(config: &Config, texts: &[&str], is_values: bool) -> Settin
         Value::Null
     };
     for mut file in texts.iter().map(|text| read(text)) {
-        if let Some(given) = if is_values {
-            file.get_mut("config").map(Value::take)
-        } else {
-            Some(file)
-        } {
-            merge(&mut root, given);
+        if !is_values {
+            merge(&mut root, file);
+        } else if let Some(given) = file.get_mut("config") {
+            merge(&mut root, given.take());
         }
     }
     let mut list = SettingsList::new();
@@ -37,12 +35,16 @@ pub fn list_settings(config: &Config, texts: &[&str], is_values: bool) -> Settin
             .filter(|(list, ..)| list == feature)
             .map(|(_, name, ..)| name)
             .collect();
-        list.extend((!names.is_empty()).then(|| (key.into(), format!("[{}]", names.join(", ")))));
+        if !names.is_empty() {
+            list.insert(key.into(), format!("[{}]", names.join(", ")));
+        }
         let Some(Value::Array(rules)) = root.get_mut(key).map(Value::take) else {
             continue;
         };
         for (index, (name, mut rule)) in names.iter().zip(rules).enumerate() {
-            rule.as_object_mut().map(|rule| rule.remove("name"));
+            if let Some(keys) = rule.as_object_mut() {
+                keys.remove("name");
+            }
             // Two rules may share a name.
             let is_by_place = name.starts_with(&format!("{key}[")) || names[..index].contains(name);
             let path = if is_by_place {
@@ -54,14 +56,12 @@ pub fn list_settings(config: &Config, texts: &[&str], is_values: bool) -> Settin
         }
     }
     let consumers: Vec<_> = config.consumers.keys().map(|name| &**name).collect();
-    list.extend(
-        (!consumers.is_empty())
-            .then(|| ("consumers".into(), format!("[{}]", consumers.join(", ")))),
-    );
-    root.as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| flatten(key.clone(), value, &mut list));
+    if !consumers.is_empty() {
+        list.insert("consumers".into(), format!("[{}]", consumers.join(", ")));
+    }
+    for (key, value) in root.as_object().into_iter().flatten() {
+        flatten(key.clone(), value, &mut list);
+    }
     list
 }
 
@@ -69,9 +69,10 @@ fn flatten(path: String, value: &Value, list: &mut SettingsList) {
     let text = match value {
         Value::Null => return,
         Value::Object(entries) => {
-            return entries
-                .iter()
-                .for_each(|(key, entry)| flatten(format!("{path}.{key}"), entry, list));
+            for (key, entry) in entries {
+                flatten(format!("{path}.{key}"), entry, list);
+            }
+            return;
         }
         Value::Array(items) => format!(
             "[{}]",

@@ -27,11 +27,24 @@ pub enum Shape {
     Map,
 }
 
-/// The line, the column and the shape of each value, by a hash of a path such as `hold[0].delay`.
-pub type Outline = HashMap<u64, (u64, u64, Shape)>;
+/// Where a value stands in its file.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub line: u64,
+    pub column: u64,
+    pub shape: Shape,
+}
 
-/// An error has its line and column.
-pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
+/// Each value's position, by a hash of a path such as `hold[0].delay`.
+pub type Outline = HashMap<u64, Position>;
+
+pub struct YamlError {
+    pub line: u64,
+    pub column: u64,
+    pub cause: String,
+}
+
+pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), YamlError> {
     let yaml = yaml.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         with_snippet: false,
@@ -50,11 +63,12 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
             let (line, column) = error
                 .location()
                 .map_or((1, 1), |location| (location.line(), location.column()));
-            (
+            let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            YamlError {
                 line,
                 column,
-                error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            )
+                cause,
+            }
         })?;
     let mut documents = documents.into_iter();
     let mut outline = Outline::new();
@@ -62,11 +76,11 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
         to_value(root, Location::UNKNOWN, "", yaml, &mut outline)
     });
     match documents.next() {
-        Some(second) => Err((
-            second.referenced.line(),
-            1,
-            "a second document begins here; give only one".into(),
-        )),
+        Some(second) => Err(YamlError {
+            line: second.referenced.line(),
+            column: 1,
+            cause: "a second document begins here; give only one".into(),
+        }),
         None => Ok((root, outline)),
     }
 }
@@ -75,9 +89,9 @@ pub fn read_yaml(yaml: &str) -> Result<(Value, Outline), (u64, u64, String)> {
 pub fn merge(base: &mut Value, overlay: Value) {
     match (base, overlay) {
         (Value::Object(base), Value::Object(overlay)) => {
-            overlay
-                .into_iter()
-                .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+            for (key, value) in overlay {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
         }
         (base, overlay) => *base = overlay,
     }
@@ -143,10 +157,12 @@ fn to_value(
         text if text == "" => Shape::BlankText,
         _ => Shape::Text,
     };
-    outline.insert(
-        fingerprint(&path),
-        (at.line().max(1), at.column().max(1), shape),
-    );
+    let position = Position {
+        line: at.line().max(1),
+        column: at.column().max(1),
+        shape,
+    };
+    outline.insert(fingerprint(&path), position);
     value
 }
 

@@ -12,14 +12,21 @@ const MAX_CALLERS: usize = 64;
 impl Engine {
     pub(super) fn on_ack(&mut self, call: CallId, consumer: Consumer, uid: &Uid, now: Time) {
         let watch = &self.watches[WatchKind::Node as usize];
-        let Some(tracked) = self.pods.get_mut(uid).filter(|_| watch.listed_once) else {
-            let result = match (watch.listed_once, watch.healthy) {
-                (false, _) => AckResult::NotReady,
-                _ if self.recently_gone.contains(&fingerprint(uid)) => AckResult::NoSuchPod,
-                (true, false) => AckResult::CannotStoreNow,
-                (true, true) => AckResult::NotSeen,
+        if !watch.listed_once {
+            self.outbox
+                .push_back(Action::Answer(call, AckResult::NotReady));
+            return;
+        }
+        let Some(tracked) = self.pods.get_mut(uid) else {
+            let result = if self.recently_gone.contains(&fingerprint(uid)) {
+                AckResult::NoSuchPod
+            } else if watch.healthy {
+                AckResult::NotSeen
+            } else {
+                AckResult::CannotStoreNow
             };
-            return self.outbox.push_back(Action::Answer(call, result));
+            self.outbox.push_back(Action::Answer(call, result));
+            return;
         };
         tracked.hold.receive(&consumer);
         tracked.callers.push((call, consumer));

@@ -11,12 +11,23 @@ const CONFIG_SPREADS_IN: Duration = Duration::from_secs(120);
 /// Longer than any slack that is of use.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
+struct ReadyAgent {
+    node: Box<str>,
+    /// The list in which the watch last showed it.
+    list: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct NodeAgents {
+    ready: usize,
+    /// When one last ceased to be ready.
+    left_at: Time,
+}
+
 #[derive(Default)]
 pub struct Agents {
-    /// Each ready agent's node, and the list in which the watch last showed it.
-    ready: BTreeMap<Uid, (Box<str>, u32)>,
-    /// For each node: how many of those it has, and when that last fell.
-    nodes: HashMap<Box<str>, (usize, Time)>,
+    ready: BTreeMap<Uid, ReadyAgent>,
+    nodes: HashMap<Box<str>, NodeAgents>,
     list: u32,
     is_listed: bool,
     /// When the sweeper last took a changed configuration.
@@ -29,13 +40,8 @@ impl Agents {
         match event {
             WatchEvent::ListStarted { .. } => self.list += 1,
             WatchEvent::Seen(agent) => {
-                if let Some(node) = &agent.node
-                    && self
-                        .ready
-                        .insert(agent.id.uid.clone(), (node.clone(), self.list))
-                        .is_none()
-                {
-                    self.nodes.entry(node.clone()).or_default().0 += 1;
+                if let Some(node) = &agent.node {
+                    self.add(&agent.id.uid, node);
                 }
             }
             WatchEvent::Gone(uid) => return self.remove(&uid, now),
@@ -43,7 +49,7 @@ impl Agents {
                 let unlisted = self
                     .ready
                     .iter()
-                    .filter(|(_, (_, list))| *list != self.list);
+                    .filter(|(_, agent)| agent.list != self.list);
                 for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
                     self.remove(&uid, now);
                 }
@@ -55,15 +61,26 @@ impl Agents {
         false
     }
 
+    fn add(&mut self, uid: &Uid, node: &str) {
+        let agent = ReadyAgent {
+            node: node.into(),
+            list: self.list,
+        };
+        if self.ready.insert(uid.clone(), agent).is_none() {
+            self.nodes.entry(node.into()).or_default().ready += 1;
+        }
+    }
+
     fn remove(&mut self, uid: &Uid, now: Time) -> bool {
-        let Some((node, _)) = self.ready.remove(uid) else {
+        let Some(agent) = self.ready.remove(uid) else {
             return false;
         };
+        if let Some(node) = self.nodes.get_mut(&agent.node) {
+            node.ready -= 1;
+            node.left_at = now;
+        }
         self.nodes
-            .entry(node)
-            .and_modify(|found| *found = (found.0 - 1, now));
-        self.nodes
-            .retain(|_, (count, left_at)| *count > 0 || now < *left_at + FORGET_AFTER);
+            .retain(|_, node| node.ready > 0 || now < node.left_at + FORGET_AFTER);
         true
     }
 
@@ -71,9 +88,11 @@ impl Agents {
     /// The two may run different rules, so it waits out a rollout. It also waits for a changed configuration to reach
     /// an agent that is no pod, and that it can't see.
     pub fn absent_from(&self, node: &str, slack: Duration) -> Option<Time> {
-        let (count, left_at) = self.nodes.get(node).copied().unwrap_or_default();
+        let node = self.nodes.get(node).copied().unwrap_or_default();
+        if !self.is_listed || node.ready > 0 {
+            return None;
+        }
         let has_spread_at = self.reloaded_at.map(|time| time + CONFIG_SPREADS_IN);
-        (self.is_listed && count == 0)
-            .then(|| (left_at + slack).max(has_spread_at.unwrap_or_default()))
+        Some((node.left_at + slack).max(has_spread_at.unwrap_or_default()))
     }
 }

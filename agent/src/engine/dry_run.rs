@@ -25,10 +25,11 @@ pub fn holds_back(tracked: &mut TrackedPod, write: &Write, options: EngineOption
         _ if !options.dry_run => return false,
         Write::Hold(_) if tracked.pod.hold.finalizer => return false,
         Write::Hold(write) if write.begins() => requests.hold_preview = Some(HoldPreview::Began),
-        // A hold that is cancelled can begin again.
-        Write::Hold(write) => {
-            requests.hold_preview = write.change.release().map(|_| HoldPreview::Ended)
+        Write::Hold(write) if write.change.release().is_some() => {
+            requests.hold_preview = Some(HoldPreview::Ended)
         }
+        // A hold that is cancelled can begin again.
+        Write::Hold(_) => requests.hold_preview = None,
         Write::Pending(PendingWrite::Flag(diagnosis, _)) => {
             tracked.pending.previewed_flag = Some(diagnosis.cause)
         }

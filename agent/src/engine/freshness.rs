@@ -54,7 +54,8 @@ impl Freshness {
             self.read_at = Some(now);
             self.stale_since = None;
         }
-        if self.newest_resource_version > if replaces { seen } else { known } {
+        let of_copy = if replaces { seen } else { known };
+        if self.newest_resource_version > of_copy {
             self.stale_since.get_or_insert(now);
         }
         replaces

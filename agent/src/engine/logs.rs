@@ -52,9 +52,9 @@ impl Engine {
                 .push_back(Action::Report(pod, Report::Logs(report))),
             LogOutput::Progress(uid, shippers) => {
                 if let Some(tracked) = self.pods.get_mut(&uid) {
-                    shippers
-                        .iter()
-                        .for_each(|shipper| tracked.hold.receive(shipper));
+                    for shipper in &shippers {
+                        tracked.hold.receive(shipper);
+                    }
                     self.reconcile_and_enqueue(&uid, now);
                 }
             }

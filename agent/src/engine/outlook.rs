@@ -23,7 +23,11 @@ impl<'a> Outlook<'a> {
             .consumers_that_labelled(&pod.labels)
             .cloned()
             .collect();
-        let wanted = policy.hold.as_ref().filter(|_| pod.node.is_some());
+        let wanted = if pod.node.is_some() {
+            policy.hold.as_ref()
+        } else {
+            None
+        };
         let hold = hold::decide(
             &HoldInputs {
                 wanted,

@@ -14,9 +14,9 @@ const MAX_REPORTED_ANNOTATIONS: usize = 16;
 
 impl Engine {
     pub(super) fn reconcile_all(&mut self, wanted: impl Fn(&TrackedPod) -> bool, now: Time) {
-        self.uids(wanted)
-            .iter()
-            .for_each(|uid| self.reconcile_and_enqueue(uid, now));
+        for uid in &self.uids(wanted) {
+            self.reconcile_and_enqueue(uid, now);
+        }
     }
 
     pub(super) fn reconcile_and_enqueue(&mut self, uid: &Uid, now: Time) {
@@ -63,7 +63,8 @@ impl Engine {
         };
         // The request changed while it was queued, so it goes through its new queue's limit.
         if QueueId::of(&request, &tracked.pod, &tracked.requests.backoff) != queue {
-            return self.reconcile_and_enqueue(uid, now);
+            self.reconcile_and_enqueue(uid, now);
+            return;
         }
         match request {
             Request::Write(write) if dry_run::holds_back(tracked, &write, self.options) => {
@@ -117,21 +118,22 @@ impl Engine {
                 .push_back(tracked.report(Report::Waiting { note, number }));
         }
         report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
-        if !(tracked.is_held() && plan.awaits_consumer) {
-            if let Some(position) = tracked.position.take() {
-                self.waiting.remove(&position);
-            }
-        } else if tracked.position.is_none() {
+        let is_waiting = tracked.is_held() && plan.awaits_consumer;
+        if is_waiting && tracked.position.is_none() {
             self.last_position += 1;
             self.waiting.insert(self.last_position, uid.clone());
             tracked.position = Some(self.last_position);
+        } else if !is_waiting && let Some(position) = tracked.position.take() {
+            self.waiting.remove(&position);
         }
         let next = one_at_a_time(&tracked.requests, plan.next, now);
         if self.options.role == Role::Agent {
             tracked.report_hold_trouble(&plan.status, &mut self.outbox, now);
             self.follow_logs(uid, plan.status, plan.log_terms, now);
         }
-        self.timers.extend(next.wake.map(|due| (due, uid.clone())));
+        if let Some(due) = next.wake {
+            self.timers.insert((due, uid.clone()));
+        }
         self.pods.get_mut(uid)?.wake = next.wake;
         next.request
     }
@@ -177,20 +179,18 @@ fn report_ignored_annotations(
 }
 
 /// Each pod has one request at a time, and a repeated one waits.
-fn one_at_a_time(requests: &RequestState, next: Decision<Request>, now: Time) -> Decision<Request> {
-    match next
-        .request
-        .as_ref()
-        .and_then(|request| requests.backoff.blocks(request, now))
+fn one_at_a_time(
+    requests: &RequestState,
+    mut next: Decision<Request>,
+    now: Time,
+) -> Decision<Request> {
+    if requests.is_in_flight {
+        next.request = None;
+    } else if let Some(request) = &next.request
+        && let Some(until) = requests.backoff.blocks(request, now)
     {
-        _ if requests.is_in_flight => Decision {
-            request: None,
-            ..next
-        },
-        Some(until) => Decision {
-            request: None,
-            wake: earliest(next.wake, Some(until)),
-        },
-        None => next,
+        next.request = None;
+        next.wake = earliest(next.wake, Some(until));
     }
+    next
 }

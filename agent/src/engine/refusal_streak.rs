@@ -32,9 +32,9 @@ impl Refusals {
             (_, Some((Failure::Unavailable { .. }, _))) => {}
             (Write::Refusal(refusal), _) => {
                 self.owns_condition |= refusal.is_some();
-                self.streak
-                    .iter_mut()
-                    .for_each(|streak| streak.was_tried = true);
+                if let Some(streak) = &mut self.streak {
+                    streak.was_tried = true;
+                }
             }
             (_, Some((Failure::Refused | Failure::TooLarge, words))) => {
                 let latest = Refusal::new(write.attempt()?, words);

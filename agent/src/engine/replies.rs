@@ -51,9 +51,9 @@ impl Engine {
                 let waiting =
                     self.owners
                         .read_ended(&tracked.pod.id, &owner, result.unwrap_or(false), now);
-                waiting
-                    .iter()
-                    .for_each(|sibling| self.reconcile_and_enqueue(sibling, now));
+                for sibling in &waiting {
+                    self.reconcile_and_enqueue(sibling, now);
+                }
             }
             Reply::Pod(Err(_)) | Reply::Evidence(..) | Reply::Node(_) => {}
         }

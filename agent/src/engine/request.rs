@@ -87,10 +87,11 @@ impl Write {
     pub fn apply(&self, pod: &mut Snapshot) {
         match self {
             Self::Hold(write) => write.apply(&mut pod.hold),
-            Self::Detach(_) => pod
-                .lingering
-                .iter_mut()
-                .for_each(|lingering| lingering.detach = Detach::default()),
+            Self::Detach(_) => {
+                if let Some(lingering) = &mut pod.lingering {
+                    lingering.detach = Detach::default();
+                }
+            }
             Self::Pending(write) => write.apply(&mut pod.pod, &mut pod.pending),
             Self::Ttl(_) => _ = pod.deletion.get_or_insert_default(),
             Self::Refusal(refusal) => pod.refusal = refusal.clone().map(Box::new),

@@ -106,9 +106,9 @@ impl Engine {
                 .requests
                 .removal
                 .take_if(|removal| *removal == RemovalState::PreviewedByRule);
-            config
-                .consumers_that_labelled(&tracked.pod.labels)
-                .for_each(|consumer| tracked.hold.receive(consumer));
+            for consumer in config.consumers_that_labelled(&tracked.pod.labels) {
+                tracked.hold.receive(consumer);
+            }
         }
         self.scheduler.removals.per_minute = config.limits.removals_per_minute;
         self.health.forget_removed(&config);

@@ -108,9 +108,9 @@ impl Engine {
         );
         self.health
             .on_stored_acks(&tracked.pod.hold.acks, &self.config);
-        labelled_by
-            .iter()
-            .for_each(|consumer| tracked.hold.receive(consumer));
+        for consumer in &labelled_by {
+            tracked.hold.receive(consumer);
+        }
         self.annotation_bytes += trimming::budgeted_bytes(&tracked.pod);
         if let Some(write) = tracked
             .requests

@@ -68,9 +68,9 @@ impl TrackedPod {
         };
         hold.observe(None, &pod, seen, now);
         pending.observe(None, &mut pod.pending, node_clock_is_wrong, now);
-        pod.lingering
-            .iter_mut()
-            .for_each(|lingering| lingering.since = now);
+        if let Some(lingering) = &mut pod.lingering {
+            lingering.since = now;
+        }
         Self {
             freshness: Freshness::new(&pod, via, now),
             pod,
@@ -99,9 +99,9 @@ impl TrackedPod {
             .lingering
             .as_ref()
             .map_or(now, |lingering| lingering.since);
-        pod.lingering
-            .iter_mut()
-            .for_each(|lingering| lingering.since = since);
+        if let Some(lingering) = &mut pod.lingering {
+            lingering.since = since;
+        }
         // The metadata is enough to detach a pod, so the newest version counts for that even if it is not whole.
         if pod.id.resource_version >= self.freshness.newest_resource_version {
             self.pod.lingering = pod.lingering.take();
@@ -180,8 +180,6 @@ impl TrackedPod {
         let stop = self
             .hold
             .stop_time(&self.pod, &self.pod.hold, config.limits.max_hold, now);
-        stop.time()
-            .filter(|_| stop.has_come(now))
-            .map(|stopped| now.since(stopped))
+        stop.past(now).map(|stopped| now.since(stopped))
     }
 }

@@ -24,9 +24,10 @@ impl Engine {
             let HoldStatus::Held(hold) = self.plan(tracked, now).status else {
                 return None;
             };
-            let deadline = hold
-                .deadline
-                .filter(|_| hold.missing.iter().any(|missing| **missing == *consumer))?;
+            if !hold.missing.iter().any(|missing| **missing == *consumer) {
+                return None;
+            }
+            let deadline = hold.deadline?;
             let stopped = tracked.since_stop(&self.config, now).map(|ago| now - ago);
             Some(HoldItem {
                 position: *position,
@@ -41,10 +42,10 @@ impl Engine {
             .filter_map(item)
             .take(limit)
             .collect();
-        let next = items
-            .last()
-            .filter(|_| items.len() == limit)
-            .map_or(self.last_position, |item| item.position);
+        let next = match items.last() {
+            Some(last) if items.len() == limit => last.position,
+            _ => self.last_position,
+        };
         HoldsPage { items, next }
     }
 
@@ -55,7 +56,7 @@ impl Engine {
                 && pod
                     .owner
                     .as_ref()
-                    .is_some_and(|owner| owner.group_and_kind().1 == "DaemonSet")
+                    .is_some_and(|owner| owner.kind() == "DaemonSet")
         };
         self.pods.values().any(|tracked| {
             !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod)
@@ -123,10 +124,11 @@ impl Engine {
                 .flag
                 .as_ref()
                 .filter(|flag| is_agent || flag.by_sweeper || pod.node.is_none());
-            let previewed = tracked
-                .pending
-                .previewed_flag
-                .filter(|_| is_agent || pod.node.is_none());
+            let previewed = if is_agent || pod.node.is_none() {
+                tracked.pending.previewed_flag
+            } else {
+                None
+            };
             if let Some(cause) = previewed.or(flag.and_then(|flag| flag.cause())) {
                 metrics
                     .stuck_pods
@@ -143,7 +145,10 @@ impl Engine {
                 metrics.overdue_holds.inc();
                 continue;
             };
-            for consumer in hold.missing.iter().filter(|_| tracked.position.is_some()) {
+            if tracked.position.is_none() {
+                continue;
+            }
+            for consumer in &hold.missing {
                 metrics
                     .waiting_pods
                     .with([metrics.consumer(consumer)])

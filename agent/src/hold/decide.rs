@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::state::{HoldChange, HoldState, HoldWrite, Outcome, Release, StoredTerms};
 use super::{settings::Terms, stop::StopTime};
-use crate::pod::{Consumer, Pod, Time};
+use crate::pod::{Consumer, Phase, Pod, Time};
 
 pub struct HoldInputs<'a> {
     pub pod: &'a Pod,
@@ -90,6 +90,36 @@ impl<'a> HoldInputs<'a> {
         }
     }
 
+    /// Returns a write of what this process knows and the pod does not show yet.
+    fn unstored_facts(&self) -> HoldWrite {
+        let is_news = |consumer: &&Consumer| {
+            !self.stored.acks.contains(consumer) && self.stored.may_await(self.pod, consumer)
+        };
+        HoldWrite {
+            acks: self.received.iter().filter(is_news).cloned().collect(),
+            stopped: self.stop.unstored(),
+            ..HoldWrite::default()
+        }
+    }
+
+    /// Adds to the write what it takes for the pod to have the finalizer and these terms.
+    fn store_terms(&self, terms: &Terms, write: &mut HoldWrite) {
+        match &self.stored.terms {
+            StoredTerms::Absent if !self.is_held => {
+                write.change = HoldChange::Begin(Some(terms.clone()))
+            }
+            _ if !self.is_held => write.change = HoldChange::Begin(None),
+            StoredTerms::Absent => write.change = HoldChange::SetTerms(terms.clone()),
+            // The pod may have stopped since it was seen, which would have frozen the stored terms.
+            // Anything else goes first and unconditionally, so that a pod under constant edits can't delay it.
+            StoredTerms::Known(old) if old != terms && write.is_empty() => {
+                write.change = HoldChange::SetTerms(terms.clone());
+                write.conditional = true;
+            }
+            StoredTerms::Known(_) | StoredTerms::Unreadable => {}
+        }
+    }
+
     /// Lets go without a mark, so that a later configuration can hold the pod again.
     fn cancel(&self) -> HoldWrite {
         let has_terms = self.stored.terms != StoredTerms::Absent;
@@ -131,6 +161,22 @@ pub struct Hold {
     pub end: Option<Time>,
 }
 
+impl Hold {
+    fn into_release(self, phase: Phase) -> Release {
+        let outcome = if self.terms.awaited(phase).next().is_none() {
+            Outcome::Delay
+        } else if self.missing.is_empty() {
+            Outcome::Acked
+        } else {
+            Outcome::Expired
+        };
+        Release {
+            outcome: Some(outcome),
+            missing: self.missing,
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub struct HoldDecision {
     /// How things stand once `write` is stored.
@@ -139,109 +185,76 @@ pub struct HoldDecision {
     pub wake: Option<Time>,
 }
 
-pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
-    let HoldInputs {
-        pod,
-        stored,
-        is_held,
-        stop,
-        max_hold,
-        ..
-    } = *inputs;
-    let settled = |status, write| HoldDecision {
-        status,
-        write,
-        wake: None,
-    };
-    if let Some(release) = &stored.release {
-        let change = if stored.finalizer {
-            HoldChange::RemoveFinalizer
-        } else {
-            HoldChange::Keep
-        };
-        // The sweeper may have stored an acknowledgement while the release was on its way.
-        let is_any_missing = release
-            .missing
-            .iter()
-            .any(|consumer| !stored.acks.contains(consumer));
-        let missed_acks = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
-        return settled(HoldStatus::Ended { missed_acks }, change.into());
+impl HoldDecision {
+    /// Returns a decision that no passing of time will change.
+    fn settled(status: HoldStatus, write: HoldWrite) -> Self {
+        Self {
+            status,
+            write,
+            wake: None,
+        }
     }
-    let Some(terms) = inputs
-        .terms_in_force()
-        .filter(|_| !max_hold.is_zero() || stop.has_come(now))
-    else {
-        return settled(HoldStatus::Free, inputs.cancel());
+}
+
+pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
+    if let Some(release) = &inputs.stored.release {
+        return after_release(inputs.stored, release);
+    }
+    // With `maxHold: 0s` a hold ends at once: a stopped pod is released, and any other is let go.
+    let is_turned_off = inputs.max_hold.is_zero();
+    let terms = match inputs.terms_in_force() {
+        Some(terms) if !is_turned_off || inputs.stop.has_come(now) => terms,
+        _ => return HoldDecision::settled(HoldStatus::Free, inputs.cancel()),
     };
 
     let hold = inputs.hold(terms);
-    let Hold {
-        ref terms,
-        ref missing,
-        deadline,
-        end,
-    } = hold;
-    let has_passed =
-        |time: Option<Time>| time.is_some_and(|time| time <= now || max_hold.is_zero());
+    let has_passed = |time: Option<Time>| time.is_some_and(|time| time <= now || is_turned_off);
+    let is_over = has_passed(hold.end);
     let ended = HoldStatus::Ended {
-        missed_acks: !missing.is_empty(),
+        missed_acks: !hold.missing.is_empty(),
     };
-    if !is_held && stored.terms == StoredTerms::Absent && has_passed(deadline) {
-        return settled(ended, HoldWrite::default());
-    }
-    if !is_held && pod.deletion.is_some() {
-        return settled(
-            if has_passed(end) {
-                ended
-            } else {
-                HoldStatus::Missed
-            },
-            HoldWrite::default(),
-        );
+    if !inputs.is_held {
+        let was_never_held = inputs.stored.terms == StoredTerms::Absent;
+        let is_deleted = inputs.pod.deletion.is_some();
+        if was_never_held && has_passed(hold.deadline) || is_deleted && is_over {
+            return HoldDecision::settled(ended, HoldWrite::default());
+        }
+        // The API server lets no finalizer onto a pod that is being deleted.
+        if is_deleted {
+            return HoldDecision::settled(HoldStatus::Missed, HoldWrite::default());
+        }
     }
 
-    let is_news =
-        |consumer: &&Consumer| !stored.acks.contains(consumer) && stored.may_await(pod, consumer);
-    let acks = inputs.received.iter().filter(is_news).cloned().collect();
-    let mut write = HoldWrite {
-        acks,
-        stopped: stop.unstored(),
-        ..HoldWrite::default()
+    let mut write = inputs.unstored_facts();
+    if is_over {
+        write.change = HoldChange::Release(hold.into_release(inputs.pod.phase));
+        return HoldDecision::settled(ended, write);
+    }
+    inputs.store_terms(&hold.terms, &mut write);
+    let wake = match inputs.stop.has_come(now) {
+        true => hold.end,
+        false => inputs.stop.time(),
     };
-    if has_passed(end) {
-        let outcome = match (
-            terms.awaited(pod.phase).next().is_none(),
-            missing.is_empty(),
-        ) {
-            (true, _) => Outcome::Delay,
-            (false, true) => Outcome::Acked,
-            (false, false) => Outcome::Expired,
-        };
-        write.change = HoldChange::Release(Release {
-            outcome: Some(outcome),
-            missing: hold.missing,
-        });
-        return settled(ended, write);
-    }
-    match &stored.terms {
-        old if !is_held => {
-            write.change = HoldChange::Begin((*old == StoredTerms::Absent).then(|| terms.clone()))
-        }
-        StoredTerms::Absent => write.change = HoldChange::SetTerms(terms.clone()),
-        // The pod may have stopped since it was seen, which would have frozen the stored terms.
-        // Anything else goes first and unconditionally, so that a pod under constant edits can't delay it.
-        StoredTerms::Known(old) if old != terms && write.is_empty() => {
-            write.change = HoldChange::SetTerms(terms.clone());
-            write.conditional = true;
-        }
-        StoredTerms::Known(_) | StoredTerms::Unreadable => {}
-    }
-    let wake = if stop.has_come(now) { end } else { stop.time() };
     HoldDecision {
         status: HoldStatus::Held(hold),
         write,
         wake,
     }
+}
+
+/// A hold that has ended stays so, even if somebody puts the finalizer back.
+fn after_release(stored: &HoldState, release: &Release) -> HoldDecision {
+    let change = match stored.finalizer {
+        true => HoldChange::RemoveFinalizer,
+        false => HoldChange::Keep,
+    };
+    // The sweeper may have stored an acknowledgement while the release was on its way.
+    let is_any_missing = release
+        .missing
+        .iter()
+        .any(|consumer| !stored.acks.contains(consumer));
+    let missed_acks = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
+    HoldDecision::settled(HoldStatus::Ended { missed_acks }, change.into())
 }
 
 /// Decides what an agent would have `slack` ago, but only for a hold that blocks a deletion.
@@ -254,28 +267,20 @@ pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time)
         wake,
     } = decide(inputs, now - slack);
     if !stored.finalizer || inputs.pod.deletion.is_none() {
-        return HoldDecision {
-            status,
-            write: HoldWrite::default(),
-            wake: None,
-        };
+        return HoldDecision::settled(status, HoldWrite::default());
     }
+    let swept = |missing| {
+        let outcome = Some(Outcome::Swept);
+        HoldChange::Release(Release { outcome, missing })
+    };
     let change = match write.change {
         HoldChange::SetTerms(_) if needs_terms && stored.terms == StoredTerms::Absent => {
             write.change
         }
         _ if !write.ends() => HoldChange::Keep,
         _ if stored.release.is_some() => HoldChange::RemoveFinalizer,
-        change => {
-            let missing = change
-                .release()
-                .map(|release| release.missing.clone())
-                .unwrap_or_default();
-            HoldChange::Release(Release {
-                outcome: Some(Outcome::Swept),
-                missing,
-            })
-        }
+        HoldChange::Release(release) => swept(release.missing),
+        _ => swept(vec![]),
     };
     let write = HoldWrite {
         stopped: write.stopped,
@@ -291,8 +296,12 @@ pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time)
 impl HoldState {
     /// Returns true if an acknowledgement could still matter. Another version's terms may wait for anyone.
     pub fn may_await(&self, pod: &Pod, consumer: &Consumer) -> bool {
-        let frozen = self.terms.known().filter(|_| pod.is_ending());
-        frozen.is_none_or(|terms| terms.awaited(pod.phase).any(|awaited| awaited == consumer))
+        match self.terms.known() {
+            Some(terms) if pod.is_ending() => {
+                terms.awaited(pod.phase).any(|awaited| awaited == consumer)
+            }
+            _ => true,
+        }
     }
 
     /// Returns the change that ends the hold by hand.

@@ -54,7 +54,9 @@ impl Lingering {
             (is_orphan || is_owned_by(known)).then_some(relabel)
         };
         let mut relabels: Vec<&Relabel> = KNOWN_OWNERS.iter().filter_map(of_known_owner).collect();
-        relabels.extend(label(AIRFLOW.marker).map(|_| &AIRFLOW));
+        if label(AIRFLOW.marker).is_some() {
+            relabels.push(&AIRFLOW);
+        }
 
         let is_argos = relabels.contains(&&ARGO) && label(ARGO.key).is_some();
         let is_woken = metadata

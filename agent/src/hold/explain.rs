@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::decide::{Hold, HoldInputs, HoldStatus};
 use super::settings::Terms;
 use super::state::{HoldState, StoredTerms};
+use super::stop::StopTime;
 use crate::pod::{
     Consumer, ConsumerProblem, Explainer, Pod, Time, Undrained, countdown, duration,
     explain_missing_acks, sanitize,
@@ -33,12 +34,16 @@ pub struct HoldSummary {
 impl HoldSummary {
     pub fn new(pod: &Pod, stored: &HoldState, max_hold: Duration, now: Time) -> Self {
         let inputs = HoldInputs::at_first_sight(pod, stored, max_hold, now);
-        // A stop that can be dated only as "now" has no time yet.
-        let stopped_at = inputs
-            .stop
-            .time()
-            .filter(|_| inputs.stop.unstored() != Some(now));
-        let hold = inputs.stored_hold().filter(|_| stored.finalizer);
+        let stop = match inputs.stop {
+            // A stop that can be dated only as "now" has no time yet.
+            StopTime::Unstored(at) if at == now => StopTime::NotYet,
+            stop => stop,
+        };
+        let hold = if stored.finalizer {
+            inputs.stored_hold()
+        } else {
+            None
+        };
         Self {
             held: stored.finalizer,
             terms: stored.terms.known().cloned(),
@@ -57,8 +62,8 @@ impl HoldSummary {
                 .filter(|note| !stored.acks.contains(&note.consumer))
                 .cloned()
                 .collect(),
-            stopped_at: stopped_at.filter(|_| inputs.stop.has_come(now)),
-            deadline: stopped_at.and(hold.as_ref().and_then(|hold| hold.end)),
+            stopped_at: stop.past(now),
+            deadline: stop.time().and(hold.as_ref().and_then(|hold| hold.end)),
             waiting_for: hold.map(|hold| hold.missing).unwrap_or_default(),
             outcome: stored
                 .release
@@ -104,12 +109,10 @@ impl HoldSummary {
         {
             rows.push((title, consumer_names(consumers)));
         }
-        rows.extend(self.lost_logs.then(|| {
-            (
-                "Logs:",
-                "some are lost; the pod's LogsLost Events say which and why".into(),
-            )
-        }));
+        if self.lost_logs {
+            let text = "some are lost; the pod's LogsLost Events say which and why";
+            rows.push(("Logs:", text.into()));
+        }
         let causes = explain_missing_acks(&self.problems, &self.undrained);
         rows.extend(
             causes
@@ -117,7 +120,9 @@ impl HoldSummary {
                 .map(|cause| ("Because:", sanitize(cause, 600))),
         );
         for (title, time) in [("Stopped:", self.stopped_at), ("Ends by:", self.deadline)] {
-            rows.extend(time.map(|time| (title, format!("{time} ({})", countdown(time, now)))));
+            if let Some(time) = time {
+                rows.push((title, format!("{time} ({})", countdown(time, now))));
+            }
         }
         rows
     }

@@ -45,8 +45,8 @@ impl FinalizerConflict {
 
     /// Returns when the finalizer may go on again, if not now.
     pub fn blocks_until(&self, now: Time) -> Option<Time> {
-        let until =
-            self.last_add + BACKOFF.delay(self.adds_in_a_row.checked_sub(PROMPT_ADDS)?.into());
+        let delayed_adds = self.adds_in_a_row.checked_sub(PROMPT_ADDS)?;
+        let until = self.last_add + BACKOFF.delay(delayed_adds.into());
         (now < until).then_some(until)
     }
 }

@@ -1,4 +1,25 @@
-//! Holds a pod's deletion: the terms, the stop, the state on the pod, and when a hold ends.
+//! Holds a pod's deletion with a finalizer, until its consumers have acknowledged or its time is up.
+//!
+//! # Flow
+//!
+//! 1. `settings` turns the pod's rule and annotations into [`Terms`]: whom to wait for, and for how long.
+//! 2. `decide` asks for the finalizer and the terms. The terms follow the rule until the pod stops or is deleted.
+//! 3. `stop` dates the pod's stop. All waits count from then.
+//! 4. `decide` ends the hold once the delay has passed and nobody is missing, or else at the deadline.
+//! 5. `tracker` fits that write to what came of earlier ones, `send` makes it, and `report` tells of it.
+//!
+//! Meanwhile `detach` makes a deleted pod look gone to its owner, and `noting` has an Event say why a hold is
+//! slow. `state_format` reads and writes the pod's conditions, and `migration` moves older formats into them.
+//!
+//! # Guarantees
+//!
+//! - All that a deadline depends on is on the pod. So a restarted agent, or the sweeper, finds the same one.
+//! - Each fact has a condition of its own. So a write that arrives late removes no acknowledgement and no release.
+//! - Only `send` and `report` do I/O.
+//!
+//! # Caveats
+//!
+//! A pod whose deletion began before the finalizer was on can't be held, and is reported as missed.
 
 mod decide;
 mod detach;

@@ -59,7 +59,8 @@ impl HoldWrite {
         let (outcome, missing) = match &self.change {
             HoldChange::Begin(_) => {
                 metrics.holds.with([rule]).inc();
-                return info!(%pod, rule, dry_run, "held");
+                info!(%pod, rule, dry_run, "held");
+                return;
             }
             HoldChange::Release(Release {
                 outcome: Some(outcome),
@@ -69,9 +70,12 @@ impl HoldWrite {
             _ => return,
         };
         metrics.releases.with([outcome]).inc();
-        since_stop.inspect(|held| metrics.hold_duration.observe(held.as_secs_f64()));
+        if let Some(held) = since_stop {
+            metrics.hold_duration.observe(held.as_secs_f64());
+        }
         if missing.is_empty() {
-            return info!(%pod, outcome, dry_run, "released");
+            info!(%pod, outcome, dry_run, "released");
+            return;
         }
         for consumer in missing {
             metrics.count_ack(consumer, true);

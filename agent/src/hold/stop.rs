@@ -65,7 +65,11 @@ pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> StopSource {
         .unwrap_or(now);
     // With no hold no consumer is waiting, so a report that is merely late is still true.
     let strict = seen.is_held || seen.node_clock_is_wrong;
-    let report = credible_report(pod, strict, now).filter(|_| !seen.node_clock_is_wrong);
+    let report = if seen.node_clock_is_wrong {
+        None
+    } else {
+        credible_report(pod, strict, now)
+    };
     if seen.saw_it_stop && strict {
         let is_prompt = report.is_some_and(|reported| now < reported + MAX_REPORT_DELAY);
         return if is_prompt {
@@ -132,6 +136,15 @@ impl StopTime {
         match self {
             Self::NotYet => None,
             Self::Assumed(at) | Self::At(at) | Self::Unstored(at) => Some(at),
+        }
+    }
+
+    /// Returns the time once the stop has come.
+    pub fn past(self, now: Time) -> Option<Time> {
+        if self.has_come(now) {
+            self.time()
+        } else {
+            None
         }
     }
 

@@ -38,15 +38,15 @@ pub async fn read<S>(
                 .map_err(|error| HookError::Malformed(format!("cannot read the body: {error}")))?;
             let chunk = frame.into_data().unwrap_or_default();
             size += chunk.len() as u64;
-            kept = kept
-                .filter(|_| size <= limit as u64)
-                .and_then(|(mut store, mut share)| {
-                    share.merge(reserve(
-                        chunk.len().min((size as usize).saturating_sub(FREE_BYTES)),
-                    )?);
-                    push(&mut store, &chunk);
-                    Some((store, share))
-                });
+            if size > limit as u64 {
+                break;
+            }
+            let past_free_bytes = (size as usize).saturating_sub(FREE_BYTES);
+            kept = kept.and_then(|(mut store, mut share)| {
+                share.merge(reserve(chunk.len().min(past_free_bytes))?);
+                push(&mut store, &chunk);
+                Some((store, share))
+            });
         }
         let limit = if limit < 1 << 20 {
             format!("{} KiB", limit >> 10)

@@ -245,7 +245,9 @@ fn to_item(pod: &Snapshot, stopped: Option<Time>, deadline: Time) -> Box<RawValu
         .unwrap_or_default();
     let container = |container: &Container| {
         let mut json = json!({"name": container.name, "restartCount": container.restarts});
-        container.id.iter().for_each(|id| json["id"] = json!(id));
+        if let Some(id) = &container.id {
+            json["id"] = json!(id);
+        }
         if let Some((exit_code, message)) = exits.get(&*container.name) {
             json["exitCode"] = json!(exit_code);
             json["terminationMessage"] = json!(message);

@@ -64,20 +64,21 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAdd
 }
 
 pub async fn serve(listener: TcpListener, max_connections: usize, handler: impl Handler) {
-    let shared = Rc::new((ConnectionLimit::new(max_connections), handler));
+    let limit = Rc::new(ConnectionLimit::new(max_connections));
+    let handler = Rc::new(handler);
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
             // Running out of file descriptors would otherwise make this loop spin.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let connection = shared.0.admit().await;
-        let shared = shared.clone();
+        let connection = limit.admit().await;
+        let limit = limit.clone();
+        let handler = handler.clone();
         spawn_local(async move {
-            let (limit, handler) = &*shared;
             tokio::select! {
                 biased;
-                () = serve_connection(stream, peer, handler, limit, &connection) => {}
+                () = serve_connection(stream, peer, &*handler, &limit, &connection) => {}
                 () = connection.evicted.notified() => {}
             }
         });

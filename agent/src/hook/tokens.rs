@@ -95,10 +95,8 @@ impl Tokens {
         let current = config.borrow_and_update().clone();
         let before = self.0.replace(read_all(&current, readers).await);
         for (name, file) in &*self.0.borrow() {
-            if let Some(problem) = file
-                .as_ref()
-                .err()
-                .filter(|_| before.get(name) != Some(file))
+            if before.get(name) != Some(file)
+                && let Some(problem) = file.as_ref().err()
             {
                 error!("{problem}; its requests are refused until that is fixed");
             }

@@ -26,10 +26,23 @@ pub const MAX_OBJECT: usize = 64 << 20;
 
 pub type BuiltRequest = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
+struct Connections {
+    client: kube::Client,
+    made_at: Instant,
+}
+
+impl From<kube::Client> for Connections {
+    fn from(client: kube::Client) -> Self {
+        Self {
+            client,
+            made_at: Instant::now(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Api {
-    /// The client, with the time when it was made.
-    client: Rc<RefCell<(kube::Client, Instant)>>,
+    connections: Rc<RefCell<Connections>>,
     config: Rc<Config>,
     server: Rc<str>,
     /// Known only in the cluster.
@@ -100,7 +113,7 @@ impl Api {
         let client =
             new_client(&config).map_err(|error| kubeconfig::credentials_error(&config, &*error))?;
         Ok(Self {
-            client: Rc::new(RefCell::new((client, Instant::now()))),
+            connections: Rc::new(RefCell::new(client.into())),
             config: Rc::new(config),
             server,
             own_namespace,
@@ -127,9 +140,9 @@ impl Api {
     /// Whatever silenced one connection has often silenced the idle ones too, and each would cost a whole wait.
     /// Returns false if the connections are younger than the silence, and so have been through this already.
     pub fn reconnect(&self, silence: Duration) -> bool {
-        let is_due = self.client.borrow().1.elapsed() >= silence;
+        let is_due = self.connections.borrow().made_at.elapsed() >= silence;
         if is_due && let Ok(client) = new_client(&self.config) {
-            self.client.replace((client, Instant::now()));
+            self.connections.replace(client.into());
             self.reconnected.notify_waiters();
         }
         is_due
@@ -164,7 +177,7 @@ impl Api {
             REQUEST_TIMEOUT
         };
         let request = request.map_err(|error| ApiError::Malformed(error.to_string()))?;
-        let client = self.client.borrow().0.clone();
+        let client = self.connections.borrow().client.clone();
         let sent = Instant::now();
         let response = timeout(time_limit, client.send(request.map(Body::from))).await;
         let response = response

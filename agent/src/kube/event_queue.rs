@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 /// Flags wait for their Events, but releases cannot, and every hold on a node may expire at once.
 const MAX_EVENTS: usize = 16_384;
 
-/// A namespace and a reason.
-pub type Lane = (String, &'static str);
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane {
+    pub namespace: String,
+    pub reason: &'static str,
+}
 
 pub struct EventQueue<T> {
     lanes: BTreeMap<Lane, VecDeque<T>>,
@@ -36,7 +39,7 @@ impl<T> EventQueue<T> {
                 .get(&lane)
                 .is_none_or(|waiting| waiting.len() < max_in_lane);
         if has_room {
-            *self.counts.entry(lane.1).or_default() += 1;
+            *self.counts.entry(lane.reason).or_default() += 1;
             self.lanes.entry(lane).or_default().push_back(event);
         }
         has_room
@@ -47,10 +50,11 @@ impl<T> EventQueue<T> {
             .lanes
             .range(self.last_served.clone()..)
             .find(|(lane, _)| **lane != self.last_served);
-        self.last_served = later.or(self.lanes.first_key_value())?.0.clone();
+        let (lane, _) = later.or(self.lanes.first_key_value())?;
+        self.last_served = lane.clone();
         let mut waiting = self.lanes.remove(&self.last_served)?;
         let event = waiting.pop_front();
-        *self.counts.entry(self.last_served.1).or_default() -= 1;
+        *self.counts.entry(self.last_served.reason).or_default() -= 1;
         if !waiting.is_empty() {
             self.lanes.insert(self.last_served.clone(), waiting);
         }
@@ -72,8 +76,16 @@ mod tests {
             ("a", "Y", '4'),
             ("b", "X", '5'),
         ];
-        let taken = events
-            .map(|(namespace, reason, event)| queue.push((namespace.into(), reason), 2, event));
+        let taken = events.map(|(namespace, reason, event)| {
+            queue.push(
+                Lane {
+                    namespace: namespace.into(),
+                    reason,
+                },
+                2,
+                event,
+            )
+        });
         assert_eq!(
             (taken, queue.count("X")),
             ([true, true, false, true, true], 3)

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::client::{Api, Verb, collection};
 use super::error::{ApiError, Failure, RetryPolicy};
-use super::event_queue::EventQueue;
+use super::event_queue::{EventQueue, Lane};
 use crate::pod::{Backoff, PodRef, fingerprint, name_source, sanitize};
 use crate::telemetry::{LogThrottle, Metrics};
 
@@ -190,7 +190,10 @@ impl Recorder {
 
     pub fn send(&self, event: Event) {
         let Some(queue) = &self.queue else { return };
-        let lane = (event.about.namespace.to_string(), event.reason);
+        let lane = Lane {
+            namespace: event.about.namespace.to_string(),
+            reason: event.reason,
+        };
         let room = match event.reason {
             ANNOTATION_IGNORED => MAX_ABOUT_ANNOTATIONS,
             _ => usize::MAX,

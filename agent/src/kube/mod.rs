@@ -1,4 +1,20 @@
 //! The connection to the API server: requests, watches, Events, retries and the clock. It knows no feature.
+//!
+//! # Flow
+//!
+//! `kubeconfig` finds the cluster, and `connection` builds the HTTP client for [`Api`]. All else goes through that:
+//! `watch` lists and then follows a collection, `pod_writer` sends patches and deletes, and `events` sends Events
+//! from a queue. Each good answer's `Date` header corrects `clock`.
+//!
+//! # Guarantees
+//!
+//! - [`Api`] tries each request once, and each wait has a bound. The caller decides on retries, by [`Failure`].
+//! - A write names the pod's UID, so it can't hit a successor of the same name.
+//! - A list is read item by item, and is never in memory whole.
+//!
+//! # Caveats
+//!
+//! An Event that is refused, or that finds the queue full, is dropped and counted.
 
 mod client;
 mod clock;

@@ -8,7 +8,7 @@ use super::cause::{Cause, Diagnosis};
 use super::flag::{FlagChange, flag_change};
 use super::request::{PendingRequest, PendingWrite, Removal, RemovalMethod};
 use super::settings::{PendingAction, PendingPolicy};
-use super::state::{LookupResult, PendingState};
+use super::state::{EventsRead, LookupResult, PendingState};
 use super::status::{PendingStatus, Startup, StartupProblem};
 use super::withheld::{self, Withheld};
 use super::{evidence::Lookup, job_policy::JobVerdict};
@@ -108,7 +108,7 @@ impl PendingInputs<'_> {
         };
         let decision = match due(diagnosis.cause) {
             Some(due) if due <= now => {
-                self.flag_then_remove((policy, startup), diagnosis, found, due, now)
+                self.flag_then_remove(policy, startup, diagnosis, found, due, now)
             }
             later => self.unflag(later),
         };
@@ -138,16 +138,15 @@ impl PendingInputs<'_> {
 
     /// A pod that podhold has failed keeps its flag as it is, even if its containers run before the kubelet ends them.
     fn keep_failing(&self, now: Time) -> Option<Step> {
-        let node = self
-            .pod
-            .node
-            .as_ref()
-            .filter(|_| self.status.has_fail_deadline)?;
+        if !self.status.has_fail_deadline {
+            return None;
+        }
+        let node = self.pod.node.as_ref()?;
         let shown = self.status.shown()?;
-        let action = self
-            .policy
-            .filter(|_| self.pod.is_pending())
-            .and_then(|policy| policy.action(shown.cause));
+        if !self.pod.is_pending() {
+            return Some(Step::IDLE);
+        }
+        let action = self.policy.and_then(|policy| policy.action(shown.cause));
         let (Some((action, rule)), Some(startup)) = (action, &self.status.startup) else {
             return Some(Step::IDLE);
         };
@@ -161,23 +160,24 @@ impl PendingInputs<'_> {
             ADMISSION_TIMEOUT
         };
         let due = self.state.deadline_set_at.unwrap_or(now) + wait;
-        Some(
-            match self
-                .state
-                .kubelet
-                .filter(|check| now < check.at + BETWEEN_NODE_READS)
-            {
-                _ if now < due => Step::wait(due),
-                None => Step::request(PendingRequest::ReadNode(node.clone())),
-                Some(check) if check.is_live => Step::wait(check.at + BETWEEN_NODE_READS),
-                Some(_) => self.remove(RemovalMethod::PhaseAfterDeadline, rule, shown),
-            },
-        )
+        if now < due {
+            return Some(Step::wait(due));
+        }
+        let recent = self
+            .state
+            .kubelet
+            .filter(|check| now < check.at + BETWEEN_NODE_READS);
+        Some(match recent {
+            None => Step::request(PendingRequest::ReadNode(node.clone())),
+            Some(check) if check.is_live => Step::wait(check.at + BETWEEN_NODE_READS),
+            Some(_) => self.remove(RemovalMethod::PhaseAfterDeadline, rule, shown),
+        })
     }
 
     fn flag_then_remove(
         &self,
-        (policy, startup): (&PendingPolicy, &Startup),
+        policy: &PendingPolicy,
+        startup: &Startup,
         diagnosis: &Diagnosis,
         found: Option<&LookupResult>,
         due: Time,
@@ -200,12 +200,16 @@ impl PendingInputs<'_> {
                 reason,
                 Some(Withheld::JobIgnoresFailure | Withheld::JobUnreadable)
             );
-        let Some((action, rule)) = policy.action(diagnosis.cause).filter(|_| !is_spared) else {
+        if is_spared {
+            return Step::IDLE;
+        }
+        let Some((action, rule)) = policy.action(diagnosis.cause) else {
             return Step::IDLE;
         };
         let job = policy.depends_on_job(diagnosis.cause);
         let is_enough = |found: &LookupResult| {
-            let is_complete = found.read_events && (!job || found.job == Some(JobVerdict::Counts));
+            let is_complete =
+                found.events == EventsRead::Yes && (!job || found.job == Some(JobVerdict::Counts));
             is_complete && due <= found.at && now < found.at + MAX_EVIDENCE_AGE
         };
         match self.state.lookup.as_deref() {
@@ -236,8 +240,11 @@ impl PendingInputs<'_> {
                 policy.withheld(cause)?,
                 self.pod.owner.as_ref()?,
             )),
-            (Some(_), Some(found)) if found.events_unreadable => Some(Withheld::EventsUnreadable),
-            (Some(_), Some(found)) => match found.job.filter(|_| policy.depends_on_job(cause))? {
+            (Some(_), Some(found)) if found.events == EventsRead::Failed => {
+                Some(Withheld::EventsUnreadable)
+            }
+            (Some(_), Some(_)) if !policy.depends_on_job(cause) => None,
+            (Some(_), Some(found)) => match found.job? {
                 JobVerdict::Ignores => Some(Withheld::JobIgnoresFailure),
                 JobVerdict::Unreadable => Some(Withheld::JobUnreadable),
                 JobVerdict::Counts => None,

@@ -11,8 +11,14 @@ use crate::pod::{PodRef, Time, sanitize};
 const MAX_EVENTS: u32 = 500;
 const MAX_NAME: usize = 128;
 
-/// When the Event last happened, in whole seconds; then its stage of a start; then the order of storing.
-type EventOrder = (Option<i64>, u8, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct EventOrder {
+    /// When the Event last happened.
+    second: Option<i64>,
+    /// How far into a pod's start such an Event comes.
+    stage: u8,
+    resource_version: u64,
+}
 
 /// Returns the Events that bear on the pod's start, oldest first.
 /// It is an error if there are too many to be sure of the newest.
@@ -43,8 +49,10 @@ fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
             .unwrap_or_default()
     };
     let reason = text("/reason");
-    let meaning = EventMeaning::of(reason, text("/type") == "Warning")
-        .filter(|_| text("/reportingComponent") != "podhold")?;
+    if text("/reportingComponent") == "podhold" {
+        return None;
+    }
+    let meaning = EventMeaning::of(reason, text("/type") == "Warning")?;
     let writes = event["metadata"]["managedFields"]
         .as_array()
         .into_iter()
@@ -68,11 +76,11 @@ fn parse(json: &[u8]) -> Option<(EventOrder, PodEvent)> {
         .split(['{', '}'])
         .nth(1)
         .map(|name| sanitize(name, MAX_NAME));
-    let order = (
+    let order = EventOrder {
         second,
         stage,
-        text("/metadata/resourceVersion").parse().unwrap_or(0),
-    );
+        resource_version: text("/metadata/resourceVersion").parse().unwrap_or(0),
+    };
     let reason = sanitize(reason, MAX_NAME);
     let message = sanitize(text("/message").trim(), MAX_MESSAGE);
     Some((

@@ -82,11 +82,11 @@ pub struct PendingPolicy<'a> {
 
 impl<'a> PendingPolicy<'a> {
     pub fn new(pod: &Pod, settings: Settings<'a, PendingSettings>, may_remove: bool) -> Self {
-        let unnamed_owner = pod
-            .owner
-            .as_ref()
-            .filter(|_| !settings.names_owner)
-            .map(Owner::on_failure);
+        let unnamed_owner = if settings.names_owner {
+            None
+        } else {
+            pod.owner.as_ref().map(Owner::on_failure)
+        };
         Self {
             settings,
             may_remove,
@@ -108,8 +108,9 @@ impl<'a> PendingPolicy<'a> {
             None if cause.row().by_default == ByDefault::Ignore => return None,
             named => named.and_then(|(settings, _)| settings.timeout),
         };
-        own.unwrap_or_else(|| self.settings.get_or(|rule| rule.timeout, DEFAULT_TIMEOUT))
-            .0
+        let Timeout(timeout) =
+            own.unwrap_or_else(|| self.settings.get_or(|rule| rule.timeout, DEFAULT_TIMEOUT));
+        timeout
     }
 
     fn asked_for(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
@@ -123,8 +124,10 @@ impl<'a> PendingPolicy<'a> {
 
     /// Returns what follows the flag, and the rule that says so.
     pub fn action(&self, cause: Cause) -> Option<(PendingAction, &'a str)> {
+        if self.withheld(cause).is_some() {
+            return None;
+        }
         self.asked_for(cause)
-            .filter(|_| self.withheld(cause).is_none())
     }
 
     /// Returns the action that is asked for and not taken, because the owner would replace the pod without limit.

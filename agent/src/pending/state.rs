@@ -31,16 +31,22 @@ pub struct PendingState {
 pub struct LookupResult {
     pub diagnosis: Diagnosis,
     pub at: Time,
-    /// The Events could not be read, so the cause may be any.
-    pub events_unreadable: bool,
-    /// If false, only the pod's claims were read.
-    pub read_events: bool,
+    pub events: EventsRead,
     /// `None` if the pod's Job was not read.
     pub job: Option<JobVerdict>,
     /// How many look-ups came before this one.
     earlier: u32,
     /// How many look-ups, this one included, came just before a removal.
     rechecks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventsRead {
+    Yes,
+    /// Only the pod's claims or its Job were needed.
+    NotAsked,
+    /// They could not be read, so the cause may be any.
+    Failed,
 }
 
 #[derive(Clone, Copy)]
@@ -51,10 +57,10 @@ pub struct KubeletCheck {
 
 impl LookupResult {
     pub fn expiry(&self) -> Time {
-        match self.diagnosis.cause == Cause::Slow
-            || self.events_unreadable
-            || self.job == Some(JobVerdict::Unreadable)
-        {
+        let is_unexplained = self.diagnosis.cause == Cause::Slow
+            || self.events == EventsRead::Failed
+            || self.job == Some(JobVerdict::Unreadable);
+        match is_unexplained {
             true => self.at + LOOKUP_INTERVAL.delay(self.earlier),
             false => self.at + LOOKUP_INTERVAL.max,
         }
@@ -62,14 +68,13 @@ impl LookupResult {
 
     /// A removal that is refused again and again must not list the Events as often.
     pub fn next_recheck(&self) -> Time {
-        if self.events_unreadable {
+        if self.events == EventsRead::Failed {
             return self.expiry();
         }
-        self.at
-            + self
-                .rechecks
-                .checked_sub(1)
-                .map_or(Duration::ZERO, |repeats| LOOKUP_INTERVAL.delay(repeats))
+        match self.rechecks.checked_sub(1) {
+            Some(repeats) => self.at + LOOKUP_INTERVAL.delay(repeats),
+            None => self.at,
+        }
     }
 }
 
@@ -141,17 +146,22 @@ impl PendingState {
         };
         let (earlier, rechecks) =
             before.map_or((0, 0), |before| (before.earlier + 1, before.rechecks));
-        let job = evidence.filter(|_| lookup.job).map(|evidence| evidence.job);
+        let job = match evidence {
+            Some(evidence) if lookup.job => Some(evidence.job),
+            _ => None,
+        };
         // A pod that is spared for its Job's sake has no removal to repeat, so a new rule for it acts at once.
         let rechecks = rechecks
             + u32::from(lookup.before_removal && job.is_none_or(|job| job == JobVerdict::Counts));
-        let events_unreadable = evidence.is_none();
-        let read_events = evidence.is_some() && lookup.events;
+        let events = match evidence {
+            None => EventsRead::Failed,
+            Some(_) if lookup.events => EventsRead::Yes,
+            Some(_) => EventsRead::NotAsked,
+        };
         self.lookup = Some(Box::new(LookupResult {
             diagnosis,
             at: now,
-            events_unreadable,
-            read_events,
+            events,
             job,
             earlier,
             rechecks,

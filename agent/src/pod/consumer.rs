@@ -120,9 +120,10 @@ impl fmt::Display for ConsumerProblem {
             }
             ConsumerState::Behind => write!(f, "{consumer} is behind"),
         }?;
-        self.detail
-            .iter()
-            .try_for_each(|detail| write!(f, ": {detail}"))
+        match &self.detail {
+            Some(detail) => write!(f, ": {detail}"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -104,7 +104,7 @@ pub fn format(duration: Duration) -> String {
             seconds % 60,
             format!("{nanos:09}").trim_end_matches('0')
         );
-    } else if seconds % 60 > 0 || text.is_empty() {
+    } else if !seconds.is_multiple_of(60) || text.is_empty() {
         text += &format!("{}s", seconds % 60);
     }
     text

@@ -1,4 +1,17 @@
-//! What the features share: the pod summary, owners, selectors, time and text. Nothing here does I/O.
+//! What the features share: the pod summary, owners, selectors, time and text.
+//!
+//! # Flow
+//!
+//! `wire` reads the few fields that podhold needs from a pod's JSON, and `summary` cuts those down to a [`Pod`].
+//! Each feature reads its own part from the same `wire` types.
+//!
+//! # Guarantees
+//!
+//! Nothing here does I/O. Every pod that the API server accepts can be read.
+//!
+//! # Caveats
+//!
+//! A pod's author chooses most of its text. Pass that through [`sanitize`] before you show it.
 
 mod backoff;
 mod consumer;

@@ -201,6 +201,11 @@ impl Owner {
         }
     }
 
+    pub fn kind(&self) -> &str {
+        let (_, kind) = self.group_and_kind();
+        kind
+    }
+
     pub fn group_and_kind(&self) -> (&str, &str) {
         match self {
             Self::Known(known) => (known.group, known.kind),

@@ -314,9 +314,8 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
             .all_containers()
             .find(|status| status.name == spec.name);
         let bare = |id: &str| {
-            id.split_once("://")
-                .filter(|_| id.len() <= MAX_NAME)
-                .map(|(_, id)| Box::from(id))
+            let (_, bare) = id.split_once("://")?;
+            (id.len() <= MAX_NAME).then(|| Box::from(bare))
         };
         let ended = |state: &WireContainerState| bare(&state.terminated.as_ref()?.container_id);
         let id =

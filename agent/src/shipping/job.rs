@@ -274,7 +274,7 @@ pub struct Leftovers {
     /// The paths of the offers in `containers/`.
     pub offers: Vec<String>,
     /// Each probe with its number. These are open, and observed.
-    pub probes: Vec<(Place, u64, FileId)>,
+    pub probes: Vec<LeftoverProbe>,
 }
 
 /// One pod's folder in podhold's.
@@ -291,4 +291,11 @@ pub struct KeptFile {
     pub name: KeptName,
     pub id: FileId,
     pub size: u64,
+}
+
+#[derive(Debug)]
+pub struct LeftoverProbe {
+    pub place: Place,
+    pub number: u64,
+    pub id: FileId,
 }

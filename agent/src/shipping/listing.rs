@@ -79,11 +79,9 @@ impl Run {
             let entry = new.remove(index);
             file.location = entry.location();
             file.is_rotated |= file.location == Location::Rotated;
-            if let Some(facts) = poll
-                .seen
-                .files
-                .get(&entry.id)
-                .filter(|_| file.open.is_none() && !file.is_kept())
+            if file.open.is_none()
+                && !file.is_kept()
+                && let Some(facts) = poll.seen.files.get(&entry.id)
             {
                 file.on_opened(entry.id, facts, poll);
             }

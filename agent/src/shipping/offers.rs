@@ -115,7 +115,8 @@ impl LogFile {
         if open.tailing.is_closed()
             && (is_in_vain || is_half_read && !open.tailing.has_waiting_read(&self.cursor))
         {
-            return self.withdraw_offers(out);
+            self.withdraw_offers(out);
+            return;
         }
         let mut new = vec![];
         if open.retry_at <= poll.now && self.cursor.read_to == 0 {

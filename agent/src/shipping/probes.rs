@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::job::{
-    ActionResult, Activity, DiskAction, FileFacts, FileId, FileQuery, Holders, LogJob, Observation,
+    ActionResult, Activity, DiskAction, FileFacts, FileId, FileQuery, Holders, LeftoverProbe,
+    LogJob, Observation,
 };
 use super::names::{Place, probe_path};
 use super::shipper_status::{Scan, ShipperPhase, Start, StartPosition};
@@ -141,7 +142,8 @@ impl Probes {
             .leftovers
             .iter()
             .flat_map(|leftovers| &leftovers.probes);
-        for &(_, number, id) in leftovers.filter(|(place, ..)| *place == self.place) {
+        for &LeftoverProbe { number, id, .. } in leftovers.filter(|probe| probe.place == self.place)
+        {
             let mut probe = Probe::new(number, now);
             probe.id = Some(id);
             if let Some(facts) = seen.files.get(&id).filter(|facts| is_open(facts)) {
@@ -267,9 +269,10 @@ impl Probes {
             if self.observe_ping(&probe, activity, now) {
                 // Anyone may have set it once, but only the shipper does so at each ping.
                 let is_recent = seen.node_time < facts.accessed + PAUSED_AFTER;
-                let device = probe.id.map(|id| id.device);
-                self.device_with_access_times =
-                    device.filter(|_| is_recent && facts.was_surely_accessed());
+                self.device_with_access_times = match probe.id {
+                    Some(id) if is_recent && facts.was_surely_accessed() => Some(id.device),
+                    _ => None,
+                };
             }
             self.probes.push(probe);
         }

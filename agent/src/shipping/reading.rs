@@ -250,7 +250,8 @@ impl LogFile {
             && context.terms.is_built_in
         {
             // The entry is left from a start that no agent saw, and the shipper would go on from it.
-            return self.add_gap(self.cursor.read_to..self.size, poll.now);
+            self.add_gap(self.cursor.read_to..self.size, poll.now);
+            return;
         }
         let has_moved = offset > proof.offset;
         // Reading a file again takes nothing away.
@@ -295,7 +296,11 @@ impl LogFile {
             return;
         };
         // An offer may have a made-up ID.
-        let id = context.container_id.filter(|_| self.offers().is_empty());
+        let id = if self.offers().is_empty() {
+            context.container_id
+        } else {
+            None
+        };
         for (shipper, progress) in context.records.of(context.run.container) {
             if self.proofs.ended_at(shipper).is_none()
                 && progress.shows_end_of(tail, context.run.restart, id)

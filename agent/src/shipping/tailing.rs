@@ -287,10 +287,10 @@ impl Tailing {
             opened: is_opened,
             reopened: activity.opens > 0 && activity.closes > 0 && self.open_count > 0,
             read: is_read_by_holder,
-            found_at: self
-                .opened
-                .filter(|_| is_shippers)
-                .map_or(Time::default(), |opened| opened.at),
+            found_at: match self.opened {
+                Some(opened) if is_shippers => opened.at,
+                _ => Time::default(),
+            },
         }
     }
 
@@ -473,11 +473,10 @@ impl Tailing {
 
     /// Returns true if a shipper has read the file, and nothing will show whether that was all of it.
     pub fn is_undecidable(&self, cursor: &Cursor, shipper: &ShipperStatus, now: Time) -> bool {
-        let Some(read) = self
-            .reads
-            .last()
-            .filter(|_| cursor.reader == Reader::Shipper)
-        else {
+        if cursor.reader != Reader::Shipper {
+            return false;
+        }
+        let Some(read) = self.reads.last() else {
             return false;
         };
         let is_silent = shipper.awake_at.is_none() && read.at + SLOWEST_SCAN <= now;

@@ -161,9 +161,9 @@ metrics! {
 impl<const N: usize> Labeled<Counter, N> {
     /// Shows these series at zero: `increase()` cannot see a series' first step otherwise.
     pub fn init<'a>(&self, series: impl IntoIterator<Item = [&'a str; N]>) {
-        series
-            .into_iter()
-            .for_each(|values| drop(self.with(values)));
+        for values in series {
+            drop(self.with(values));
+        }
     }
 }
 
@@ -181,17 +181,17 @@ impl Metrics {
             new.clone(),
         );
         for (list, rule) in old.difference(&new) {
-            self.series_of(list)
-                .into_iter()
-                .for_each(|(metric, value)| metric.remove([value, rule]));
+            for (metric, value) in self.series_of(list) {
+                metric.remove([value, rule]);
+            }
             if *list == "hold" {
                 self.holds.remove([rule]);
             }
         }
         for (list, rule) in &new {
-            self.series_of(list)
-                .into_iter()
-                .for_each(|(metric, value)| metric.init([[value, rule]]));
+            for (metric, value) in self.series_of(list) {
+                metric.init([[value, rule]]);
+            }
             self.holds.init((*list == "hold").then_some([&**rule]));
         }
     }
@@ -284,9 +284,9 @@ impl Metrics {
             known.extract_if(|_, found| found.last_used.elapsed() > NAMESPACE_IDLE)
         {
             for (metric, values) in [&self.logs, &self.lost_log_bytes].into_iter().zip(labels) {
-                values
-                    .iter()
-                    .for_each(|value| metric.remove([&name, value]));
+                for value in &values {
+                    metric.remove([&name, value]);
+                }
             }
         }
     }

@@ -45,9 +45,9 @@ mod tests {
         let mut recent = RecentHolds::default();
         let start = Instant::now();
         let at = |minutes: u32| start + BUCKET * minutes;
-        [0, 0, 10]
-            .into_iter()
-            .for_each(|minutes| recent.add("a", "missed", at(minutes)));
+        for minutes in [0, 0, 10] {
+            recent.add("a", "missed", at(minutes));
+        }
         assert_eq!(
             [14, 15, 25].map(|minutes| recent
                 .counts(at(minutes))

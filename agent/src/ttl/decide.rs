@@ -48,9 +48,10 @@ impl<'rule> TtlInputs<'_, 'rule> {
         if pod.deletion.is_some() {
             return Err(NotDue::Deleting);
         }
-        let stopped = stopped
-            .filter(|_| pod.phase.is_terminal())
-            .ok_or(NotDue::Unfinished)?;
+        if !pod.phase.is_terminal() {
+            return Err(NotDue::Unfinished);
+        }
+        let stopped = stopped.ok_or(NotDue::Unfinished)?;
         let (ttl, rule) = policy
             .after(pod.phase == Phase::Succeeded, missed_acks)
             .ok_or(NotDue::Never)?;

@@ -44,10 +44,13 @@ struct OwnerReads {
 impl Owners {
     /// Call with the owner that the pod awaited before, and the one that it awaits now. A pod that is gone awaits none.
     pub fn track(&mut self, pod: &PodRef, old: Option<&AwaitedOwner>, new: Option<&AwaitedOwner>) {
-        if let Some(old) = old.filter(|_| old != new) {
+        if old == new {
+            return;
+        }
+        if let Some(old) = old {
             self.change(key(pod, old), |owner| _ = owner.waiting.remove(&pod.uid));
         }
-        if let Some(new) = new.filter(|_| old != new) {
+        if let Some(new) = new {
             self.0
                 .entry(key(pod, new))
                 .or_default()
@@ -98,12 +101,10 @@ impl Owners {
         let mut pods = vec![];
         self.change(key(pod, owner), |owner| {
             pods.extend(owner.waiting.iter().cloned());
-            let answered = owner
-                .reading
-                .take()
-                .filter(|_| has_finished)
-                .unwrap_or_default();
-            owner.waiting.retain(|uid| !answered.contains(uid));
+            let answered = owner.reading.take().unwrap_or_default();
+            if has_finished {
+                owner.waiting.retain(|uid| !answered.contains(uid));
+            }
             owner.next_read = now + BETWEEN_READS.delay(owner.reads);
             owner.reads = owner.reads.saturating_add(1);
         });

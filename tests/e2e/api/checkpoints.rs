@@ -129,9 +129,9 @@ fn every_run_must_be_read_to_its_end_under_its_own_name() {
     env.create_held("job", json!({"spec": {"containers": containers}}));
     let [crashed, main, reused, quiet] = [("main", 0), ("main", 1), ("reused", 0), ("quiet", 0)]
         .map(|(name, run)| root.log("job", name, run));
-    [&crashed, &main, &reused]
-        .iter()
-        .for_each(|log| drop(root.print(log, "stdout F", "hello")));
+    for log in &[&crashed, &main, &reused] {
+        drop(root.print(log, "stdout F", "hello"));
+    }
     let links = [&crashed, &main, &reused].map(|log| root.link("job", log));
     let stale_name = Path::new("/var/log/containers/gone_ns_reused-0123.log");
     save(
@@ -183,8 +183,9 @@ fn an_unreadable_checkpoint_is_named_once() {
         root.print(&log, "stdout F", name);
         (name, log)
     });
-    logs.iter()
-        .for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
+    for (name, log) in &logs {
+        env.set_status(name, log.pod_succeeded());
+    }
     let cause = "the checkpoint of logs cannot be read: /state/pos: it is not a Fluentd pos_file";
     for (name, _) in &logs {
         let message = env.wait_for_event(name, "HoldExpired");

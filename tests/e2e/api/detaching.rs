@@ -191,8 +191,9 @@ fn the_cache_server_records_steps_that_pod_gc_has_deleted() {
     let [config] = blocks("docs/workloads.md", "Kubeflow's cache-server");
     let agent = env.agent(&config);
     let step = pods::merge(argo_step(), json!({"metadata": {"labels": {CACHE_ID: ""}}}));
-    (0..5)
-        .for_each(|number| _ = finished_and_deleted(&env, &format!("step-{number}"), step.clone()));
+    for number in 0..5 {
+        finished_and_deleted(&env, &format!("step-{number}"), step.clone());
+    }
     until("no pod is left", || {
         for pod in env.api.items(&selected(
             &env,

@@ -275,8 +275,9 @@ fn a_connection_in_use_is_not_closed_unannounced_to_make_room() {
         let mut busy = BufReader::new(connect());
         let mut asked = Instant::now();
         let idle: Vec<_> = (0..300).map(|_| connect()).collect();
-        idle.iter()
-            .for_each(|stream| stream.set_nonblocking(true).unwrap());
+        for stream in &idle {
+            stream.set_nonblocking(true).unwrap();
+        }
         let mut answers_since_room_was_made = 0;
         while answers_since_room_was_made < 100 {
             let earlier = std::mem::replace(&mut asked, Instant::now());

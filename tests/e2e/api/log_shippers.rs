@@ -83,11 +83,11 @@ fn files_that_are_rotated_before_a_scan_are_offered_while_the_pod_runs() {
             .with_extension(format!("log.20260101-00000{round}"))
     };
     for round in 0..7 {
-        (0..1100).for_each(|line| {
+        for line in 0..1100 {
             _ = node
                 .root
                 .print(&log, "stdout F", &format!("job:{round}.{line}"))
-        });
+        }
         node.root.wait_until_linked(&log, round);
         if round == 5 {
             node.scan_once_offered("job_", 5);
@@ -204,7 +204,9 @@ fn over_the_cap_the_largest_pod_loses_with_the_true_reason_and_waits_for_nothing
         sizes[0] + sizes[1] <= 100_000 && sizes.iter().sum::<u64>() > 100_000,
         "{sizes:?}"
     );
-    pods.iter().for_each(|(name, log)| node.kill(name, log));
+    for (name, log) in &pods {
+        node.kill(name, log);
+    }
 
     let message = env.wait_for_event("noisy", "LogsLost");
     let expected = format!(

@@ -116,7 +116,7 @@ fn a_loop_that_was_asked_for_leaves_turns_for_another_namespace() {
     let agent = env.agent(
         "ttl: [{afterSuccess: 0s}]\npending: [{match: {ownerKinds: [ReplicaSet]}, timeout: 0s, action: delete}]",
     );
-    (0..150).for_each(|number| {
+    for number in 0..150 {
         stuck_pod(
             &looping,
             &format!("web-{number}"),
@@ -124,7 +124,7 @@ fn a_loop_that_was_asked_for_leaves_turns_for_another_namespace() {
             "ReplicaSet",
             &json!("u"),
         )
-    });
+    }
     until("the loop has used up its share", || {
         agent.metric("removal_limit_reached") == 1.0
     });

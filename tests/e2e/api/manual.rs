@@ -48,7 +48,9 @@ fn the_first_configuration_holds_and_deletes_only_the_pods_that_it_names() {
     let _agent = team.agent(&config);
     team.create_held("job", job_pod());
     other.create("job", job_pod());
-    [&team, &other].iter().for_each(|env| _ = env.finish("job"));
+    for env in &[&team, &other] {
+        env.finish("job");
+    }
     other.wait_until_gone("job");
     assert_eq!(
         pods::state(&team.get("job"), "Hold")["waitFor"],

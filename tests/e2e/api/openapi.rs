@@ -167,8 +167,9 @@ fn every_described_answer_occurs_and_fits_its_schema() {
         agent.hook.post("/v1/acks", &json!(vec![0; 1001])),
         stalled_ack(),
     ];
-    acks.into_iter()
-        .for_each(|answer| description.check("post", "/v1/acks", answer));
+    for answer in acks {
+        description.check("post", "/v1/acks", answer);
+    }
     let records = [
         agent.hook.post("/v1/records/a", &json!([{}])),
         agent.hook.post("/v1/records/a", &json!(7)),
@@ -179,8 +180,8 @@ fn every_described_answer_occurs_and_fits_its_schema() {
         unready.hook.post("/v1/records/a", &json!([])),
         stalled_records(),
     ];
-    records
-        .into_iter()
-        .for_each(|answer| description.check("post", "/v1/records/{consumer}", answer));
+    for answer in records {
+        description.check("post", "/v1/records/{consumer}", answer);
+    }
     assert_eq!(description.unseen, BTreeSet::new());
 }

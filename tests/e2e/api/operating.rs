@@ -87,9 +87,9 @@ fn each_removal_is_an_event_with_its_rule_and_is_counted_by_rule() {
     ));
     let of_team = |team: &str| json!({"metadata": {"labels": {"team": team}}});
     env.create_held("held", of_team("held"));
-    ["red", "blue", "green"]
-        .iter()
-        .for_each(|team| stuck(&env, team, team));
+    for team in &["red", "blue", "green"] {
+        stuck(&env, team, team);
+    }
     env.create("tidy", of_team("tidy"));
     env.finish("tidy");
 
@@ -215,9 +215,9 @@ fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
         );
     };
     set_ready("True");
-    ["flagged", "spared"]
-        .iter()
-        .for_each(|team| stuck(&env, team, team));
+    for team in &["flagged", "spared"] {
+        stuck(&env, team, team);
+    }
     let mut agent = env.agent(LENIENT);
     env.wait_for_event("flagged", "StuckPending");
 
@@ -231,9 +231,9 @@ fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
 
     agent.kill();
     set_ready("False");
-    ["flagged", "spared"]
-        .iter()
-        .for_each(|name| drop(env.wait_for(name, "is failed", was_failed)));
+    for name in &["flagged", "spared"] {
+        drop(env.wait_for(name, "is failed", was_failed));
+    }
 }
 
 #[test]
@@ -284,9 +284,9 @@ fn plan_merges_values_as_helm_does_and_shows_what_changes_against_the_install() 
         json!({"metadata": {"labels": labels}, "spec": spec}),
     );
     env.api.post("/api/v1/namespaces/podhold/pods", &own).ok();
-    ["red", "blue", "other"]
-        .iter()
-        .for_each(|team| stuck(&env, team, team));
+    for team in &["red", "blue", "other"] {
+        stuck(&env, team, team);
+    }
 
     let write = |name: &str, text: &str| {
         env.cluster

@@ -18,7 +18,9 @@ fn podhold_waits_for_a_late_429_and_then_backs_off() {
         .start();
     agent.wait_for_metric("watch_up", 1);
     proxy.set_mode(ProxyMode::Overloaded);
-    (0..6).for_each(|number| _ = env.create(&format!("pod-{number}"), json!({})));
+    for number in 0..6 {
+        env.create(&format!("pod-{number}"), json!({}));
+    }
     assert_eq!(agent.ack("a", "of-no-pod").status, 503);
     agent.wait_for_metric("api_errors_total{verb=\"list\",code=\"429\"}", 1);
     until("each write has seen its 429", || {
@@ -31,7 +33,9 @@ fn podhold_waits_for_a_late_429_and_then_backs_off() {
         "{} requests: more than the writes, the list and a probe",
         queued.len()
     );
-    (0..6).for_each(|number| _ = env.wait_for(&format!("pod-{number}"), "is held", pods::is_held));
+    for number in 0..6 {
+        env.wait_for(&format!("pod-{number}"), "is held", pods::is_held);
+    }
     assert_eq!(
         agent.metric("api_requests_total{verb=\"watch\"}"),
         1.0,
@@ -63,7 +67,9 @@ fn the_hook_honours_retry_after_when_it_reads_a_pod_for_a_consumer() {
 
     proxy.set_mode(ProxyMode::Refuse(429));
     let started = now();
-    (0..30).for_each(|_| assert_eq!(agent.hook.get("/v1/holds?consumer=a").status, 503));
+    for _ in 0..30 {
+        assert_eq!(agent.hook.get("/v1/holds?consumer=a").status, 503);
+    }
     let reads = proxy.set_mode(ProxyMode::Forward).len();
     let seconds = now() - started;
     assert!(

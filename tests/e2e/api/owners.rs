@@ -103,7 +103,9 @@ fn an_owner_that_cannot_be_read_is_named_once_and_its_pods_stay() {
     agent.wait_for_log("cannot get taskruns", 1);
     assert_eq!(env.api.items(&env.collection("pods")).len(), 3);
     grant("--resource=pods,pods/status,taskruns.tekton.dev");
-    ["a", "b"].iter().for_each(|name| env.wait_until_gone(name));
+    for name in &["a", "b"] {
+        env.wait_until_gone(name);
+    }
     until("the version is missed", || {
         agent.metric("api_errors_total{verb=\"get\",code=\"404\"}") >= 1.0
     });

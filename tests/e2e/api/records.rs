@@ -206,9 +206,9 @@ fn after_a_restart_an_old_line_counts_as_sent_only_if_a_tailer_has_its_log() {
     });
     let _tailer = fs::File::open(&logs[0].1.path).unwrap();
     agent.restart();
-    logs.iter()
-        .rev()
-        .for_each(|(name, log)| env.set_status(name, log.pod_succeeded()));
+    for (name, log) in logs.iter().rev() {
+        env.set_status(name, log.pod_succeeded());
+    }
     assert_eq!(env.wait_for_release("tailed")["outcome"], "acked");
     assert!(pods::is_held(&env.get("unseen")));
 }

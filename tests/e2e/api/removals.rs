@@ -24,9 +24,9 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
         env.finish(name);
     }
     env.set_status("failed", pods::finished("Failed", now()));
-    ["cached", "failed", "overwritten"]
-        .iter()
-        .for_each(|name| label(name, json!({COMPLETED: "true"})));
+    for name in &["cached", "failed", "overwritten"] {
+        label(name, json!({COMPLETED: "true"}));
+    }
     label("unread", json!({CACHE_ID: "8"}));
 
     env.wait_until_gone("overwritten");
@@ -37,9 +37,9 @@ fn a_kubeflow_pod_goes_once_it_is_cached_and_argo_has_read_it() {
 
     label("cached", json!({CACHE_ID: "9"}));
     label("unread", json!({COMPLETED: "true"}));
-    ["cached", "unread"]
-        .iter()
-        .for_each(|name| env.wait_until_gone(name));
+    for name in &["cached", "unread"] {
+        env.wait_until_gone(name);
+    }
     agent.wait_for_metric("ttl_deletions_total{outcome=\"succeeded\"", 3);
     assert!(
         env.find("failed").is_some()

@@ -317,9 +317,9 @@ fn read_as_a_tailer(root: &LogRoot) {
         .iter()
         .map(|link| fs::File::open(link).unwrap())
         .collect();
-    tailed
-        .iter()
-        .for_each(|mut file| _ = std::io::copy(&mut file, &mut std::io::sink()).unwrap());
+    for mut file in &tailed {
+        std::io::copy(&mut file, &mut std::io::sink()).unwrap();
+    }
     until("the offers have gone", || {
         root.own_links("kept_").is_empty()
     });

@@ -21,9 +21,9 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
     let stopped = env.finish("finished");
     env.finish("not-deleted");
     env.finish("long-terms");
-    ["finished", "never-stops", "long-terms"]
-        .iter()
-        .for_each(|name| env.delete(name));
+    for name in &["finished", "never-stops", "long-terms"] {
+        env.delete(name);
+    }
 
     let release = env.wait_for_release("finished");
     assert!(env.last_write_time("finished") >= stopped + 3.0 + 2.0);
@@ -90,8 +90,12 @@ fn finalizers_that_no_agent_has_seen_are_swept() {
     let stopped = env.finish("selected");
 
     let names = ["never-bound", "unselected", "no-stop-time", "selected"];
-    names.iter().for_each(|name| env.delete(name));
-    names.iter().for_each(|name| env.wait_until_gone(name));
+    for name in &names {
+        env.delete(name);
+    }
+    for name in &names {
+        env.wait_until_gone(name);
+    }
     assert!(env.last_write_time("selected") >= stopped + 4.0 + 1.0);
     sweeper.wait_for_metric("releases_total{outcome=\"swept\"}", 4);
     sweeper.wait_for_metric("tracked_pods", 0);

@@ -214,7 +214,9 @@ fn no_pod_is_missed_with_no_agent_and_one_that_was_never_bound_goes_at_once() {
     env.wait_for("pod-0", "is adopted", |pod| {
         !pods::state(pod, "Hold").is_null()
     });
-    (0..100).for_each(|number| _ = env.finish(&format!("pod-{number}")));
+    for number in 0..100 {
+        env.finish(&format!("pod-{number}"));
+    }
     agent.wait_for_metric("releases_total{outcome=\"delay\"}", 100);
 
     let sweeper = env.sweeper("1h", &config.to_string());

@@ -104,9 +104,9 @@ hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
     let mut status = pods::finished("Succeeded", harness::now());
     status["containerStatuses"][0]["containerID"] = format!("containerd://{:064}", 0).into();
     // The second has no log.
-    ["waiting", "lost"]
-        .iter()
-        .for_each(|name| env.set_status(name, status.clone()));
+    for name in &["waiting", "lost"] {
+        env.set_status(name, status.clone());
+    }
     agent.ack("a", pods::uid(&env.get("acked"))).ok();
     env.wait_for_event("stuck", "StuckPending");
     // Flagging it again repeats its Event, which the API server refuses: an error for that panel to show.
@@ -156,8 +156,8 @@ hold: [{waitFor: [a, c]}]\npending: [{timeout: 1s}]";
             .as_str()
             .unwrap()
             .split(|c: char| !c.is_alphanumeric() && c != '_');
-        words
-            .filter(|word| word.starts_with("podhold_"))
-            .for_each(|name| assert!(metrics.contains(&format!("\n{name}")), "{name}"));
+        for name in words.filter(|word| word.starts_with("podhold_")) {
+            assert!(metrics.contains(&format!("\n{name}")), "{name}");
+        }
     }
 }

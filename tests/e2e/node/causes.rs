@@ -192,9 +192,9 @@ fn volume_claims(env: &TestEnv) {
             json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": name}}]});
         env.create(name, unbound(pods::merge(volumes, spec.clone())));
     }
-    cases
-        .iter()
-        .for_each(|(name, .., cause, words)| wait_until_failed(env, name, cause, words));
+    for (name, .., cause, words) in &cases {
+        wait_until_failed(env, name, cause, words);
+    }
 }
 
 fn sidecar_probe(env: &TestEnv) {

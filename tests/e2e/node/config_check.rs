@@ -43,7 +43,9 @@ fn helm_refuses_a_bad_configuration_and_a_second_release_and_changes_nothing() {
     };
     refuses(&slips[0]);
     cluster.helm_install(json!({})).ok();
-    slips.iter().for_each(refuses);
+    for slip in &slips {
+        refuses(slip);
+    }
 
     for (release, namespace) in [("second", "podhold"), ("podhold", "default")] {
         let mut helm = cluster.tool("helm");

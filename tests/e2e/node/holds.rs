@@ -81,9 +81,9 @@ fn the_clock_starts_at_the_real_stop_however_a_pod_ends() {
     });
 
     let deleted = harness::now().floor();
-    ["no-volume", "running", "crashing", "rejected"]
-        .iter()
-        .for_each(|name| env.delete(name));
+    for name in &["no-volume", "running", "crashing", "rejected"] {
+        env.delete(name);
+    }
     for name in ["no-volume", "running", "crashing"] {
         env.wait_for_phase(name, "Failed");
     }

@@ -152,12 +152,12 @@ impl Stories {
                     .as_str()
                     .filter(|text| text.starts_with(&prefix))
                     .map(String::from);
-                text.into_iter().for_each(|text| {
+                if let Some(text) = text {
                     arrived
                         .entry(text)
                         .or_default()
                         .push(record["kubernetes"].take())
-                });
+                }
             }
             arrived
         };
@@ -336,10 +336,12 @@ impl Stories {
         };
         let uids: Vec<_> = (0..count).map(create).collect();
         self.assert_read_in_time(count);
-        (0..count).for_each(|number| self.env.wait_until_gone(&name(number)));
-        uids.iter()
-            .enumerate()
-            .for_each(|(number, uid)| self.assert_arrived(&name(number), 1, Some(uid)));
+        for number in 0..count {
+            self.env.wait_until_gone(&name(number));
+        }
+        for (number, uid) in uids.iter().enumerate() {
+            self.assert_arrived(&name(number), 1, Some(uid));
+        }
     }
 
     /// The shipper must exclude containers named `sidecar`.
@@ -409,7 +411,9 @@ impl Stories {
 
     /// Deletes the pod and its twin, and returns what became of their lines.
     fn stop_printing(&self, names: &[String; 2]) -> (Arrivals, Arrivals) {
-        names.iter().for_each(|name| self.env.delete(name));
+        for name in names {
+            self.env.delete(name);
+        }
         self.account(1);
         let [own, twins] = names.each_ref().map(|name| {
             let total = until("its last line has arrived", || {

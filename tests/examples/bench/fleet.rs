@@ -67,9 +67,9 @@ pub fn run() {
     phase("idle, with no agent", idle);
     phase("100 agents start together", &mut || {
         std::thread::scope(|threads| {
-            agents
-                .iter_mut()
-                .for_each(|agent| drop(threads.spawn(|| agent.launch())))
+            for agent in &mut agents {
+                drop(threads.spawn(|| agent.launch()));
+            }
         });
         until_watching(&agents, 1.0);
     });

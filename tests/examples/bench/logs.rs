@@ -124,10 +124,10 @@ fn measure(count: usize) {
         }
     };
     let print = || {
-        logs.iter().for_each(|mut log| {
+        for mut log in &logs {
             log.write_all(b"2026-01-01T00:00:00Z stdout F hello\n")
                 .unwrap()
-        })
+        }
     };
     std::thread::scope(|threads| {
         threads.spawn(|| every(Duration::from_millis(200), &|| poll(files.folder())));

@@ -58,7 +58,9 @@ pub fn run() {
     let usual = batch(&uids[..20], 2_000_000);
     let before = cpu_seconds(process);
     let lines = usual.iter().filter(|byte| **byte == b'\n').count();
-    (0..1000).for_each(|_| assert_eq!(post(&usual, "identity").ok()["accepted"], lines));
+    for _ in 0..1000 {
+        assert_eq!(post(&usual, "identity").ok()["accepted"], lines);
+    }
     let megabytes = usual.len() as f64 / 1000.0;
     let cpu = cpu_seconds(process) - before;
     show(
@@ -88,9 +90,9 @@ pub fn run() {
         for sender in 0..500 {
             threads.spawn(move || {
                 keep_to_one_core();
-                flood()
-                    .skip(sender % 6)
-                    .for_each(|(body, encoding)| drop(post(body, encoding)));
+                for (body, encoding) in flood().skip(sender % 6) {
+                    drop(post(body, encoding));
+                }
             });
         }
         let waits: Vec<_> = uids

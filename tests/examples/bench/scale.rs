@@ -30,10 +30,9 @@ pub fn run() {
             uids.lock().unwrap().push(uid);
         });
     }
-    agents
-        .iter()
-        .zip(SIZES)
-        .for_each(|(agent, count)| wait_for(agent, "waiting_pods", count));
+    for (agent, count) in agents.iter().zip(SIZES) {
+        wait_for(agent, "waiting_pods", count);
+    }
     let big = &envs[2];
     show(
         "a pod's JSON",
@@ -52,9 +51,9 @@ pub fn run() {
     // A restarted API server has forgotten the versions that the watches would resume from.
     TestEnv::on(&first.cluster);
     first.cluster.restart_api_server();
-    agents
-        .iter()
-        .for_each(|agent| wait_for(agent, "watch_lists_total", 2));
+    for agent in &agents {
+        wait_for(agent, "watch_lists_total", 2);
+    }
     wait_for(&sweeper, "watch_lists_total{watch=\"held\"}", 2);
     show(
         "sweeper's peak memory, through a relist",

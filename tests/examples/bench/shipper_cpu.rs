@@ -102,9 +102,9 @@ fn turn(env: &TestEnv, shippers: &[Shipper; 2], number: usize) -> [(f64, usize);
         env.create(name, pods::merge(printing_after(&gate), owner));
     }
     // A record's size depends on how much of its pod's status was there at the look-up.
-    names
-        .iter()
-        .for_each(|name| drop(env.wait_for_phase(name, "Running")));
+    for name in &names {
+        drop(env.wait_for_phase(name, "Running"));
+    }
     let cpu = || sides.map(|side| cpu_seconds(shippers[side].process().id()));
     let before = cpu();
     fs::write(
@@ -125,7 +125,9 @@ fn turn(env: &TestEnv, shippers: &[Shipper; 2], number: usize) -> [(f64, usize);
     agent.wait_for_metric("releases_total{outcome=\"acked\"}", PODS);
     let after = cpu();
     let bytes = sides.map(|side| shippers[side].backend.clear());
-    names.iter().for_each(|name| env.delete(name));
+    for name in &names {
+        env.delete(name);
+    }
     until("the pods have gone", || {
         env.api.items(&env.collection("pods")).is_empty()
     });

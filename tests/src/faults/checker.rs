@@ -134,7 +134,7 @@ impl Checker {
     pub fn recovered(&self, fault: String, after: Duration) {
         let mut state = self.0.lock().unwrap();
         let (count, longest) = state.report.faults.entry(fault).or_default();
-        *count = *count + 1;
+        *count += 1;
         *longest = after.max(*longest);
     }
 

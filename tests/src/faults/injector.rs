@@ -15,7 +15,7 @@ use super::{
     refusals::{self, REFUSING},
     target::Target,
 };
-use crate::{Http, NODE, Node, Process, json, now, proxy::ProxyMode, until, until_within};
+use crate::{Http, NODE, Process, json, now, proxy::ProxyMode, until, until_within};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -129,9 +129,9 @@ impl<'a> FaultInjector<'a> {
             sleep(Duration::from_millis(rng.u64(..1500)));
             self.inject(fault, &mut rng);
             let ended = now();
-            self.targets
-                .iter_mut()
-                .for_each(|target| target.daemon.process().assert_running());
+            for target in &mut self.targets {
+                target.daemon.process().assert_running();
+            }
             // Otherwise the agent would be out of action for most of the run, and keep its promises by doing nothing.
             self.churn.probe(false);
             // Before the next fault, since a restart would make up for a release that was forgotten.
@@ -148,20 +148,20 @@ impl<'a> FaultInjector<'a> {
             Fault::KillAgent | Fault::KillSweeper => {
                 let is_meant =
                     |target: &&mut Target| target.node.is_some() == (fault == Fault::KillAgent);
-                self.targets
-                    .iter_mut()
-                    .filter(is_meant)
-                    .for_each(|target| target.daemon.launch());
+                for target in self.targets.iter_mut().filter(is_meant) {
+                    target.daemon.launch();
+                }
                 self.publish_hooks();
             }
             Fault::RestartApiServer => self.without_api_server(|_| {}),
             Fault::ApiServerAway => {
                 self.without_api_server(|_| sleep(Duration::from_secs_f64(ACK_TIMEOUT)))
             }
-            Fault::Silence => self
-                .targets
-                .iter()
-                .for_each(|target| target.proxy.silence_open_connections()),
+            Fault::Silence => {
+                for target in &self.targets {
+                    target.proxy.silence_open_connections();
+                }
+            }
             Fault::Refuse(code) => fail_requests(ProxyMode::Refuse(code)),
             Fault::Unavailable => refusals::check_backoff(&self.targets, churn.checker),
             Fault::Gone => fail_requests(ProxyMode::Expire),
@@ -173,9 +173,15 @@ impl<'a> FaultInjector<'a> {
             }
             Fault::BrokenReload => {
                 let daemons = || self.targets.iter().map(|target| &target.daemon);
-                daemons().for_each(|daemon| daemon.write_config("hold: [{delay: 0s"));
-                daemons().for_each(|daemon| daemon.wait_for_metric("config_valid", 0));
-                daemons().for_each(|daemon| daemon.write_config(&config()));
+                for daemon in daemons() {
+                    daemon.write_config("hold: [{delay: 0s");
+                }
+                for daemon in daemons() {
+                    daemon.wait_for_metric("config_valid", 0);
+                }
+                for daemon in daemons() {
+                    daemon.write_config(&config());
+                }
             }
             Fault::NamespaceDeleted => odd_pods::delete_its_namespace(churn),
             Fault::ConstantEdits => odd_pods::edit_without_pause(churn),
@@ -189,13 +195,11 @@ impl<'a> FaultInjector<'a> {
             }
             Fault::StalledClients => self.stall_clients(),
             Fault::TwoAtOnce => self.inject_two(rng),
-            Fault::RestartKubelet => self
-                .churn
-                .env
-                .cluster
-                .node
-                .iter()
-                .for_each(Node::restart_kubelet),
+            Fault::RestartKubelet => {
+                if let Some(node) = &self.churn.env.cluster.node {
+                    node.restart_kubelet();
+                }
+            }
         }
     }
 

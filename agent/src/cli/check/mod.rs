@@ -92,12 +92,11 @@ async fn scrape_all<'a>(api: &Api, install: &'a Install) -> (Vec<(&'a OwnPod, Sc
         .buffer_unordered(CONCURRENCY);
     let mut scrapes = vec![];
     let mut errors = vec![];
-    // A firewall before the nodes would otherwise cost a timeout for each.
-    while let Some((own, result)) = reads
-        .next()
-        .await
-        .filter(|_| !scrapes.is_empty() || errors.len() < CONCURRENCY)
-    {
+    while let Some((own, result)) = reads.next().await {
+        // A firewall before the nodes would otherwise cost a timeout for each.
+        if scrapes.is_empty() && errors.len() >= CONCURRENCY {
+            break;
+        }
         match result {
             Ok(scrape) => scrapes.push((own, scrape)),
             Err(error) => errors.push((own, error)),

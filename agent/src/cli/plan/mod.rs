@@ -146,7 +146,10 @@ async fn add_with_lookups<'a>(
     let mut finished = HashSet::new();
     while let Some((key @ (_, owner), result)) = reads.next().await {
         match result {
-            Ok(has_finished) => finished.extend(has_finished.then_some(key)),
+            Ok(true) => {
+                finished.insert(key);
+            }
+            Ok(false) => {}
             Err(error) => note(
                 &format!("{} in {}", owner.awaited.resource, owner.api_version),
                 error,

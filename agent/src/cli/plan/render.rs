@@ -16,7 +16,9 @@ pub fn print_plan(report: &PlanReport, now: Time) {
         counted(report.summary.pods, "pod"),
         report.cluster
     ));
-    report.changes.iter().for_each(print_changes);
+    if let Some(changes) = &report.changes {
+        print_changes(changes);
+    }
     let mut sums = vec![cells(["ACTION", "NOW", "LATER", "DRY RUN"])];
     for (
         action,
@@ -72,9 +74,13 @@ pub fn print_plan(report: &PlanReport, now: Time) {
             .chain(report.items.iter().map(|item| row(item, now)))
     };
     let mut columns = Columns::default();
-    rows().for_each(|row| columns.fit(&row));
+    for row in rows() {
+        columns.fit(&row);
+    }
     print("");
-    rows().for_each(|row| print(&columns.line(&row)));
+    for row in rows() {
+        print(&columns.line(&row));
+    }
 }
 
 fn print_changes(

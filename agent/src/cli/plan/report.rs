@@ -72,9 +72,9 @@ impl PlanReport {
 
     pub fn add(&mut self, pod: &Snapshot, outlook: &Outlook, owner_has_finished: bool, now: Time) {
         self.summary.pods += 1;
-        self.changes
-            .iter_mut()
-            .for_each(|changes| changes.add(pod, &outlook.policy, now));
+        if let Some(changes) = &mut self.changes {
+            changes.add(pod, &outlook.policy, now);
+        }
         for feature in Feature::VARIANTS {
             let mut rules = self
                 .rules

@@ -128,16 +128,13 @@ async fn by_config(
         Some(_) => lookups::evidence(api, pod, first.pending.reads_job).await,
         None => Ok(Evidence::default()),
     };
-    let owner_has_finished = match pod
-        .awaited_owner
-        .as_deref()
-        .filter(|_| first.ttl.is_some_and(|ttl| ttl.due.is_ok()))
-    {
-        Some(owner) => {
+    let has_ttl = first.ttl.is_some_and(|ttl| ttl.due.is_ok());
+    let owner_has_finished = match pod.awaited_owner.as_deref() {
+        Some(owner) if has_ttl => {
             let found = lookups::has_finished(api, &pod.id.namespace, owner).await;
             found.map_err(|error| format!("{}: {error}", owner.api_version))
         }
-        None => Ok(true),
+        _ => Ok(true),
     };
     let now = api.clock.now();
     let why_idle = &actor.why_idle(pod);
@@ -182,7 +179,9 @@ async fn by_config(
         None => format!("none: {}", for_ttl.excluded.unwrap_or_default()),
     };
     let mut pending_words = pending.explain(&pod.pending, &for_pending);
-    if let Some(why) = policy.only_flagged.filter(|_| policy.pending.is_some()) {
+    if policy.pending.is_some()
+        && let Some(why) = policy.only_flagged
+    {
         let why = policy
             .matched(Feature::Pending)
             .explain(why, Feature::Pending, pod);
@@ -204,7 +203,11 @@ async fn by_config(
         removal: None,
         hold: reason(Feature::Hold, hold_words, summary.deadline),
         ttl: reason(Feature::Ttl, ttl_words, ttl.and_then(|ttl| ttl.at())),
-        pending: reason(Feature::Pending, pending_words, pending.at()).filter(|_| pod.is_pending()),
+        pending: if pod.is_pending() {
+            reason(Feature::Pending, pending_words, pending.at())
+        } else {
+            None
+        },
         ignored_annotations: policy
             .ignored
             .iter()

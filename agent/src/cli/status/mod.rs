@@ -92,7 +92,11 @@ async fn explain_all(api: &Api, args: &StatusArgs) -> CommandResult {
         OutputFormat::Json if args.pods.len() > 1 => {
             print_json(&serde_json::json!({"items": items}))
         }
-        OutputFormat::Json => items.iter().for_each(print_json),
+        OutputFormat::Json => {
+            for item in &items {
+                print_json(item);
+            }
+        }
         OutputFormat::Table if items.is_empty() => {}
         OutputFormat::Table => print(&texts().join("\n\n")),
     }

@@ -1,6 +1,6 @@
 //! The status for people to read.
 
-use super::report::{PodStatus, Reason};
+use super::report::{Explanation, PodStatus, Reason};
 use crate::pod::{Time, countdown, whole_seconds};
 use crate::{cli::console::align, hold::consumer_names};
 
@@ -21,11 +21,10 @@ pub fn header() -> Vec<String> {
 }
 
 pub fn row(pod: &PodStatus, now: Time) -> Vec<String> {
-    let since = pod
-        .hold
-        .stopped_at
-        .filter(|_| pod.hold.held)
-        .or(pod.stuck.as_ref().and_then(|stuck| stuck.since));
+    let since = match pod.hold.stopped_at {
+        Some(stopped_at) if pod.hold.held => Some(stopped_at),
+        _ => pod.stuck.as_ref().and_then(|stuck| stuck.since),
+    };
     vec![
         pod.namespace.to_string(),
         pod.name.to_string(),
@@ -65,45 +64,41 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
         Some(source) => format!("{} [{source}]", reason.message),
         None => reason.message.clone(),
     };
-    let why = pod.why.as_deref();
+    let unexplained = Explanation::default();
+    let why = pod.why.as_deref().unwrap_or(&unexplained);
+    let deleting = if pod.deleting { ", being deleted" } else { "" };
     let mut rows = vec![
         ("Pod:", format!("{}/{}", pod.namespace, pod.name)),
         ("UID:", pod.uid.clone()),
         ("Node:", pod.node.as_deref().unwrap_or("-").into()),
-        (
-            "Phase:",
-            format!(
-                "{}{}",
-                pod.phase,
-                if pod.deleting { ", being deleted" } else { "" }
-            ),
-        ),
+        ("Phase:", format!("{}{deleting}", pod.phase)),
     ];
-    rows.extend(why.and_then(|why| Some(("Removal:", reason(why.removal.as_ref()?)))));
-    rows.extend(why.and_then(|why| Some(("Hold:", reason(why.hold.as_ref()?)))));
+    if let Some(removal) = &why.removal {
+        rows.push(("Removal:", reason(removal)));
+    }
+    if let Some(hold) = &why.hold {
+        rows.push(("Hold:", reason(hold)));
+    }
     rows.extend(pod.hold.rows(now));
-    rows.extend(why.and_then(|why| Some(("TTL:", reason(why.ttl.as_ref()?)))));
-    rows.extend(
-        pod.stuck
-            .as_ref()
-            .map(|stuck| ("Stuck:", format!("{}: {}", stuck.cause, stuck.message))),
-    );
-    rows.extend(why.and_then(|why| Some(("Pending:", reason(why.pending.as_ref()?)))));
-    rows.extend(
-        pod.refused
-            .as_ref()
-            .map(|refused| ("Refused:", refused.message.clone())),
-    );
-    rows.extend(
-        why.iter()
-            .flat_map(|why| &why.ignored_annotations)
-            .map(|ignored| ("Ignored:", ignored.clone())),
-    );
-    rows.extend(why.map(|why| ("Configuration:", why.configuration.clone())));
-    align(
-        &rows
-            .into_iter()
-            .map(|(title, text)| vec![title.into(), text])
-            .collect::<Vec<_>>(),
-    )
+    if let Some(ttl) = &why.ttl {
+        rows.push(("TTL:", reason(ttl)));
+    }
+    if let Some(stuck) = &pod.stuck {
+        rows.push(("Stuck:", format!("{}: {}", stuck.cause, stuck.message)));
+    }
+    if let Some(pending) = &why.pending {
+        rows.push(("Pending:", reason(pending)));
+    }
+    if let Some(refused) = &pod.refused {
+        rows.push(("Refused:", refused.message.clone()));
+    }
+    for ignored in &why.ignored_annotations {
+        rows.push(("Ignored:", ignored.clone()));
+    }
+    rows.push(("Configuration:", why.configuration.clone()));
+    let cells: Vec<_> = rows
+        .into_iter()
+        .map(|(title, text)| vec![title.into(), text])
+        .collect();
+    align(&cells)
 }

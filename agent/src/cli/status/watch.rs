@@ -15,9 +15,9 @@ use crate::{cli::args::OutputFormat, cli::find_pods::PodScope, engine::Snapshot}
 pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first: &[PodStatus]) {
     let mut columns = Columns::default();
     columns.fit(&render::header());
-    first
-        .iter()
-        .for_each(|status| columns.fit(&render::row(status, api.clock.now())));
+    for status in first {
+        columns.fit(&render::row(status, api.clock.now()));
+    }
     if output == OutputFormat::Table {
         try_print(&columns.line(&render::header()));
     }
@@ -61,12 +61,16 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
                 if before.map_or(is_listed, |before| before != status) {
                     show(&status, now);
                 }
-                shown.extend(is_listed.then(|| (status.uid.clone(), status)));
+                if is_listed {
+                    shown.insert(status.uid.clone(), status);
+                }
             }
             RawEvent::ListStarted { .. } => unlisted.extend(shown.drain()),
-            RawEvent::ListDone => unlisted
-                .drain()
-                .for_each(|(_, status)| show(&status.gone(), now)),
+            RawEvent::ListDone => {
+                for (_, status) in unlisted.drain() {
+                    show(&status.gone(), now);
+                }
+            }
             RawEvent::Healthy(is_healthy) => {
                 if !is_healthy && !has_warned {
                     eprintln!("podhold: warning: cannot watch the pods; will keep trying");

@@ -85,11 +85,12 @@ impl<'a> Planner<'a> {
             policy.end_dry_runs();
         }
         // With no valid configuration the ceiling is not known, and the default one must not cut stored terms short.
-        let stored = pod.hold.terms.known().filter(|_| config.is_fallback);
-        let max_hold = config
-            .limits
-            .max_hold
-            .max(stored.map_or(Duration::ZERO, |terms| terms.longest_wait(pod.phase)));
+        let mut max_hold = config.limits.max_hold;
+        if config.is_fallback
+            && let Some(terms) = pod.hold.terms.known()
+        {
+            max_hold = max_hold.max(terms.longest_wait(pod.phase));
+        }
         let stop = tracked.hold.stop_time(pod, &pod.hold, max_hold, now);
         Self {
             engine,
@@ -111,7 +112,8 @@ impl<'a> Planner<'a> {
         let wanted = match stored.terms.known() {
             Some(terms) if self.may_only_end_hold() => wanted.and(Some(terms)),
             // A pod that was never bound has no logs to wait for.
-            _ => wanted.filter(|_| pod.node.is_some()),
+            _ if pod.node.is_none() => None,
+            _ => wanted,
         };
         let is_held = self.tracked.is_held();
         let received = &self.tracked.hold.received;
@@ -141,77 +143,79 @@ impl<'a> Planner<'a> {
             ..
         } = *self;
         tracked.hold.adjust(&self.hold_inputs(), &mut hold, now);
-        let HoldDecision {
-            status,
-            mut write,
-            wake,
-        } = hold;
-        migration::add_facts(&tracked.pod.hold, &mut write);
-        if write.ends()
-            && let Some(lingering) = &tracked.pod.lingering
-        {
-            // A dry run undoes only a detaching that a real run has made.
-            write.wakes_argo = if engine.options.dry_run {
-                lingering.is_hidden_from_argo()
-            } else {
-                lingering.needs_wake
-            };
-        }
-        let hold = self.allowed(Decision {
-            request: (!write.is_empty()).then_some(Request::Write(Write::Hold(write))),
-            wake,
+        let status = hold.status;
+        let for_hold = self.allowed(Decision {
+            request: self.hold_request(hold.write),
+            wake: hold.wake,
         });
 
-        let pod = &tracked.pod;
-        let policy = self.policy.pending.as_ref();
         let inputs = PendingInputs {
-            pod,
-            status: &pod.pending,
-            policy,
+            pod: &tracked.pod,
+            status: &tracked.pod.pending,
+            policy: self.policy.pending.as_ref(),
             state: &tracked.pending,
             responsibility,
         };
-        let (pending, ttl) =
-            if tracked.requests.removal == Some(RemovalState::Done) || engine.config.is_fallback {
-                (Decision::IDLE, Decision::IDLE)
-            } else {
-                (self.pending(&inputs), self.ttl(&status))
-            };
-        let attempt = match (pod.to_detach(), &ttl.request) {
-            (Some(_), _) => Some(Attempt::Detach),
-            (_, Some(Request::Write(write))) => write.attempt(),
-            _ => inputs.goal(pending.request.as_ref()).map(Attempt::from),
+        let mut for_pending = Decision::IDLE;
+        let mut for_ttl = Decision::IDLE;
+        if tracked.requests.removal != Some(RemovalState::Done) && !engine.config.is_fallback {
+            for_pending = self.pending(&inputs);
+            for_ttl = self.ttl(&status);
+        }
+        let attempt = match &for_ttl.request {
+            _ if tracked.pod.to_detach().is_some() => Some(Attempt::Detach),
+            Some(Request::Write(write)) => write.attempt(),
+            _ => inputs.goal(for_pending.request.as_ref()).map(Attempt::from),
         };
-        let is_first_in_line =
-            responsibility == Responsibility::Primary && !engine.config.is_fallback;
+
+        let hold_is_stored = for_hold.request.is_none();
+        let next = for_hold
+            .or(self.allowed(for_pending.map(Request::from)))
+            .or(self.allowed(for_ttl));
+        let lacks_ack = matches!(&status, HoldStatus::Held(hold) if !hold.missing.is_empty());
+        // One process reports a pod's annotations: the one that is first in line for it.
+        let mut ignored = vec![];
+        if responsibility == Responsibility::Primary && !engine.config.is_fallback {
+            ignored = std::mem::take(&mut self.policy.ignored);
+        }
         ReconcilePlan {
-            hold_is_stored: hold.request.is_none(),
+            next: self.once_ready(next),
+            hold_is_stored,
             note: None,
             log_terms: self.log_terms(&status),
-            next: self.once_ready(
-                hold.or(self.allowed(pending.map(Request::from)))
-                    .or(self.allowed(ttl)),
-            ),
-            awaits_consumer: self.stop.has_come(now)
-                && matches!(&status, HoldStatus::Held(hold) if !hold.missing.is_empty()),
+            awaits_consumer: lacks_ack && self.stop.has_come(now),
             status,
-            ignored: if is_first_in_line {
-                std::mem::take(&mut self.policy.ignored)
-            } else {
-                vec![]
-            },
+            ignored,
             attempt,
         }
+    }
+
+    fn hold_request(&self, mut write: HoldWrite) -> Option<Request> {
+        let pod = &self.tracked.pod;
+        if write.is_empty() {
+            return None;
+        }
+        migration::add_facts(&pod.hold, &mut write);
+        if write.ends()
+            && let Some(lingering) = &pod.lingering
+        {
+            // A dry run undoes only a detaching that a real run has made.
+            write.wakes_argo = match self.engine.options.dry_run {
+                true => lingering.is_hidden_from_argo(),
+                false => lingering.needs_wake,
+            };
+        }
+        Some(Request::Write(Write::Hold(write)))
     }
 
     /// A pod's logs are kept and counted whether or not it is held, and also after its hold.
     fn log_terms(&self, status: &HoldStatus) -> Option<Terms> {
         // A dry run keeps nothing, so it would only report each such log as lost.
-        let logs_only = self
-            .policy
-            .logs_only
-            .as_ref()
-            .filter(|_| !self.engine.options.dry_run);
+        let logs_only = if self.engine.options.dry_run {
+            None
+        } else {
+            self.policy.logs_only.as_ref()
+        };
         match status {
             HoldStatus::Held(_) => None,
             HoldStatus::Free => logs_only.cloned(),
@@ -237,14 +241,14 @@ impl<'a> Planner<'a> {
 
     fn ttl(&self, hold: &HoldStatus) -> Decision<Request> {
         let pod = &self.tracked.pod;
-        let policy = self.policy.ttl.as_ref();
-        let (policy, missed_acks) = match (
-            policy.filter(|_| self.responsibility == Responsibility::Primary),
-            hold,
-        ) {
-            (Some(policy), HoldStatus::Free) => (policy, false),
-            (Some(policy), HoldStatus::Ended { missed_acks }) => (policy, *missed_acks),
+        let policy = match &self.policy.ttl {
+            Some(policy) if self.responsibility == Responsibility::Primary => policy,
             _ => return Decision::IDLE,
+        };
+        let missed_acks = match hold {
+            HoldStatus::Free => false,
+            HoldStatus::Ended { missed_acks } => *missed_acks,
+            HoldStatus::Held(_) | HoldStatus::Missed => return Decision::IDLE,
         };
         let inputs = TtlInputs {
             pod,
@@ -311,7 +315,8 @@ impl<'a> Planner<'a> {
             plan.attempt,
             self.responsibility,
         );
-        next.request = match condition.filter(|_| !self.engine.config.is_fallback) {
+        next.request = match condition {
+            _ if self.engine.config.is_fallback => next.request,
             Some(set @ Write::Refusal(Some(_))) if !self.is_for_release(&next) => {
                 Some(Request::Write(set))
             }
@@ -341,9 +346,9 @@ impl<'a> Planner<'a> {
             _ if self.now < due => Decision::wait(due),
             // A rule may select the pod by the label that is about to change, so its terms are stored first.
             _ if pod.hold.terms == StoredTerms::Absent && !lingering.detach.relabels.is_empty() => {
-                Decision {
-                    request: freshness.stale_since.map(|_| Request::ReadPod),
-                    wake: None,
+                match freshness.stale_since {
+                    Some(_) => Decision::request(Request::ReadPod),
+                    None => Decision::IDLE,
                 }
             }
             // A release ends the lingering at less cost.

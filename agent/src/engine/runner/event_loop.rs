@@ -99,15 +99,20 @@ impl EventLoop {
                 .handle(Input::EventBacklog(self.recorder.backlog()), now);
             match self.engine.poll_action(now) {
                 Some(Action::Send(pod, request)) => {
-                    drop(spawn_local(self.requests.clone().perform(pod, request)))
+                    spawn_local(self.requests.clone().perform(pod, request));
                 }
                 Some(Action::Report(pod, what)) => report(&self.recorder, &pod, what),
                 Some(Action::Logs(job)) => {
-                    drop(self.log_jobs.as_ref().map(|jobs| jobs.try_send(job)))
+                    // Shipping has one job at a time, so the queue has room.
+                    if let Some(jobs) = &self.log_jobs {
+                        let _ = jobs.try_send(job);
+                    }
                 }
-                // The caller may have hung up.
                 Some(Action::Answer(call, result)) => {
-                    _ = self.callers.remove(&call).map(|caller| caller.send(result))
+                    if let Some(caller) = self.callers.remove(&call) {
+                        // The caller may have hung up.
+                        let _ = caller.send(result);
+                    }
                 }
                 None => break,
             }

@@ -4,8 +4,35 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::pod::{Time, Uid};
 
-/// Hashes of the namespace and the group, and the order of arrival.
-pub type QueueKey = (u64, u64, u64);
+/// A pod's place in the queue. The first two fields are hashes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey {
+    pub namespace: u64,
+    group: u64,
+    arrival: u64,
+}
+
+impl QueueKey {
+    fn first_of(namespace: u64) -> Self {
+        Self {
+            namespace,
+            group: 0,
+            arrival: 0,
+        }
+    }
+
+    fn last_of_group(namespace: u64, group: u64) -> Self {
+        Self {
+            namespace,
+            group,
+            arrival: u64::MAX,
+        }
+    }
+
+    fn last_of(namespace: u64) -> Self {
+        Self::last_of_group(namespace, u64::MAX)
+    }
+}
 
 #[derive(Default)]
 pub struct FairQueue {
@@ -23,55 +50,68 @@ impl FairQueue {
     }
 
     pub fn has(&self, namespace: u64) -> bool {
-        self.pods
-            .range((namespace, 0, 0)..=(namespace, u64::MAX, u64::MAX))
-            .next()
-            .is_some()
+        self.first_from(QueueKey::first_of(namespace)).is_some()
     }
 
     pub fn push(&mut self, namespace: u64, group: u64, uid: Uid, now: Time) {
         self.arrivals += 1;
-        self.pods
-            .insert((namespace, group, self.arrivals), (uid, now));
+        let key = QueueKey {
+            namespace,
+            group,
+            arrival: self.arrivals,
+        };
+        self.pods.insert(key, (uid, now));
     }
 
     /// Returns the pod whose turn it is among the namespaces of the lowest `rank`, and when it joined.
     /// A namespace that has no rank may not go.
     pub fn peek(&self, rank: impl Fn(u64) -> Option<usize>) -> Option<(QueueKey, Time)> {
-        let after = |namespace| {
-            let mut later = self
-                .pods
-                .range((namespace, u64::MAX, u64::MAX)..)
-                .chain(&self.pods);
-            later.next().map(|(key, _)| key.0)
-        };
-        let first = after(self.last_namespace)?;
-        let in_turn =
-            std::iter::successors(Some(first), |at| after(*at).filter(|next| *next != first));
-        let mut ranked = in_turn.filter_map(|namespace| Some((rank(namespace)?, namespace)));
-        let mut best = ranked.next()?;
-        while best.0 > 0
-            && let Some(other) = ranked.next()
+        let namespace = self.next_namespace(rank)?;
+        if let Some(last) = self.last_group.get(&namespace)
+            && let Some(of_later_group) = self.first_from(QueueKey::last_of_group(namespace, *last))
         {
-            best = std::cmp::min_by_key(best, other, |(rank, _)| *rank);
+            return Some(of_later_group);
         }
-        let (_, namespace) = best;
+        self.first_from(QueueKey::first_of(namespace))
+    }
 
-        let from = |group, arrival| {
-            self.pods
-                .range((namespace, group, arrival)..=(namespace, u64::MAX, u64::MAX))
-        };
-        let later_group = self
-            .last_group
-            .get(&namespace)
-            .and_then(|last| from(*last, u64::MAX).next());
-        let (key, (_, joined)) = later_group.or_else(|| from(0, 0).next())?;
-        Some((*key, *joined))
+    /// Returns the first pod of the key's namespace from that key on, and when it joined.
+    fn first_from(&self, key: QueueKey) -> Option<(QueueKey, Time)> {
+        let mut rest = self.pods.range(key..=QueueKey::last_of(key.namespace));
+        rest.next().map(|(key, (_, joined))| (*key, *joined))
+    }
+
+    fn next_namespace(&self, rank: impl Fn(u64) -> Option<usize>) -> Option<u64> {
+        let first = self.namespace_after(self.last_namespace)?;
+        let mut namespace = first;
+        let mut best = None;
+        let mut best_rank = usize::MAX;
+        loop {
+            if let Some(rank) = rank(namespace)
+                && rank < best_rank
+            {
+                best = Some(namespace);
+                best_rank = rank;
+            }
+            namespace = self.namespace_after(namespace)?;
+            if best_rank == 0 || namespace == first {
+                return best;
+            }
+        }
+    }
+
+    /// After the last namespace comes the first.
+    fn namespace_after(&self, namespace: u64) -> Option<u64> {
+        let later = self.pods.range(QueueKey::last_of(namespace)..).next();
+        let (key, _) = later.or(self.pods.first_key_value())?;
+        Some(key.namespace)
     }
 
     pub fn take(&mut self, key: QueueKey) -> Option<Uid> {
         let (uid, _) = self.pods.remove(&key)?;
-        let (namespace, group, _) = key;
+        let QueueKey {
+            namespace, group, ..
+        } = key;
         self.last_namespace = namespace;
         if self.has(namespace) {
             self.last_group.insert(namespace, group);

@@ -6,7 +6,11 @@ use strum::VariantArray;
 
 use super::fair_queue::{FairQueue, QueueKey};
 use super::priority::{POOL_SIZES, Priority, QueueId};
-use super::{breaker::Breaker, pod_backoff::PodBackoff, removal_limit::RemovalLimit};
+use super::{
+    breaker::Breaker,
+    pod_backoff::PodBackoff,
+    removal_limit::{RemovalLimit, Remover},
+};
 use crate::engine::request::{Request, Write};
 use crate::pod::{PodRef, Time, Uid, fingerprint};
 use crate::{engine::snapshot::Snapshot, kube::Failure};
@@ -152,10 +156,10 @@ impl Scheduler {
             .waiting_queues()
             .filter_map(|id| Some((id, self.next_in(id, now)?)));
         let first = ready.next()?;
+        let is_removal = |(id, _): &(QueueId, QueueKey)| id.priority.is_removal();
         // Among removals of any kind, whoever has had the fewest goes first.
-        let rivals =
-            ready.take_while(|(id, _)| first.0.priority.is_removal() && id.priority.is_removal());
-        let has_had = |(id, (namespace, ..)): &(QueueId, QueueKey)| {
+        let rivals = ready.take_while(|other| is_removal(&first) && is_removal(other));
+        let has_had = |(id, QueueKey { namespace, .. }): &(QueueId, QueueKey)| {
             let in_flight = self
                 .pool(*id)
                 .requests
@@ -170,8 +174,8 @@ impl Scheduler {
     /// Counts the last minute's removals by this namespace and of this queue's kind. 0 for a queue of other requests.
     fn removals_made(&self, id: QueueId, namespace: u64) -> usize {
         if id.priority.is_removal() {
-            self.removals
-                .used_by((namespace, id.priority == Priority::Ttl))
+            let is_ttl = id.priority == Priority::Ttl;
+            self.removals.used_by(Remover { namespace, is_ttl })
         } else {
             0
         }
@@ -288,7 +292,7 @@ impl Scheduler {
             [
                 self.retry_after_until,
                 self.burst_until,
-                pool.next_retry.filter(|_| id.is_retry),
+                if id.is_retry { pool.next_retry } else { None },
                 pool.of_kind(id.is_retry)
                     .map(|request| request.started + SLOW)
                     .find(|at| *at > self.polled_at),
@@ -364,9 +368,9 @@ impl Scheduler {
         }
         // Without the breakers, all that has queued up during the pause would go at once when it ends.
         if retry_after.is_some() {
-            self.pools
-                .iter_mut()
-                .for_each(|pool| pool.breaker.open_for_all());
+            for pool in &mut self.pools {
+                pool.breaker.open_for_all();
+            }
         }
         let asked = retry_after.map(|wait| now + wait.mul_f64(0.75 + jitter / 2.0));
         self.retry_after_until = self.retry_after_until.max(asked);
@@ -378,17 +382,18 @@ impl Scheduler {
 
     pub fn on_write(&mut self, pod: &PodRef, write: &Write, now: Time) {
         if write.counts_toward_limit() {
-            self.removals.add(
-                (fingerprint(&pod.namespace), matches!(write, Write::Ttl(_))),
-                now,
-            );
+            let remover = Remover {
+                namespace: fingerprint(&pod.namespace),
+                is_ttl: matches!(write, Write::Ttl(_)),
+            };
+            self.removals.add(remover, now);
         }
     }
 
     /// The API server answers again.
     pub fn resume(&mut self) {
-        self.pools
-            .iter_mut()
-            .for_each(|pool| pool.breaker = Breaker::default());
+        for pool in &mut self.pools {
+            pool.breaker = Breaker::default();
+        }
     }
 }

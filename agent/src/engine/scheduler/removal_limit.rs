@@ -9,8 +9,14 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// Spread over a minute, so few would be too far apart to help anyone.
 const MIN_BURST: usize = 10;
 
-/// A hash of the namespace, and whether the removals are a TTL's.
-pub type Remover = (u64, bool);
+/// Who has a share of the limit.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Remover {
+    /// A hash.
+    pub namespace: u64,
+    /// A TTL's deletes and the actions on stuck pods each have their own share.
+    pub is_ttl: bool,
+}
 
 pub struct RemovalLimit {
     pub per_minute: usize,
@@ -35,13 +41,9 @@ impl RemovalLimit {
 
     pub fn forget_old(&mut self, now: Time) {
         while let Some((_, remover)) = self.recent.pop_front_if(|(at, _)| *at + MINUTE <= now) {
-            if *self
-                .counts
-                .entry(remover)
-                .and_modify(|count| *count -= 1)
-                .or_default()
-                == 0
-            {
+            let count = self.counts.entry(remover).or_default();
+            *count -= 1;
+            if *count == 0 {
                 self.counts.remove(&remover);
             }
         }
@@ -96,7 +98,7 @@ mod tests {
             while times.len() <= 5 * per_minute {
                 let now = limit.next_at(0).unwrap().max(times[times.len() - 1]);
                 limit.forget_old(now);
-                limit.add((0, true), now);
+                limit.add(Remover::default(), now);
                 times.push(now);
             }
             assert!(

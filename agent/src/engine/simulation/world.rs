@@ -105,10 +105,9 @@ impl World {
                 has_agent,
                 configured: self.settings.terms.as_ref(),
             };
-            self.server
-                .pods
-                .values()
-                .for_each(|sim| check_pod(sim, &conditions, self.now));
+            for sim in self.server.pods.values() {
+                check_pod(sim, &conditions, self.now);
+            }
         }
         for process in &self.processes {
             assert!(process.open_acks.is_empty(), "a caller was never answered");
@@ -181,11 +180,11 @@ impl World {
     fn handle(&mut self, event: SimEvent) {
         let now = self.now;
         let clock_is_wrong = self.node_clock_offset != 0;
-        self.processes.iter_mut().for_each(|process| {
+        for process in &mut self.processes {
             process
                 .engine
                 .handle(Input::NodeClockIsWrong(clock_is_wrong), now)
-        });
+        }
         match event {
             SimEvent::Fault if self.has_faults() => {
                 self.inject();
@@ -282,10 +281,8 @@ impl World {
                     .open_acks
                     .remove(&call)
                     .expect("one answer for each call");
-                if let Some(sim) = self
-                    .server
-                    .find(&uid)
-                    .filter(|_| result == AckResult::Stored)
+                if result == AckResult::Stored
+                    && let Some(sim) = self.server.find(&uid)
                 {
                     sim.acks_promised.insert(consumer);
                     self.server.count("promised");

@@ -9,7 +9,7 @@ use super::dir::{DRAFT, Dir, optional};
 use super::open_files::OpenFiles;
 use super::places::{self, HIDDEN_FOLDER};
 use crate::pod::labels;
-use crate::shipping::job::{FileId, KeptFile, KeptPod, Leftovers};
+use crate::shipping::job::{FileId, KeptFile, KeptPod, LeftoverProbe, Leftovers};
 use crate::shipping::names::{
     KeptName, NODE_NOTE, OWN_FOLDER, Place, PodName, probe_number, probe_pod_folder,
 };
@@ -37,7 +37,8 @@ pub fn leftovers(root: &Dir, files: &mut OpenFiles) -> io::Result<Leftovers> {
             && let Ok((dir, _)) = root.parent_of(&real, false)
             && let Ok(id) = files.add_probe(&dir, &real)
         {
-            found.probes.push((Place::of(&path), number, id));
+            let place = Place::of(&path);
+            found.probes.push(LeftoverProbe { place, number, id });
         } else if Place::of(&path) == Place::Containers {
             found.offers.push(path);
         }

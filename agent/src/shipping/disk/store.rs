@@ -73,7 +73,7 @@ impl LogStore {
         }
         if let Some(pods) = job.restore {
             let leftovers = self.restore(root.as_ref(), &pods);
-            new_files.extend(leftovers.probes.iter().map(|(.., id)| id));
+            new_files.extend(leftovers.probes.iter().map(|probe| probe.id));
             seen.leftovers = Some(leftovers);
         }
 
@@ -123,9 +123,10 @@ impl LogStore {
 
     /// A log whose link has gone would lie unopened, and so count as skipped.
     fn check_links(&mut self, root: Option<&Dir>) {
-        let Some(root) = root.filter(|_| self.links_checked_at.elapsed() >= RETRY_AFTER) else {
+        let Some(root) = root else { return };
+        if self.links_checked_at.elapsed() < RETRY_AFTER {
             return;
-        };
+        }
         self.links_checked_at = Instant::now();
         if let Err(error) = places::restore_links(root) {
             self.warn("cannot offer logs", &error);

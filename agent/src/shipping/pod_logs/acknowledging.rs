@@ -10,11 +10,10 @@ use crate::shipping::timing::{CHANCE, TAILER_AFTER};
 impl PodLogs {
     /// Returns the awaited shippers that are done.
     pub(super) fn acknowledge(&mut self, poll: &Poll, out: &mut Effects) -> Vec<Consumer> {
-        let Some(stopped_at) = self
-            .pod
-            .stopped_at
-            .filter(|_| !self.has_changed && !self.awaited().is_empty())
-        else {
+        if self.has_changed || self.awaited().is_empty() {
+            return vec![];
+        }
+        let Some(stopped_at) = self.pod.stopped_at else {
             return vec![];
         };
         let mut finished = vec![];

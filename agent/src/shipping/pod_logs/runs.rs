@@ -60,7 +60,7 @@ impl PodLogs {
                 .flat_map(|run| &run.files)
                 .flat_map(|file| file.offers());
             let is_offer = offers.any(|offer| offer.path.rsplit('/').next() == Some(name));
-            if let Some(name) = KubeletFile::parse(name).filter(|_| !is_offer) {
+            if !is_offer && let Some(name) = KubeletFile::parse(name) {
                 entries.push(Entry { id: *id, name });
             }
         }

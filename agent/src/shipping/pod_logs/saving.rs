@@ -26,10 +26,9 @@ impl PodLogs {
         {
             logs.note = note;
             logs.note.runs.shrink_to_fit();
-            logs.note
-                .runs
-                .iter_mut()
-                .for_each(|run| run.files.shrink_to_fit());
+            for run in &mut logs.note.runs {
+                run.files.shrink_to_fit();
+            }
         }
         logs.mark_unwatched();
         logs.saved.states = logs.hash_states();

@@ -78,14 +78,16 @@ impl Batch {
         };
         let Some(origin) = origin.filter(|origin| is_name(origin.uid) && is_name(origin.container))
         else {
-            return self.counts.no_metadata += 1;
+            self.counts.no_metadata += 1;
+            return;
         };
         // Whole seconds or milliseconds, taken for nanoseconds, land in January 1970.
         let Some(at) = line
             .time
             .filter(|time| (Time(1 << 56)..=self.latest_valid_time).contains(time))
         else {
-            return self.counts.no_time += 1;
+            self.counts.no_time += 1;
+            return;
         };
         self.counts.accepted += 1;
         self.has_nanoseconds |= at.0 % 1000 != 0;

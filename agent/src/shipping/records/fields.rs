@@ -155,10 +155,9 @@ fn read_object<'a>(
             Some(inner) if kind == Peek::Object => read_object(paths, inner, json, found)?,
             _ => json.known_skip(kind)?,
         }
-        segment
-            .iter()
-            .flat_map(|segment| &segment.fields)
-            .for_each(|field| found.set(*field, json.slice_to_current(start)));
+        for field in segment.iter().flat_map(|segment| &segment.fields) {
+            found.set(*field, json.slice_to_current(start));
+        }
         next = json.next_key_bytes()?.map(|key| paths.segment(level, key));
     }
     Ok(())

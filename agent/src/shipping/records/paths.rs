@@ -53,7 +53,9 @@ impl<'a> FieldPaths<'a> {
                     .iter()
                     .position(|segment| segment.key == key.as_bytes())
                     .unwrap_or(segments.len());
-                segments.extend((index == segments.len()).then(|| segment(key, None)));
+                if index == segments.len() {
+                    segments.push(segment(key, None));
+                }
                 segments[index].fields.push(field);
             }
             segments

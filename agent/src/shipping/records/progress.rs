@@ -70,7 +70,8 @@ impl ShipperProgress {
         }
         let is_crowded = self.0.iter().filter(|old| is_sibling(old)).count() >= LATEST_TIMES;
         if !is_crowded && self.0.len() < MAX_RECORDS {
-            return self.0.push(new);
+            self.0.push(new);
+            return;
         }
         let oldest = self
             .0
@@ -83,7 +84,9 @@ impl ShipperProgress {
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|record| self.add(record));
+        for record in other.0 {
+            self.add(record);
+        }
     }
 
     /// `id` is the run's container ID, if records of it can have no other.
@@ -117,26 +120,33 @@ impl ShipperProgress {
     }
 }
 
-/// The records that shippers have sent for one pod, by container and shipper.
+struct Sent {
+    container: Box<str>,
+    shipper: Consumer,
+    progress: ShipperProgress,
+}
+
+/// The records that shippers have sent for one pod.
 #[derive(Default)]
-pub struct PodRecords(Vec<(Box<str>, Consumer, ShipperProgress)>);
+pub struct PodRecords(Vec<Sent>);
 
 impl PodRecords {
     pub fn of(&self, container: &str) -> impl Iterator<Item = (&Consumer, &ShipperProgress)> {
         self.0
             .iter()
-            .filter(move |(name, ..)| **name == *container)
-            .map(|(_, shipper, progress)| (shipper, progress))
+            .filter(move |sent| *sent.container == *container)
+            .map(|sent| (&sent.shipper, &sent.progress))
     }
 
-    pub fn add(&mut self, shipper: &Consumer, container: Box<str>, new: ShipperProgress) {
-        match self
-            .0
-            .iter_mut()
-            .find(|(name, sender, _)| *name == container && sender == shipper)
-        {
-            Some((.., progress)) => progress.merge(new),
-            None => self.0.push((container, shipper.clone(), new)),
+    pub fn add(&mut self, shipper: &Consumer, container: Box<str>, progress: ShipperProgress) {
+        let is_same = |sent: &&mut Sent| sent.container == container && sent.shipper == *shipper;
+        match self.0.iter_mut().find(is_same) {
+            Some(sent) => sent.progress.merge(progress),
+            None => self.0.push(Sent {
+                container,
+                shipper: shipper.clone(),
+                progress,
+            }),
         }
     }
 }

@@ -105,13 +105,14 @@ impl Shippers {
             .iter_mut()
             .find(|probes| probes.presence != Presence::Unseen);
         let Some(probes) = probes else {
-            return match was_unwatched {
+            match was_unwatched {
                 true => self.on_start(Start {
                     position: StartPosition::Unknown,
                     ..unseen
                 }),
                 false => self.explain_start_by_logs(now),
-            };
+            }
+            return;
         };
         let silence = probes.passes.silence;
         match probes.presence {

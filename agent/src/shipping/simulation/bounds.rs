@@ -82,7 +82,9 @@ impl Suite {
     fn run(&mut self, tenths: u64) {
         for _ in 0..tenths {
             self.now += 1;
-            (0..WORKERS).for_each(|number| self.work(number));
+            for number in 0..WORKERS {
+                self.work(number);
+            }
             self.world.run(0.1);
         }
     }

@@ -194,7 +194,7 @@ impl Disk {
         }
         if job.restore.is_some() {
             let leftovers = self.leftovers();
-            opened.extend(leftovers.probes.iter().map(|(.., id)| id));
+            opened.extend(leftovers.probes.iter().map(|probe| probe.id));
             self.watched
                 .extend(opened.iter().map(|id| (*id, ActivityLog::default())));
             seen.leftovers = Some(leftovers);
@@ -275,7 +275,12 @@ impl Disk {
         found.pods = pods.into_values().collect();
         for (path, id) in &self.names {
             if let Some(number) = probe_number(path) {
-                found.probes.push((Place::of(path), number, *id));
+                let place = Place::of(path);
+                found.probes.push(LeftoverProbe {
+                    place,
+                    number,
+                    id: *id,
+                });
             } else if path.starts_with("containers/") {
                 found.offers.push(path.clone());
             }

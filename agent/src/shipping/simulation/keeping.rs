@@ -105,10 +105,9 @@ fn over_the_cap_read_logs_go_first_and_then_the_largest_loses_and_waits_for_noth
         assert!(largest.results == [LogResult::Lost] && largest.acked_at.is_some());
         world.start_shipper();
         world.run(80.0);
-        [unread[1], last]
-            .iter()
-            .chain(&read)
-            .for_each(|job| assert_read(world, *job));
+        for job in [unread[1], last].iter().chain(&read) {
+            assert_read(world, *job);
+        }
     });
 }
 
@@ -150,7 +149,9 @@ fn a_log_whose_note_a_power_cut_has_emptied_arrives() {
         world.kill(job);
         world.run(10.0);
         world.kill_agent();
-        world.disk.notes.values_mut().for_each(String::clear);
+        for note in world.disk.notes.values_mut() {
+            note.clear();
+        }
         world.start_agent();
         world.run(5.0);
         world.start_shipper();

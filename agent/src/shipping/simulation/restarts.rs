@@ -60,7 +60,9 @@ fn roll_twice(world: &mut World) -> (usize, Arrivals, Arrivals) {
         world.start_shipper();
     }
     print_for(world, &jobs, 10);
-    jobs.iter().for_each(|job| world.end(*job));
+    for job in &jobs {
+        world.end(*job);
+    }
     world.run(80.0);
     (jobs[0], world.arrivals(jobs[0]), world.arrivals(jobs[1]))
 }
@@ -162,7 +164,9 @@ fn a_skip_is_found_even_if_the_checkpoint_is_read_in_the_middle_of_the_first_sca
         world.run(15.0 + 0.1 * f64::from(delay));
         world.start_shipper();
         world.run(80.0);
-        jobs.into_iter().for_each(|job| assert_read(&world, job));
+        for job in jobs {
+            assert_read(&world, job);
+        }
     }
 }
 

@@ -250,7 +250,9 @@ impl Shipper {
             self.saved.remove(&id);
             disk.close(id);
         }
-        if let Some(successor) = successor.filter(|_| !self.model.reopens) {
+        if !self.model.reopens
+            && let Some(successor) = successor
+        {
             self.find(disk, path, successor);
         }
     }

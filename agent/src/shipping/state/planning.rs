@@ -44,12 +44,10 @@ impl Shipping {
             let is_ending = logs.pod.is_deleted || logs.pod.stopped_at.is_some();
             logs.add_to(&mut job, now);
             polled.push(uid.clone());
-            for shipper in logs
-                .note
-                .shippers
-                .iter()
-                .filter(|_| reads_checkpoints || is_ending)
-            {
+            if !reads_checkpoints && !is_ending {
+                continue;
+            }
+            for shipper in &logs.note.shippers {
                 let spec = match self.settings.kind_of(shipper) {
                     _ if checkpoints.contains_key(shipper) => continue,
                     ShipperKind::BuiltIn => None,

@@ -52,9 +52,9 @@ impl FoundCheckpoints {
             .iter()
             .filter_map(|(path, format)| read(path, *format).ok())
             .reduce(|mut all, one| {
-                one.entries.into_iter().for_each(|(inode, entries)| {
+                for (inode, entries) in one.entries {
                     all.entries.entry(inode).or_default().extend(entries)
-                });
+                }
                 all
             })
     }

@@ -70,7 +70,9 @@ fn read_rows(database: &Connection, entries: &mut Entries) -> rusqlite::Result<u
     let mut query = database.prepare("SELECT name, inode, offset FROM in_tail_files")?;
     let mut rows = query.query([])?;
     let mut count = 0;
-    while let Some(row) = rows.next()?.filter(|_| count < MAX_ROWS) {
+    while count < MAX_ROWS
+        && let Some(row) = rows.next()?
+    {
         count += 1;
         if let (ValueRef::Text(name), ValueRef::Integer(inode), ValueRef::Integer(offset)) =
             (row.get_ref(0)?, row.get_ref(1)?, row.get_ref(2)?)

@@ -19,7 +19,11 @@ pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<
         && file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0
     {
         match parse_line(&line) {
-            Some((name, offset, inode)) => {
+            Some(Position {
+                name,
+                offset,
+                inode,
+            }) => {
                 entries.set(name, inode, (offset != DROPPED).then_some(offset));
                 has_entry = true;
             }
@@ -34,10 +38,21 @@ pub(super) fn read(mut file: impl BufRead, entries: &mut Entries) -> io::Result<
     }
 }
 
-pub fn parse_line(line: &[u8]) -> Option<(&[u8], u64, u64)> {
+pub struct Position<'a> {
+    name: &'a [u8],
+    offset: u64,
+    inode: u64,
+}
+
+pub fn parse_line(line: &[u8]) -> Option<Position<'_>> {
     let mut fields = line.strip_suffix(b"\n")?.rsplitn(3, |byte| *byte == b'\t');
     let mut number = || u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok();
     let inode = number()?;
     let offset = number()?;
-    Some((fields.next()?, offset, inode))
+    let name = fields.next()?;
+    Some(Position {
+        name,
+        offset,
+        inode,
+    })
 }

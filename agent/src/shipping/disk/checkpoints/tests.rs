@@ -149,7 +149,9 @@ fn anything_else_is_an_error_that_names_the_cause() {
             .execute_batch(sql)
             .unwrap();
     }
-    (0..17).for_each(|number| fs::write(path(&format!("many-{number}")), "").unwrap());
+    for number in 0..17 {
+        fs::write(path(&format!("many-{number}")), "").unwrap();
+    }
     let cases = [
         ("absent", FluentBit, "No such file"),
         ("absent*", Fluentd, "no file has such a name"),

@@ -25,7 +25,9 @@ fn seen(time: i64) -> SeenRecord {
 
 fn shows(lines: &[LogLine], restart: u32, id: Option<&str>, records: &[SeenRecord]) -> bool {
     let mut progress = ShipperProgress::default();
-    records.iter().for_each(|record| progress.add(*record));
+    for record in records {
+        progress.add(*record);
+    }
     progress.shows_end_of(&LogTail::Lines(lines.into()), restart, id)
 }
 
@@ -134,11 +136,11 @@ fn lines_that_share_a_time_must_all_be_sent() {
 #[test]
 fn progress_is_bounded() {
     let mut progress = ShipperProgress::default();
-    (0..999).for_each(|number| {
+    for number in 0..999 {
         progress.add(SeenRecord {
             run: RunId::Id(number),
             ..seen(number as i64)
         })
-    });
+    }
     assert_eq!(progress.0.len(), MAX_RECORDS);
 }
