@@ -230,7 +230,8 @@ fn a_release_that_is_answered_with_the_pod_as_it_was_is_not_repeated() {
     let mut test = TestEngine::new(WAIT_FOR_A);
     let pod = test.hold(finished(0));
     let pod = edited(pod, |pod| {
-        (pod.deletion, pod.id.resource_version) = (Some(at(0)), 9)
+        pod.deletion = Some(at(0));
+        pod.id.resource_version = 9;
     });
     test.see(&pod);
     test.ack("u1");

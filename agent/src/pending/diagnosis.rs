@@ -261,7 +261,8 @@ mod tests {
         );
         for (is_nominated, expected) in [(false, Cause::Unschedulable), (true, Cause::Slow)] {
             let unbind = |startup: &mut Startup| {
-                (startup.scheduling, startup.is_nominated) = (Scheduling::Unscheduled, is_nominated)
+                startup.scheduling = Scheduling::Unscheduled;
+                startup.is_nominated = is_nominated;
             };
             assert_eq!(
                 diagnosis(Some(Cause::Slow), &["FailedScheduling"], unbind).cause,

@@ -84,6 +84,10 @@ impl Candidates {
         self.pods.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.pods.len()
+    }
+
     fn named(&self, name: &str) -> impl Iterator<Item = &Candidate> {
         self.pods.values().filter(move |pod| *pod.name == *name)
     }

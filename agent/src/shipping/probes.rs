@@ -515,11 +515,11 @@ impl Probes {
         let Some(open) = self.newest_open() else {
             return;
         };
-        let (Some(probe), size) = (open.id, open.size) else {
+        let Some(probe) = open.id else {
             return;
         };
         // Each job pings, even while the shipper is silent, so that the job which shows an answer sends the next ping.
-        if size < 2 * MAX_SIZE {
+        if open.size < 2 * MAX_SIZE {
             job.pings.push(probe);
             // A shipper that left an earlier probe unread has been paused since then.
             let sent = self.ping.and_then(|ping| ping.sent);

@@ -17,7 +17,8 @@ fn held_pod(churn: &Churn, overlay: Value) -> (TestEnv, String) {
 fn finish(churn: &Churn, (env, uid): &(TestEnv, String), dated_ago: f64) {
     let stopped = now().floor();
     churn.checker.note(uid, |history| {
-        (history.stopped, history.deleted) = (Some(stopped), true)
+        history.stopped = Some(stopped);
+        history.deleted = true;
     });
     env.set_status("pod", pods::finished("Succeeded", stopped - dated_ago));
 }

@@ -127,7 +127,8 @@ impl World {
         let sim = self.server.pods.get_mut(name).unwrap();
         match self.rng.u32(..100) {
             0..10 if has_kubelet && sim.stopped.is_none() => {
-                (sim.pod.phase, sim.pod.pending.startup) = (Phase::Running, None)
+                sim.pod.phase = Phase::Running;
+                sim.pod.pending.startup = None;
             }
             10..35 if has_kubelet && sim.stopped.is_none() => {
                 let phase = if self.rng.bool() {

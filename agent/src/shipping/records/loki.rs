@@ -74,7 +74,11 @@ pub fn read_json(request: &[u8], batch: &mut Batch) -> Option<()> {
                 let mut time = None;
                 let mut line = None;
                 for_each(Some(value), |part| {
-                    (time, line) = (time.or(Some(part)), line.or(time.and(Some(part))))
+                    if time.is_none() {
+                        time = Some(part);
+                    } else if line.is_none() {
+                        line = Some(part);
+                    }
                 })?;
                 let time = scalar(time?).and_then(|time| parse_time(&time));
                 batch.add(

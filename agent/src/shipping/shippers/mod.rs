@@ -163,10 +163,18 @@ impl Shippers {
         self.candidates.on_tailer();
     }
 
-    /// Call while a shipper is at work. Another that has been silent for long has then been removed.
+    /// Call while a shipper is at work. Another that stays silent has then been removed.
     fn forget_silent(&mut self, now: Time) {
+        // In a rollout the next pod is there at once, even if it takes long to start.
+        let lacks_a_pod = self.used().count() == 2 && self.candidates.count() == 1;
         for probes in &mut self.places {
-            if probes.seen_at.max(self.unwatched.end) + SLOWEST_SCAN <= now {
+            let has_let_go = matches!(probes.presence, Presence::Away { .. } | Presence::Passing);
+            let patience = if lacks_a_pod && has_let_go {
+                SETTLE
+            } else {
+                SLOWEST_SCAN
+            };
+            if probes.seen_at.max(self.unwatched.end) + patience <= now {
                 probes.presence = Presence::Unseen;
             }
         }

@@ -120,3 +120,43 @@ fn a_shipper_is_remembered_while_its_pod_is_there_and_for_ten_minutes_more() {
         assert!(!has_shipper(world));
     });
 }
+
+#[test]
+fn a_shipper_that_takes_the_place_of_another_kind_gets_no_line_twice() {
+    for (old, new) in [(FLUENT_BIT, COLLECTOR), (COLLECTOR, FLUENTD)] {
+        for overlaps in [false, true] {
+            println!("{old:?}, then {new:?}; overlaps: {overlaps}");
+            let mut world = World::new(old);
+            world.warm_up();
+            let start_new = |world: &mut World| {
+                world.second_shipper = Some(Shipper::new(new));
+                let pod = candidate("new-shipper", world.disk.now);
+                world.candidates.push(pod);
+            };
+            if overlaps {
+                start_new(&mut world);
+                world.run(70.0);
+            }
+            world.stop_shipper();
+            world.remove_candidate(0);
+            world.run(10.0);
+            if !overlaps {
+                start_new(&mut world);
+            }
+            world.run(8.0);
+            let job = world.start_job(JOB);
+            world.print(job, 10);
+            world.run(2.0);
+            world.kill(job);
+            world.run(100.0);
+            let delivered = &world.second_shipper.as_ref().unwrap().delivered;
+            let copies: Vec<_> = world.jobs[job]
+                .lines
+                .iter()
+                .map(|line| delivered.get(line))
+                .collect();
+            assert!(copies.iter().all(|count| *count == Some(&1)), "{copies:?}");
+            assert_eq!(world.jobs[job].results, [LogResult::Read]);
+        }
+    }
+}
