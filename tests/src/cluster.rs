@@ -72,6 +72,35 @@ impl Cluster {
         SHARED.get_or_init(Self::control_plane).clone()
     }
 
+    /// A control plane that has no pods, and that no other test uses meanwhile. It is used again afterwards.
+    pub fn borrowed() -> Arc<Self> {
+        static POOL: Mutex<Vec<Arc<Cluster>>> = Mutex::new(vec![]);
+        let is_free = |cluster: &&Arc<Self>| Arc::strong_count(cluster) == 1;
+        let free = POOL.lock().unwrap().iter().find(is_free).cloned();
+        if let Some(cluster) = free {
+            cluster.remove_pods();
+            return cluster;
+        }
+        let cluster = Self::control_plane();
+        POOL.lock().unwrap().push(cluster.clone());
+        cluster
+    }
+
+    fn remove_pods(&self) {
+        until("the last test's pods have gone", || {
+            let pods = self.api.items("/api/v1/pods");
+            for pod in &pods {
+                let namespace = pod["metadata"]["namespace"].as_str().unwrap();
+                let name = pod["metadata"]["name"].as_str().unwrap();
+                let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+                self.api
+                    .merge(&path, &json!({"metadata": {"finalizers": null}}));
+                self.api.delete(&format!("{path}?gracePeriodSeconds=0"));
+            }
+            pods.is_empty()
+        });
+    }
+
     /// Needs no root. Nothing moves a pod unless the test does.
     pub fn control_plane() -> Arc<Self> {
         Arc::new(Self::start(Workspace::default(), None))

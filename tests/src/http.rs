@@ -54,7 +54,7 @@ impl Http {
             .max_idle_connections_per_host(64)
             .timeout_connect(Some(Duration::from_secs(10)))
             // The peer is a process that the harness has just started on this machine.
-            .tls_config(TlsConfig::builder().disable_verification(true).build());
+            .tls_config(tls());
         Self {
             agent: config.build().into(),
             base,
@@ -195,4 +195,14 @@ impl Api {
                 .map_while(|line| serde_json::from_str(&line.ok()?).ok())
         })
     }
+}
+
+/// Each test cluster has a certificate of its own making.
+fn tls() -> TlsConfig {
+    #[allow(deprecated, reason = "aws-lc takes far longer to build")]
+    let ring = rustls::crypto::ring::default_provider();
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(ring.into())
+        .disable_verification(true)
+        .build()
 }

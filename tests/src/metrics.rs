@@ -21,7 +21,7 @@ pub fn sum(probes: &Http, series: &str) -> f64 {
 }
 
 #[track_caller]
-fn assert_documented(series: &str) {
+pub fn assert_documented(series: &str) {
     let (name, labels) = series.split_once('{').unwrap_or((series, ""));
     let name = name.trim_end_matches("_count").trim_end_matches("_sum");
     let page = manual::text("docs/operations.md");
@@ -34,22 +34,5 @@ fn assert_documented(series: &str) {
         // The manual names that label once, for a whole row.
         let is_known = label == "consumer" || entry.split(['{', ',', '}']).any(|own| own == label);
         assert!(is_known, "{entry} has no label {label}");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::assert_documented;
-
-    #[test]
-    #[should_panic = "has no metric kept_log_total"]
-    fn a_misspelt_name_is_refused() {
-        assert_documented("kept_log_total");
-    }
-
-    #[test]
-    #[should_panic = "has no label outcome"]
-    fn a_misspelt_label_is_refused() {
-        assert_documented(r#"logs_total{outcome="read"}"#);
     }
 }

@@ -20,7 +20,12 @@ impl TestEnv {
         Self::on(&Cluster::shared())
     }
 
-    /// For tests that act on the whole cluster, or break it.
+    /// For tests that act on all pods, as a sweeper does, and leave nothing else behind that matters to another.
+    pub fn with_all_pods() -> Self {
+        Self::on(&Cluster::borrowed())
+    }
+
+    /// For tests that change the whole cluster, or break it.
     pub fn alone() -> Self {
         Self::on(&Cluster::control_plane())
     }

@@ -4,9 +4,14 @@ use std::hash::Hash;
 
 use super::note::HoldNote;
 use super::settings::Terms;
-use crate::pod::{Consumer, Time};
+use crate::pod::{Consumer, Time, WireMetadata};
 
 pub const FINALIZER: &str = "podhold.io/hold";
+
+/// Returns true if the pod is deleted, and would have gone but for podhold's finalizer.
+pub fn is_kept_only_by_hold(metadata: &WireMetadata) -> bool {
+    metadata.deletion_grace_period_seconds == Some(0) && metadata.finalizers == [FINALIZER]
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StoredTerms {
@@ -49,6 +54,8 @@ pub struct Release {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HoldState {
     pub finalizer: bool,
+    /// The pod is deleted, and would have gone but for the finalizer.
+    pub is_last_obstacle: bool,
     pub terms: StoredTerms,
     pub acks: Vec<Consumer>,
     /// When podhold first saw the stop, where the status gives no time to trust.
@@ -125,6 +132,8 @@ pub struct HoldWrite {
     pub causes: Option<Box<HoldNote>>,
     /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
+    /// The API server removes the pod at this write and stores nothing, so the patch needs no conditions.
+    pub removes_pod: bool,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,
     /// The write is valid only while the pod is exactly as it was seen.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::note::HoldNote;
 use super::settings::Terms;
-use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms};
+use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms, is_kept_only_by_hold};
 use crate::pod::{
     Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
 };
@@ -130,6 +130,7 @@ impl HoldState {
         let metadata = &pod.metadata;
         let mut state = Self {
             finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
+            is_last_obstacle: is_kept_only_by_hold(metadata),
             ..Self::default()
         };
         let is_sealed = has_sealed_terms(pod);
@@ -226,7 +227,7 @@ impl HoldWrite {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             missing: &'a [Consumer],
         }
-        if self.finalizer_only {
+        if self.finalizer_only || self.removes_pod {
             return vec![];
         }
         let mut acks = self.acks.clone();

@@ -50,7 +50,7 @@ fn central_sweeper(env: &TestEnv, config: &str) -> Daemon {
 #[test]
 #[cfg_attr(not(has_jq), ignore = "needs curl")]
 fn the_example_acknowledges_the_pods_of_every_node_through_the_sweeper() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let config = config(&env);
     let other = TestEnv::on(&env.cluster);
     let agents = [env.agent(&config), other.agent(&config)];
@@ -104,7 +104,7 @@ fn the_example_acknowledges_the_pods_of_every_node_through_the_sweeper() {
 
 #[test]
 fn the_sweeper_stores_only_what_can_matter_and_says_why_not() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let config = config(&env);
     let sweeper = central_sweeper(&env, &config).start();
     let hook = sweeper.hook.with_token(&token(&env, "cache", "podhold"));

@@ -62,7 +62,7 @@ fn a_node_whose_clock_is_wrong_shortens_and_lengthens_no_hold() {
 #[test]
 #[cfg_attr(not(has_faketime), ignore = "needs libfaketime")]
 fn a_sweeper_whose_clock_is_ahead_waits_for_a_pod_whose_clock_was_behind() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let agent = env.agent("hold: [{delay: 4s}]");
     env.create_held("job", json!({}));
     drop(agent);
@@ -89,7 +89,7 @@ fn a_stop_that_is_reported_after_an_outage_gets_its_full_wait() {
 
 #[test]
 fn max_hold_bounds_the_hold_of_a_pod_that_is_deleted_by_force_under_a_dead_kubelet() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let config = "hold: [{}]\nlimits: {maxHold: 3s}";
     let agent = env.agent(config);
     for name in ["by-agent", "by-sweeper"] {

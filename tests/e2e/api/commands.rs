@@ -58,7 +58,7 @@ fn status_says_who_is_held_for_whom_and_who_is_stuck() {
 
 #[test]
 fn release_ends_holds_for_good_and_touches_nothing_else() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let elsewhere = TestEnv::on(&env.cluster);
     let _agents = [env.agent(WAIT_FOR_A), elsewhere.agent(WAIT_FOR_A)];
     for name in ["one", "two"] {

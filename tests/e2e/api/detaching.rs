@@ -240,7 +240,7 @@ fn a_pod_that_nobody_deletes_during_its_hold_costs_two_writes_and_a_dry_run_deta
 
 #[test]
 fn with_no_agent_the_sweeper_detaches_long_before_its_slack_is_over_and_wakes_argo() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let config =
         "hold: [{match: {labelSelector: workflows.argoproj.io/completed=false}, delay: 10m}]";
     let sweeper = env.sweeper("1h", config);

@@ -39,7 +39,7 @@ fn play_agent(env: &TestEnv, node: &str) {
 
 #[test]
 fn status_names_the_true_reason() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let status = |args: &[&str]| {
         env.podhold(&[&["status", "-n", &env.namespace], args].concat())
             .ok()
@@ -182,7 +182,7 @@ fn status_names_the_true_reason() {
 
 #[test]
 fn check_finds_a_hold_that_its_agent_has_not_ended() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     play_agent(&TestEnv::on(&env.cluster), &env.node);
     for (name, node) in [("overdue", env.node.as_str()), ("blocks-nothing", "other")] {
         let uid = env.create(
@@ -208,7 +208,7 @@ fn check_finds_a_hold_that_its_agent_has_not_ended() {
 
 #[test]
 fn a_removal_that_keeps_being_refused_is_shown_on_the_pod_and_by_check_until_it_ends() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     play_agent(&TestEnv::on(&env.cluster), &env.node);
     let rights = "--verb=get,list,watch,create,patch --resource=pods/status,events";
     let kubeconfig = env.cluster.account("agent", rights);

@@ -201,7 +201,7 @@ fn wait_for_the_sweeper(env: &TestEnv) {
 
 #[test]
 fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let labels =
         json!({"app.kubernetes.io/name": "podhold", "app.kubernetes.io/component": "agent"});
     env.create("agent", json!({"metadata": {"labels": labels}}));
@@ -238,7 +238,7 @@ fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
 
 #[test]
 fn the_sweeper_waits_for_a_change_to_reach_the_agents_and_each_says_what_it_runs() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let agent = env.agent(LENIENT);
     let sweeper = env.sweeper("0s", LENIENT);
     stuck(&env, "spared", "spared");

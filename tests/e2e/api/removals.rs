@@ -239,7 +239,7 @@ fn the_sweeper_fails_pods_that_get_no_node() {
 
 #[test]
 fn with_no_agent_and_no_kubelet_the_sweeper_flags_unflags_and_fails() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let sweeper = env.sweeper(
         "1s",
         "pending: [{timeout: 0s, causes: {InvalidImage: {action: fail}}}]",

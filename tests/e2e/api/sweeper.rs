@@ -2,7 +2,7 @@ use harness::{TestEnv, json, pods};
 
 #[test]
 fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let agent = env.agent("consumers: {a: , b: }\nhold: [{waitFor: [a, b], ackTimeout: 3s}]");
     let other = json!({"metadata": {"finalizers": ["example.com/other"]}});
     agent
@@ -57,7 +57,7 @@ fn holds_with_no_agent_are_swept_by_their_stored_terms_and_not_before() {
 
 #[test]
 fn finalizers_that_no_agent_has_seen_are_swept() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let sweeper = env.sweeper("1s", "hold: [{delay: 9m}]");
     let from_template = |overlay| {
         pods::merge(
@@ -103,7 +103,7 @@ fn finalizers_that_no_agent_has_seen_are_swept() {
 
 #[test]
 fn a_sweeper_with_a_bad_file_says_so_and_still_ends_holds_by_their_stored_terms() {
-    let env = TestEnv::alone();
+    let env = TestEnv::with_all_pods();
     let agent = env.agent("hold: [{delay: 3s}]");
     env.create_held("job", json!({}));
     drop(agent);

@@ -2,4 +2,5 @@
 
 mod installer;
 mod manual;
+mod metric_names;
 mod release_scripts;

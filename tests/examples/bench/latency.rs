@@ -1,6 +1,6 @@
 //! How soon the agent acts, and what it costs the API server.
 
-use std::{process::Command, sync::Mutex};
+use std::{process::Command, sync::Mutex, time::Duration};
 
 use harness::{TestEnv, in_parallel, json, now, pods, timestamp};
 
@@ -16,6 +16,7 @@ pub fn run() {
 
 fn acknowledgement(env: &TestEnv) {
     const PODS: usize = 500;
+    const REST: Duration = Duration::from_millis(20);
     let agent = env.agent(WAIT_FOR_A);
     let timeline = Timeline::start(env);
     let uids = Mutex::new(vec![String::new(); PODS]);
@@ -33,6 +34,8 @@ fn acknowledgement(env: &TestEnv) {
     });
     agent.wait_for_metric("waiting_pods", PODS);
     let time = |name: &str, act: &dyn Fn()| {
+        // A machine that has just been idle is slower, so both kinds begin after the same rest.
+        std::thread::sleep(REST);
         let started = now();
         act();
         timeline.wait(name, "gone") - started
