@@ -313,7 +313,7 @@ impl TestEnv {
     }
 
     /// Returns the facts of the pod's latest `HoldWaiting` Event, or null.
-    pub fn hold_note(&self, name: &str) -> Value {
+    pub fn wait_reasons(&self, name: &str) -> Value {
         let version = |event: &Value| {
             let text = event["metadata"]["resourceVersion"].as_str().unwrap();
             text.parse::<u64>().unwrap()

@@ -23,7 +23,6 @@ mod daemon;
 mod dispatch;
 mod find_pods;
 mod help;
-mod hold_notes;
 mod install;
 mod lookups;
 mod plan;
@@ -32,5 +31,6 @@ mod release;
 mod scrape;
 mod status;
 mod uninstall;
+mod wait_reasons;
 
 pub use dispatch::main;

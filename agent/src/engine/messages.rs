@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::request::{Reply, Request, Write};
 use super::{refusal::Refusal, snapshot::Snapshot};
 use crate::config::{Config, IgnoredAnnotation};
-use crate::hold::HoldNote;
+use crate::hold::WaitReasons;
 use crate::pod::{Consumer, PodRef, Role, Uid};
 use crate::shipping::{LogInput, LogJob, LogReport};
 
@@ -108,9 +108,9 @@ pub enum Report {
         /// A dry run held the write back.
         dry_run: bool,
     },
-    /// A hold has waited for a while. The pod's notes are numbered.
+    /// A hold has waited for a while. `number` counts such reports on this pod.
     Waiting {
-        note: HoldNote,
+        reasons: WaitReasons,
         number: u8,
     },
     Missed,

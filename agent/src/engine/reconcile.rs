@@ -111,11 +111,11 @@ impl Engine {
         };
         tracked.answer_acks(plan.hold_is_stored, &mut self.outbox);
         tracked.requests.refusals.keep_for(plan.attempt);
-        if let Some(note) = plan.note {
-            tracked.hold.on_noted(&note);
-            let number = tracked.hold.note_count();
+        if let Some(reasons) = plan.reasons {
+            tracked.hold.on_reported(&reasons);
+            let number = tracked.hold.reports();
             self.outbox
-                .push_back(tracked.report(Report::Waiting { note, number }));
+                .push_back(tracked.report(Report::Waiting { reasons, number }));
         }
         report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
         let is_waiting = tracked.is_held() && plan.awaits_consumer;

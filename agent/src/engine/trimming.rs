@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{freshness::SeenVia, snapshot::Snapshot};
 use crate::config::Config;
-use crate::hold::{HoldNote, HoldState, StoredTerms};
+use crate::hold::{HoldState, StoredTerms, WaitReasons};
 use crate::pod::{ARGO_COMPLETED, Labels, Overrides, Role};
 
 /// Details and labels are kept whole only to hand them to consumers. Past this budget they are fetched on demand.
@@ -43,7 +43,7 @@ fn trim_for_sweeper(pod: &mut Snapshot, via: SeenVia) {
     pod.containers = Box::default();
     pod.owner_name = None;
     pod.host_access = None;
-    pod.hold.note = HoldNote::default();
+    pod.hold.reasons = WaitReasons::default();
     if pod.is_pending() {
         pod.hold = HoldState {
             finalizer: pod.hold.finalizer,

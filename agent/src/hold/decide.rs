@@ -146,6 +146,7 @@ pub enum HoldStatus {
     /// The pod's deletion began before the finalizer was on.
     Missed,
     Ended {
+        /// A consumer did not acknowledge, or a log was lost. A TTL then waits for `afterMissedAck`.
         missed_acks: bool,
     },
 }
@@ -216,7 +217,9 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
     if !inputs.is_held {
         let was_never_held = inputs.stored.terms == StoredTerms::Absent;
         let is_deleted = inputs.pod.deletion.is_some();
-        if was_never_held && has_passed(hold.deadline) || is_deleted && is_over {
+        let is_too_late_to_begin = was_never_held && has_passed(hold.deadline);
+        let needs_no_hold = is_deleted && is_over;
+        if is_too_late_to_begin || needs_no_hold {
             return HoldDecision::settled(ended, HoldWrite::default());
         }
         // The API server lets no finalizer onto a pod that is being deleted.
@@ -258,7 +261,7 @@ fn after_release(stored: &HoldState, release: &Release) -> HoldDecision {
 }
 
 /// Decides what an agent would have `slack` ago, but only for a hold that blocks a deletion.
-/// With `needs_terms`, a pod that has none gets them.
+/// With `needs_terms`, a pod that has none gets them: detaching is about to change the label that its rule selects it by.
 pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time) -> HoldDecision {
     let stored = inputs.stored;
     let HoldDecision {
@@ -277,10 +280,14 @@ pub fn sweep(inputs: &HoldInputs, slack: Duration, needs_terms: bool, now: Time)
         HoldChange::SetTerms(_) if needs_terms && stored.terms == StoredTerms::Absent => {
             write.change
         }
-        _ if !write.ends() => HoldChange::Keep,
-        _ if stored.release.is_some() => HoldChange::RemoveFinalizer,
+        HoldChange::Keep
+        | HoldChange::Begin(_)
+        | HoldChange::SetTerms(_)
+        | HoldChange::ClearTerms => HoldChange::Keep,
+        HoldChange::RemoveFinalizer if stored.release.is_some() => HoldChange::RemoveFinalizer,
         HoldChange::Release(release) => swept(release.missing),
-        _ => swept(vec![]),
+        // The pod is being deleted, so it can't be held again, and its end may be marked for good.
+        HoldChange::Cancel | HoldChange::RemoveFinalizer => swept(vec![]),
     };
     let write = HoldWrite {
         stopped: write.stopped,

@@ -49,17 +49,17 @@ impl HoldSummary {
             terms: stored.terms.known().cloned(),
             acked: stored.acks.clone(),
             undrained: stored
-                .note
+                .reasons
                 .undrained
                 .iter()
                 .filter(|log| !stored.acks.contains(&log.consumer))
                 .cloned()
                 .collect(),
             problems: stored
-                .note
+                .reasons
                 .problems
                 .iter()
-                .filter(|note| !stored.acks.contains(&note.consumer))
+                .filter(|problem| !stored.acks.contains(&problem.consumer))
                 .cloned()
                 .collect(),
             stopped_at: stop.past(now),

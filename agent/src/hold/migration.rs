@@ -21,5 +21,7 @@ pub fn seal(stored: &HoldState, write: &mut HoldWrite) {
     let is_due = stored.is_unsealed && stored.finalizer && write.is_empty();
     if is_due && let Some(terms) = stored.terms.known() {
         write.change = HoldChange::SetTerms(terms.clone());
+        // Otherwise it could arrive late, and undo a change of the terms.
+        write.conditional = true;
     }
 }

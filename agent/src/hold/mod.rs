@@ -5,10 +5,14 @@
 //! 1. `settings` turns the pod's rule and annotations into [`Terms`]: whom to wait for, and for how long.
 //! 2. `decide` asks for the finalizer and the terms. The terms follow the rule until the pod stops or is deleted.
 //! 3. `stop` dates the pod's stop. All waits count from then.
-//! 4. `decide` ends the hold once the delay has passed and nobody is missing, or else at the deadline.
+//! 4. Acknowledgements come from the hook, from a label or from `shipping`. `decide` ends the hold once the
+//!    delay has passed and nobody is missing, or else at the deadline.
 //! 5. `tracker` fits that write to what came of earlier ones, `send` makes it, and `report` tells of it.
 //!
-//! Meanwhile `detach` makes a deleted pod look gone to its owner, and `noting` has an Event say why a hold is
+//! If no rule selects a running pod any more, its hold is cancelled. If the agent is away, the sweeper calls
+//! [`sweep`], which makes the same decision a little later, and only for a pod that is being deleted.
+//!
+//! Meanwhile `detach` makes a deleted pod look gone to its owner, and `slow_holds` has an Event say why a hold is
 //! slow. `state_format` reads and writes the pod's conditions, and `migration` moves older formats into them.
 //!
 //! # Guarantees
@@ -26,23 +30,22 @@ mod detach;
 mod explain;
 mod finalizer_conflict;
 pub mod migration;
-mod note;
-mod noting;
 mod report;
 mod send;
 mod settings;
+mod slow_holds;
 mod state;
 mod state_format;
 mod stop;
 mod tracker;
+mod wait_reasons;
 
 pub use decide::{HoldDecision, HoldInputs, HoldStatus, decide, sweep};
 pub use detach::{Detach, Lingering};
 pub use explain::{HoldSummary, consumer_names};
-pub use note::{HOLD_WAITING, HoldNote};
-pub use noting::Noting;
 pub use report::{init_metrics, report_conflict, report_missed, report_waiting};
 pub use settings::{HoldSettings, Terms};
+pub use slow_holds::SlowHold;
 pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms};
 #[cfg(test)]
 pub use state::{Outcome, Release};
@@ -50,3 +53,4 @@ pub use state::{Outcome, Release};
 pub use state_format::{FORMAT_1_TERMS, PROBLEMS, RELEASED, STOPPED, TERMS, UNDRAINED};
 pub use stop::{StopObservation, StopTime};
 pub use tracker::HoldTracker;
+pub use wait_reasons::{HOLD_WAITING, WaitReasons};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use strum::VariantArray;
 use tracing::{debug, info, warn};
 
-use super::note::{HOLD_EXPIRED, HOLD_WAITING, HoldNote};
 use super::state::{HoldChange, HoldWrite, Outcome, Release};
+use super::wait_reasons::{HOLD_EXPIRED, HOLD_WAITING, WaitReasons};
 use crate::kube::{Event, Recorder};
 use crate::pod::PodRef;
 use crate::telemetry::Metrics;
@@ -34,12 +34,12 @@ pub fn report_conflict(recorder: &Recorder, pod: &PodRef) {
     recorder.warn(pod, "FinalizerStripped", "", STRIPPED);
 }
 
-/// `number` tells the note from an earlier one on this pod that said the same.
-pub fn report_waiting(recorder: &Recorder, pod: &PodRef, note: &HoldNote, number: u8) {
-    let message = format!("The hold is still waiting: {}", note.causes().join("; "));
+/// `number` tells the Event from an earlier one on this pod that said the same.
+pub fn report_waiting(recorder: &Recorder, pod: &PodRef, reasons: &WaitReasons, number: u8) {
+    let message = format!("The hold is still waiting: {}", reasons.causes().join("; "));
     let topic = format!("{number} {message}");
     let event = Event::normal(pod, HOLD_WAITING, &topic, &message);
-    recorder.send(event.with_details(note.to_json()));
+    recorder.send(event.with_details(reasons.to_json()));
 }
 
 impl HoldWrite {
@@ -80,9 +80,9 @@ impl HoldWrite {
         for consumer in missing {
             metrics.count_ack(consumer, true);
         }
-        let note = self.causes.as_deref().cloned().unwrap_or_default();
+        let reasons = self.reasons.as_deref().cloned().unwrap_or_default();
         let missing = missing.join(", ");
-        let causes = note.causes().join("; ");
+        let causes = reasons.causes().join("; ");
         let because = (!causes.is_empty()).then_some(&causes);
         warn!(%pod, outcome, missing, because, dry_run, "released");
         let mut message = format!("The hold ended with no acknowledgement from {missing}");
@@ -90,6 +90,6 @@ impl HoldWrite {
             message += &format!("; {causes}");
         }
         let event = Event::warning(pod, HOLD_EXPIRED, "", &message);
-        recorder.send(event.with_details(note.to_json()));
+        recorder.send(event.with_details(reasons.to_json()));
     }
 }

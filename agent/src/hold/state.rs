@@ -2,8 +2,8 @@
 
 use std::hash::Hash;
 
-use super::note::HoldNote;
 use super::settings::Terms;
+use super::wait_reasons::WaitReasons;
 use crate::pod::{Consumer, Time, WireMetadata};
 
 pub const FINALIZER: &str = "podhold.io/hold";
@@ -65,7 +65,7 @@ pub struct HoldState {
     /// An earlier release stored some of this, so annotations still count.
     pub is_unsealed: bool,
     /// Only earlier releases store it on the pod. No decision reads it.
-    pub note: HoldNote,
+    pub reasons: WaitReasons,
 }
 
 /// What a migration copies into conditions.
@@ -129,7 +129,7 @@ pub struct HoldWrite {
     pub lost_logs: bool,
     pub migrated: Option<Box<MigratedFacts>>,
     /// Why a release lacks acknowledgements. It goes into the Event, and is not stored.
-    pub causes: Option<Box<HoldNote>>,
+    pub reasons: Option<Box<WaitReasons>>,
     /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
     /// The API server removes the pod at this write and stores nothing, so the patch needs no conditions.

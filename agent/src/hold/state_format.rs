@@ -7,9 +7,9 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::note::HoldNote;
 use super::settings::Terms;
 use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms, is_kept_only_by_hold};
+use super::wait_reasons::WaitReasons;
 use crate::pod::{
     Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
 };
@@ -46,7 +46,7 @@ struct Fields {
     #[serde(default)]
     missing: Vec<Consumer>,
     #[serde(flatten)]
-    note: HoldNote,
+    reasons: WaitReasons,
 }
 
 /// The terms as this release writes them.
@@ -59,6 +59,7 @@ struct SealedTerms<'a> {
 
 #[derive(Deserialize)]
 struct Seal {
+    #[serde(default)]
     sealed: bool,
 }
 
@@ -117,8 +118,12 @@ fn has_sealed_terms(pod: &WirePod) -> bool {
     let Some(terms) = conditions.find(|condition| condition.r#type == TERMS) else {
         return false;
     };
-    let seal = decode(&terms.message, VERSION, &pod.metadata.uid);
-    matches!(seal, Decoded::Known(Seal { sealed: true }))
+    match decode(&terms.message, VERSION, &pod.metadata.uid) {
+        Decoded::Known(Seal { sealed }) => sealed,
+        // A later release has written them.
+        Decoded::Unknown => true,
+        Decoded::Damaged | Decoded::OtherPod => false,
+    }
 }
 
 fn are_consumers(names: &[Consumer]) -> bool {
@@ -163,7 +168,7 @@ impl HoldState {
 
     fn read_fact(&mut self, kind: &str, value: &str, version: u64, uid: &str) {
         if kind == TERMS {
-            // New terms remove the annotation. If the pod has both, that was written later, after a rollback.
+            // If terms that are not sealed stand beside the annotation, that was written later, after a rollback.
             if self.terms == StoredTerms::Absent {
                 self.terms = read_terms(decode(value, version, uid), self.finalizer);
             }
@@ -179,8 +184,8 @@ impl HoldState {
             RELEASED => self.release = Some(read_release(fields)),
             STOPPED => self.stopped = fields.at,
             LOST_LOGS => self.has_lost_logs = true,
-            UNDRAINED => self.note.undrained = fields.note.checked().undrained,
-            PROBLEMS => self.note.problems = fields.note.checked().problems,
+            UNDRAINED => self.reasons.undrained = fields.reasons.checked().undrained,
+            PROBLEMS => self.reasons.problems = fields.reasons.checked().problems,
             _ => {
                 if let Some(consumer) = kind.strip_prefix(ACK_PREFIX)
                     && is_consumer_name(consumer)

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::decide::{HoldDecision, HoldInputs, HoldStatus};
 use super::finalizer_conflict::FinalizerConflict;
-use super::note::HoldNote;
 use super::state::{HoldChange, HoldState, HoldWrite};
 use super::stop::{StopObservation, StopSource, StopTime, date_stop, redate_stop};
+use super::wait_reasons::WaitReasons;
 use crate::kube::Failure;
 use crate::pod::{Consumer, Pod, Time, earliest};
 
@@ -35,8 +35,10 @@ pub struct HoldTracker {
     /// The pod has no room for another condition.
     is_full: bool,
     refused_releases: u8,
-    last_note: Option<Box<HoldNote>>,
-    note_count: u8,
+    /// It is not tried again, so that it holds up nothing else that the pod needs.
+    pub is_migration_refused: bool,
+    last_reasons: Option<Box<WaitReasons>>,
+    reports: u8,
 }
 
 impl HoldTracker {
@@ -87,6 +89,8 @@ impl HoldTracker {
     }
 
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
+        let is_refused = matches!(failure, Failure::Refused | Failure::TooLarge);
+        self.is_migration_refused |= is_refused && write.migrated.is_some();
         match failure {
             Failure::Refused if write.ends() => {
                 self.refused_releases = self.refused_releases.saturating_add(1)
@@ -124,17 +128,17 @@ impl HoldTracker {
         self.stop.map(|stop| stop.at)
     }
 
-    pub fn last_note(&self) -> Option<&HoldNote> {
-        self.last_note.as_deref()
+    pub fn last_reasons(&self) -> Option<&WaitReasons> {
+        self.last_reasons.as_deref()
     }
 
-    pub fn note_count(&self) -> u8 {
-        self.note_count
+    pub fn reports(&self) -> u8 {
+        self.reports
     }
 
-    pub fn on_noted(&mut self, note: &HoldNote) {
-        self.last_note = Some(note.clone().into());
-        self.note_count = self.note_count.saturating_add(1);
+    pub fn on_reported(&mut self, reasons: &WaitReasons) {
+        self.last_reasons = Some(reasons.clone().into());
+        self.reports = self.reports.saturating_add(1);
     }
 
     /// Fits the write to what has come of earlier ones.

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 /// These say what podhold knows, which is reading and never delivery.
 ///
 /// A run's result is the worst of its files' results, which is the last in this order.
+///
+/// `decide` gives most files their result. `keeping` gives one to a file that it must give up, and `reading` to
+/// one that nobody watched. Some doubts and losses are about a run as a whole: `start_gaps`, `listing` and
+/// `pod_logs` find those, and `run` adds them up.
 #[derive(
     Clone,
     Copy,
@@ -25,7 +29,7 @@ pub enum LogResult {
     Read,
     /// It did so, but began only after the pod had gone.
     Late,
-    /// The shipper's settings leave it out.
+    /// The shipper left it unopened while it found other logs, as if its settings leave it out.
     Skipped,
     Unknown,
     Lost,

@@ -87,7 +87,7 @@ impl LogFile {
         if !tailing.is_closed() || terms.is_built_in && tailing.has_waiting_read(&self.cursor) {
             return Verdict::Wait;
         }
-        if tailing.was_passed_over(terms.gone_at, &poll.shipper) && !self.proofs.is_listed() {
+        if tailing.seems_excluded(terms.gone_at, &poll.shipper) && !self.proofs.is_listed() {
             return Verdict::Done(LogResult::Skipped);
         }
         // Only the next poll searches the checkpoint for a file that the shipper has finished and forgotten.

@@ -171,7 +171,7 @@ impl LogFile {
     }
 
     /// Returns true if the disk has the file open, and does not show that nobody else has.
-    pub fn may_be_held(&self) -> bool {
+    pub fn may_be_open_elsewhere(&self) -> bool {
         self.open
             .as_ref()
             .is_some_and(|open| !open.tailing.is_closed())
@@ -236,7 +236,10 @@ impl LogFile {
 
     /// Returns the files to observe for this one: itself, and each offer that is a copy of it.
     pub fn queries(&self, has_run_ended: bool) -> impl Iterator<Item = FileQuery> {
-        let open = self.open.as_ref().filter(|_| self.result().is_none());
+        let open = match self.state {
+            FileState::Done(_) => None,
+            _ => self.open.as_ref(),
+        };
         let may_have_ended = has_run_ended || self.location != Location::Current;
         let own = open.map(|open| FileQuery {
             id: self.id,

@@ -166,7 +166,7 @@ impl LogFile {
             FileState::Done(_) => return false,
             FileState::Ended => {}
         }
-        let may_be_open = self.cursor.reader == Reader::Shipper || self.may_be_held();
+        let may_be_open = self.cursor.reader == Reader::Shipper || self.may_be_open_elsewhere();
         let awaits_start = self.open.is_some() && context.poll.shipper.may_be_skipping;
         if self.was_unwatched || awaits_start || self.gap.is_some() || self.size == 0 {
             return true;
@@ -207,7 +207,7 @@ impl LogFile {
         gone_at: Option<Time>,
         out: &mut Effects,
     ) {
-        let has_reader = self.may_be_held();
+        let has_reader = self.may_be_open_elsewhere();
         if self.result().is_none() {
             if self.is_read() || self.size == 0 && self.ended_at.is_some() {
                 self.finish(self.result_if_read(gone_at), out);

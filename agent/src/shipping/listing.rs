@@ -9,14 +9,11 @@ use super::names::KubeletFile;
 use super::poll::{Effects, Poll};
 use super::run::Run;
 use super::tailing::Reader;
-use super::timing::POLL_EVERY;
+use super::timing::{MIN_ROTATION_INTERVAL, POLL_EVERY};
 use crate::pod::Time;
 
 /// No kubelet is set to rotate a log that is smaller.
 const MIN_ROTATED_SIZE: u64 = 64 << 10;
-
-/// No kubelet rotates a log twice within this time.
-const MIN_ROTATION_INTERVAL: Duration = Duration::from_secs(3);
 
 /// What the kubelet has of one run.
 pub struct RunListing<'a> {

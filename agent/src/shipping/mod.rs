@@ -9,8 +9,9 @@
 //!    `probes` and from the pods that are `candidates`.
 //! 2. `listing` matches each run's files with the kubelet's folder.
 //! 3. `reading` moves each file's cursor by checkpoints and records, or else by `tailing`.
-//!    `skips` finds what a shipper has passed over at its start.
+//!    `start_gaps` finds the bytes that a shipper has left out by beginning at the end of a file.
 //! 4. `decide` gives a file that has ended its result, or finds that it is out of the shipper's reach.
+//!    `account` names the results, and the few other places that give one.
 //! 5. `keeping` and `offers` ask for the links and copies, and `retention` for removals.
 //! 6. `run` counts a container's run once its files are done, and `pod_logs` acknowledges the hold.
 //!
@@ -18,7 +19,7 @@
 //!
 //! - A file's bytes are kept whatever is believed of the shipper. So a wrong guess loses nothing.
 //! - Bytes are offered only on evidence that they are unread. In doubt the result is `unknown`.
-//!   The one exception is in `skips`: a whole log that a shipper may have skipped at its start.
+//!   The one exception is in `start_gaps`: a whole log that a shipper may have skipped at its start.
 //! - Only `disk` and `report` do I/O or read a clock. The simulation runs all the rest.
 //!
 //! # Caveats
@@ -52,7 +53,7 @@ mod shipper_status;
 mod shippers;
 #[cfg(test)]
 mod simulation;
-mod skips;
+mod start_gaps;
 mod state;
 mod tail;
 mod tailing;

@@ -222,7 +222,7 @@ impl Probes {
         )
     }
 
-    pub fn is_held(&self) -> bool {
+    pub fn is_any_open(&self) -> bool {
         self.probes
             .iter()
             .any(|probe| probe.state != ProbeState::Fresh)

@@ -32,7 +32,11 @@ impl Usage {
                 bytes: copies * file.size,
                 files: 1,
                 oldest: file.removed_at(),
-                oldest_read: file.removed_at().filter(|_| is_read(file)),
+                oldest_read: if is_read(file) {
+                    file.removed_at()
+                } else {
+                    None
+                },
             });
         }
         usage
@@ -67,7 +71,7 @@ fn is_read(file: &LogFile) -> bool {
 /// Returns a key by which the file of a pod that is least worth keeping comes first.
 pub fn worth(file: &LogFile) -> impl Ord + use<> {
     // Removing a file that a reader has open frees nothing yet.
-    let has_reader = file.may_be_held();
+    let has_reader = file.may_be_open_elsewhere();
     (
         !is_read(file),
         file.is_waiting(),

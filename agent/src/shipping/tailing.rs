@@ -484,7 +484,7 @@ impl Tailing {
     }
 
     /// Returns true if the file lay unopened for longer than the slowest scan, while the shipper read other logs.
-    pub fn was_passed_over(&self, gone_at: Option<Time>, shipper: &ShipperStatus) -> bool {
+    pub fn seems_excluded(&self, gone_at: Option<Time>, shipper: &ShipperStatus) -> bool {
         let since = self.unopened_since.max(shipper.running_since);
         let until = since + SLOWEST_SCAN;
         let has_looked = match shipper.scan {

@@ -1,4 +1,4 @@
-//! Every length of time that shipping goes by.
+//! Every length of time that shipping's decisions go by.
 
 use std::time::Duration;
 
@@ -30,6 +30,9 @@ pub const SLOWEST_SCAN: Duration = Duration::from_secs(65);
 pub const CHANCE: Duration = Duration::from_secs(90);
 /// A node still has a shipper for this long after the last sign of it. A rollout is over sooner.
 pub const REMEMBERED_FOR: Duration = Duration::from_secs(600);
+
+/// No kubelet rotates a log twice within this time.
+pub const MIN_ROTATION_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The pause before a failed write to the disk is tried again.
 pub const RETRY_AFTER: Duration = Duration::from_secs(5);

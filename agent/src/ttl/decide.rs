@@ -9,7 +9,7 @@ pub struct TtlInputs<'a, 'rule> {
     pub pod: &'a Pod,
     pub policy: &'a TtlPolicy<'rule>,
     pub stopped: Option<Time>,
-    /// The pod's hold ended without some consumer's acknowledgement.
+    /// The pod's hold ended without some consumer's acknowledgement, or a log was lost.
     pub missed_acks: bool,
 }
 
@@ -52,9 +52,7 @@ impl<'rule> TtlInputs<'_, 'rule> {
             return Err(NotDue::Unfinished);
         }
         let stopped = stopped.ok_or(NotDue::Unfinished)?;
-        let (ttl, rule) = policy
-            .after(pod.phase == Phase::Succeeded, missed_acks)
-            .ok_or(NotDue::Never)?;
+        let (ttl, rule) = policy.after(pod.phase, missed_acks).ok_or(NotDue::Never)?;
         if pod.labels.get(ARGO_COMPLETED) == Some("false") {
             Err(NotDue::UnreadByArgo)
         } else {

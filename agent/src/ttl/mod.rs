@@ -2,7 +2,7 @@
 //!
 //! # Flow
 //!
-//! 1. `settings` gives the pod a TTL, by its phase and by whether its hold ended without a consumer.
+//! 1. `settings` gives the pod a TTL, by its phase and by whether its hold missed a consumer or lost a log.
 //! 2. `decide` waits until that has passed since the pod's stop. The engine does not ask while the pod is held.
 //! 3. If the pod's owner could run it again, `read_owner` finds out whether that has finished. `owners` shares
 //!    one such read among all of the owner's pods.

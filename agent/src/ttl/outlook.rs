@@ -50,8 +50,8 @@ impl<'a> TtlOutlook<'a> {
             (Ok((plain, _)), Ok((at, _)), _) if plain < at => (due, TtlBound::MissedAck),
             _ => (due, TtlBound::Ttl),
         };
-        let ttls =
-            [true, false].map(|succeeded| policy.after(succeeded, false).map(|(ttl, _)| ttl));
+        let ttls = [Phase::Succeeded, Phase::Failed]
+            .map(|phase| policy.after(phase, false).map(|(ttl, _)| ttl));
         Self {
             due,
             set_by,
@@ -72,14 +72,20 @@ impl<'a> TtlOutlook<'a> {
         owner_has_finished: Result<bool, String>,
         explainer: &Explainer,
     ) -> String {
+        let [success, failure] = self.ttls;
+        let usual_ttl = if pod.phase == Phase::Failed {
+            failure
+        } else {
+            success
+        };
         let at = match self.due {
             Ok((at, _)) => at,
             Err(NotDue::Deleting) => return "the pod is being deleted already".into(),
             Err(NotDue::UnreadByArgo) => {
                 return "waits until Argo has read the pod, and labels it completed=true".into();
             }
-            Err(NotDue::Never) if self.ttls[usize::from(pod.phase == Phase::Failed)].is_some() => {
-                return "none: afterMissedAck is never, and a consumer has not acknowledged".into();
+            Err(NotDue::Never) if usual_ttl.is_some() => {
+                return "none: afterMissedAck is never, and a consumer has not acknowledged or a log was lost".into();
             }
             Err(NotDue::Never) => {
                 return format!("none for a pod that has {}", pod.phase.into_str());
@@ -109,7 +115,7 @@ impl<'a> TtlOutlook<'a> {
             }
             (_, TtlBound::MissedAck) if explainer.now < at => {
                 format!(
-                    "waits for afterMissedAck, because a consumer has not acknowledged. It {when}"
+                    "waits for afterMissedAck, because a consumer has not acknowledged or a log was lost. It {when}"
                 )
             }
             _ => format!("it {when}"),

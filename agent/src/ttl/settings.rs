@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::pod::{Annotation, Owner, Pod, Settings, Timeout, from_text, set_from_text};
+use crate::pod::{Annotation, Owner, Phase, Pod, Settings, Timeout, from_text, set_from_text};
 
 const DEFAULT_AFTER_MISSED_ACK: Timeout = Timeout(Some(Duration::from_secs(600)));
 
@@ -33,15 +33,18 @@ impl TtlSettings {
         }),
     ];
 
+    /// Returns true if any key can lead to a deletion. It names every field, so that a new one can't be forgotten.
     pub fn can_remove(&self) -> bool {
-        [
-            self.after_completion,
-            self.after_success,
-            self.after_failure,
-        ]
-        .iter()
-        .flatten()
-        .any(|ttl| ttl.0.is_some())
+        let Self {
+            after_completion,
+            after_success,
+            after_failure,
+            after_missed_ack: _,
+            dry_run: _,
+        } = *self;
+        [after_completion, after_success, after_failure]
+            .iter()
+            .any(|ttl| matches!(ttl, Some(Timeout(Some(_)))))
     }
 }
 
@@ -59,26 +62,20 @@ impl<'a> TtlPolicy<'a> {
         can_remove && !self.0.names_owner && matches!(pod.owner, Some(Owner::Unknown(_)))
     }
 
-    /// Returns the TTL and the rule that gave it; `None` is never.
-    pub fn after(&self, succeeded: bool, missed_acks: bool) -> Option<(Duration, &'a str)> {
-        let specific = self.0.get(|ttl| {
-            if succeeded {
-                ttl.after_success
-            } else {
-                ttl.after_failure
-            }
+    /// Returns the TTL of a pod that ends in this phase, and the rule that gave it. `None` is never.
+    pub fn after(&self, phase: Phase, missed_acks: bool) -> Option<(Duration, &'a str)> {
+        let for_phase = self.0.get(|ttl| match phase {
+            Phase::Succeeded => ttl.after_success,
+            _ => ttl.after_failure,
         });
-        let (Timeout(ttl), rule) = specific.or_else(|| self.0.get(|ttl| ttl.after_completion))?;
-        let after_missed_ack = self
+        let (Timeout(ttl), rule) = for_phase.or_else(|| self.0.get(|ttl| ttl.after_completion))?;
+        let ttl = ttl?;
+        if !missed_acks {
+            return Some((ttl, rule));
+        }
+        let Timeout(at_least) = self
             .0
             .get_or(|ttl| ttl.after_missed_ack, DEFAULT_AFTER_MISSED_ACK);
-        Some((
-            ttl?.max(if missed_acks {
-                after_missed_ack.0?
-            } else {
-                Duration::ZERO
-            }),
-            rule,
-        ))
+        at_least.map(|at_least| (ttl.max(at_least), rule))
     }
 }

@@ -147,7 +147,7 @@ fn every_run_must_be_read_to_its_end_under_its_own_name() {
         json!({"phase": "Failed", "containerStatuses": [main.ended_after(&crashed), reused.ended(), quiet.ended()]}),
     );
 
-    harness::until("it has its note", || !env.hold_note("job").is_null());
+    harness::until("it has its note", || !env.wait_reasons("job").is_null());
     let status = env.podhold(&["status", "-n", &env.namespace, "job"]).ok();
     for cause in [
         "logs is behind",

@@ -83,7 +83,7 @@ fn status_shows_a_refusal_while_the_hold_lasts_and_nothing_is_added_to_the_pod()
     }
     assert_eq!(agent.ack("a", pods::uid(&env.get("a"))).status, 401);
     harness::until("it has its note", || {
-        env.hold_note("a")["consumers"][0]["why"] == "refused"
+        env.wait_reasons("a")["consumers"][0]["why"] == "refused"
     });
     assert!(
         env.podhold(&["status", "-n", &env.namespace, "a"])
@@ -95,7 +95,7 @@ fn status_shows_a_refusal_while_the_hold_lasts_and_nothing_is_added_to_the_pod()
         .ok();
     let listed: harness::Value = serde_json::from_str(&listed).unwrap();
     assert_eq!(listed["items"][0]["problems"][0]["why"], "refused");
-    assert!(env.hold_note("slow").is_null());
+    assert!(env.wait_reasons("slow").is_null());
     let patches = env
         .writes()
         .into_iter()

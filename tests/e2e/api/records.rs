@@ -13,7 +13,7 @@ pub fn send(agent: &Daemon, records: &[&Value]) {
 }
 
 fn undrained(env: &harness::TestEnv) -> Vec<String> {
-    let note = env.hold_note("job");
+    let note = env.wait_reasons("job");
     note["logs"]
         .as_array()
         .into_iter()

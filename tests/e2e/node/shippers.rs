@@ -289,7 +289,7 @@ fn syslog_ng_releases_the_charts_holds_by_configuration_alone() {
     assert_eq!(env.wait_for_release("silent")["outcome"], "acked");
     for (name, _) in scripts {
         until("it waits for the shipper", || {
-            env.hold_note(name)["logs"][0]["why"] == "lastLineNotSent"
+            env.wait_reasons(name)["logs"][0]["why"] == "lastLineNotSent"
         });
     }
     let _syslog_ng = syslog_ng(

@@ -24,10 +24,10 @@ pub fn check(
         .flat_map(|config| config.consumers.keys())
         .map(|name| &**name);
     // With the configuration at hand, a note about any other consumer is from before.
-    let noted = notes
-        .keys()
-        .map(|name| &**name)
-        .filter(|_| config.is_none());
+    let noted = match config {
+        Some(_) => vec![],
+        None => notes.keys().map(|name| &**name).collect(),
+    };
     let built_in = scrapes
         .iter()
         .any(|(_, scrape)| recent(scrape, LOG_SHIPPERS, "missed") > 0)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::finding::{Check, Finding};
 use crate::cli::console::{counted, examples};
 use crate::cli::find_pods::{self, PodScope};
-use crate::cli::hold_notes;
+use crate::cli::wait_reasons;
 use crate::engine::{Attempt, Refusal, Snapshot};
 use crate::pod::{ConsumerProblem, ConsumerState, MAX_CONSUMERS};
 use crate::{cli::install::Install, config::Config, hold::HoldInputs, kube::Api};
@@ -39,7 +39,7 @@ pub async fn check(
     let mut held = 0;
     let mut shown = ShownOnPods::default();
     let ShownOnPods { notes, refusals } = &mut shown;
-    let from_events = hold_notes::of_waiting_pods(api, None).await;
+    let from_events = wait_reasons::of_waiting_pods(api, None).await;
     let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {
             let (_, pods) = refusals
@@ -54,7 +54,7 @@ pub async fn check(
         let is_trouble = |note: &&ConsumerProblem| {
             note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer)
         };
-        let latest = from_events.get(&pod.id.uid).unwrap_or(&pod.hold.note);
+        let latest = from_events.get(&pod.id.uid).unwrap_or(&pod.hold.reasons);
         let room = MAX_CONSUMERS.saturating_sub(notes.len());
         for note in latest.problems.iter().filter(is_trouble).take(room) {
             notes

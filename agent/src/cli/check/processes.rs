@@ -109,7 +109,10 @@ async fn why_unready(api: &Api, own: &OwnPod) -> (String, String) {
             describe,
         ),
         (evidence, flag) => {
-            let diagnosis = flag.filter(|_| evidence.is_err()).unwrap_or(&diagnosis);
+            let diagnosis = match flag {
+                Some(flag) if evidence.is_err() => flag,
+                _ => &diagnosis,
+            };
             let fix = match diagnosis.cause {
                 Cause::Volume => "Create what is missing, or correct extraVolumes.".into(),
                 Cause::InvalidImage | Cause::ImagePull => {

@@ -110,13 +110,12 @@ async fn changes(
         let old = list_settings(&installed, &[&file.text], false);
         return Ok(Some(Changes::new(file.source, installed, &old, &new)));
     }
-    Ok(Config::parse_values(&["{}"])
-        .ok()
-        .filter(|_| is_values)
-        .map(|(defaults, _)| {
-            let old = list_settings(&defaults, &[], true);
-            Changes::new("the chart's defaults".into(), defaults, &old, &new)
-        }))
+    if is_values && let Ok((defaults, _)) = Config::parse_values(&["{}"]) {
+        let old = list_settings(&defaults, &[], true);
+        let source = "the chart's defaults".into();
+        return Ok(Some(Changes::new(source, defaults, &old, &new)));
+    }
+    Ok(None)
 }
 
 /// Each pod comes with whether to read its Job. Returns a warning for each kind of read that failed.

@@ -104,10 +104,10 @@ impl PlanReport {
             outlook.policy.matched(Feature::Ttl).excluded == Some(Exclusion::UnknownOwner);
         let ignored = outlook.policy.ignored.first();
         let concerns = [
-            pod.owner
-                .as_ref()
-                .filter(|_| keeps_ttl_off)
-                .map(explain_unknown_owner),
+            match &pod.owner {
+                Some(owner) if keeps_ttl_off => Some(explain_unknown_owner(owner)),
+                _ => None,
+            },
             outlook
                 .pending
                 .spared

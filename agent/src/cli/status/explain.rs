@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
 use crate::cli::find_pods::{self, PodScope};
-use crate::cli::{check_config, hold_notes, lookups};
+use crate::cli::{check_config, lookups, wait_reasons};
 use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
@@ -73,8 +73,8 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
-        if let Some(note) = hold_notes::of_pod(api, &pod.id).await {
-            pod.hold.note = note;
+        if let Some(reasons) = wait_reasons::of_pod(api, &pod.id).await {
+            pod.hold.reasons = reasons;
         }
         let max_hold = self
             .config

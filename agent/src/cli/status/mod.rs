@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::args::{OutputFormat, StatusArgs};
 use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
-use super::hold_notes;
+use super::wait_reasons;
 use crate::{engine::Snapshot, kube::Api};
 use report::PodStatus;
 
@@ -30,14 +30,14 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
         ..PodScope::default()
     };
     let mut has_pods = false;
-    let mut notes = match args.output {
-        OutputFormat::Json => hold_notes::of_waiting_pods(api, namespace).await,
+    let mut by_pod = match args.output {
+        OutputFormat::Json => wait_reasons::of_waiting_pods(api, namespace).await,
         OutputFormat::Table => HashMap::new(),
     };
     let pick = |mut pod: Snapshot| {
         has_pods = true;
-        if let Some(note) = notes.remove(&pod.id.uid) {
-            pod.hold.note = note;
+        if let Some(reasons) = by_pod.remove(&pod.id.uid) {
+            pod.hold.reasons = reasons;
         }
         report::is_listed(&pod).then(|| PodStatus::of(&pod, Duration::MAX, api.clock.now()))
     };

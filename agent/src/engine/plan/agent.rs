@@ -3,33 +3,35 @@
 use super::planner::{Planner, ReconcilePlan};
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::TrackedPod;
-use crate::hold::{self, HoldChange, HoldDecision, HoldNote, HoldWrite, Noting, migration};
+use crate::hold::{self, HoldChange, HoldDecision, HoldWrite, SlowHold, WaitReasons, migration};
 use crate::pod::{Responsibility, Time};
 
 impl Engine {
     pub fn agent_plan(&self, tracked: &TrackedPod, now: Time) -> ReconcilePlan {
         let mut planner = Planner::new(self, tracked, Responsibility::Primary, now);
         let mut hold = hold::decide(&planner.hold_inputs(), now);
-        let mut note = None;
+        let mut reasons = None;
         if !planner.may_only_end_hold() {
-            note = self.note_on(tracked, &mut hold, now);
+            reasons = self.reasons_for(tracked, &mut hold, now);
             self.add_lost_logs(tracked, &mut hold.write);
-            migration::seal(&tracked.pod.hold, &mut hold.write);
+            if !tracked.hold.is_migration_refused {
+                migration::seal(&tracked.pod.hold, &mut hold.write);
+            }
         } else if matches!(hold.write.change, HoldChange::SetTerms(_)) {
             hold.write.change = HoldChange::Keep;
         }
         let mut plan = planner.join(hold);
-        plan.note = note;
+        plan.reasons = reasons;
         planner.with_interruptions(plan)
     }
 
-    fn note_on(
+    fn reasons_for(
         &self,
         tracked: &TrackedPod,
         hold: &mut HoldDecision,
         now: Time,
-    ) -> Option<HoldNote> {
-        let noting = Noting {
+    ) -> Option<WaitReasons> {
+        let slow_hold = SlowHold {
             tracker: &tracked.hold,
             undrained: self.shipping.undrained(&tracked.pod.id.uid),
             problem_of: &|consumer| {
@@ -37,7 +39,7 @@ impl Engine {
                     .problem_of(consumer, &self.config, &self.shipping)
             },
         };
-        noting.decide(hold, now)
+        slow_hold.decide(hold, now)
     }
 
     /// A TTL needs this after a restart. It goes in with an acknowledgement or the release, at no cost in writes.

@@ -11,7 +11,7 @@ use crate::engine::snapshot::Snapshot;
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::{RemovalState, TrackedPod};
 use crate::hold::{
-    HoldDecision, HoldInputs, HoldNote, HoldStatus, HoldWrite, StopTime, StoredTerms, Terms,
+    HoldDecision, HoldInputs, HoldStatus, HoldWrite, StopTime, StoredTerms, Terms, WaitReasons,
     migration,
 };
 use crate::pending::{PendingInputs, PendingRequest};
@@ -26,7 +26,7 @@ pub struct ReconcilePlan {
     pub status: HoldStatus,
     pub hold_is_stored: bool,
     /// Why the hold waits, if it is time to say so.
-    pub note: Option<HoldNote>,
+    pub reasons: Option<WaitReasons>,
     /// The terms of the rule that selects the pod, unless it is held.
     pub log_terms: Option<Terms>,
     /// The pod has stopped, and some consumer has not acknowledged it.
@@ -45,7 +45,7 @@ impl ReconcilePlan {
             next: Decision::IDLE,
             status,
             hold_is_stored: true,
-            note: None,
+            reasons: None,
             log_terms: None,
             awaits_consumer: false,
             ignored: vec![],
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
         ReconcilePlan {
             next: self.once_ready(next),
             hold_is_stored,
-            note: None,
+            reasons: None,
             log_terms: self.log_terms(&status),
             awaits_consumer: lacks_ack && self.stop.has_come(now),
             status,

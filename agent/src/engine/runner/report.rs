@@ -26,7 +26,9 @@ pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
             Write::Refusal(_) => {}
         },
         Report::Logs(report) => report.report(recorder, pod),
-        Report::Waiting { note, number } => hold::report_waiting(recorder, pod, &note, number),
+        Report::Waiting { reasons, number } => {
+            hold::report_waiting(recorder, pod, &reasons, number)
+        }
         Report::Missed => hold::report_missed(recorder, pod),
         Report::FinalizerStripped => hold::report_conflict(recorder, pod),
         Report::Refused(refusal) => {

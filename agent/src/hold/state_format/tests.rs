@@ -98,7 +98,7 @@ fn format_2_is_written_and_either_format_or_a_mix_is_read() {
     assert_eq!(read("u1", false, FORMAT_1, &written), expected);
 
     expected.is_unsealed = true;
-    expected.note.undrained = vec![Undrained {
+    expected.reasons.undrained = vec![Undrained {
         consumer: "b".into(),
         container: "main".into(),
         why: UndrainedReason::LogMissing,
@@ -122,6 +122,15 @@ fn terms_that_were_given_after_a_rollback_count() {
     assert_eq!(
         read("u1", true, FORMAT_1, &earlier),
         read("u1", true, FORMAT_1, &[])
+    );
+}
+
+#[test]
+fn annotations_count_for_nothing_beside_the_terms_of_a_later_release() {
+    let later = [(TERMS, r#"{"v":3,"uid":"u1"}"#)];
+    assert_eq!(
+        read("u1", true, FORMAT_1, &later),
+        read("u1", true, &[], &later)
     );
 }
 

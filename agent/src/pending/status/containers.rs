@@ -78,11 +78,10 @@ fn has_started(sidecar: &WireContainerStatus) -> bool {
 fn last_init_success(pod: &WirePod) -> Option<Time> {
     let succeeded_at = |init: &WireContainerStatus| match is_sidecar(pod, init) {
         true => {
-            init.state
-                .running
-                .as_ref()
-                .filter(|_| has_started(init) && init.restart_count == 0)?
-                .started_at
+            if !has_started(init) || init.restart_count != 0 {
+                return None;
+            }
+            init.state.running.as_ref()?.started_at
         }
         false => {
             init.state
@@ -108,9 +107,8 @@ fn first_init_failure(pod: &WirePod) -> Option<Time> {
         1 if init.state.waiting.is_none() => init.last_state.terminated.as_ref()?,
         _ => return None,
     };
-    ended
-        .finished_at
-        .filter(|_| ended.exit_code != 0 || is_sidecar(pod, init))
+    let has_failed = ended.exit_code != 0 || is_sidecar(pod, init);
+    if has_failed { ended.finished_at } else { None }
 }
 
 /// Returns the problem with the name of the container that it is about.

@@ -23,10 +23,11 @@ pub fn unbound(pod: &WirePod) -> Startup {
         .status
         .condition(STUCK_CONDITION, "True")
         .is_some_and(|flag| flag.reason != "Gated");
-    let last_write = pod
-        .metadata
-        .last_status_write()
-        .filter(|_| scheduling != Scheduling::Gated && !is_flagged);
+    let last_write = if scheduling == Scheduling::Gated || is_flagged {
+        None
+    } else {
+        pod.metadata.last_status_write()
+    };
     let templates = pod
         .spec
         .resource_claims

@@ -216,7 +216,8 @@ fn migrate_pod(
     for run in &old.runs {
         note.runs.push(run_of_format_2(root, run, &files, now)?);
     }
-    for kept in files.iter().filter(|_| old.name.is_none()) {
+    let of_format_1 = if old.name.is_none() { &files[..] } else { &[] };
+    for kept in of_format_1 {
         let text = read_note(
             root,
             &format!("{folder}/{}/{}.note", kept.container, kept.name.restart),

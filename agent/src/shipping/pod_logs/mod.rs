@@ -233,7 +233,10 @@ impl PodLogs {
                 known: pinned
                     .flat_map(|file| file.copied_offers().chain([file.id]))
                     .collect(),
-                unless_written: first_undone.filter(|_| is_only_one).map(|file| file.id),
+                unless_written: match first_undone {
+                    Some(file) if is_only_one => Some(file.id),
+                    _ => None,
+                },
             });
         }
         for run in &self.note.runs {

@@ -34,9 +34,12 @@ impl<'a> OtlpResource<'a> {
     }
 
     fn origin(&self) -> Option<RecordOrigin<'_>> {
+        if !self.has_metadata {
+            return None;
+        }
         let run = self.restart.map_or(RunId::Unknown, RunId::Restart);
         Some(RecordOrigin {
-            uid: self.uid.as_deref().filter(|_| self.has_metadata)?,
+            uid: self.uid.as_deref()?,
             container: self.container.as_deref()?,
             run,
         })

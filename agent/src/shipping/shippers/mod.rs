@@ -214,7 +214,7 @@ impl Shippers {
                 probes.on_cut_start(self.unwatched.start);
             }
         }
-        if self.scanned_by < self.pod_start.at && self.places.iter().any(Probes::is_held) {
+        if self.scanned_by < self.pod_start.at && self.places.iter().any(Probes::is_any_open) {
             self.scanned_by = now;
         }
         if seen.has_lost_events || self.places.iter().any(Probes::is_between_probes) {

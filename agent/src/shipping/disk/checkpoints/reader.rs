@@ -120,8 +120,9 @@ pub(super) fn read_matching(
 
 fn matching_files(path: &Path) -> io::Result<Vec<PathBuf>> {
     let pattern = path.file_name().unwrap_or_default().to_string_lossy();
-    let Some(folder) = path.parent().filter(|_| pattern.contains('*')) else {
-        return Ok(vec![path.into()]);
+    let folder = match path.parent() {
+        Some(folder) if pattern.contains('*') => folder,
+        _ => return Ok(vec![path.into()]),
     };
     let mut names = Dir::root(folder)?.names(MAX_FOLDER_ENTRIES)?;
     names.retain(|name| {

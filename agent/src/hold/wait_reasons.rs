@@ -17,14 +17,14 @@ pub const MAX_PROBLEMS: usize = 8;
 /// Its JSON is in the Events, and in the conditions that earlier releases stored.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct HoldNote {
+pub struct WaitReasons {
     #[serde(rename = "consumers")]
     pub problems: Vec<ConsumerProblem>,
     #[serde(rename = "logs")]
     pub undrained: Vec<Undrained>,
 }
 
-impl HoldNote {
+impl WaitReasons {
     /// Anyone can write an Event, so this keeps only what an agent could have said.
     pub fn checked(mut self) -> Self {
         self.undrained

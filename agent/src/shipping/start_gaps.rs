@@ -68,7 +68,8 @@ impl LogFile {
         let would_be_listed =
             poll.shipper.has_checkpoint && !poll.checkpoints.is_empty() && self.is_findable();
         // Even a shipper that skips a file reads at its end, and that sets the access time.
-        let is_untouched = access == Access::Never && !(self.may_be_held() && facts.was_accessed());
+        let is_untouched =
+            access == Access::Never && !(self.may_be_open_elsewhere() && facts.was_accessed());
         !is_listed && (would_be_listed || is_untouched)
     }
 

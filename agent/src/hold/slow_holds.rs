@@ -3,29 +3,31 @@
 use std::time::Duration;
 
 use super::decide::{Hold, HoldDecision, HoldStatus};
-use super::note::{HoldNote, MAX_PROBLEMS};
 use super::tracker::HoldTracker;
+use super::wait_reasons::{MAX_PROBLEMS, WaitReasons};
 use crate::pod::{
     Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, Time, Undrained, earliest,
 };
 
 /// A healthy consumer is done by then, so the usual pod gets no Event.
-const NOTE_AFTER: Duration = Duration::from_secs(10);
-/// Two clients, one with a wrong token, change a consumer's state without end.
-const MAX_NOTES_ON_CONSUMERS: u8 = 8;
+const REPORT_AFTER: Duration = Duration::from_secs(10);
+/// After so many Events, only news of a log is worth another. Two clients, one with a wrong token, change a
+/// consumer's state without end.
+const MAX_REPORTS: u8 = 8;
 
-pub struct Noting<'a> {
+pub struct SlowHold<'a> {
     pub tracker: &'a HoldTracker,
     pub undrained: &'a [Undrained],
     pub problem_of: &'a dyn Fn(&Consumer) -> Option<ConsumerProblem>,
 }
 
-impl Noting<'_> {
-    /// Returns a note that is due now. A release gets its causes, and a note that is due later a wake-up.
-    pub fn decide(&self, decision: &mut HoldDecision, now: Time) -> Option<HoldNote> {
+impl SlowHold<'_> {
+    /// Returns the reasons if an Event is due now, and sets a wake-up for one that is due later.
+    /// A release that lacks acknowledgements gets the reasons added.
+    pub fn decide(&self, decision: &mut HoldDecision, now: Time) -> Option<WaitReasons> {
         if let Some(release) = decision.write.change.release() {
             if !release.missing.is_empty() {
-                decision.write.causes = Some(self.note_on(&release.missing).into());
+                decision.write.reasons = Some(self.reasons_for(&release.missing).into());
             }
             return None;
         }
@@ -36,19 +38,19 @@ impl Noting<'_> {
         if hold.missing.is_empty() {
             return None;
         }
-        let note = self.note_on(&hold.missing);
-        if !self.is_news(&note) {
+        let reasons = self.reasons_for(&hold.missing);
+        if !self.is_news(&reasons) {
             return None;
         }
-        let due = stop_seen_at + patience(&note, hold);
+        let due = stop_seen_at + patience(&reasons, hold);
         if now < due {
             decision.wake = earliest(decision.wake, Some(due));
             return None;
         }
-        Some(note)
+        Some(reasons)
     }
 
-    fn note_on(&self, missing: &[Consumer]) -> HoldNote {
+    fn reasons_for(&self, missing: &[Consumer]) -> WaitReasons {
         let mut problems: Vec<_> = missing
             .iter()
             .filter_map(self.problem_of)
@@ -59,37 +61,37 @@ impl Noting<'_> {
         let left_out = problems.split_off(problems.len().min(MAX_PROBLEMS));
         let mut undrained = self.undrained.to_vec();
         undrained.retain(|log| left_out.iter().all(|cut| cut.consumer != log.consumer));
-        HoldNote {
+        WaitReasons {
             problems,
             undrained,
         }
     }
 
-    fn is_news(&self, note: &HoldNote) -> bool {
-        let none = HoldNote::default();
-        let last = self.tracker.last_note().unwrap_or(&none);
-        let has_logs = !note.undrained.is_empty();
-        if has_logs && note.undrained != last.undrained {
+    fn is_news(&self, reasons: &WaitReasons) -> bool {
+        let none = WaitReasons::default();
+        let last = self.tracker.last_reasons().unwrap_or(&none);
+        let has_logs = !reasons.undrained.is_empty();
+        if has_logs && reasons.undrained != last.undrained {
             return true;
         }
         // A consumer that is slow or not yet connected is worth no Event, unless a log is at stake.
-        let mut problems = note.problems.iter().chain(&last.problems);
+        let mut problems = reasons.problems.iter().chain(&last.problems);
         let has_detail = problems.any(|problem| problem.detail.is_some());
         (has_logs || has_detail)
-            && note.problems != last.problems
-            && self.tracker.note_count() < MAX_NOTES_ON_CONSUMERS
+            && reasons.problems != last.problems
+            && self.tracker.reports() < MAX_REPORTS
     }
 }
 
-/// Returns how long after the pod's stop the note is due.
-fn patience(note: &HoldNote, hold: &Hold) -> Duration {
+/// Returns how long to wait after this process saw the pod stop. It needs that time to hear from the consumers.
+fn patience(reasons: &WaitReasons, hold: &Hold) -> Duration {
     let ack_timeout = hold.terms.ack_timeout;
-    if note.undrained.iter().any(|log| !log.why.is_lag()) {
+    if reasons.undrained.iter().any(|log| !log.why.is_lag()) {
         Duration::ZERO
     } else if hold.missing.iter().all(|name| **name == *LOG_SHIPPERS) {
         // Common shippers take a minute to find a log.
         ack_timeout / 4 * 3
     } else {
-        NOTE_AFTER.min(ack_timeout / 2)
+        REPORT_AFTER.min(ack_timeout / 2)
     }
 }
