@@ -24,6 +24,11 @@ const USERS: [(&str, &str); 3] = [
 ];
 /// A benchmark is built with optimisation. Its etcd syncs to disk as a real one does, and its audit log is shorter.
 const IS_BENCHMARK: bool = !cfg!(debug_assertions);
+/// A test's Go programs trade memory for CPU, of which the suite has less. A benchmark's run as real ones do.
+const GO_SETTINGS: &[(&str, &str)] = match IS_BENCHMARK {
+    true => &[],
+    false => &[("GOGC", "400"), ("GOMEMLIMIT", "1GiB")],
+};
 const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
 
 pub struct Cluster {
@@ -41,6 +46,13 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(12000..32000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+/// Returns a command for one of Kubernetes' own programs, with none of this machine's environment.
+fn go_program(name: &str) -> Command {
+    let mut command = Command::new(locate(name));
+    command.env_clear().envs(GO_SETTINGS.iter().copied());
+    command
 }
 
 fn kubernetes_version() -> &'static str {
@@ -135,8 +147,8 @@ impl Cluster {
         let secret = format!("{:032x}", fastrand::u128(..));
         let [etcd_url, peer_url] =
             [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut etcd = Command::new(locate("etcd"));
-        etcd.current_dir(workspace.folder()).env_clear().envs([
+        let mut etcd = go_program("etcd");
+        etcd.current_dir(workspace.folder()).envs([
             ("ETCD_LISTEN_CLIENT_URLS", &etcd_url),
             ("ETCD_ADVERTISE_CLIENT_URLS", &etcd_url),
             ("ETCD_LISTEN_PEER_URLS", &peer_url),
@@ -158,8 +170,8 @@ impl Cluster {
         } else {
             ("127.0.0.1", "127.0.0.1", free_port())
         };
-        let mut command = Command::new(locate("kube-apiserver"));
-        command.current_dir(workspace.folder()).env_clear().args([
+        let mut command = go_program("kube-apiserver");
+        command.current_dir(workspace.folder()).args([
             &format!("--etcd-servers={etcd_url}"),
             &format!("--bind-address={bind}"),
             &format!("--advertise-address={advertise}"),
@@ -265,11 +277,8 @@ impl Cluster {
     }
 
     fn start_component(&self, program: &str, flags: &[&str]) {
-        let mut command = Command::new(locate(program));
-        command
-            .current_dir(self.workspace.folder())
-            .env_clear()
-            .args(flags);
+        let mut command = go_program(program);
+        command.current_dir(self.workspace.folder()).args(flags);
         command.args([
             "--kubeconfig=admin.kubeconfig",
             "--leader-elect=false",
@@ -285,8 +294,8 @@ impl Cluster {
     pub fn another_api_server(&self) -> (Command, Http) {
         let first = &self.api_server.lock().unwrap().0;
         let port = free_port();
-        let mut command = Command::new(first.get_program());
-        command.current_dir(self.workspace.folder()).env_clear();
+        let mut command = go_program("kube-apiserver");
+        command.current_dir(self.workspace.folder());
         let rule = json!({"level": "Request", "users": ["podhold"], "verbs": ["patch", "delete"], "omitStages": [RECEIVED]});
         self.workspace
             .write("second-audit-policy.json", audit_policy(rule));
@@ -350,9 +359,8 @@ impl Cluster {
 
     /// kubectl or helm, aimed at this cluster and keeping its files here.
     pub fn tool(&self, program: &str) -> Command {
-        let mut command = Command::new(locate(program));
+        let mut command = go_program(program);
         command
-            .env_clear()
             .env("KUBECONFIG", self.kubeconfig("admin"))
             .env("HOME", self.workspace.folder());
         command

@@ -28,8 +28,8 @@ Checks, and when each fails:
                     of its holds in the last 15 minutes. Fewer misses get a warning.
   hold-at-creation  Never. It says whether the cluster can use holdAtCreation.
 
-Rights: it must list pods, in all namespaces or in the one that -n names. It also lists nodes,
-and in podhold's namespace it lists daemonsets and events, and gets configmaps and pods/proxy.
+Rights: it must list pods, in all namespaces or in the one that -n names. It also lists nodes
+and events, and in podhold's namespace it lists daemonsets, and gets configmaps and pods/proxy.
 What it may not read is marked as unchecked, which is no failure. `helm test` has all of these.
 
 With -o json it prints `ok`, and `checks` with `check`, `result`, `message` and `fix`.";
@@ -53,9 +53,10 @@ It prints each error with its line, and notes settings that are valid but probab
 It needs no cluster, and opens no token file.";
 
 pub const STATUS: &str = "\
-With no POD it lists the pods that are held or stuck, or that show a refusal. It reads only the
-pods, so it works with no agent running. FOR is how long a held pod has been stopped, or a stuck
-one Pending. With -o json the pods are under `items`; with --watch too, each line is one object.
+With no POD it lists the pods that are held or stuck, or that show a refusal. It reads only pods
+and Events, so it works with no agent running. FOR is how long a held pod has been stopped, or a
+stuck one Pending. With -o json the pods are under `items`; with --watch too, each line is one
+object, which does not say why a hold waits.
 
 With POD it says which rule or annotation decides the pod's hold, its TTL and its time in Pending,
 what happens next, and what is in the way. With -o json that is under `why`, and several pods are

@@ -6,36 +6,46 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use crate::hold::{HOLD_WAITING, WaitReasons};
-use crate::kube::{Api, EVENT_DETAILS, collection};
+use crate::kube::{Api, ApiError, EVENT_DETAILS, collection};
 use crate::pod::{PodRef, Uid};
 
 const MAX_EVENTS: u32 = 5000;
 
-/// Returns the latest reasons for each pod that has had to wait, in one namespace or in all.
-pub async fn of_waiting_pods(api: &Api, namespace: Option<&str>) -> HashMap<Uid, WaitReasons> {
+/// The latest reasons for each pod that has any.
+pub type ReasonsByPod = HashMap<Uid, WaitReasons>;
+
+/// Looks in one namespace, or in all.
+pub async fn of_waiting_pods(api: &Api, namespace: Option<&str>) -> Result<ReasonsByPod, ApiError> {
     latest(api, namespace, &format!("reason={HOLD_WAITING}")).await
 }
 
-pub async fn of_pod(api: &Api, pod: &PodRef) -> Option<WaitReasons> {
+pub async fn of_pod(api: &Api, pod: &PodRef) -> Result<ReasonsByPod, ApiError> {
     let about = format!("involvedObject.uid={}", pod.uid);
-    let mut by_pod = latest(api, Some(&pod.namespace), &about).await;
-    by_pod.remove(&pod.uid)
+    latest(api, Some(&pod.namespace), &about).await
 }
 
-/// The reasons only explain, so a caller who can't read Events goes without them.
-async fn latest(api: &Api, namespace: Option<&str>, fields: &str) -> HashMap<Uid, WaitReasons> {
+/// The reasons only explain, so `status` goes on without them.
+pub fn or_warn(found: Result<ReasonsByPod, ApiError>) -> ReasonsByPod {
+    found.unwrap_or_else(|error| {
+        eprintln!("podhold: warning: cannot read the Events that say why holds wait: {error}");
+        ReasonsByPod::new()
+    })
+}
+
+async fn latest(
+    api: &Api,
+    namespace: Option<&str>,
+    fields: &str,
+) -> Result<ReasonsByPod, ApiError> {
     let fields = format!("reportingComponent=podhold,{fields}");
     let params = ListParams::default().fields(&fields).limit(MAX_EVENTS);
     let request = collection("api/v1", namespace, "events").list(&params);
     let mut found = vec![];
-    let _ = api
-        .list(request, async |json| found.extend(parse(json)))
-        .await;
+    api.list(request, async |json| found.extend(parse(json)))
+        .await?;
     found.sort_by_key(|event| event.resource_version);
-    found
-        .into_iter()
-        .map(|event| (event.pod, event.reasons))
-        .collect()
+    let by_pod = found.into_iter().map(|event| (event.pod, event.reasons));
+    Ok(by_pod.collect())
 }
 
 struct WaitEvent {

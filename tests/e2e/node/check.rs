@@ -194,17 +194,25 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     );
     wait_for_failure(&env, "consumers", "the checkpoint of logs cannot be read: ");
 
-    let reader = env
-        .cluster
-        .account("reader", "--resource=pods --verb=get,list");
-    let limited = run(podhold(&reader).arg("check")).stdout;
-    let unchecked = limited
-        .lines()
-        .filter_map(|line| line.strip_prefix("unchecked")?.split_whitespace().next());
-    assert_eq!(
-        unchecked.collect::<Vec<_>>(),
-        ["nodes", "metrics", "configuration"],
-        "{limited}"
+    let check_with = |account: &str, resources: &str, expected_unchecked: &[&str]| {
+        let rights = format!("--resource={resources} --verb=get,list");
+        let output = run(podhold(&env.cluster.account(account, &rights)).arg("check")).stdout;
+        let unchecked: Vec<_> = output
+            .lines()
+            .filter_map(|line| line.strip_prefix("unchecked")?.split_whitespace().next())
+            .collect();
+        assert_eq!(unchecked, expected_unchecked, "{output}");
+        output
+    };
+    check_with(
+        "pods-only",
+        "pods",
+        &["nodes", "metrics", "configuration", "consumers"],
+    );
+    let limited = check_with(
+        "reader",
+        "pods,events",
+        &["nodes", "metrics", "configuration"],
     );
     assert!(limited.contains("typo.db"), "{limited}");
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::finding::{Check, Finding};
-use super::holds::ConsumerNotes;
+use super::holds::{ConsumerNotes, ShownOnPods};
 use crate::cli::console::{counted, examples};
 use crate::cli::{install::OwnPod, scrape::Scrape};
 use crate::config::{Config, ConsumerSpec};
@@ -17,8 +17,15 @@ const FIX_CHECKPOINT: &str = "Correct its checkpoint's path and format. The path
 pub fn check(
     config: Option<&Config>,
     scrapes: &[(&OwnPod, Scrape)],
-    notes: &ConsumerNotes,
+    shown: &ShownOnPods,
 ) -> Vec<Finding> {
+    // The metrics show the same trouble, so either will do.
+    if scrapes.is_empty()
+        && let Some(error) = &shown.events_error
+    {
+        return vec![CHECK.unchecked("why holds wait, by their Events", error)];
+    }
+    let notes = &shown.notes;
     let configured = config
         .iter()
         .flat_map(|config| config.consumers.keys())

@@ -8,7 +8,12 @@ use crate::cli::find_pods::{self, PodScope};
 use crate::cli::wait_reasons;
 use crate::engine::{Attempt, Refusal, Snapshot};
 use crate::pod::{ConsumerProblem, ConsumerState, MAX_CONSUMERS};
-use crate::{cli::install::Install, config::Config, hold::HoldInputs, kube::Api};
+use crate::{
+    cli::install::Install,
+    config::Config,
+    hold::HoldInputs,
+    kube::{Api, ApiError},
+};
 
 const CHECK: Check = Check("holds");
 const DEFAULT_SLACK: Duration = Duration::from_secs(30);
@@ -25,6 +30,8 @@ pub type RefusedPods = BTreeMap<Attempt, (Refusal, Vec<String>)>;
 pub struct ShownOnPods {
     pub notes: ConsumerNotes,
     pub refusals: RefusedPods,
+    /// Why the Events that have the notes could not be read.
+    pub events_error: Option<ApiError>,
 }
 
 pub async fn check(
@@ -38,8 +45,16 @@ pub async fn check(
         .unwrap_or(DEFAULT_SLACK);
     let mut held = 0;
     let mut shown = ShownOnPods::default();
-    let ShownOnPods { notes, refusals } = &mut shown;
-    let from_events = wait_reasons::of_waiting_pods(api, None).await;
+    let from_events = match wait_reasons::of_waiting_pods(api, None).await {
+        Ok(by_pod) => by_pod,
+        Err(error) => {
+            shown.events_error = Some(error);
+            Default::default()
+        }
+    };
+    let ShownOnPods {
+        notes, refusals, ..
+    } = &mut shown;
     let pick = |pod: Snapshot| {
         if let Some(refusal) = pod.refusal.as_deref() {
             let (_, pods) = refusals

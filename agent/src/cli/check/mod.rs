@@ -80,7 +80,7 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
     ]);
     findings.extend(refusals::check(&shown.refusals, &scrapes));
     findings.extend(logs::check(&scrapes));
-    findings.extend(consumers::check(config.as_ref(), &scrapes, &shown.notes));
+    findings.extend(consumers::check(config.as_ref(), &scrapes, &shown));
     findings.push(configuration::hold_at_creation(api).await);
     Ok(findings)
 }

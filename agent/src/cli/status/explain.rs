@@ -73,7 +73,8 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
-        if let Some(reasons) = wait_reasons::of_pod(api, &pod.id).await {
+        let mut by_pod = wait_reasons::or_warn(wait_reasons::of_pod(api, &pod.id).await);
+        if let Some(reasons) = by_pod.remove(&pod.id.uid) {
             pod.hold.reasons = reasons;
         }
         let max_hold = self

@@ -31,7 +31,9 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     };
     let mut has_pods = false;
     let mut by_pod = match args.output {
-        OutputFormat::Json => wait_reasons::of_waiting_pods(api, namespace).await,
+        OutputFormat::Json => {
+            wait_reasons::or_warn(wait_reasons::of_waiting_pods(api, namespace).await)
+        }
         OutputFormat::Table => HashMap::new(),
     };
     let pick = |mut pod: Snapshot| {
