@@ -118,6 +118,10 @@ impl Engine {
                 .push_back(tracked.report(Report::Waiting { reasons, number }));
         }
         report_ignored_annotations(tracked, plan.ignored, &mut self.outbox, now);
+        tracked.missing_acks = match &plan.status {
+            HoldStatus::Held(hold) => Some(hold.missing.clone()),
+            _ => None,
+        };
         let is_waiting = tracked.is_held() && plan.awaits_consumer;
         if is_waiting && tracked.position.is_none() {
             self.last_position += 1;

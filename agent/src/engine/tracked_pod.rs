@@ -23,6 +23,9 @@ pub struct TrackedPod {
     pub callers: Vec<(CallId, Consumer)>,
     /// Hashes of the ignored annotations that have been reported.
     pub reported_annotations: Vec<u64>,
+    /// Whom the hold lacked at the latest plan, or `None` if it was not on. A scrape reads this, since
+    /// planning thousands of pods anew would stall the loop.
+    pub missing_acks: Option<Vec<Consumer>>,
     /// The pod's key in the engine's `waiting`.
     pub position: Option<u64>,
     /// The pod's key in the engine's `timers`.
@@ -80,6 +83,7 @@ impl TrackedPod {
             requests: RequestState::default(),
             callers: vec![],
             reported_annotations: vec![],
+            missing_acks: None,
             position: None,
             wake: None,
         }

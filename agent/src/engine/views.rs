@@ -141,14 +141,14 @@ impl Engine {
         metrics.overdue_holds.set(0);
         for tracked in pods().filter(|tracked| is_agent && tracked.is_held()) {
             metrics.held_pods.inc();
-            let HoldStatus::Held(hold) = self.plan(tracked, now).status else {
+            let Some(missing) = &tracked.missing_acks else {
                 metrics.overdue_holds.inc();
                 continue;
             };
             if tracked.position.is_none() {
                 continue;
             }
-            for consumer in &hold.missing {
+            for consumer in missing {
                 metrics
                     .waiting_pods
                     .with([metrics.consumer(consumer)])
