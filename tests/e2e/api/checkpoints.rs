@@ -127,11 +127,13 @@ fn every_run_must_be_read_to_its_end_under_its_own_name() {
     let mut agent = agent(&root, POS_FILE, "ackTimeout: 9m");
     let containers = ["main", "reused", "quiet"].map(|name| pods::container(name, "true"));
     env.create_held("job", json!({"spec": {"containers": containers}}));
-    let [crashed, main, reused, quiet] = [("main", 0), ("main", 1), ("reused", 0), ("quiet", 0)]
-        .map(|(name, run)| root.log("job", name, run));
-    for log in &[&crashed, &main, &reused] {
-        drop(root.print(log, "stdout F", "hello"));
-    }
+    // A run's log is whole before the next run's exists. One that is empty then has been read.
+    let [crashed, main, reused] = [("main", 0), ("main", 1), ("reused", 0)].map(|(name, run)| {
+        let log = root.log("job", name, run);
+        root.print(&log, "stdout F", "hello");
+        log
+    });
+    let quiet = root.log("job", "quiet", 0);
     let links = [&crashed, &main, &reused].map(|log| root.link("job", log));
     let stale_name = Path::new("/var/log/containers/gone_ns_reused-0123.log");
     save(

@@ -57,12 +57,12 @@ fn every_container_that_ran_must_be_drained_and_status_names_the_rest() {
         "job",
         json!({"spec": {"initContainers": [pods::container("init", "true")], "containers": containers}}),
     );
-    let [init, crashed, main, quiet] = [("init", 0), ("main", 0), ("main", 1), ("quiet", 0)]
-        .map(|(name, restart)| root.log("job", name, restart));
+    let [init, crashed, quiet] = ["init", "main", "quiet"].map(|name| root.log("job", name, 0));
     let init_line = root.print(&init, "stdout F", "rotated away");
     fs::rename(&init.path, init.path.with_extension("log.20260101-000000")).unwrap();
     fs::write(&init.path, "").unwrap();
     let crash = root.print(&crashed, "stderr F", "panic");
+    let main = root.log("job", "main", 1);
     let first_fragment = root.print(&main, "stdout P", &"x".repeat(16384));
     root.print(&main, "stdout P", "and no newline, which makes it long");
 
