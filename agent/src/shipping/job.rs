@@ -273,7 +273,7 @@ pub struct Leftovers {
     pub pods: Vec<KeptPod>,
     /// The paths of the offers in `containers/`.
     pub offers: Vec<String>,
-    /// Each probe with its number. These are open, and observed.
+    /// These are open, and observed.
     pub probes: Vec<LeftoverProbe>,
 }
 

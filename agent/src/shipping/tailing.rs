@@ -225,6 +225,7 @@ impl Tailing {
         if file.is_findable {
             self.findable.end = now;
         }
+        let has_same_holder = self.open_count > 0 && activity.closes == 0;
         self.open_count = self
             .open_count
             .saturating_add(activity.opens)
@@ -247,8 +248,9 @@ impl Tailing {
                 size: facts.size,
                 at: now,
             });
-            if cursor.reader != Reader::Shipper {
-                // This may be the shipper, and then all earlier reads were someone else's.
+            // This may be the shipper, and then all earlier reads were someone else's. But a reader
+            // that has not let go may only be opening the file again, as rsyslog does.
+            if cursor.reader != Reader::Shipper && !has_same_holder {
                 self.reads.clear();
                 self.size_at_last_read = cursor.read_to;
                 self.first_read_at = None;
@@ -515,3 +517,6 @@ impl Tailing {
         self.size_at_last_read > 0
     }
 }
+
+#[cfg(test)]
+mod tests;
