@@ -133,8 +133,7 @@ impl TrackedPod {
             is_held: pod.hold.finalizer,
             node_clock_is_wrong,
         };
-        self.hold
-            .observe(Some((&self.pod, &self.pod.hold)), &pod, seen, now);
+        self.hold.observe(Some(&self.pod.hold), &pod, seen, now);
         // All copies share one allocation of the UID.
         pod.id.uid = self.pod.id.uid.clone();
         self.pod = Snapshot {

@@ -86,12 +86,9 @@ pub fn date_stop(pod: &Pod, seen: StopObservation, now: Time) -> StopSource {
 }
 
 /// A later write to the status can make a prompt report look late, as after a kubelet's restart, or show a later stop.
-/// The time that was reported before then counts as podhold's own, so that the deadline stays where it is.
-pub fn redate_stop(old: &Pod, new: &Pod, is_held: bool, now: Time) -> StopSource {
-    let Some(first) = old.reported_stop else {
-        return StopSource::Reported;
-    };
-    match credible_report(new, is_held, now) {
+/// The time that was reported `first` then counts as podhold's own, so that the deadline stays where it is.
+pub fn redate_stop(first: Time, pod: &Pod, is_held: bool, now: Time) -> StopSource {
+    match credible_report(pod, is_held, now) {
         // The kubelet often reports the sandbox's end a moment after the containers'. That is worth no write.
         Some(report) if report < first + MAX_REPORT_DELAY => StopSource::Reported,
         _ => StopSource::Observed(first),
@@ -286,8 +283,7 @@ mod tests {
             status_written: Some(at(second)),
             ..finished(second)
         };
-        let redated =
-            |second| redate_stop(&reported_at(100), &reported_at(second), true, at(second));
+        let redated = |second| redate_stop(at(100), &reported_at(second), true, at(second));
         assert_eq!(redated(101), StopSource::Reported);
         assert_eq!(redated(160), StopSource::Observed(at(100)));
     }

@@ -16,6 +16,8 @@ const MAX_REFUSED_RELEASES: u8 = 5;
 struct SeenStop {
     /// When this process first saw the pod stopped.
     at: Time,
+    /// The time that the status showed then.
+    first_report: Option<Time>,
     source: StopSource,
 }
 
@@ -48,10 +50,10 @@ impl HoldTracker {
         }
     }
 
-    /// `old` is the copy that the pod replaces. `seen.is_held` says whether the pod has the finalizer.
+    /// `old` is from the copy that the pod replaces. `seen.is_held` says whether the pod has the finalizer.
     pub fn observe(
         &mut self,
-        old: Option<(&Pod, &HoldState)>,
+        old: Option<&HoldState>,
         pod: &Pod,
         seen: StopObservation,
         now: Time,
@@ -61,14 +63,18 @@ impl HoldTracker {
         } else if self.stop.is_none() {
             let is_held = seen.is_held || self.lacks_finalizer;
             let source = date_stop(pod, StopObservation { is_held, ..seen }, now);
-            self.stop = Some(SeenStop { at: now, source });
+            self.stop = Some(SeenStop {
+                at: now,
+                first_report: pod.reported_stop,
+                source,
+            });
         } else if let Some(stop) = &mut self.stop
             && stop.source == StopSource::Reported
-            && let Some((old, _)) = old
+            && let Some(first) = stop.first_report
         {
-            stop.source = redate_stop(old, pod, seen.is_held, now);
+            stop.source = redate_stop(first, pod, seen.is_held, now);
         }
-        if old.is_some_and(|(_, stored)| stored.finalizer != seen.is_held) {
+        if old.is_some_and(|stored| stored.finalizer != seen.is_held) {
             self.conflict.on_change(seen.is_held, now);
         }
     }
@@ -86,6 +92,9 @@ impl HoldTracker {
 
     pub fn on_stored(&mut self, write: &HoldWrite, now: Time) {
         self.conflict.on_write(write, now);
+        if write.ends() {
+            self.last_reasons = None;
+        }
     }
 
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
@@ -176,5 +185,31 @@ impl HoldTracker {
             write.change = HoldChange::Keep;
             *wake = earliest(*wake, Some(until));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, finished, seconds};
+
+    #[test]
+    fn small_moves_of_a_reported_stop_do_not_add_up() {
+        let mut tracker = HoldTracker::default();
+        let stored = HoldState::default();
+        let seen = StopObservation {
+            is_held: true,
+            ..StopObservation::default()
+        };
+        let mut stop = StopTime::NotYet;
+        for second in 100..160 {
+            let pod = Pod {
+                status_written: Some(at(second)),
+                ..finished(second)
+            };
+            tracker.observe(None, &pod, seen, at(second));
+            stop = tracker.stop_time(&pod, &stored, seconds(600), at(second));
+        }
+        assert_eq!(stop.time(), Some(at(100)));
     }
 }
