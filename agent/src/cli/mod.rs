@@ -21,6 +21,7 @@ mod cleanup;
 mod console;
 mod daemon;
 mod dispatch;
+mod events;
 mod find_pods;
 mod help;
 mod install;

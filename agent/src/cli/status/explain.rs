@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
 use crate::cli::find_pods::{self, PodScope};
-use crate::cli::{check_config, lookups, wait_reasons};
+use crate::cli::{check_config, events, lookups, wait_reasons};
 use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
@@ -64,8 +64,10 @@ impl Context {
             own_namespace,
             ..PodScope::default()
         };
-        let Some(mut pod) = find_pods::if_present(api, &scope, name).await? else {
-            let removal = removal::find(api, namespace, name, None).await;
+        let found = find_pods::if_present(api, &scope, name).await?;
+        let events = events::or_warn(events::of_pod(api, namespace, name).await);
+        let Some(mut pod) = found else {
+            let removal = removal::latest(events.iter());
             let history = removal.map(|Reason { message, at, .. }| {
                 let ago = whole_seconds(api.clock.now().since(at.unwrap_or_default()));
                 format!(". {ago} ago, a pod of that name had this Event: {message}")
@@ -73,7 +75,7 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
-        let mut by_pod = wait_reasons::or_warn(wait_reasons::of_pod(api, &pod.id).await);
+        let mut by_pod = wait_reasons::latest(&events);
         if let Some(reasons) = by_pod.remove(&pod.id.uid) {
             pod.hold.reasons = reasons;
         }
@@ -110,7 +112,7 @@ impl Context {
             }
         };
         status.why = Some(Box::new(Explanation {
-            removal: removal::of(api, &pod).await,
+            removal: removal::of(&pod, &events),
             ..why
         }));
         Ok(status)

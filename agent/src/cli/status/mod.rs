@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::args::{OutputFormat, StatusArgs};
 use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
-use super::wait_reasons;
+use super::{events, wait_reasons};
 use crate::{engine::Snapshot, kube::Api};
 use report::PodStatus;
 
@@ -30,12 +30,10 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
         ..PodScope::default()
     };
     let mut has_pods = false;
-    let mut by_pod = match args.output {
-        OutputFormat::Json => {
-            wait_reasons::or_warn(wait_reasons::of_waiting_pods(api, namespace).await)
-        }
-        OutputFormat::Table => HashMap::new(),
-    };
+    let mut by_pod = HashMap::new();
+    if args.output == OutputFormat::Json && !args.watch {
+        by_pod = events::or_warn(wait_reasons::of_waiting_pods(api, namespace).await);
+    }
     let pick = |mut pod: Snapshot| {
         has_pods = true;
         if let Some(reasons) = by_pod.remove(&pod.id.uid) {
