@@ -4,14 +4,9 @@ use std::hash::Hash;
 
 use super::settings::Terms;
 use super::wait_reasons::WaitReasons;
-use crate::pod::{Consumer, Time, WireMetadata};
+use crate::pod::{Consumer, Time};
 
 pub const FINALIZER: &str = "podhold.io/hold";
-
-/// Returns true if the pod is deleted, and would have gone but for podhold's finalizer.
-pub fn is_kept_only_by_hold(metadata: &WireMetadata) -> bool {
-    metadata.deletion_grace_period_seconds == Some(0) && metadata.finalizers == [FINALIZER]
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StoredTerms {
@@ -54,8 +49,6 @@ pub struct Release {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HoldState {
     pub finalizer: bool,
-    /// The pod is deleted, and would have gone but for the finalizer.
-    pub is_last_obstacle: bool,
     pub terms: StoredTerms,
     pub acks: Vec<Consumer>,
     /// When podhold first saw the stop, where the status gives no time to trust.
@@ -132,8 +125,6 @@ pub struct HoldWrite {
     pub reasons: Option<Box<WaitReasons>>,
     /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
-    /// The API server removes the pod at this write and stores nothing, so the patch needs no conditions.
-    pub removes_pod: bool,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,
     /// The write is valid only while the pod is exactly as it was seen.

@@ -4,11 +4,12 @@
 //! cannot undo a later one. Each message is JSON that names its format version and the pod's UID.
 //! Format 1 has the same facts in annotations. They count until the pod has terms that are sealed.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::settings::Terms;
-use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms, is_kept_only_by_hold};
+use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms};
 use super::wait_reasons::WaitReasons;
 use crate::pod::{
     Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
@@ -135,14 +136,14 @@ impl HoldState {
         let metadata = &pod.metadata;
         let mut state = Self {
             finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
-            is_last_obstacle: is_kept_only_by_hold(metadata),
             ..Self::default()
         };
         let is_sealed = has_sealed_terms(pod);
         if !is_sealed {
             for (key, value) in &metadata.annotations {
                 if let Some(kind) = condition_for(key) {
-                    state.is_unsealed = true;
+                    let fact = decode::<IgnoredAny>(value, 1, &metadata.uid);
+                    state.is_unsealed |= !matches!(fact, Decoded::OtherPod);
                     state.read_fact(&kind, value, 1, &metadata.uid);
                 }
             }
@@ -232,7 +233,7 @@ impl HoldWrite {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             missing: &'a [Consumer],
         }
-        if self.finalizer_only || self.removes_pod {
+        if self.finalizer_only {
             return vec![];
         }
         let mut acks = self.acks.clone();

@@ -11,7 +11,7 @@
 //!
 //! # Guarantees
 //!
-//! - A pod is flagged before it is failed or deleted, and the evidence for either is at most a few seconds old.
+//! - A pod is flagged before it is failed or deleted, and the evidence for a fail or a delete is at most a few seconds old.
 //! - A pod whose owner would replace it without limit is only flagged, unless the rule names the owner's kind.
 //!   `withheld` says so in the flag.
 //!

@@ -232,7 +232,7 @@ fn the_sweeper_leaves_a_ready_agents_pods_alone_whatever_its_own_rules_say() {
     agent.kill();
     set_ready("False");
     for name in &["flagged", "spared"] {
-        drop(env.wait_for(name, "is failed", was_failed));
+        env.wait_for(name, "is failed", was_failed);
     }
 }
 

@@ -103,7 +103,7 @@ fn turn(env: &TestEnv, shippers: &[Shipper; 2], number: usize) -> [(f64, usize);
     }
     // A record's size depends on how much of its pod's status was there at the look-up.
     for name in &names {
-        drop(env.wait_for_phase(name, "Running"));
+        env.wait_for_phase(name, "Running");
     }
     let cpu = || sides.map(|side| cpu_seconds(shippers[side].process().id()));
     let before = cpu();

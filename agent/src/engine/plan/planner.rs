@@ -196,7 +196,6 @@ impl<'a> Planner<'a> {
             return None;
         }
         migration::add_facts(&pod.hold, &mut write);
-        write.removes_pod = write.ends() && pod.hold.is_last_obstacle;
         if write.ends()
             && let Some(lingering) = &pod.lingering
         {

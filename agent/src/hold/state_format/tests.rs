@@ -136,9 +136,7 @@ fn annotations_count_for_nothing_beside_the_terms_of_a_later_release() {
 
 #[test]
 fn a_copy_on_another_pod_means_nothing() {
-    let mut state = read("u2", false, FORMAT_1, FORMAT_2);
-    state.is_unsealed = false;
-    assert_eq!(state, HoldState::default());
+    assert_eq!(read("u2", false, FORMAT_1, FORMAT_2), HoldState::default());
 }
 
 #[test]
