@@ -8,6 +8,9 @@ use crate::measure::{CONCURRENCY, WAIT_FOR_A, bare_patch, batch_pod, cpu_seconds
 
 const SIZES: [usize; 3] = [120, 1200, 12_000];
 const MOST: usize = SIZES[2];
+/// Bare patches remove one of these finalizers before the releases, and the other after them.
+const BEFORE: &str = "example.com/before";
+const AFTER: &str = "example.com/after";
 
 fn wait_for(daemon: &Daemon, series: &str, least: usize) {
     until_within(900, series, || daemon.metric(series) >= least as f64);
@@ -21,10 +24,10 @@ pub fn run() {
     for (env, count) in envs.iter().zip(SIZES) {
         uids.lock().unwrap().clear();
         in_parallel(count, CONCURRENCY, |index| {
-            // The second finalizer keeps the pods, so that bare patches and releases do the same work.
+            // The last finalizer keeps the pods, so that bare patches and releases do the same work.
             let uid = env.create(
                 &format!("pod-{index}"),
-                batch_pod(&env.node, &["example.com/bare", "example.com/keep"]),
+                batch_pod(&env.node, &[BEFORE, AFTER, "example.com/keep"]),
             );
             env.finish(&format!("pod-{index}"));
             uids.lock().unwrap().push(uid);
@@ -72,18 +75,24 @@ pub fn run() {
         );
     }
 
-    let agent = &mut agents[2];
+    releases(big, &mut agents[2], &uids.into_inner().unwrap());
+}
+
+/// The API server's heap grows with each write, and the machine's speed drifts. So bare patches are timed on both sides.
+fn releases(env: &TestEnv, agent: &mut Daemon, uids: &[String]) {
+    let bare_patches = |finalizer| {
+        in_parallel(MOST, CONCURRENCY, |index| {
+            bare_patch(env, &format!("pod-{index}"), finalizer)
+        })
+    };
     agent.kill();
-    let bare = in_parallel(MOST, CONCURRENCY, |index| {
-        bare_patch(big, &format!("pod-{index}"), "example.com/bare")
-    });
+    let bare_before = bare_patches(BEFORE);
     agent.restart();
-    let uids = uids.into_inner().unwrap();
-    let started = Instant::now();
+
     let hook = agent.hook.clone();
-    let cpu =
-        |agent: &mut Daemon| [agent.process().id(), first.cluster.api_server_id()].map(cpu_seconds);
-    let before = cpu(agent);
+    let processes = [agent.process().id(), env.cluster.api_server_id()];
+    let cpu_before = processes.map(cpu_seconds);
+    let started = Instant::now();
     in_parallel(MOST / 1000, MOST / 1000, |batch| {
         let acks: Vec<_> = uids[batch * 1000..][..1000]
             .iter()
@@ -92,30 +101,37 @@ pub fn run() {
         hook.post("/v1/acks", &json!(acks)).ok();
     });
     wait_for(agent, "releases_total", MOST);
-    let acked = started.elapsed().as_secs_f64();
-    let after = cpu(agent);
+    let released = started.elapsed().as_secs_f64();
+    let cpu_after = processes.map(cpu_seconds);
+    let peak = peak_mib(agent.process().id());
+
+    agent.kill();
+    let bare_after = bare_patches(AFTER);
+    let rate = |seconds: f64| MOST as f64 / seconds;
     show(
-        "bare patches",
-        format!("{:.0} a second", MOST as f64 / bare),
+        "bare patches, before and after the releases",
+        format!(
+            "{:.0} and {:.0} a second",
+            rate(bare_before),
+            rate(bare_after)
+        ),
     );
+    let bare = (bare_before + bare_after) / 2.0;
     show(
         "releases, all acknowledged at once",
         format!(
-            "{:.0} a second, {:.0}% of that",
-            MOST as f64 / acked,
-            100.0 * bare / acked
+            "{:.0} a second, {:.0}% of their mean",
+            rate(released),
+            100.0 * bare / released
         ),
     );
     show(
         "  CPU meanwhile",
         format!(
             "agent {:.1} s, API server {:.1} s",
-            after[0] - before[0],
-            after[1] - before[1]
+            cpu_after[0] - cpu_before[0],
+            cpu_after[1] - cpu_before[1]
         ),
     );
-    show(
-        "  agent's peak memory",
-        format!("{:.1} MiB", peak_mib(agent.process().id())),
-    );
+    show("  agent's peak memory", format!("{peak:.1} MiB"));
 }
