@@ -62,7 +62,18 @@ data:
         - Job
         - Workflow
         - TaskRun
+        - EphemeralRunner.actions.github.com
       name: batch
+      waitFor:
+      - log-shippers
+    - match:
+        labelSelector: kubernetes_executor=True
+      name: airflow
+      waitFor:
+      - log-shippers
+    - match:
+        labelSelector: spark-role=executor,!sparkoperator.k8s.io/connect-name
+      name: spark
       waitFor:
       - log-shippers
     - delay: 0s
@@ -218,6 +229,7 @@ spec:
             - --metrics-listen=[$(POD_IP)]:9741
             - --daemon-set=podhold-agent
             - "--log-root=/var/log"
+            - --log-socket=/dev/shm/logs.sock
           env:
             - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -378,6 +390,8 @@ spec:
         variables.lingers && (size(variables.oldOwners) == 0 ? "tekton.dev/taskRun" in variables.oldLabels :
         variables.oldOwners.exists(o, o.kind == "TaskRun" && o.apiVersion.startsWith("tekton.dev/")))
     - {name: isAirflows, expression: 'variables.lingers && "kubernetes_pod_operator" in variables.oldLabels'}
+    - {name: isAirflowWorker, expression: 'variables.lingers && "kubernetes_executor" in variables.oldLabels'}
+    - {name: isSparks, expression: 'variables.lingers && "spark-exec-id" in variables.oldLabels'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
@@ -399,7 +413,7 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?labels.orValue({})].all(a, [variables.old.metadata.?labels.orValue({})].all(b,
-        a.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || k in a)))
+        a.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (variables.isAirflowWorker && (k in a ? k == "airflow_executor_done" && a[k] == "True" : k == "airflow-worker")) || (variables.isSparks && k == "spark-exec-inactive" && k in a && a[k] == "true") || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (variables.isAirflowWorker && (k in a ? k == "airflow_executor_done" && a[k] == "True" : k == "airflow-worker")) || (variables.isSparks && k == "spark-exec-inactive" && k in a && a[k] == "true") || k in a)))
     - message: a podhold agent may change no other metadata
       reason: Forbidden
       expression: >-

@@ -59,6 +59,7 @@ pub fn running() -> Pod {
         owner_name: Some("Job/job".into()),
         owner_id: 0,
         host_access: None,
+        default_container: 0,
         has_storage_limit: false,
         awaited_owner: None,
         status_written: None,

@@ -15,8 +15,18 @@ config:
   hold:
     - name: batch
       match:
-        ownerKinds: [Job, Workflow, TaskRun]
+        ownerKinds: [Job, Workflow, TaskRun, EphemeralRunner.actions.github.com]
       # Built in: whatever tails logs on the node.
+      waitFor: [log-shippers]
+    # The pods of Airflow's KubernetesExecutor. docs/workloads.md says why those of its pod operator are left out.
+    - name: airflow
+      match:
+        labelSelector: kubernetes_executor=True
+      waitFor: [log-shippers]
+    # No driver, since its executors would run on. SparkConnect reuses its executors' names.
+    - name: spark
+      match:
+        labelSelector: spark-role=executor,!sparkoperator.k8s.io/connect-name
       waitFor: [log-shippers]
     # Holds nothing and writes nothing to a pod. It keeps every other pod's log on its node for an hour.
     - name: others

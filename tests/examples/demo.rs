@@ -1,7 +1,7 @@
 //! Five pods, one real agent, one throwaway control plane. Run it with `tests/demo`.
 
 use harness::shipper::PlayedKind;
-use harness::{PlayedNode, json, pods};
+use harness::{PlayedExec, PlayedNode, binary, json, pods, until};
 
 const CONFIG: &str = "\
 consumers:
@@ -11,6 +11,7 @@ hold:
     waitFor: [log-shippers]
   - match: {labelSelector: indexed}
     waitFor: [indexer]
+  - delay: 0s
 pending:
   - timeout: never
     causes: {ImagePull: {timeout: 3s}}
@@ -34,12 +35,22 @@ fn main() {
     let env = &node.root.env;
     let agent = &node.agent;
 
-    println!("\n1. No rule selects the pod \"unheld\". It finishes and is deleted.");
-    env.create("unheld", json!({}));
-    env.finish("unheld");
-    env.delete("unheld");
-    assert!(env.find("unheld").is_none());
-    println!("   It vanished with the delete. A reader that comes now finds nothing.");
+    let exec = PlayedExec::start(&node.root, &binary());
+
+    println!("\n1. The pod \"train\" prints three lines, and is deleted. Nothing holds it.");
+    env.create("train", json!({}));
+    let log = node.root.log("train", "main", 0);
+    for line in ["epoch 1", "epoch 2", "error: out of memory"] {
+        node.root.print(&log, "stdout F", line);
+    }
+    env.set_status("train", log.pod_running());
+    node.root.wait_until_linked(&log, 0);
+    node.root.remove_pod_folder(&log);
+    env.force_delete("train");
+    println!("   The pod has gone, and so has the kubelet's file. kubectl logs train:");
+    show(&env.kubectl(&["logs", "train"]).failed());
+    println!("   podhold logs train:");
+    show(&exec.logs(&["train"]).ok());
 
     println!(
         "\n2. The pod \"killed\" prints 10 lines, and is deleted before the shipper has found its log."
@@ -64,11 +75,10 @@ fn main() {
     );
     node.kill("noisy", &node.start("noisy", "main", 1000));
     show(&env.wait_for_event("noisy", "LogsLost"));
-    println!("   The account of logs, from the agent's log:");
-    for line in agent.wait_for_log("accounted for", 2) {
-        let [pod, result] = ["pod", "result"].map(|key| line[key].as_str().unwrap());
-        show(&format!("pod={pod} result={result}"));
-    }
+    println!("   The account of logs, from podhold logs --list:");
+    show(&until("the loss is on the disk", || {
+        Some(exec.logs(&["--list"]).ok()).filter(|list| list.contains(" lost "))
+    }));
 
     println!(
         "\n4. The pod \"indexed\" waits for the consumer \"indexer\". It finishes and is deleted."

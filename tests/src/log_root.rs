@@ -38,12 +38,16 @@ pub fn texts(path: &Path) -> Option<Vec<String>> {
 impl LogRoot {
     #[expect(clippy::new_without_default, reason = "it starts a cluster")]
     pub fn new() -> Self {
+        Self::on(TestEnv::shared())
+    }
+
+    pub fn on(env: TestEnv) -> Self {
         let files = Workspace::default();
         for folder in &["containers", "pods"] {
             fs::create_dir(files.path(folder)).unwrap();
         }
         Self {
-            env: TestEnv::shared(),
+            env,
             files,
             last_nanosecond: Cell::new((now() * 1e9) as i128),
         }
@@ -53,7 +57,15 @@ impl LogRoot {
         self.env
             .unstarted_agent(config)
             .env("PODHOLD_LOG_ROOT", self.files.folder())
+            .env("PODHOLD_LOG_SOCKET", self.socket())
             .start()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.env
+            .cluster
+            .workspace
+            .path(&format!("{}.sock", self.env.namespace))
     }
 
     pub fn log(&self, pod: &str, container: &str, restart: u32) -> Log {

@@ -16,7 +16,10 @@ pub struct PlayedNode {
 impl PlayedNode {
     /// The tailer scans only at its start, and when it is told to.
     pub fn new(config: &str, kind: PlayedKind) -> Self {
-        let root = LogRoot::new();
+        Self::on(LogRoot::new(), config, kind)
+    }
+
+    pub fn on(root: LogRoot, config: &str, kind: PlayedKind) -> Self {
         let backend = Backend::start();
         let settings = PlayedSettings {
             scan_every: Duration::from_secs(9999),

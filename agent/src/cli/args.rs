@@ -4,10 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::{path::PathBuf, time::Duration};
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::help;
-use crate::pod::{LabelSelector, duration, labels};
+use crate::pod::{LabelSelector, duration, labels, parse_variant};
+use crate::shipping::{ListedResult, Target};
 use crate::{kube::ClusterChoice, telemetry::LogFormat};
 
 #[derive(Parser)]
@@ -36,6 +37,12 @@ pub enum Command {
     /// Check that podhold is working
     #[command(after_long_help = help::CHECK)]
     Check(CheckArgs),
+    /// Print a pod's log, also once the pod has gone, or list or save many logs
+    #[command(after_long_help = help::LOGS)]
+    Logs(LogsArgs),
+    /// Answer podhold logs on standard input and output. That command runs this one in an agent's pod
+    #[command(hide = true)]
+    ServeLogs(ServeLogsArgs),
     /// Show held and stuck pods, or explain one pod
     #[command(after_long_help = help::STATUS)]
     Status(StatusArgs),
@@ -76,7 +83,10 @@ pub struct PlanArgs {
 
 #[derive(Args)]
 pub struct CheckArgs {
-    /// Namespace that podhold runs in [default: wherever its pods are]
+    /// Check the pods and logs of every namespace, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+    /// Check only this namespace's pods and logs. podhold's own namespace stands for all
     #[arg(short, long, value_parser = object_name)]
     pub namespace: Option<String>,
     /// Form of the output
@@ -119,6 +129,9 @@ pub struct AgentArgs {
         default_value = "/var/log"
     )]
     pub log_root: PathBuf,
+    /// Unix socket at which to lend logs to podhold logs [default: none]
+    #[arg(long, env = "PODHOLD_LOG_SOCKET", value_name = "FILE")]
+    pub log_socket: Option<PathBuf>,
     /// Folder under which the host's paths of checkpoints are mounted
     #[arg(
         long,
@@ -174,6 +187,73 @@ pub struct StatusArgs {
     pub output: OutputFormat,
 }
 
+#[derive(Args)]
+#[command(group = ArgGroup::new("many").args(["list", "output_dir"]))]
+#[command(group = ArgGroup::new("what").args(["target", "list", "output_dir"]).required(true).multiple(true))]
+pub struct LogsArgs {
+    /// A pod, or its owner as in job/NAME
+    #[arg(value_name = "POD|KIND/NAME", value_parser = Target::parse)]
+    pub target: Option<Target>,
+    /// Namespace [default: the kubeconfig's]
+    #[arg(short, long, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Container [default: the one that kubectl logs would choose]
+    #[arg(short, long, value_parser = object_name)]
+    pub container: Option<String>,
+    /// Print the log of each container
+    #[arg(long, conflicts_with_all = ["container", "many"], num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = ArgAction::Set, hide_possible_values = true, hide_default_value = true, value_name = "BOOL")]
+    pub all_containers: bool,
+    /// Print the container's run before its latest
+    #[arg(short, long, conflicts_with = "many")]
+    pub previous: bool,
+    /// Begin each line with its time
+    #[arg(long, conflicts_with = "list")]
+    pub timestamps: bool,
+    /// Begin each line with its pod and container
+    #[arg(long, conflicts_with = "many")]
+    pub prefix: bool,
+    /// Print only so many of the last lines, or with -1 all
+    #[arg(long, value_name = "LINES", conflicts_with = "many", allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(-1..))]
+    pub tail: Option<i64>,
+    /// Only the lines of this last while. With --list or --output-dir, the whole logs that ran or were lost in it
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, allow_hyphen_values = true)]
+    pub since: Option<Duration>,
+    /// Only the pod whose UID begins with this
+    #[arg(long, value_parser = object_name)]
+    pub uid: Option<String>,
+    /// Ask only this node's agent
+    #[arg(long, value_parser = object_name)]
+    pub node: Option<String>,
+    /// List the logs of the last hour, with what became of each
+    #[arg(long)]
+    pub list: bool,
+    /// Save each log as a file in this folder
+    #[arg(long, value_name = "FOLDER")]
+    pub output_dir: Option<PathBuf>,
+    /// List or save only logs with these results, such as lost,waiting
+    #[arg(long, requires = "many", value_delimiter = ',', value_parser = parse_variant::<ListedResult>)]
+    pub result: Vec<ListedResult>,
+    /// Form of the list
+    #[arg(short, long, default_value = "table", requires = "list")]
+    pub output: OutputFormat,
+    /// Namespace that podhold runs in [default: wherever its pods are]
+    #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
+    pub podhold_namespace: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ServeLogsArgs {
+    #[arg(long)]
+    pub log_root: PathBuf,
+    #[arg(long)]
+    pub log_socket: PathBuf,
+    #[arg(long, env = "PODHOLD_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
 #[derive(Args, Default)]
 #[command(group = ArgGroup::new("which").required(true))]
 pub struct ReleaseArgs {
@@ -205,6 +285,9 @@ pub struct CleanupArgs {
     /// First wait until the admission policy of holdAtCreation has stopped acting
     #[arg(long)]
     pub wait_for_policy: bool,
+    /// The agents' log root, for the command that removes the logs which they have left
+    #[arg(long, value_name = "FOLDER", default_value = "/var/log")]
+    pub log_root: String,
     /// Delete this pod of podhold's namespace, such as the one that helm test leaves
     #[arg(long, value_name = "NAME", value_parser = object_name, requires = "namespace")]
     pub delete_pod: Option<String>,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::args::{CleanupArgs, ReleaseArgs};
 use super::console::{CommandResult, print};
-use super::{find_pods::RETRY, install::agent_daemon_sets, release};
+use super::{find_pods::RETRY, install::agent_daemon_sets, release, unread_logs};
 use crate::kube::{Api, ApiError, BuiltRequest, ObjectMetadata, Verb, collection, pod_collection};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -44,7 +44,12 @@ pub async fn run(api: &Api, args: &CleanupArgs) -> CommandResult {
         wait_for_policy: args.wait_for_policy,
         ..ReleaseArgs::default()
     };
+    let left_on = unread_logs::nodes(api).await.unwrap_or_else(|error| {
+        eprintln!("podhold: warning: cannot tell which nodes have unread logs: {error}");
+        Default::default()
+    });
     release::run(api, &every_pod, release::EndHold::Cancel).await?;
+    unread_logs::report(api, &left_on, &args.log_root).await;
     if let Some(name) = &args.delete_pod {
         let pods = pod_collection(args.namespace.as_deref());
         let deleted = RETRY

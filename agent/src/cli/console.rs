@@ -11,6 +11,15 @@ pub type CommandResult<T = ()> = Result<T, Problems>;
 /// One line for each.
 pub struct Problems(pub Vec<String>);
 
+impl Problems {
+    pub fn or_ok(problems: Vec<String>) -> CommandResult {
+        match problems.is_empty() {
+            true => Ok(()),
+            false => Err(Self(problems)),
+        }
+    }
+}
+
 impl<E: std::fmt::Display> From<E> for Problems {
     fn from(problem: E) -> Self {
         Self(vec![problem.to_string()])

@@ -10,7 +10,7 @@ use tracing::{error, info};
 
 use super::args::{AgentArgs, SweeperArgs};
 use super::console::{CommandResult, Problems};
-use super::uninstall;
+use super::{uninstall, unread_logs};
 use crate::config::{Config, ConfigFile};
 use crate::engine::{
     Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker,
@@ -18,7 +18,8 @@ use crate::engine::{
 };
 use crate::hook::{Auth, Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, listen, serve};
 use crate::kube::{Api, ClusterChoice, Recorder};
-use crate::{pod::Role, rollouts::AnalysisRunController, shipping::LogStore};
+use crate::pod::{Role, sanitize_path};
+use crate::{rollouts::AnalysisRunController, shipping::LogStore};
 
 pub enum Process<'a> {
     Agent(&'a AgentArgs),
@@ -103,6 +104,16 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
             metrics.clone(),
         )
     });
+    if let Some(store) = &store
+        && let Some(socket) = agent.and_then(|agent| agent.log_socket.as_deref())
+        && let Err(error) = store.lender().start(socket)
+    {
+        // Holds matter more.
+        error!(
+            "podhold logs will get no log from this node: cannot listen on {} (--log-socket): {error}",
+            sanitize_path(socket)
+        );
+    }
     let log_worker = store.map(|store| start_log_worker(store, engine.clone()));
     let version = env!("CARGO_PKG_VERSION");
     info!(role = role.name(), version, node, hook, metrics = %metrics_address, dry_run = dry_run.then_some(true), "started");
@@ -126,7 +137,14 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
         ));
     }
     let recorder = Recorder::start(api.clone(), node, dry_run);
-    if role != Role::Agent {
+    if let Some(agent) = agent {
+        let node = agent.node.clone();
+        spawn_local(unread_logs::announce(
+            node,
+            engine.clone(),
+            recorder.clone(),
+        ));
+    } else {
         let api = api.clone();
         let recorder = recorder.clone();
         let reported = HashSet::new();
@@ -172,7 +190,7 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
     if is_uninstalled && let Some((agent, worker)) = agent.zip(log_worker) {
         // A job that is under way could put something back.
         _ = worker.await;
-        uninstall::clean_node(&agent.log_root);
+        uninstall::clean_node(&agent.log_root, api.clock.now());
     }
     info!("stopped");
     Ok(())

@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser};
 use super::args::{AgentArgs, Cli, Command, SweeperArgs};
 use super::console::{CommandResult, print};
 use super::daemon::Process;
-use super::{check, check_config, cleanup, daemon, plan, release, status};
+use super::{check, check_config, cleanup, daemon, logs, plan, release, status};
 use crate::kube::{Api, ClusterChoice};
 use crate::telemetry::logging;
 
@@ -67,6 +67,8 @@ async fn execute(command: Command, cluster: ClusterChoice) -> CommandResult {
             plan::run(&connect("plan").await?, &config, &files, &args).await
         }
         Command::Check(args) => check::run(&connect("check").await?, &args).await,
+        Command::Logs(args) => logs::run(&connect("logs").await?, &args).await,
+        Command::ServeLogs(args) => logs::serve(args).await,
         Command::Status(args) => status::run(&connect("status").await?, &args).await,
         Command::Release(args) => {
             release::run(&connect("release").await?, &args, release::EndHold::ForGood).await

@@ -16,6 +16,7 @@ pub const BY_PODHOLD: &str = "reportingComponent=podhold";
 pub struct ListedEvent {
     pub metadata: EventMetadata,
     pub involved_object: Involved,
+    pub source: Source,
     pub reason: String,
     pub message: String,
     pub last_timestamp: Option<Time>,
@@ -31,7 +32,15 @@ pub struct EventMetadata {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Involved {
+    pub name: String,
     pub uid: Uid,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// The node whose kubelet or agent sent the Event.
+    pub host: String,
 }
 
 /// Returns the Events that `fields` selects in one namespace or in all, in the order in which they were written.

@@ -80,6 +80,12 @@ pub async fn all<T>(
     }
 }
 
+pub async fn warn_unless_exists(api: &Api, kind: &str, name: Option<&str>) {
+    if let Err(problem) = require(api, kind, name).await {
+        eprintln!("podhold: warning: {problem}");
+    }
+}
+
 /// Checks a name that no pod has matched: a typo must not pass for an empty result.
 pub async fn require(api: &Api, kind: &str, name: Option<&str>) -> Result<(), String> {
     let Some(name) = name else { return Ok(()) };

@@ -19,18 +19,23 @@ Checks, and when each fails:
                     A process that still runs an older configuration gets a warning.
   dry-run           podhold runs as a dry run. A rule's dryRun, or maxHold: 0s, gets a warning.
   holds             A hold has outlasted its deadline.
+  stuck             Never. A pod that is flagged as stuck in Pending gets a warning.
   refusals          A flag, a delete, a fail or a detaching keeps being refused.
   log-root          The log root is missing or cannot be written, on a node that has a shipper.
   shippers          A finished log has waited for a shipper for over five minutes.
                     A node whose shipper is missing or not running gets a warning.
-  logs              Never. It counts the logs since the agents started. A loss gets a warning.
-  consumers         A consumer is refused, its checkpoint cannot be read, or it has missed half
-                    of its holds in the last 15 minutes. Fewer misses get a warning.
+  logs              Never. It counts the logs of the last hour. A loss gets a warning.
+  late-logs         Never. An owner whose logs are late for lack of a hold gets a warning.
+  consumers         A consumer was refused in the last 2 minutes, its checkpoint cannot be read,
+                    or it has missed half of its holds in the last 15. Fewer get a warning.
   hold-at-creation  Never. It says whether the cluster can use holdAtCreation.
 
-Rights: it must list pods, in all namespaces or in the one that -n names. It also lists nodes
-and events, and in podhold's namespace it lists daemonsets, and gets configmaps and pods/proxy.
-What it may not read is marked as unchecked, which is no failure. `helm test` has all of these.
+With -n, the lines about pods and logs are about that namespace alone.
+
+Rights: it must list podhold's pods. It also lists all pods, nodes and events, and in podhold's
+namespace it lists daemonsets, and gets configmaps and pods/proxy. What it may not read is marked
+as unchecked, which is no failure. `helm test` has all of these. Without the right that podhold logs
+needs, it counts the logs since the agents started, and names no owners.
 
 With -o json it prints `ok`, and `checks` with `check`, `result`, `message` and `fix`.";
 
@@ -64,7 +69,32 @@ under `items`. To see that a deletion waits for the rate limit, it must be allow
 pods/proxy in podhold's namespace.
 
 If podhold has failed or deleted the pod, it names the rule for as long as the pod's Events last.
-A pod that has gone is an error, and has no JSON.";
+With the right that podhold logs needs, it also gives the result of each log, under `logs`.
+A pod that has gone has the phase Gone while its logs are known. After that it is an error.";
+
+pub const LOGS: &str = "\
+Examples:
+  podhold logs -n team-a train-x7k2p
+  podhold logs -n team-a job/train
+  podhold logs --list -A --result lost,waiting --since 30m
+  podhold logs -A --since 30m --output-dir rescued
+
+It prints what is kept of one run of one container, and chooses that as kubectl logs does. If
+several pods fit, it takes the newest, and names the others on standard error.
+
+--list has each log that is kept, and each that ended or was lost in the last hour. RESULT is read,
+late, skipped, lost or unknown. Until there is one it is running, waiting or noShipper. KEPT FOR is
+a dash while the pod still has the log. With -o json the logs are under `items`, and the nodes
+that could not be asked under `problems`.
+
+--output-dir writes NAMESPACE_POD_UID/CONTAINER/RESTART.log for each log that --list would show,
+and replaces any such file.
+
+It exits with 1 if a log can't be had, or if a list or a folder lacks a node's logs.
+
+Rights: in podhold's namespace it needs list on pods, and create and get on pods/exec. That lets
+you read every pod's log on every node, and act with the agents' own rights. If you may also get
+the pod or list its Events, it asks only that node's agent.";
 
 pub const RELEASE: &str = "\
 It leaves other finalizers alone, retries a write that fails, and goes on past a pod that it cannot

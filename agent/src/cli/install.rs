@@ -29,6 +29,8 @@ pub struct OwnPod {
     pub dry_run: bool,
     pub slack: Option<Duration>,
     pub metrics_port: Option<u64>,
+    /// The flags that `serve-logs` needs. `None` if the agent keeps no logs, or is of an earlier release.
+    pub log_flags: Option<Vec<String>>,
     config_map: Option<String>,
     /// The exit code and last log line of the pod's latest run, if that ended.
     pub last_words: Option<String>,
@@ -59,6 +61,12 @@ impl Install {
             pods.retain(|own| own.pod.id.namespace == namespace);
             Self { namespace, pods }
         }))
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &OwnPod> {
+        self.pods
+            .iter()
+            .filter(|own| own.is_agent && own.pod.node.is_some())
     }
 
     /// Returns the ready process that acts on a pod of this node. For a pod with none, that is the sweeper.
@@ -207,7 +215,12 @@ impl OwnPod {
         let ready = item(&whole["status"]["conditions"], "type", "Ready");
         let config_map =
             item(&whole["spec"]["volumes"], "name", "config")["configMap"]["name"].as_str();
+        let flag = |name: &str| args().find(|arg| arg.starts_with(name)).map(String::from);
         Some(Self {
+            log_flags: ["--log-root=", "--log-socket="]
+                .into_iter()
+                .map(flag)
+                .collect(),
             is_agent: pod.labels.get("app.kubernetes.io/component") == Some("agent"),
             is_ready: status["ready"] == true
                 && pod.deletion.is_none()

@@ -8,7 +8,7 @@
 //!
 //! # Guarantees
 //!
-//! `status` and `plan` get their answers from the agent's own decisions, through `engine`. They, and `check`, store nothing.
+//! `status` and `plan` get their answers from the agent's own decisions, through `engine`. They, `check` and `logs` store nothing.
 //!
 //! # Caveats
 //!
@@ -25,6 +25,7 @@ mod events;
 mod find_pods;
 mod help;
 mod install;
+mod logs;
 mod lookups;
 mod plan;
 mod policy_probe;
@@ -32,6 +33,7 @@ mod release;
 mod scrape;
 mod status;
 mod uninstall;
+mod unread_logs;
 mod wait_reasons;
 
 pub use dispatch::main;

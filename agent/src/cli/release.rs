@@ -41,11 +41,7 @@ pub async fn run(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {
         .flat_map(|problems| problems.0)
         .chain(policy.err())
         .collect();
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(Problems(problems))
-    }
+    Problems::or_ok(problems)
 }
 
 async fn release_all(api: &Api, args: &ReleaseArgs, end: EndHold) -> CommandResult {

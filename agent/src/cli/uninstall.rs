@@ -6,8 +6,10 @@ use kube::api::ListParams;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::engine::EngineHandle;
 use crate::kube::{Api, Object, Verb, collection, pod_collection};
-use crate::{engine::EngineHandle, pod::sanitize_path, shipping::remove_everything};
+use crate::pod::{Time, sanitize_path};
+use crate::shipping::{removal_command, uninstall};
 
 /// The chart gives the agent five seconds to stop.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,15 +45,14 @@ pub async fn is_under_way(api: &Api, daemon_set: &str, engine: &EngineHandle) ->
     api.own_namespace().is_some() && timeout(TIMEOUT, ask).await == Ok(true)
 }
 
-pub fn clean_node(log_root: &Path) {
-    match remove_everything(log_root) {
+pub fn clean_node(log_root: &Path, now: Time) {
+    match uninstall(log_root, now) {
         Ok(0) => info!("podhold is being uninstalled, so its files are removed from the node"),
-        Ok(unread) => {
-            warn!(
-                unread,
-                "podhold is being uninstalled, so its files are removed from the node, with unread logs"
-            )
-        }
+        Ok(unread) => warn!(
+            unread,
+            "podhold is being uninstalled, and leaves the unread logs on offer. Once the shipper has read them, run this on the node: {}",
+            removal_command(&sanitize_path(log_root))
+        ),
         Err(error) => warn!(
             "cannot remove podhold's files under {}: {error}",
             sanitize_path(log_root)

@@ -13,7 +13,9 @@ use crate::pod::{ANNOTATION, FromText, parse_variant, sanitize};
 /// `config` in the chart's values.yaml. A test compares the two, and the keys below.
 pub const CHART_DEFAULTS: &str = "{
   hold: [
-    {name: batch, match: {ownerKinds: [Job, Workflow, TaskRun]}, waitFor: [log-shippers]},
+    {name: batch, match: {ownerKinds: [Job, Workflow, TaskRun, EphemeralRunner.actions.github.com]}, waitFor: [log-shippers]},
+    {name: airflow, match: {labelSelector: kubernetes_executor=True}, waitFor: [log-shippers]},
+    {name: spark, match: {labelSelector: 'spark-role=executor,!sparkoperator.k8s.io/connect-name'}, waitFor: [log-shippers]},
     {name: others, delay: 0s}
   ],
   pending: [{timeout: 5m}]

@@ -6,8 +6,8 @@ use super::messages::Contact;
 use crate::pod::{Consumer, ConsumerProblem, ConsumerState, LOG_SHIPPERS, Role, Time};
 use crate::{config::Config, shipping::Shipping};
 
-/// The consumer's next request, which would end the refusal, may go to another sweeper or to an agent.
-const SWEEPER_REMEMBERS: Duration = Duration::from_secs(120);
+/// The consumer's next request, which would end the refusal, may be long in coming, or go to another process.
+const REFUSAL_LASTS: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct ConsumerHealth {
@@ -15,18 +15,24 @@ pub struct ConsumerHealth {
     callers: BTreeMap<Consumer, Option<Box<str>>>,
     /// The latest refusal of a caller that named no known consumer.
     unknown_caller: Option<Box<str>>,
-    last_contacts: BTreeMap<Consumer, Time>,
+    /// `None` stands for callers that named no known consumer.
+    last_contacts: BTreeMap<Option<Consumer>, Time>,
 }
 
 impl ConsumerHealth {
     /// Returns true if the contact is news.
     pub fn on_contact(&mut self, Contact { consumer, refusal }: Contact, now: Time) -> bool {
-        self.last_contacts
-            .extend(consumer.clone().map(|name| (name, now)));
-        match consumer {
-            Some(consumer) => self.callers.insert(consumer, refusal.clone()) != Some(refusal),
-            None => std::mem::replace(&mut self.unknown_caller, refusal.clone()) != refusal,
+        self.last_contacts.insert(consumer.clone(), now);
+        let Some(consumer) = consumer else {
+            return std::mem::replace(&mut self.unknown_caller, refusal.clone()) != refusal;
+        };
+        let is_accepted = refusal.is_none();
+        let is_news = self.callers.insert(consumer, refusal.clone()) != Some(refusal);
+        // The caller that could not be named was most likely this one, which has now been put right.
+        if is_news && is_accepted {
+            self.unknown_caller = None;
         }
+        is_news
     }
 
     /// A central consumer calls the sweeper, so the pods are all that this agent hears from it.
@@ -42,8 +48,9 @@ impl ConsumerHealth {
     pub fn forget_removed(&mut self, config: &Config) {
         self.callers
             .retain(|name, _| config.consumers.contains_key(name));
+        let is_known = |name: &Consumer| config.consumers.contains_key(name);
         self.last_contacts
-            .retain(|name, _| config.consumers.contains_key(name));
+            .retain(|name, _| name.as_ref().is_none_or(is_known));
     }
 
     /// A wrong token can keep a caller from being named, so a consumer that has never been heard from may be that one.
@@ -53,17 +60,17 @@ impl ConsumerHealth {
             .consumers
             .iter()
             .filter(|(_, spec)| spec.calls_the_hook());
-        let may_be_meant = role == Role::Agent && self.unknown_caller.is_some();
-        let is_refused = |name| self.callers.get(name).map_or(may_be_meant, Option::is_some);
-        let is_current = |name| {
-            role == Role::Agent
-                || self
-                    .last_contacts
-                    .get(name)
-                    .is_some_and(|at| now < *at + SWEEPER_REMEMBERS)
+        let is_recent = |name: Option<&Consumer>| {
+            let last = self.last_contacts.get(&name.cloned());
+            last.is_some_and(|at| now < *at + REFUSAL_LASTS)
+        };
+        let may_be_meant = role == Role::Agent && self.unknown_caller.is_some() && is_recent(None);
+        let is_refused = |name| match self.callers.get(name) {
+            Some(refusal) => refusal.is_some() && is_recent(Some(name)),
+            None => may_be_meant,
         };
         callers
-            .map(|(name, _)| (name.clone(), is_refused(name) && is_current(name)))
+            .map(|(name, _)| (name.clone(), is_refused(name)))
             .collect()
     }
 
@@ -104,5 +111,43 @@ impl ConsumerHealth {
             why,
             detail,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, config};
+
+    fn contact(consumer: Option<&str>, is_refused: bool) -> Contact {
+        Contact {
+            consumer: consumer.map(Into::into),
+            refusal: is_refused.then(|| "wrong token".into()),
+        }
+    }
+
+    fn refused(health: &ConsumerHealth, second: i64) -> Vec<Consumer> {
+        let config = config("consumers: {a: , b: }");
+        let all = health.refused(&config, Role::Agent, at(second));
+        let refused = all.into_iter().filter(|(_, is_refused)| *is_refused);
+        refused.map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn a_refusal_that_is_not_repeated_is_forgotten() {
+        for (named, expected) in [(Some("a"), 1), (None, 2)] {
+            let mut health = ConsumerHealth::default();
+            health.on_contact(contact(named, true), at(0));
+            assert_eq!(refused(&health, 119).len(), expected);
+            assert_eq!(refused(&health, 120), []);
+        }
+    }
+
+    #[test]
+    fn a_caller_that_is_put_right_leaves_no_other_consumer_in_doubt() {
+        let mut health = ConsumerHealth::default();
+        health.on_contact(contact(None, true), at(0));
+        health.on_contact(contact(Some("a"), false), at(1));
+        assert_eq!(refused(&health, 1), []);
     }
 }

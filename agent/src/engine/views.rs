@@ -63,6 +63,10 @@ impl Engine {
         })
     }
 
+    pub fn is_shipper_behind(&self, now: Time) -> bool {
+        self.shipping.is_shipper_behind(now)
+    }
+
     pub fn pod_count(&self) -> usize {
         self.pods
             .values()

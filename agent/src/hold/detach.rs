@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use super::state::FINALIZER;
-use crate::pod::{AIRFLOW, ARGO, KNOWN_OWNERS, KnownOwner, MAX_UID, Relabel, Time, WireMetadata};
+use crate::pod::{ARGO, BY_MARKER, KNOWN_OWNERS, KnownOwner, MAX_UID, Relabel, Time, WireMetadata};
 
 /// Argo takes a pod for the step that this annotation names.
 pub const ARGO_NODE_ID: &str = "workflows.argoproj.io/node-id";
@@ -56,9 +56,11 @@ impl Lingering {
             (is_orphan || is_owned_by(known)).then_some(relabel)
         };
         let mut relabels: Vec<&Relabel> = KNOWN_OWNERS.iter().filter_map(of_known_owner).collect();
-        if label(AIRFLOW.marker).is_some() {
-            relabels.push(&AIRFLOW);
-        }
+        relabels.extend(
+            BY_MARKER
+                .iter()
+                .filter(|relabel| label(relabel.marker).is_some()),
+        );
 
         let is_argos = relabels.contains(&&ARGO) && label(ARGO.key).is_some();
         let is_woken = metadata

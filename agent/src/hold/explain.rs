@@ -14,7 +14,7 @@ use crate::pod::{
 };
 
 /// What the pod alone shows of its hold. The fields are part of the JSON output of `podhold status`.
-#[derive(PartialEq, Serialize)]
+#[derive(Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HoldSummary {
     pub held: bool,
@@ -78,8 +78,8 @@ impl HoldSummary {
         }
     }
 
-    /// Returns each title with its text.
-    pub fn rows(&self, now: Time) -> Vec<(&'static str, String)> {
+    /// Returns each title with its text. `is_waiting` is false while the pod runs.
+    pub fn rows(&self, is_waiting: bool, now: Time) -> Vec<(&'static str, String)> {
         let mut rows = vec![];
         if let Some(Terms {
             wait_for,
@@ -98,9 +98,14 @@ impl HoldSummary {
             }
             rows.push(("Terms:", text));
         }
+        let waiting = if is_waiting {
+            "Waiting for:"
+        } else {
+            "Will wait for:"
+        };
         let lists = [
             ("Acknowledged:", &self.acked),
-            ("Waiting for:", &self.waiting_for),
+            (waiting, &self.waiting_for),
             ("Ended without:", &self.missing),
         ];
         for (title, consumers) in lists

@@ -6,14 +6,17 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{DATE, HeaderValue, RETRY_AFTER, USER_AGENT};
-use kube::{Config, api::GetParams, client::Body};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{AttachParams, AttachedProcess, GetParams};
+use kube::{Config, client::Body};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::{sync::Notify, time::timeout};
 
 use super::error::{ApiError, root_cause};
 use super::kubeconfig::{self, ClusterChoice};
 use super::{clock::Clock, connection::new_client, list_items::ListItems};
-use crate::{pod::sanitize, telemetry::Metrics};
+use crate::pod::{PodRef, sanitize};
+use crate::telemetry::Metrics;
 
 /// The answer must begin within this. An overloaded API server queues a request for 15 s, and only then answers 429.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,6 +26,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// etcd takes objects of 1.5 MiB, but as JSON one can be many times as large.
 pub const MAX_OBJECT: usize = 64 << 20;
+const EXEC_BUFFER: usize = 256 << 10;
 
 pub type BuiltRequest = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -210,6 +214,29 @@ impl Api {
             &self.read(response.into_body()).await?,
             retry_after,
         ))
+    }
+
+    /// Runs a command in a container, with pipes to its standard input and output.
+    pub async fn exec(
+        &self,
+        pod: &PodRef,
+        container: &str,
+        command: Vec<String>,
+    ) -> Result<AttachedProcess, ApiError> {
+        let client = self.connections.borrow().client.clone();
+        let pods = kube::Api::<Pod>::namespaced(client, &pod.namespace);
+        let params = AttachParams::default()
+            .container(container)
+            .stdin(true)
+            .stderr(false)
+            .max_stdout_buf_size(EXEC_BUFFER);
+        let started = pods.exec(&pod.name, command, &params).await;
+        started.map_err(|error| match error {
+            kube::Error::Api(status) => {
+                ApiError::from_response(status.code, status.message.as_bytes(), None)
+            }
+            error => self.unreachable(&error),
+        })
     }
 
     pub async fn call(&self, verb: Verb, request: BuiltRequest) -> Result<Bytes, ApiError> {

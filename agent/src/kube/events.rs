@@ -38,9 +38,26 @@ const MAX_MESSAGE: usize = 1024;
 pub struct InvolvedObject {
     pub api_version: &'static str,
     pub kind: &'static str,
+    /// Empty for a node.
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
+}
+
+impl InvolvedObject {
+    /// Where the Events about nodes are.
+    pub const NODE_NAMESPACE: &str = "default";
+
+    /// `kubectl describe node` finds Events by the node's name in place of its UID.
+    pub fn node(name: &str) -> Self {
+        Self {
+            api_version: "v1",
+            kind: "Node",
+            namespace: Box::default(),
+            name: name.into(),
+            uid: name.into(),
+        }
+    }
 }
 
 impl From<&PodRef> for InvolvedObject {
@@ -222,7 +239,7 @@ impl Recorder {
             };
             self.progress.notify_one();
             // An Event that is refused is not tried again, so that it holds up no other namespace's.
-            if let Err(error) = deliver(&api, event, node.as_deref()).await {
+            if let Err(error) = event.deliver(&api, node.as_deref()).await {
                 self.metrics.dropped_events.inc();
                 if throttle.allows(error.code()) {
                     warn!("cannot send an Event: {error}");
@@ -232,47 +249,54 @@ impl Recorder {
     }
 }
 
-async fn deliver(api: &Api, event: Event, node: Option<&str>) -> Result<(), ApiError> {
-    let Event {
-        about,
-        is_warning,
-        reason,
-        hash,
-        message,
-        details,
-    } = event;
-    let now = api.clock.now();
-    let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-    let mut event = json!({
-        "metadata": {"name": format!("{stem}.{hash:016x}")},
-        "involvedObject": about,
-        "type": if is_warning { "Warning" } else { "Normal" },
-        "reason": reason,
-        "message": message,
-        "source": {"component": "podhold", "host": node},
-        "reportingComponent": "podhold",
-        "count": 1,
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-    });
-    if let Some(details) = details {
-        event["metadata"]["annotations"][EVENT_DETAILS] = details.into();
-    }
-    let events = collection("api/v1", Some(&about.namespace), "events");
-    let create = async || {
-        api.call(
-            Verb::Create,
-            events.create(&PostParams::default(), event.to_string().into()),
-        )
-        .await
-    };
-    match RETRY.run(create).await {
-        // The Event was sent before, or its namespace is going and takes none.
-        Err(error)
-            if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") =>
-        {
-            Ok(())
+impl Event {
+    /// Sends it now, and not from a [`Recorder`]'s queue. `node` is the sender's.
+    pub async fn deliver(self, api: &Api, node: Option<&str>) -> Result<(), ApiError> {
+        let Self {
+            about,
+            is_warning,
+            reason,
+            hash,
+            message,
+            details,
+        } = self;
+        let now = api.clock.now();
+        let stem = about.name[..about.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        let mut event = json!({
+            "metadata": {"name": format!("{stem}.{hash:016x}")},
+            "involvedObject": about,
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": message,
+            "source": {"component": "podhold", "host": node},
+            "reportingComponent": "podhold",
+            "count": 1,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        if let Some(details) = details {
+            event["metadata"]["annotations"][EVENT_DETAILS] = details.into();
         }
-        result => result.map(drop),
+        let namespace = match &*about.namespace {
+            "" => InvolvedObject::NODE_NAMESPACE,
+            namespace => namespace,
+        };
+        let events = collection("api/v1", Some(namespace), "events");
+        let create = async || {
+            api.call(
+                Verb::Create,
+                events.create(&PostParams::default(), event.to_string().into()),
+            )
+            .await
+        };
+        match RETRY.run(create).await {
+            // The Event was sent before, or its namespace is going and takes none.
+            Err(error)
+                if matches!(error.code(), 404 | 409) || error.has_cause("NamespaceTerminating") =>
+            {
+                Ok(())
+            }
+            result => result.map(drop),
+        }
     }
 }

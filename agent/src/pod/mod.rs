@@ -42,7 +42,7 @@ pub use explainer::{Explainer, countdown, whole_seconds};
 pub use glob::{glob_matches, globs_overlap};
 pub use labels::Labels;
 pub use owner::{
-    AIRFLOW, ARGO, ARGO_COMPLETED, AwaitedOwner, FinishSign, KNOWN_OWNERS, KnownOwner, MAX_UID,
+    ARGO, ARGO_COMPLETED, AwaitedOwner, BY_MARKER, FinishSign, KNOWN_OWNERS, KnownOwner, MAX_UID,
     OnFailure, Owner, Relabel,
 };
 pub use owner_kind::OwnerKind;

@@ -134,12 +134,32 @@ pub const ARGO: Relabel = Relabel {
     key: ARGO_COMPLETED,
     value: Some("true"),
 };
-/// Airflow's pod operator is in no pod's `ownerReferences`.
-pub const AIRFLOW: Relabel = Relabel {
-    marker: "kubernetes_pod_operator",
-    key: "already_checked",
-    value: Some("True"),
-};
+/// These go by the marker alone, since what watches such a pod is not among its owners, or is only another pod.
+pub const BY_MARKER: &[Relabel] = &[
+    // Airflow's pod operator would take the pod for its task's next try.
+    Relabel {
+        marker: "kubernetes_pod_operator",
+        key: "already_checked",
+        value: Some("True"),
+    },
+    // Airflow's executor would fail the task's next try for it, and adopt it, and look in it for the task's log.
+    Relabel {
+        marker: "kubernetes_executor",
+        key: "airflow_executor_done",
+        value: Some("True"),
+    },
+    Relabel {
+        marker: "kubernetes_executor",
+        key: "airflow-worker",
+        value: None,
+    },
+    // A Spark driver would count the executor's volume as in use.
+    Relabel {
+        marker: "spark-exec-id",
+        key: "spark-exec-inactive",
+        value: Some("true"),
+    },
+];
 
 impl KnownOwner {
     const fn awaited(self, resource: &'static str, shown_by: FinishSign) -> Self {
@@ -330,6 +350,13 @@ mod tests {
                     "{key}"
                 );
             }
+        }
+        for Relabel { marker, key, .. } in BY_MARKER {
+            let policy = template("admission-policy.yaml");
+            assert!(
+                policy.contains(marker) && policy.contains(key) && manual.contains(key),
+                "{key}"
+            );
         }
     }
 }

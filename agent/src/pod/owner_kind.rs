@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::owner::{KnownOwner, Owner};
+use super::owner::{KNOWN_OWNERS, KnownOwner, Owner};
 use super::{labels, text::quoted};
 
 /// Kinds that own their pods only through another: the kind, its group, and the kind to name instead.
@@ -15,6 +15,16 @@ const INDIRECT: [(&str, &str, &str); 7] = [
     ("WorkflowTemplate", "argoproj.io", "Workflow"),
     ("PipelineRun", "tekton.dev", "TaskRun"),
 ];
+const NO_OWNER: [&str; 7] = [
+    "None",
+    "Nil",
+    "Null",
+    "NoOwner",
+    "Bare",
+    "Orphan",
+    "Standalone",
+];
+const EVERY_OWNER: [&str; 2] = ["All", "Any"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -36,6 +46,10 @@ impl TryFrom<String> for OwnerKind {
                     "a {indirect} does not own its pods directly; use {direct}"
                 ));
             }
+        }
+        // With a group of its own, it is someone's custom kind.
+        if group.is_none_or(|group| KNOWN_OWNERS.iter().any(|known| known.group == group)) {
+            refuse_near_miss(kind)?;
         }
         let is_kind = kind.starts_with(|c: char| c.is_ascii_uppercase())
             && kind.chars().all(|c| c.is_ascii_alphanumeric());
@@ -63,6 +77,36 @@ impl OwnerKind {
     pub fn covers(&self, other: &Self) -> bool {
         self.kind == other.kind && (self.group.is_none() || self.group == other.group)
     }
+}
+
+/// Any word could be a custom kind. But these are far more likely a slip, and would match no pod.
+fn refuse_near_miss(kind: &str) -> Result<(), String> {
+    let is = |word: &str| word.eq_ignore_ascii_case(kind);
+    if NO_OWNER.into_iter().any(is) {
+        return Err(format!(
+            "{} is not a kind; select pods that have no owner with labelSelector or namespaces",
+            quoted(kind)
+        ));
+    }
+    if EVERY_OWNER.into_iter().any(is) {
+        return Err(format!(
+            "{} is not a kind; to select every pod, leave ownerKinds out",
+            quoted(kind)
+        ));
+    }
+    let direct = KNOWN_OWNERS.iter().map(|known| (known.kind, known.kind));
+    let indirect = INDIRECT
+        .into_iter()
+        .map(|(outer, _, direct)| (outer, direct));
+    for (known, to_write) in direct.chain(indirect).chain([("Pod", "Pod")]) {
+        if kind != known && (is(known) || is(&format!("{known}s"))) {
+            return Err(format!(
+                "{} is not a kind; write it as in ownerReferences: {to_write}",
+                quoted(kind)
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// kubectl also takes `Job.v1.batch`, which here would match nothing.
@@ -139,6 +183,13 @@ mod tests {
             "batch/Job",
             "Job.Batch",
             "CronJob.batch",
+            "None",
+            "Any",
+            "Jobs",
+            "Jobs.batch",
+            "JOB",
+            "Taskrun",
+            "Deployments",
         ] {
             assert!(OwnerKind::try_from(entry.to_owned()).is_err(), "{entry}");
         }

@@ -18,6 +18,7 @@ const MAX_UNREPORTED_CONTAINERS: usize = 16;
 /// Longer than any real container ID.
 const MAX_NAME: usize = 128;
 const MAX_HOST_PATHS: usize = 8;
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const COLLECTOR_STORAGE: &str = "/var/lib/otelcol";
 /// A sandbox condition this close to the pod's start was there from the first, and marks no stop.
 const ADMISSION: Duration = Duration::from_secs(2);
@@ -91,6 +92,8 @@ pub struct Pod {
     pub status_written: Option<Time>,
     /// At most [`MAX_POD_CONTAINERS`].
     pub containers: Box<[Container]>,
+    /// The index of the container whose log `kubectl logs` shows if none is named.
+    pub default_container: usize,
     /// Present while a pod that mounts folders of the host has not finished.
     pub host_access: Option<Box<HostAccess>>,
     /// Some container has an `ephemeral-storage` limit, against which the kubelet counts its logs.
@@ -195,6 +198,7 @@ impl Pod {
             },
             status_written: phase_writes.filter_map(|entry| entry.time).max(),
             containers: containers(wire),
+            default_container: default_container(wire),
             has_storage_limit: has_storage_limit(wire),
             host_access: if phase.is_terminal() {
                 None
@@ -301,13 +305,22 @@ fn host_access(pod: &WirePod) -> Option<HostAccess> {
     })
 }
 
-fn containers(pod: &WirePod) -> Box<[Container]> {
-    let specs = pod
-        .spec
+fn container_specs(pod: &WirePod) -> impl Iterator<Item = &WireContainer> {
+    pod.spec
         .init_containers
         .iter()
         .chain(&pod.spec.containers)
-        .chain(&pod.spec.ephemeral_containers);
+        .chain(&pod.spec.ephemeral_containers)
+}
+
+fn default_container(pod: &WirePod) -> usize {
+    let named = pod.metadata.annotations.get(DEFAULT_CONTAINER);
+    container_specs(pod)
+        .position(|spec| Some(&spec.name) == named)
+        .unwrap_or(pod.spec.init_containers.len())
+}
+
+fn containers(pod: &WirePod) -> Box<[Container]> {
     let summary = |spec: &WireContainer| {
         let status = pod
             .status
@@ -341,7 +354,7 @@ fn containers(pod: &WirePod) -> Box<[Container]> {
         }
     };
     let is_reported = pod.status.all_containers().next().is_some();
-    specs
+    container_specs(pod)
         .take(if is_reported {
             MAX_POD_CONTAINERS
         } else {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::pod::Time;
+
 /// These say what podhold knows, which is reading and never delivery.
 ///
 /// A run's result is the worst of its files' results, which is the last in this order.
@@ -54,6 +56,8 @@ pub enum Unreadable {
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(const_into_str, serialize_all = "camelCase")]
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum LossReason {
     MaxKeptBytes,
     MaxKeptFiles,
@@ -130,6 +134,17 @@ pub struct Loss {
     pub reason: LossReason,
 }
 
+/// The last file of a run has left the node, read or not.
+#[derive(Debug, PartialEq)]
+pub struct Removal {
+    pub container: Box<str>,
+    pub restart: u32,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub bytes: u64,
+    pub reason: LossReason,
+}
+
 /// Something that happened to a pod's logs, for logs, metrics and Events.
 #[derive(Debug, PartialEq)]
 pub enum LogEvent {
@@ -140,6 +155,7 @@ pub enum LogEvent {
     KeepingFailed,
     Unreadable(Unreadable),
     Lost(Loss),
+    Removed(Removal),
     /// A limit cut the keeping of an unread log short, on a node with no shipper.
     Dropped(LossReason),
     InDoubt {

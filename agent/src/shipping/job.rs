@@ -73,6 +73,8 @@ pub enum DiskAction {
         path: String,
         text: String,
     },
+    /// Adds a line to the journal.
+    Journal(String),
     /// Removes a file in podhold's folder, and the folders that this leaves empty.
     Remove(String),
     Close(FileId),
@@ -89,7 +91,7 @@ impl DiskAction {
             | Self::Offer { path, .. }
             | Self::CreateProbe(path)
             | Self::Save { path, .. } => Some(path),
-            Self::Withdraw { .. } | Self::Remove(_) | Self::Close(_) => None,
+            Self::Withdraw { .. } | Self::Journal(_) | Self::Remove(_) | Self::Close(_) => None,
         }
     }
 }

@@ -15,6 +15,9 @@
 //! 5. `keeping` and `offers` ask for the links and copies, and `retention` for removals.
 //! 6. `run` counts a container's run once its files are done, and `pod_logs` acknowledges the hold.
 //!
+//! `podhold logs` has a process of its own on the node, the [`Archive`]. It lists logs with `catalog`, from the pods'
+//! notes and the `journal`, and turns their files into `text`.
+//!
 //! # Guarantees
 //!
 //! - A file's bytes are kept whatever is believed of the shipper. So a wrong guess loses nothing.
@@ -29,14 +32,17 @@
 
 mod account;
 mod candidates;
+mod catalog;
 mod checkpoint;
 mod decide;
 mod disk;
 mod file;
 mod inputs;
 mod job;
+mod journal;
 mod keeping;
 mod listing;
+mod log_filter;
 mod names;
 mod offers;
 mod pod_logs;
@@ -57,17 +63,22 @@ mod start_gaps;
 mod state;
 mod tail;
 mod tailing;
+mod text;
 mod timing;
 
-pub use account::LogReport;
+pub use account::{LogReport, LossReason};
+pub use catalog::{ListedLog, ListedResult};
 pub use checkpoint::CheckpointSpec;
-pub use disk::{LogStore, remove_everything};
+pub use disk::{Archive, LogStore, removal_command, uninstall};
 #[cfg(any(test, fuzzing))]
 pub use disk::{parse_line, search_wal};
 pub use inputs::{LogInput, LogTerms, ShippingSettings};
 pub use job::LogJob;
+pub use log_filter::{LISTED_FOR, LogFilter, Target};
+pub use names::PodName;
 pub use record_format::RecordFormat;
 pub use records::{Batch, Buffer, DecodeError, Encoding, MAX_BODY, RecordCounts};
 pub use state::{LogOutput, Shipping};
 #[cfg(any(test, fuzzing))]
 pub use tail::last_lines;
+pub use text::TextOptions;

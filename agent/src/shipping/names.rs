@@ -4,15 +4,19 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::pod::{Uid, labels};
 
 pub const OWN_FOLDER: &str = "podhold";
 pub const NODE_NOTE: &str = "podhold/shippers.json";
+/// The older half, and the one that is added to.
+pub const JOURNALS: [&str; 2] = ["journal.old.jsonl", "journal.jsonl"];
 pub const POD_NOTE: &str = "note.json";
 /// It sorts first, so that a shipper's checkpoint shows what it did with a probe before it shows any log.
 pub const PROBE_POD: &str = "0-podhold-probe";
+/// A file's name has room for so many zeros.
+const MAX_ZEROS: u32 = 200;
 
 /// Where a shipper looks for logs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +37,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodName {
     pub uid: Uid,
     pub namespace: Box<str>,
@@ -157,6 +161,22 @@ impl RunName<'_> {
             is_copy,
         };
         self.pod.kept_path(self.container, name)
+    }
+
+    /// Returns the name that the kubelet gave the log in this place, if that is known.
+    pub fn own_offer(&self, place: Place, container_id: Option<&str>) -> Option<String> {
+        match place {
+            Place::Containers => Some(self.offer_in_containers(container_id?)),
+            Place::Pods => Some(self.offer_in_pods(0)),
+        }
+    }
+
+    /// Returns a name that only the run's file with this number gets.
+    pub fn other_offer(&self, place: Place, number: u32) -> String {
+        match place {
+            Place::Containers => self.offer_in_containers(&self.made_up_id(number)),
+            Place::Pods => self.offer_in_pods((1 + number % MAX_ZEROS) as usize),
+        }
     }
 
     /// The kubelet's link. It cuts a long name so that it fits in 255 bytes.

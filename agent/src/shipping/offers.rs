@@ -8,9 +8,6 @@ use super::poll::{Effects, Finding};
 use super::shipper_status::ShipperPhase;
 use super::timing::{CHANCE, RETRY_AFTER};
 
-/// A file's name has room for so many zeros.
-const MAX_ZEROS: u32 = 200;
-
 impl LogFile {
     /// Returns the places in which an offer would be of use now, and would harm nobody.
     pub fn places_to_offer(&self, context: FileContext) -> impl Iterator<Item = Place> + use<> {
@@ -147,11 +144,9 @@ impl LogFile {
         let run = context.run;
         let is_end_of_log = !self.is_rotated && self.location != Location::Rotated;
         let takes_own_name = is_end_of_log && context.is_name_free && !is_name_taken;
-        match (place, context.container_id) {
-            (Place::Containers, Some(id)) if takes_own_name => run.offer_in_containers(id),
-            (Place::Containers, _) => run.offer_in_containers(&run.made_up_id(self.number)),
-            (Place::Pods, _) if takes_own_name => run.offer_in_pods(0),
-            (Place::Pods, _) => run.offer_in_pods((1 + self.number % MAX_ZEROS) as usize),
+        match run.own_offer(place, context.container_id) {
+            Some(path) if takes_own_name => path,
+            _ => run.other_offer(place, self.number),
         }
     }
 }

@@ -24,7 +24,7 @@ impl LogReport {
         let namespace = metrics.namespace(&pod.namespace, || [results(), reasons()]);
         let owner = self.owner.as_deref();
         match self.event {
-            LogEvent::Followed => {}
+            LogEvent::Followed | LogEvent::Removed(_) => {}
             LogEvent::Offered { container } => {
                 metrics.kept_logs.with(["offered"]).inc();
                 info!(%pod, container, "offering a log that the shipper has not read yet");

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::account::{Doubt, LogEvent, LogResult, Loss, LossReason};
-use super::file::{FileContext, Location, LogFile};
+use super::account::{Doubt, LogEvent, LogResult, Loss, LossReason, Removal};
+use super::file::{FileContext, Location, LogFile, Storage};
 use super::job::FileId;
 use super::names::{PodName, RunName};
 use super::poll::{Effects, Finding, PodTerms, Poll};
@@ -29,6 +29,8 @@ pub struct Run {
     pub skipped_bytes: u64,
     /// It is in the account, or was never meant to be.
     pub is_counted: bool,
+    /// A rotated file is no longer kept.
+    pub lacks_part: bool,
 }
 
 /// A run's pod, at one poll.
@@ -55,6 +57,11 @@ impl Run {
             container: &self.container,
             restart: self.restart,
         }
+    }
+
+    /// Returns the kubelet's files, without podhold's copies of their parts.
+    pub fn originals(&self) -> impl Iterator<Item = &LogFile> {
+        self.files.iter().filter(|file| file.copy_of.is_none())
     }
 
     pub fn add_file(&mut self, file: LogFile) {
@@ -143,7 +150,12 @@ impl Run {
         for index in (0..self.files.len()).rev() {
             let file = &self.files[index];
             if file.is_spent(pod.terms.keep_logs) {
-                self.discard(index, LossReason::Missing, pod.name, pod.terms.gone_at, out);
+                let reason = match file.storage {
+                    _ if !pod.terms.keep_logs => LossReason::KeepLogsOff,
+                    Storage::Unwritable => LossReason::CannotKeep,
+                    _ => LossReason::Missing,
+                };
+                self.discard(index, reason, pod.name, pod.terms.gone_at, out);
             } else if self
                 .expiry_of(file, pod.poll)
                 .is_some_and(|time| time <= pod.poll.now)
@@ -168,6 +180,18 @@ impl Run {
         out: &mut Effects,
     ) {
         let file = self.files.remove(index);
+        if file.copy_of.is_none() && file.is_rotated {
+            self.lacks_part = true;
+        } else if file.copy_of.is_none() {
+            out.events.push(LogEvent::Removed(Removal {
+                container: self.container.clone(),
+                restart: self.restart,
+                started_at: file.created,
+                ended_at: file.ended_at,
+                bytes: file.size,
+                reason,
+            }));
+        }
         file.discard(reason, self.name(pod), gone_at, out);
     }
 

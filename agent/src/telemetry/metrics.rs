@@ -133,7 +133,7 @@ metrics! {
         releases["outcome"]: Counter = "Holds ended, except by podhold release";
         acks["consumer"]: Counter = "Acknowledgements stored";
         missed_acks["consumer"]: Counter = "Holds that ended without a consumer's acknowledgement";
-        consumer_refused["consumer"]: Gauge = "1 if its latest request was refused, or its tokenFile cannot be read";
+        consumer_refused["consumer"]: Gauge = "1 if its latest request was refused in the last two minutes, or its tokenFile cannot be read";
         recent_holds["consumer", "result"]: Gauge = "Holds of the last 15 minutes that the consumer acked or missed";
         consumer_missed["consumer"]: Gauge = "1 if the latest hold for the consumer ended without it";
         stuck_pods["namespace", "cause"]: Gauge = "Pending pods that are flagged";

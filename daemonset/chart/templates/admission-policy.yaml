@@ -43,6 +43,8 @@ spec:
         variables.oldOwners.exists(o, o.kind == "{{ index $owner 1 }}" && o.apiVersion.startsWith("{{ first $owner }}/")))
     {{- end }}
     - {name: isAirflows, expression: 'variables.lingers && "kubernetes_pod_operator" in variables.oldLabels'}
+    - {name: isAirflowWorker, expression: 'variables.lingers && "kubernetes_executor" in variables.oldLabels'}
+    - {name: isSparks, expression: 'variables.lingers && "spark-exec-id" in variables.oldLabels'}
   validations:
     - message: a podhold agent may write only to the pods of its own node
       reason: Forbidden
@@ -58,7 +60,9 @@ spec:
     {{- $labels := list `k == "podhold.io/stuck"`
       `(variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"])`
       `(variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a))`
-      `(variables.isAirflows && k == "already_checked" && k in a && a[k] == "True")` }}
+      `(variables.isAirflows && k == "already_checked" && k in a && a[k] == "True")`
+      `(variables.isAirflowWorker && (k in a ? k == "airflow_executor_done" && a[k] == "True" : k == "airflow-worker"))`
+      `(variables.isSparks && k == "spark-exec-inactive" && k in a && a[k] == "true")` }}
     {{- /* Format 1 of the state is in annotations, which the agent removes when it migrates a pod. */}}
     {{- $annotations := list `(k.startsWith("podhold.io/state.") && !(k in a))`
       `(variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted")` }}

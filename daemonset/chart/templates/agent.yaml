@@ -33,6 +33,8 @@ spec:
             - --daemon-set={{ include "podhold.name" . }}-agent
             {{- with $agent.logRoot }}
             - {{ printf "--log-root=%s" . | quote }}
+            {{- /* Only this pod sees that folder. */}}
+            - --log-socket=/dev/shm/logs.sock
             {{- end }}
             {{- if $checkpointFolders }}
             - --host-root=/host

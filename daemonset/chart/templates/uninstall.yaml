@@ -15,6 +15,7 @@ annotations:
 {{- define "podhold.uninstallRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [get, list]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create, list]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 {{- with . }}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ . }}], verbs: [get, delete]}
@@ -23,6 +24,7 @@ annotations:
 {{- end }}
 {{- $hook := include "podhold.hook" 0 }}
 {{- $args := list "cleanup" (printf "--namespace=%s" .Release.Namespace) }}
+{{- with .Values.agent.logRoot }}{{ $args = append $args (printf "--log-root=%s" .) }}{{ end }}
 {{- $ownRules := list }}
 {{- if include "podhold.isUnderHelm" . }}
 {{- $testPod := printf "%s-test" (include "podhold.name" .) }}

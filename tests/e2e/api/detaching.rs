@@ -32,6 +32,14 @@ pub fn tekton_task() -> Value {
     )
 }
 
+pub fn airflow_worker() -> Value {
+    json!({"metadata": {"labels": {"kubernetes_executor": "True", "airflow-worker": "7"}}})
+}
+
+pub fn spark_executor() -> Value {
+    json!({"metadata": {"labels": {"spark-role": "executor", "spark-exec-id": "1"}}})
+}
+
 pub fn airflow_task() -> Value {
     json!({"metadata": {"labels": {"kubernetes_pod_operator": "True", "task_id": "load"}}})
 }
@@ -170,6 +178,17 @@ fn tekton_and_airflow_do_not_find_a_deleted_pod_and_its_rule_still_holds_it() {
         ("task", tekton_task(), TEKTON_SEES),
         ("orphan", orphan, TEKTON_SEES),
         ("load", airflow_task(), AIRFLOW_SEES),
+        ("watched", airflow_worker(), "airflow-worker"),
+        (
+            "adopted",
+            airflow_worker(),
+            "kubernetes_executor%3DTrue,airflow_executor_done!%3DTrue",
+        ),
+        (
+            "executor",
+            spark_executor(),
+            "spark-role%3Dexecutor,spark-exec-inactive!%3Dtrue",
+        ),
     ] {
         finished_and_deleted(&env, name, pod);
         wait_until_detached(&env, name, sees);
@@ -181,7 +200,7 @@ fn tekton_and_airflow_do_not_find_a_deleted_pod_and_its_rule_still_holds_it() {
         env.get("other")["metadata"]["labels"],
         helms["metadata"]["labels"]
     );
-    agent.wait_for_metric("waiting_pods", 3);
+    agent.wait_for_metric("waiting_pods", 6);
 }
 
 #[test]

@@ -84,26 +84,29 @@ fn the_starting_point_holds_each_workloads_pod_and_deletes_it_when_its_owner_is_
         "owner",
     );
     spark.set_status(json!({"applicationState": {"state": "COMPLETED"}}));
-    cases.push((
-        "driver".into(),
+    let runner = json!({"apiVersion": "actions.github.com/v1alpha1", "kind": "EphemeralRunner", "metadata": {"name": "r", "uid": "r"}});
+    for (name, pod) in cases {
+        env.create_held(&name, pod);
+        env.finish(&name);
+        env.wait_until_gone(&name);
+    }
+    env.create(
+        "driver",
         pods::merge(
             pods::owned_by(&spark.object),
             labelled("spark-role", "driver"),
         ),
-    ));
-    cases.push((
-        "airflow".into(),
-        labelled("kubernetes_pod_operator", "True"),
-    ));
-
-    for (name, pod) in cases {
-        env.create_held(&name, pod);
-        env.finish(&name);
-        if name != "airflow" {
-            env.wait_until_gone(&name);
-        }
+    );
+    env.create("airflow", labelled("kubernetes_pod_operator", "True"));
+    env.create_held("runner", pods::owned_by(&runner));
+    env.create_held("executor", labelled("spark-role", "executor"));
+    env.create_held("worker", labelled("kubernetes_executor", "True"));
+    env.wait_until_idle();
+    for name in ["driver", "airflow"] {
+        assert!(!pods::is_held(&env.get(name)), "{name}");
+        env.finish(name);
     }
-    env.wait_for_release("airflow");
+    env.wait_until_gone("driver");
     env.create("old", json!({}));
     env.set_status("old", pods::finished("Succeeded", now() - 3601.0));
     env.date_writes("old", &harness::timestamp(now() - 3601.0));
@@ -333,8 +336,9 @@ fn the_demo_shows_the_account() {
         .current_dir(repository()))
     .ok();
     for words in [
-        "result=read",
-        "result=lost",
+        "podhold logs train:\n     | epoch 1\n     | epoch 2\n     | error: out of memory\n",
+        " read ",
+        " lost ",
         "went unread",
         "stored",
         "podhold.io/stuck=ImagePull",

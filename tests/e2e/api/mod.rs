@@ -16,6 +16,7 @@ mod kept_logs;
 mod kubeconfigs;
 pub mod limits;
 mod log_shippers;
+mod logs_command;
 mod loops;
 mod manual;
 mod missing_acks;

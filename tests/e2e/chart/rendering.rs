@@ -5,7 +5,7 @@ use harness::{
     yaml_documents,
 };
 
-use crate::api::detaching::{airflow_task, argo_step, tekton_task};
+use crate::api::detaching::{airflow_task, airflow_worker, argo_step, spark_executor, tekton_task};
 
 fn template(values: Value) -> RunOutput {
     template_with(values, &[])
@@ -264,6 +264,8 @@ fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
         ("argo", argo_step()),
         ("tekton", tekton_task()),
         ("airflow", airflow_task()),
+        ("worker", airflow_worker()),
+        ("spark", spark_executor()),
     ] {
         env.create(
             &format!("live-{name}"),
@@ -299,6 +301,9 @@ fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
         ),
         ("tekton", label("app.kubernetes.io/managed-by", Value::Null)),
         ("airflow", label("already_checked", json!("True"))),
+        ("worker", label("airflow_executor_done", json!("True"))),
+        ("worker", label("airflow-worker", Value::Null)),
+        ("spark", label("spark-exec-inactive", json!("true"))),
     ];
     for (name, change) in &relabels {
         let answers = [name.to_string(), format!("live-{name}")]
@@ -308,6 +313,9 @@ fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
     let refused = [
         ("tekton/status", relabels[0].1.clone()),
         ("argo/status", relabels[3].1.clone()),
+        ("spark/status", relabels[4].1.clone()),
+        ("worker/status", relabels[6].1.clone()),
+        ("worker/status", label("airflow-worker", json!("8"))),
         (
             "argo/status",
             json!({"annotations": {"workflows.argoproj.io/node-id": "another-step"}}),

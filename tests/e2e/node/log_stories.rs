@@ -287,7 +287,7 @@ impl Stories {
         assert!(pods::is_held(&self.env.get("outage")));
         let check = self.env.podhold(&["check"]).stdout;
         assert!(
-            check.contains("not yet counted: a log that has waited"),
+            check.contains("the oldest unread log has waited"),
             "{check}"
         );
         pause(self, false);

@@ -51,7 +51,7 @@ fn a_newcomers_commands_run_as_written() {
         },
     );
 
-    let [kill] = blocks("README.md", "Was my log saved?");
+    let [kill] = blocks("README.md", "Get a log back");
     let [helm_test, own_logs] = blocks("docs/operations.md", "Commands");
     let [hold] = blocks("docs/getting-started.md", "1. See a hold");
     let [preview] = blocks("docs/getting-started.md", "2. Preview a TTL");
@@ -74,7 +74,9 @@ fn a_newcomers_commands_run_as_written() {
     for words in [
         "docker push localhost/podhold:0.1.0",
         "podhold is working.",
-        r#"owner="Job/killed" container="killed" restart=0 result="read""#,
+        "\nlast words\n",
+        "Job/killed",
+        " read ",
         "on 1 node: a checkpoint shows how far it has read",
         "1 log since the agents started: 1 read",
         "[pod/podhold-agent-",

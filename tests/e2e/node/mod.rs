@@ -9,6 +9,7 @@ mod hold_at_creation;
 pub mod holds;
 pub mod kept_logs;
 pub mod log_stories;
+mod logs_command;
 mod manual;
 mod pending;
 mod real_shippers;

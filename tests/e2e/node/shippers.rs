@@ -163,7 +163,7 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     let env = &stories.env;
     let node = stories.env.cluster.node.as_ref().unwrap();
     stories.shipper.set_frozen(true);
-    kill_and_see_offered(env, "first");
+    let offer = kill_and_see_offered(env, "first");
 
     // The agent's token dies with its pod, as it does in an uninstall.
     let agent = env.cluster.agent_pod()["metadata"]["name"]
@@ -184,8 +184,8 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
         stories.shipper.backend.has_text("hello-first")
     });
 
-    stories.shipper.set_frozen(true);
-    let offer = kill_and_see_offered(env, "unread");
+    env.wait_until_gone("first");
+    until("no log waits", || metric("oldest_unread_log_seconds") == 0);
     env.cluster
         .shell("helm uninstall podhold --namespace podhold")
         .ok();
@@ -196,7 +196,7 @@ fn the_chart_as_it_comes_saves_the_logs_for_a_tailer_of_pods_and_its_uninstall_l
     for folder in ["/var/log/pods", "/var/log/containers"] {
         assert_eq!(
             entries(node, folder, "probe").len()
-                + entries(node, "/var/log/containers", "unread_").len(),
+                + entries(node, "/var/log/containers", "first_").len(),
             0
         );
     }

@@ -6,6 +6,7 @@ mod fleet;
 mod latency;
 mod lines;
 mod logs;
+mod logs_command;
 mod measure;
 mod plan;
 mod records;
@@ -14,9 +15,10 @@ mod shipper_cpu;
 mod trouble;
 
 fn main() {
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 11] = [
         ("lines", lines::run),
         ("logs", logs::run),
+        ("logs-command", logs_command::run),
         ("shipper-cpu", shipper_cpu::run),
         ("checkpoint", checkpoint::run),
         ("latency", latency::run),

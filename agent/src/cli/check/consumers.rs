@@ -1,9 +1,9 @@
-//! Checks each consumer, by the processes' metrics and by the agents' notes on the pods that wait for it.
+//! Checks each consumer, by the processes' metrics and by the Events about the pods that wait for it.
 
 use std::collections::BTreeSet;
 
 use super::finding::{Check, Finding};
-use super::holds::{ConsumerNotes, ShownOnPods};
+use super::holds::{ConsumerProblems, ShownOnPods};
 use crate::cli::console::{counted, examples};
 use crate::cli::{install::OwnPod, scrape::Scrape};
 use crate::config::{Config, ConsumerSpec};
@@ -25,21 +25,21 @@ pub fn check(
     {
         return vec![CHECK.unchecked("why holds wait, by their Events", error)];
     }
-    let notes = &shown.notes;
+    let problems = &shown.problems;
     let configured = config
         .iter()
         .flat_map(|config| config.consumers.keys())
         .map(|name| &**name);
-    // With the configuration at hand, a note about any other consumer is from before.
-    let noted = match config {
+    // With the configuration at hand, a problem with any other consumer is from before.
+    let from_events = match config {
         Some(_) => vec![],
-        None => notes.keys().map(|name| &**name).collect(),
+        None => problems.keys().map(|name| &**name).collect(),
     };
     let built_in = scrapes
         .iter()
         .any(|(_, scrape)| recent(scrape, LOG_SHIPPERS, "missed") > 0)
         .then_some(LOG_SHIPPERS);
-    let names: BTreeSet<_> = configured.chain(noted).chain(built_in).collect();
+    let names: BTreeSet<_> = configured.chain(from_events).chain(built_in).collect();
     if names.is_empty() {
         return vec![CHECK.ok(if config.is_some() {
             "none is declared"
@@ -50,11 +50,11 @@ pub fn check(
     let spec_of = |name| config.and_then(|config| config.consumers.get(name));
     names
         .into_iter()
-        .map(|name| one(name, spec_of(name), scrapes, notes))
+        .map(|name| one(name, spec_of(name), scrapes, problems))
         .collect()
 }
 
-fn recent(scrape: &Scrape, consumer: &str, result: &str) -> u64 {
+pub fn recent(scrape: &Scrape, consumer: &str, result: &str) -> u64 {
     scrape.sum(
         "recent_holds",
         &format!("consumer=\"{consumer}\",result=\"{result}\""),
@@ -65,7 +65,7 @@ fn one(
     name: &str,
     spec: Option<&ConsumerSpec>,
     scrapes: &[(&OwnPod, Scrape)],
-    notes: &ConsumerNotes,
+    problems: &ConsumerProblems,
 ) -> Finding {
     let places = |is_wanted: &dyn Fn(&Scrape) -> bool| -> Vec<&str> {
         scrapes
@@ -84,14 +84,16 @@ fn one(
     });
     let shown = sanitize(name, 63);
     let holds = counted((acked + missed) as usize, "hold");
-    if let Some((note, pod)) = notes.get(name) {
-        let fix = match note.why {
+    if let Some((problem, pod)) = problems.get(name) {
+        let fix = match problem.why {
             ConsumerState::CheckpointUnreadable => FIX_CHECKPOINT.into(),
-            _ if note.why == ConsumerState::Refused || note.detail.is_some() => FIX_TOKEN.into(),
+            _ if problem.why == ConsumerState::Refused || problem.detail.is_some() => {
+                FIX_TOKEN.into()
+            }
             _ => fix_for_misses(name, spec),
         };
         CHECK.failed(
-            format!("for pod {pod}, {}", sanitize(&note.to_string(), 600)),
+            format!("for pod {pod}, {}", sanitize(&problem.to_string(), 600)),
             fix,
         )
     } else if !refused.is_empty() {
@@ -122,7 +124,7 @@ fn one(
         }
     } else if acked == 0 {
         CHECK.ok(format!(
-            "no trouble with {shown} is in sight, and no acknowledgement in the last 15 minutes"
+            "{shown} has had no hold to acknowledge in the last 15 minutes"
         ))
     } else {
         CHECK.ok(format!(

@@ -1,4 +1,4 @@
-//! Checks that no hold has outlasted its deadline, and gathers the agents' notes on the held pods.
+//! Checks that no hold has outlasted its deadline, and gathers what the other checks need of the pods.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,22 +20,25 @@ const DEFAULT_SLACK: Duration = Duration::from_secs(30);
 /// A release that is on its way gets this long to arrive.
 const MARGIN: Duration = Duration::from_secs(10);
 
-/// For each consumer that some held pod has a note about: one such note, and that pod.
-pub type ConsumerNotes = BTreeMap<Box<str>, (ConsumerProblem, String)>;
+/// For each consumer that some held pod waits for in vain: why, and one such pod.
+pub type ConsumerProblems = BTreeMap<Box<str>, (ConsumerProblem, String)>;
 
 /// For each kind of change that is being refused: one refusal, and all its pods.
 pub type RefusedPods = BTreeMap<Attempt, (Refusal, Vec<String>)>;
 
 #[derive(Default)]
 pub struct ShownOnPods {
-    pub notes: ConsumerNotes,
+    pub problems: ConsumerProblems,
+    /// Each with its cause. `None` if the pods could not be listed.
+    pub stuck: Option<Vec<String>>,
     pub refusals: RefusedPods,
-    /// Why the Events that have the notes could not be read.
+    /// Why the Events that name the problems could not be read.
     pub events_error: Option<ApiError>,
 }
 
 pub async fn check(
     api: &Api,
+    namespace: Option<&str>,
     install: Option<&Install>,
     config: Option<&Config>,
 ) -> (Finding, ShownOnPods) {
@@ -45,7 +48,7 @@ pub async fn check(
         .unwrap_or(DEFAULT_SLACK);
     let mut held = 0;
     let mut shown = ShownOnPods::default();
-    let from_events = match wait_reasons::of_waiting_pods(api, None).await {
+    let from_events = match wait_reasons::of_waiting_pods(api, namespace).await {
         Ok(by_pod) => by_pod,
         Err(error) => {
             shown.events_error = Some(error);
@@ -53,9 +56,15 @@ pub async fn check(
         }
     };
     let ShownOnPods {
-        notes, refusals, ..
+        problems, refusals, ..
     } = &mut shown;
+    let mut stuck = vec![];
     let pick = |pod: Snapshot| {
+        if let Some(cause) = pod.pending.flagged_as()
+            && pod.is_pending()
+        {
+            stuck.push(format!("{} ({})", pod.id, cause.into_str()));
+        }
         if let Some(refusal) = pod.refusal.as_deref() {
             let (_, pods) = refusals
                 .entry(refusal.attempt)
@@ -66,15 +75,15 @@ pub async fn check(
             return None;
         }
         held += 1;
-        let is_trouble = |note: &&ConsumerProblem| {
-            note.why != ConsumerState::Behind && !pod.hold.acks.contains(&note.consumer)
+        let is_trouble = |problem: &&ConsumerProblem| {
+            problem.why != ConsumerState::Behind && !pod.hold.acks.contains(&problem.consumer)
         };
         let latest = from_events.get(&pod.id.uid).unwrap_or(&pod.hold.reasons);
-        let room = MAX_CONSUMERS.saturating_sub(notes.len());
-        for note in latest.problems.iter().filter(is_trouble).take(room) {
-            notes
-                .entry(note.consumer.clone())
-                .or_insert_with(|| (note.clone(), pod.id.to_string()));
+        let room = MAX_CONSUMERS.saturating_sub(problems.len());
+        for problem in latest.problems.iter().filter(is_trouble).take(room) {
+            problems
+                .entry(problem.consumer.clone())
+                .or_insert_with(|| (problem.clone(), pod.id.to_string()));
         }
         let now = api.clock.now();
         let inputs = HoldInputs::at_first_sight(&pod, &pod.hold, max_hold, now);
@@ -94,7 +103,13 @@ pub async fn check(
         };
         (due + MARGIN < now).then(|| pod.id.to_string())
     };
-    let finding = match find_pods::all(api, &PodScope::default(), pick).await {
+    let scope = PodScope {
+        namespace,
+        ..PodScope::default()
+    };
+    let overdue = find_pods::all(api, &scope, pick).await;
+    shown.stuck = overdue.is_ok().then_some(stuck);
+    let finding = match overdue {
         Err(error) => CHECK.unchecked("for overdue holds", &error),
         Ok(overdue) if overdue.is_empty() => {
             CHECK.ok(format!("{} held, none overdue", counted(held, "pod")))

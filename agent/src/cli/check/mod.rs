@@ -1,5 +1,6 @@
 //! `podhold check`: is podhold working? Each check says what it could not read, and each failure how to fix it.
 
+mod account;
 mod configuration;
 mod consumers;
 mod finding;
@@ -7,11 +8,14 @@ mod holds;
 mod logs;
 mod processes;
 mod refusals;
+mod shippers;
+mod stuck;
 
 use futures_util::{StreamExt, stream};
 
 use super::args::{CheckArgs, OutputFormat};
 use super::console::{CommandResult, align, counted, print, print_json};
+use super::find_pods;
 use super::install::{Install, OwnPod};
 use super::scrape::Scrape;
 use crate::kube::{Api, ApiError};
@@ -55,21 +59,25 @@ pub async fn run(api: &Api, args: &CheckArgs) -> CommandResult {
 }
 
 async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError> {
-    let Some(install) = Install::find(api, args.namespace.as_deref()).await? else {
-        let place = args
-            .namespace
-            .as_ref()
-            .map_or("this cluster".into(), |name| format!("namespace {name}"));
+    let mut namespace = args.namespace.as_deref();
+    let mut install = Install::find(api, namespace).await?;
+    if install.is_some() {
+        // It is podhold's own, which has no pods to hold.
+        namespace = None;
+    } else if namespace.is_some() {
+        find_pods::warn_unless_exists(api, "namespace", namespace).await;
+        install = Install::find(api, None).await?;
+    }
+    let Some(install) = install else {
         let fix = "Install the chart. If it is installed, kubectl describe its DaemonSet to see why that has no pods.";
-        let mut findings = vec![
-            Check("install").failed(format!("there is no agent and no sweeper in {place}"), fix),
-        ];
-        findings.push(holds::check(api, None, None).await.0);
+        let mut findings =
+            vec![Check("install").failed("there is no agent and no sweeper in this cluster", fix)];
+        findings.push(holds::check(api, namespace, None, None).await.0);
         return Ok(findings);
     };
     let (scrapes, metrics) = scrape_all(api, &install).await;
     let (config, configuration) = configuration::check(api, &install, &scrapes).await;
-    let (holds, shown) = holds::check(api, Some(&install), config.as_ref()).await;
+    let (holds, shown) = holds::check(api, namespace, Some(&install), config.as_ref()).await;
     let mut findings = processes::agents(api, &install).await;
     findings.push(processes::sweeper(api, &install).await);
     findings.extend([
@@ -78,8 +86,9 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
         configuration::dry_run(&install, config.as_ref()),
         holds,
     ]);
+    findings.extend(stuck::check(shown.stuck.as_deref()));
     findings.extend(refusals::check(&shown.refusals, &scrapes));
-    findings.extend(logs::check(&scrapes));
+    findings.extend(logs::check(api, namespace, config.as_ref(), &scrapes).await);
     findings.extend(consumers::check(config.as_ref(), &scrapes, &shown));
     findings.push(configuration::hold_at_creation(api).await);
     Ok(findings)

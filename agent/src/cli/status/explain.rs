@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
+use super::job_deadline::ExpiredJobs;
 use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
+use crate::cli::events::ListedEvent;
 use crate::cli::find_pods::{self, PodScope};
+use crate::cli::logs::{self, LogItem};
 use crate::cli::{check_config, events, lookups, wait_reasons};
 use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
 use crate::pending::{Evidence, PendingAction};
 use crate::pod::{Explainer, whole_seconds};
+use crate::shipping::{LogFilter, Target};
 use crate::{cli::args::StatusArgs, cli::console::CommandResult, cli::install::Install, kube::Api};
 
 /// What is the same for all the pods that are explained.
@@ -67,13 +71,7 @@ impl Context {
         let found = find_pods::if_present(api, &scope, name).await?;
         let events = events::or_warn(events::of_pod(api, namespace, name).await);
         let Some(mut pod) = found else {
-            let removal = removal::latest(events.iter());
-            let history = removal.map(|Reason { message, at, .. }| {
-                let ago = whole_seconds(api.clock.now().since(at.unwrap_or_default()));
-                format!(". {ago} ago, a pod of that name had this Event: {message}")
-            });
-            let history = history.unwrap_or_default();
-            return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
+            return self.explain_gone(api, namespace, name, &events).await;
         };
         let mut by_pod = wait_reasons::latest(&events);
         if let Some(reasons) = by_pod.remove(&pod.id.uid) {
@@ -84,6 +82,17 @@ impl Context {
             .as_ref()
             .map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
         let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
+        if pod.deletion.is_some() {
+            let expired_jobs = ExpiredJobs::find(api, Some(namespace)).await;
+            status.job_deadline_exceeded = expired_jobs.has_killed(&pod);
+        }
+        if let Some(node) = &pod.node {
+            let logs = self.logs(api, namespace, name, Some(node)).await;
+            status.logs = logs.map(|mut logs| {
+                logs.retain(|item| item.log.uid == pod.id.uid);
+                logs
+            });
+        }
         let actor = if self.is_hypothetical {
             Actor::OtherConfiguration
         } else {
@@ -116,6 +125,58 @@ impl Context {
             ..why
         }));
         Ok(status)
+    }
+
+    async fn explain_gone(
+        &self,
+        api: &Api,
+        namespace: &str,
+        name: &str,
+        events: &[ListedEvent],
+    ) -> CommandResult<PodStatus> {
+        let logs = self.logs(api, namespace, name, None).await;
+        let Some(mut status) = logs.and_then(PodStatus::of_logs) else {
+            let history = removal::latest(events.iter()).map(|Reason { message, at, .. }| {
+                let ago = whole_seconds(api.clock.now().since(at.unwrap_or_default()));
+                format!(". {ago} ago, a pod of that name had this Event: {message}")
+            });
+            let history = history.unwrap_or_default();
+            return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
+        };
+        let mut logs = status.logs.iter().flatten();
+        if let Some(owner) = logs.find_map(|item| item.log.owner.as_deref()) {
+            let expired_jobs = ExpiredJobs::find(api, Some(namespace)).await;
+            status.job_deadline_exceeded = expired_jobs.includes(owner);
+        }
+        let is_own = |event: &&ListedEvent| *event.involved_object.uid == status.uid;
+        status.why = Some(Box::new(Explanation {
+            removal: removal::latest(events.iter().filter(is_own)),
+            ..Explanation::default()
+        }));
+        Ok(status)
+    }
+
+    /// Returns the logs of each pod that has had this name. `None` if they are not known.
+    async fn logs(
+        &self,
+        api: &Api,
+        namespace: &str,
+        name: &str,
+        node: Option<&str>,
+    ) -> Option<Vec<LogItem>> {
+        let filter = LogFilter {
+            namespace: Some(namespace.into()),
+            target: Some(Target::pod(name)),
+            asked_at: api.clock.now(),
+            ..LogFilter::default()
+        };
+        let found = logs::find(api, self.install.as_ref().ok()?, &filter, node)
+            .await
+            .ok()?;
+        if found.logs.is_empty() && !found.problems.is_empty() {
+            return None;
+        }
+        Some(found.logs.into_iter().map(LogItem::from).collect())
     }
 }
 

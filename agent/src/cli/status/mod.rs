@@ -2,6 +2,7 @@
 
 mod actor;
 mod explain;
+mod job_deadline;
 mod removal;
 mod render;
 mod report;
@@ -15,6 +16,7 @@ use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
 use super::{events, wait_reasons};
 use crate::{engine::Snapshot, kube::Api};
+use job_deadline::ExpiredJobs;
 use report::PodStatus;
 
 pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
@@ -34,23 +36,21 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     if args.output == OutputFormat::Json && !args.watch {
         by_pod = events::or_warn(wait_reasons::of_waiting_pods(api, namespace).await);
     }
+    let expired_jobs = ExpiredJobs::find(api, namespace).await;
     let pick = |mut pod: Snapshot| {
         has_pods = true;
         if let Some(reasons) = by_pod.remove(&pod.id.uid) {
             pod.hold.reasons = reasons;
         }
-        report::is_listed(&pod).then(|| PodStatus::of(&pod, Duration::MAX, api.clock.now()))
+        report::is_listed(&pod).then(|| PodStatus {
+            job_deadline_exceeded: expired_jobs.has_killed(&pod),
+            ..PodStatus::of(&pod, Duration::MAX, api.clock.now())
+        })
     };
     let items = find_pods::all(api, &scope, pick).await?;
     if !has_pods {
-        for (kind, name) in [
-            ("namespace", args.namespace.as_deref()),
-            ("node", scope.node),
-        ] {
-            if let Err(problem) = find_pods::require(api, kind, name).await {
-                eprintln!("podhold: warning: {problem}");
-            }
-        }
+        find_pods::warn_unless_exists(api, "namespace", args.namespace.as_deref()).await;
+        find_pods::warn_unless_exists(api, "node", scope.node).await;
     }
     match (args.output, namespace) {
         _ if args.watch => watch::follow(api, &scope, args.output, &items).await,
@@ -100,9 +100,5 @@ async fn explain_all(api: &Api, args: &StatusArgs) -> CommandResult {
         OutputFormat::Table if items.is_empty() => {}
         OutputFormat::Table => print(&texts().join("\n\n")),
     }
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(Problems(problems))
-    }
+    Problems::or_ok(problems)
 }

@@ -1,6 +1,8 @@
 //! The status for people to read.
 
+use super::job_deadline;
 use super::report::{Explanation, PodStatus, Reason};
+use crate::cli::logs::describe;
 use crate::pod::{Time, countdown, whole_seconds};
 use crate::{cli::console::align, hold::consumer_names};
 
@@ -29,14 +31,20 @@ pub fn row(pod: &PodStatus, now: Time) -> Vec<String> {
         pod.namespace.to_string(),
         pod.name.to_string(),
         pod.node.as_deref().unwrap_or("-").into(),
-        if pod.deleting {
+        if pod.job_deadline_exceeded {
+            job_deadline::REASON
+        } else if pod.deleting {
             "Terminating"
         } else {
             pod.phase
         }
         .into(),
         if pod.hold.held { "yes" } else { "no" }.into(),
-        consumer_names(&pod.hold.waiting_for),
+        consumer_names(if pod.is_waiting() {
+            &pod.hold.waiting_for
+        } else {
+            &[]
+        }),
         pod.hold
             .deadline
             .map_or("-".into(), |deadline| countdown(deadline, now)),
@@ -73,13 +81,22 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
         ("Node:", pod.node.as_deref().unwrap_or("-").into()),
         ("Phase:", format!("{}{deleting}", pod.phase)),
     ];
+    if pod.job_deadline_exceeded {
+        rows.push((
+            "Job:",
+            "killed by its deadline, activeDeadlineSeconds".into(),
+        ));
+    }
     if let Some(removal) = &why.removal {
         rows.push(("Removal:", reason(removal)));
     }
     if let Some(hold) = &why.hold {
         rows.push(("Hold:", reason(hold)));
     }
-    rows.extend(pod.hold.rows(now));
+    rows.extend(pod.hold.rows(pod.is_waiting(), now));
+    for item in pod.logs.iter().flatten() {
+        rows.push(("Log:", describe(&item.log, now)));
+    }
     if let Some(ttl) = &why.ttl {
         rows.push(("TTL:", reason(ttl)));
     }
@@ -95,7 +112,9 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
     for ignored in &why.ignored_annotations {
         rows.push(("Ignored:", ignored.clone()));
     }
-    rows.push(("Configuration:", why.configuration.clone()));
+    if !why.configuration.is_empty() {
+        rows.push(("Configuration:", why.configuration.clone()));
+    }
     let cells: Vec<_> = rows
         .into_iter()
         .map(|(title, text)| vec![title.into(), text])

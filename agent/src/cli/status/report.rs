@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::cli::logs::LogItem;
 use crate::engine::{Refusal, Snapshot};
 use crate::hold::HoldSummary;
 use crate::pod::{Phase, Time};
+
+const GONE: &str = "Gone";
 
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +20,8 @@ pub struct PodStatus {
     pub node: Option<Box<str>>,
     pub phase: &'static str,
     pub deleting: bool,
+    /// Its Job has run past its `activeDeadlineSeconds`.
+    pub job_deadline_exceeded: bool,
     #[serde(flatten)]
     pub hold: HoldSummary,
     pub stuck: Option<StuckStatus>,
@@ -24,6 +29,9 @@ pub struct PodStatus {
     /// Only for a pod that is named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Box<Explanation>>,
+    /// The same, and only if the caller may read logs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<Vec<LogItem>>,
 }
 
 /// Without a configuration, there is no `ttl` and no `pending`.
@@ -78,11 +86,43 @@ impl PodStatus {
             ..self.hold
         };
         Self {
-            phase: "Gone",
+            phase: GONE,
             deleting: false,
             hold,
             ..self
         }
+    }
+
+    /// For a pod that is known only by its logs. Of several with that name, it takes the newest.
+    pub fn of_logs(mut logs: Vec<LogItem>) -> Option<Self> {
+        let newest = logs
+            .iter()
+            .max_by_key(|item| item.log.started_at.or(item.log.ended_at))?;
+        let mut status = Self {
+            namespace: newest.log.namespace.clone(),
+            name: newest.log.pod.clone(),
+            uid: newest.log.uid.to_string(),
+            node: Some(newest.node.clone()),
+            phase: GONE,
+            deleting: false,
+            job_deadline_exceeded: false,
+            hold: HoldSummary::default(),
+            stuck: None,
+            refused: None,
+            why: None,
+            logs: None,
+        };
+        logs.retain(|item| *item.log.uid == status.uid);
+        status.logs = Some(logs);
+        Some(status)
+    }
+
+    /// A hold waits for nobody until its pod has stopped.
+    pub fn is_waiting(&self) -> bool {
+        let has_stopped = [Phase::Succeeded, Phase::Failed]
+            .map(|phase| phase.into_str())
+            .contains(&self.phase);
+        has_stopped || self.hold.stopped_at.is_some()
     }
 
     pub fn of(pod: &Snapshot, max_hold: Duration, now: Time) -> Self {
@@ -106,10 +146,12 @@ impl PodStatus {
             node: pod.node.clone(),
             phase: pod.phase.into_str(),
             deleting: pod.deletion.is_some(),
+            job_deadline_exceeded: false,
             hold: HoldSummary::new(pod, &pod.hold, max_hold, now),
             stuck,
             refused: pod.refusal.as_deref().map(refused),
             why: None,
+            logs: None,
         }
     }
 }

@@ -136,6 +136,11 @@ impl Dir {
         self.open_regular(name, OFlags::RDWR | OFlags::APPEND)
     }
 
+    /// Makes the file if it is missing.
+    pub fn append(&self, name: &str) -> io::Result<File> {
+        self.open_regular(name, OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)
+    }
+
     /// Opening a pipe must not block.
     fn open_regular(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let file = File::from(self.open(name, flags | OFlags::NONBLOCK)?);

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::dir::{Dir, optional};
-use super::own_folder::{MAX_ENTRIES, kept_files, read_note};
+use super::own_folder::{Drafts, MAX_ENTRIES, kept_files, read_note};
 use super::places;
 use crate::pod::{Consumer, Time};
 use crate::shipping::account::LogResult;
@@ -199,7 +199,7 @@ fn migrate_pod(
         name: uid.into(),
     });
     rename_copies(dir, &old)?;
-    let files = kept_files(dir)?;
+    let files = kept_files(dir, Drafts::Remove)?;
     if files.is_empty() && old.name.is_none() {
         return Ok(());
     }

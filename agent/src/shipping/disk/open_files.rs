@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,6 +13,7 @@ use tracing::warn;
 
 use super::dir::Dir;
 use super::kernel::{self, Watcher};
+use super::shared_files::SharedFiles;
 use crate::pod::Time;
 use crate::shipping::job::{Activity, ActivityLog, FileFacts, FileId, FileQuery, Holders};
 use crate::shipping::names::PROBE_POD;
@@ -23,7 +25,7 @@ use crate::telemetry::LogThrottle;
 const SPARE_DESCRIPTORS: u64 = 512;
 
 struct OpenFile {
-    file: File,
+    file: Arc<File>,
     watch: Option<i32>,
     /// Where it was found.
     folder: Box<str>,
@@ -33,6 +35,7 @@ struct OpenFile {
 pub struct OpenFiles {
     log_root: PathBuf,
     files: HashMap<FileId, OpenFile>,
+    pub shared: SharedFiles,
     limit: usize,
     watcher: io::Result<Watcher>,
     /// By watch: what has happened since the file was last observed.
@@ -46,6 +49,7 @@ impl OpenFiles {
         Self {
             log_root,
             files: HashMap::new(),
+            shared: SharedFiles::default(),
             limit: raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS) as usize,
             watcher: Watcher::new(),
             activity: HashMap::new(),
@@ -93,11 +97,10 @@ impl OpenFiles {
             )));
         }
         let file = if is_probe {
-            dir.read_and_append(name)?
+            Arc::new(dir.read_and_append(name)?)
         } else {
-            dir.read(name)?
+            self.shared.open(dir, name)?
         };
-        kernel::leave_access_time(&file);
         let watch = match &self.watcher {
             Ok(watcher) => watcher.watch(&self.log_root.join(path)),
             Err(error) => Err(io::Error::other(error.to_string())),
@@ -133,7 +136,7 @@ impl OpenFiles {
     }
 
     pub fn ping(&self, probe: FileId) -> io::Result<()> {
-        (&self.get(probe)?.file).write_all(b" ")
+        (&*self.get(probe)?.file).write_all(b" ")
     }
 
     /// Takes in the kernel's events.

@@ -1,19 +1,19 @@
-//! Finds what earlier agents have left on the node, and takes it all off at an uninstall.
+//! Finds what agents have put in podhold's folder.
 //!
 //! Anything with a name that podhold never gives is left alone, and no link is followed.
 
 use std::io::{self, Read};
-use std::path::Path;
 
 use super::dir::{DRAFT, Dir, optional};
 use super::open_files::OpenFiles;
-use super::places::{self, HIDDEN_FOLDER};
+use super::places;
 use crate::pod::labels;
-use crate::shipping::job::{FileId, KeptFile, KeptPod, LeftoverProbe, Leftovers};
+use crate::shipping::job::{KeptFile, KeptPod, LeftoverProbe, Leftovers};
 use crate::shipping::names::{
     KeptName, NODE_NOTE, OWN_FOLDER, Place, PodName, probe_number, probe_pod_folder,
 };
 use crate::shipping::pod_logs::PodLogs;
+use crate::shipping::shippers::NodeNote;
 
 pub const MAX_ENTRIES: usize = 1 << 20;
 const MAX_NOTE: u64 = 16 << 20;
@@ -21,9 +21,11 @@ const MAX_NOTE: u64 = 16 << 20;
 pub fn leftovers(root: &Dir, files: &mut OpenFiles) -> io::Result<Leftovers> {
     let mut found = Leftovers {
         node_note: read_note(root, NODE_NOTE),
-        pods: kept_pods(root)?,
         ..Leftovers::default()
     };
+    for name in pod_names(root)? {
+        found.pods.extend(kept_pod(root, name, Drafts::Remove)?);
+    }
     let mut paths = places::own_links(root)?;
     let probe_folder = format!("{}/probe", probe_pod_folder());
     if let Some(dir) = optional(root.walk(&probe_folder, false))? {
@@ -51,30 +53,59 @@ pub fn read_note(root: &Dir, path: &str) -> Option<String> {
     io::read_to_string(dir.read(name).ok()?.take(MAX_NOTE)).ok()
 }
 
-fn kept_pods(root: &Dir) -> io::Result<Vec<KeptPod>> {
+/// What to do with files that are not whole. While an agent runs, it may be writing them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drafts {
+    Remove,
+    Leave,
+}
+
+pub fn node_note(root: &Dir) -> NodeNote {
+    let text = read_note(root, NODE_NOTE).unwrap_or_default();
+    serde_json::from_str(&text).unwrap_or_default()
+}
+
+pub fn pod_names(root: &Dir) -> io::Result<Vec<PodName>> {
     let Ok(own) = root.open_dir(OWN_FOLDER) else {
         return Ok(vec![]);
     };
-    let mut pods = vec![];
-    for folder in own.names(MAX_ENTRIES)? {
-        if let Some(name) = PodName::from_folder(&folder)
-            && let Ok(dir) = own.open_dir(&folder)
-        {
-            let note = read_note(root, &name.note_path());
-            pods.push(KeptPod {
-                name,
-                note,
-                files: kept_files(&dir)?,
-            });
-        }
-    }
-    Ok(pods)
+    let folders = own.names(MAX_ENTRIES)?;
+    Ok(folders
+        .iter()
+        .filter_map(|folder| PodName::from_folder(folder))
+        .collect())
+}
+
+/// `None` if the pod has no folder.
+pub fn kept_pod(root: &Dir, name: PodName, drafts: Drafts) -> io::Result<Option<KeptPod>> {
+    let own = root.open_dir(OWN_FOLDER);
+    let Ok(dir) = own.and_then(|own| own.open_dir(&name.folder())) else {
+        return Ok(None);
+    };
+    let note = read_note(root, &name.note_path());
+    let files = kept_files(&dir, drafts)?;
+    Ok(Some(KeptPod { name, note, files }))
+}
+
+/// Reads a pod's logs as an agent that starts now would, and changes nothing.
+pub fn pod_logs(root: &Dir, name: PodName) -> io::Result<Option<PodLogs>> {
+    let Some(kept) = kept_pod(root, name, Drafts::Leave)? else {
+        return Ok(None);
+    };
+    let mut logs = PodLogs::from_note(kept.name, kept.note.as_deref());
+    logs.adopt_files(kept.files, &mut vec![]);
+    Ok(Some(logs))
 }
 
 /// Returns the files in a pod's folder, in the order of their numbers.
-pub fn kept_files(pod: &Dir) -> io::Result<Vec<KeptFile>> {
+pub fn kept_files(pod: &Dir, drafts: Drafts) -> io::Result<Vec<KeptFile>> {
+    let tidy = |dir: &Dir| {
+        if drafts == Drafts::Remove {
+            _ = dir.remove_file(DRAFT);
+        }
+    };
     let mut files = vec![];
-    _ = pod.remove_file(DRAFT);
+    tidy(pod);
     for container in pod.names(MAX_ENTRIES)? {
         if !labels::is_dns_label(&container) {
             continue;
@@ -82,7 +113,7 @@ pub fn kept_files(pod: &Dir) -> io::Result<Vec<KeptFile>> {
         let Ok(dir) = pod.open_dir(&container) else {
             continue;
         };
-        _ = dir.remove_file(DRAFT);
+        tidy(&dir);
         for file_name in dir.names(MAX_ENTRIES)? {
             if let Some(name) = KeptName::parse(&file_name)
                 && let Ok(entry) = dir.stat(&file_name)
@@ -117,28 +148,4 @@ pub fn remove(root: &Dir, path: &str) -> io::Result<()> {
         rest = folder;
     }
     Ok(())
-}
-
-/// Removes the kept logs, the offers and the probes. Returns how many files no shipper had finished.
-pub fn remove_everything(path: &Path) -> io::Result<usize> {
-    let Some(root) = optional(Dir::root(path))? else {
-        return Ok(0);
-    };
-    let mut unread = 0;
-    for kept in kept_pods(&root)? {
-        let logs = PodLogs::from_note(kept.name, kept.note.as_deref());
-        for file in logs.files() {
-            for offer in file.offers() {
-                places::withdraw(&root, offer.id.unwrap_or(file.id), &offer.path)?;
-            }
-            unread += usize::from(file.is_waiting());
-        }
-    }
-    for link in places::own_links(&root)? {
-        places::withdraw(&root, FileId::default(), &link)?;
-    }
-    for folder in [&probe_pod_folder(), HIDDEN_FOLDER, OWN_FOLDER] {
-        optional(std::fs::remove_dir_all(path.join(folder)))?;
-    }
-    Ok(unread)
 }

@@ -13,8 +13,9 @@ use tracing::{debug, info, warn};
 use super::checkpoints::CheckpointReader;
 use super::copy::{copy_part, copy_whole};
 use super::dir::{Dir, optional};
+use super::lending::Lender;
 use super::open_files::OpenFiles;
-use super::{migrate, own_folder, places};
+use super::{journal_file, migrate, own_folder, places};
 use crate::kube::system_time;
 use crate::pod::sanitize_path;
 use crate::shipping::account::Unreadable;
@@ -56,6 +57,13 @@ impl LogStore {
             links_checked_at: Instant::now(),
             metrics,
             throttle: LogThrottle::every_minute(),
+        }
+    }
+
+    pub fn lender(&self) -> Lender {
+        Lender {
+            root: self.root.clone(),
+            files: self.files.shared.clone(),
         }
     }
 
@@ -230,7 +238,10 @@ impl LogStore {
     }
 
     fn act(&mut self, root: Option<&Dir>, action: DiskAction) -> Option<ActionResult> {
-        if !matches!(action, DiskAction::Save { .. } | DiskAction::Close(_)) {
+        if !matches!(
+            action,
+            DiskAction::Save { .. } | DiskAction::Journal(_) | DiskAction::Close(_)
+        ) {
             debug!("{action:?}");
         }
         let writes_note = matches!(action, DiskAction::Save { .. });
@@ -299,6 +310,7 @@ impl LogStore {
                 dir.write(name, |to| to.write_all(text.as_bytes()))
                     .map(|()| None)
             }
+            DiskAction::Journal(line) => journal_file::append(root()?, &line).map(|()| None),
             DiskAction::Remove(path) => own_folder::remove(root()?, &path).map(|()| None),
             DiskAction::Close(id) => {
                 files.close(id);

@@ -47,7 +47,6 @@ pub struct PodView {
     pub containers: Box<[Container]>,
     pub is_selected: bool,
     pub selected_at: Time,
-    pub is_deleted: bool,
     pub has_storage_limit: bool,
     /// When this process saw it stop.
     pub stopped_at: Option<Time>,
@@ -84,13 +83,14 @@ impl PodLogs {
         let is_deleted = pod.deletion.is_some();
         let has_stopped = pod.phase.is_terminal();
         if view.containers == pod.containers
-            && view.is_deleted == is_deleted
+            && self.note.is_deleted == is_deleted
             && view.stopped_at.is_some() == has_stopped
         {
             return false;
         }
         view.containers.clone_from(&pod.containers);
-        view.is_deleted = is_deleted;
+        self.note.containers = note::Containers::of(pod);
+        self.note.is_deleted = is_deleted;
         view.has_storage_limit = pod.has_storage_limit;
         view.stopped_at = has_stopped.then(|| view.stopped_at.unwrap_or(now));
         self.wake();
@@ -118,6 +118,7 @@ impl PodLogs {
             self.hold = None;
             return;
         }
+        self.note.was_held = true;
         let hold = self.hold.get_or_insert_default();
         hold.awaited = terms.missing;
         hold.deadline = terms.deadline;
@@ -164,7 +165,7 @@ impl PodLogs {
 
     /// No rule selects the pod any more, and it runs on.
     fn is_let_go(&self) -> bool {
-        !self.pod.is_selected && !self.pod.is_deleted && !self.has_ended()
+        !self.pod.is_selected && !self.note.is_deleted && !self.has_ended()
     }
 
     /// Returns true if nothing is left to keep, to count or to remember.
@@ -176,7 +177,7 @@ impl PodLogs {
 
     /// The kubelet is about to remove its logs.
     fn is_going(&self) -> bool {
-        (self.pod.is_deleted || self.note.gone_at.is_some())
+        (self.note.is_deleted || self.note.gone_at.is_some())
             && self.files().any(|file| file.removed_at().is_none())
     }
 
@@ -195,7 +196,7 @@ impl PodLogs {
         names
     }
 
-    fn runs_of(&self, container: &str) -> impl Iterator<Item = &Run> {
+    pub fn runs_of(&self, container: &str) -> impl Iterator<Item = &Run> {
         self.note
             .runs
             .iter()
@@ -334,7 +335,7 @@ impl PodLogs {
             .any(|event| matches!(event, LogEvent::Lost(_)));
         self.usage = Usage::of(self.files());
         let save_at = self.save(poll, out);
-        let is_stopping = self.pod.is_deleted && !self.has_ended();
+        let is_stopping = self.note.is_deleted && !self.has_ended();
         if is_stopping {
             out.needs.poll_within(POLL_WHILE_BUSY);
         }

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::{Consumer, LOG_SHIPPERS, Time};
+use crate::pod::{Consumer, LOG_SHIPPERS, Pod, Time};
 use crate::shipping::run::Run;
 
 /// A new field needs a default.
@@ -16,9 +16,20 @@ pub struct PodNote {
     /// The consumers whose reading counts. Never empty.
     pub shippers: Vec<Consumer>,
     pub keep_logs: bool,
+    /// Present if the pod has several.
+    pub containers: Option<Box<Containers>>,
+    /// A hold has waited for a shipper.
+    pub was_held: bool,
+    pub is_deleted: bool,
     pub gone_at: Option<Time>,
     pub has_lost: bool,
     pub runs: Vec<Run>,
+}
+
+impl PodNote {
+    pub fn has_declared_shipper(&self) -> bool {
+        self.shippers.iter().any(|name| **name != *LOG_SHIPPERS)
+    }
 }
 
 impl Default for PodNote {
@@ -27,10 +38,34 @@ impl Default for PodNote {
             owner: None,
             shippers: vec![LOG_SHIPPERS.into()],
             keep_logs: true,
+            containers: None,
+            was_held: false,
+            is_deleted: false,
             gone_at: None,
             has_lost: false,
             runs: vec![],
         }
+    }
+}
+
+/// What `kubectl logs` reads from a pod's spec, for when the pod has gone.
+#[derive(Hash, Serialize, Deserialize)]
+pub struct Containers {
+    pub names: Vec<Box<str>>,
+    /// An index into `names`.
+    pub default: usize,
+}
+
+impl Containers {
+    pub fn of(pod: &Pod) -> Option<Box<Self>> {
+        if pod.containers.len() < 2 {
+            return None;
+        }
+        let names = pod.containers.iter().map(|found| found.name.clone());
+        Some(Box::new(Self {
+            names: names.collect(),
+            default: pod.default_container,
+        }))
     }
 }
 

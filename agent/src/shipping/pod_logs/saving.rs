@@ -143,9 +143,12 @@ impl PodLogs {
         let mut hasher = DefaultHasher::new();
         let note = &self.note;
         (note.gone_at, note.has_lost, note.keep_logs, &note.shippers).hash(&mut hasher);
+        (&note.containers, note.was_held, note.is_deleted).hash(&mut hasher);
         for run in &note.runs {
             (
                 run.restart,
+                run.has_ended,
+                run.lacks_part,
                 run.is_counted,
                 run.worst,
                 run.id.is_some(),

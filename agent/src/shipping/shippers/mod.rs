@@ -39,6 +39,19 @@ pub struct NodeNote {
     pub scanned_by: Time,
 }
 
+impl NodeNote {
+    pub fn has_shipper(&self, now: Time) -> bool {
+        // The note is saved only now and then.
+        self.seen_at
+            .is_some_and(|time| now < time + POLL_WHILE_RESTING + REMEMBERED_FOR)
+    }
+
+    /// Returns false if probes show that the shipper looks only in the other place.
+    pub fn may_look_in(&self, place: Place) -> bool {
+        self.styles[place as usize].is_some() || self.styles == [None, None]
+    }
+}
+
 /// The start of a shipper's container, as its pod's status shows it.
 #[derive(Clone, Copy, Default)]
 struct PodStart {

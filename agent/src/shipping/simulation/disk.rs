@@ -377,6 +377,7 @@ impl Disk {
                 self.remove_name(&path);
                 self.notes.remove(&path);
             }
+            DiskAction::Journal(_) => {}
             DiskAction::Close(id) => _ = self.watched.remove(&id),
         }
         None

@@ -353,6 +353,7 @@ impl World {
             LogEvent::Lost(loss) => job.losses.push(loss),
             LogEvent::Offered { .. } => job.offers += 1,
             LogEvent::Followed
+            | LogEvent::Removed(_)
             | LogEvent::InDoubt { .. }
             | LogEvent::Dropped(_)
             | LogEvent::KeepingFailed

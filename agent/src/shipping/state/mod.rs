@@ -15,8 +15,9 @@ use super::names::PodName;
 use super::pod_logs::PodLogs;
 use super::poll::Needs;
 use super::retention::Usage;
+use super::shipper_status::ShipperPhase;
 use super::shippers::Shippers;
-use super::timing::{MIN_PAUSE, POLL_EVERY, POLL_WHILE_BUSY};
+use super::timing::{CHANCE, MIN_PAUSE, POLL_EVERY, POLL_WHILE_BUSY};
 use crate::pod::{Consumer, Pod, PodRef, Time, Uid, Undrained};
 
 /// Polling takes no more than about one part in so many of the time.
@@ -289,6 +290,15 @@ impl Shipping {
 
     pub fn kept_bytes(&self) -> u64 {
         self.usage().bytes
+    }
+
+    /// Returns true if a finished log waits for a shipper that has stopped, or is far behind.
+    pub fn is_shipper_behind(&self, now: Time) -> bool {
+        let patience = match self.shippers.status(now).phase {
+            ShipperPhase::Running | ShipperPhase::Starting => CHANCE,
+            ShipperPhase::Paused | ShipperPhase::Down => Duration::ZERO,
+        };
+        self.longest_wait(now) > patience
     }
 
     /// Returns how long the oldest finished log has waited for a shipper.

@@ -7,6 +7,7 @@ use crate::pod::{PodRef, Time, Uid};
 use crate::shipping::account::{LogEvent, LogReport, LossReason};
 use crate::shipping::checkpoint::CheckpointRead;
 use crate::shipping::job::{DiskAction, Observation};
+use crate::shipping::journal::JournalEntry;
 use crate::shipping::pod_logs::PodLogs;
 use crate::shipping::poll::{Effects, Poll};
 use crate::shipping::retention::{Budget, Usage, worth};
@@ -152,6 +153,9 @@ fn take_effects(
     logs.finish_poll(poll, out);
     actions.append(&mut out.actions);
     for event in out.events.drain(..) {
+        if let Some(entry) = JournalEntry::of(&event, logs, poll.now) {
+            actions.push(DiskAction::Journal(entry.to_line()));
+        }
         let pod = PodRef {
             uid: logs.name.uid.clone(),
             namespace: logs.name.namespace.clone(),

@@ -41,7 +41,7 @@ impl Shipping {
                     continue;
                 }
             }
-            let is_ending = logs.pod.is_deleted || logs.pod.stopped_at.is_some();
+            let is_ending = logs.note.is_deleted || logs.pod.stopped_at.is_some();
             logs.add_to(&mut job, now);
             polled.push(uid.clone());
             if !reads_checkpoints && !is_ending {

@@ -1,0 +1,255 @@
+//! The list of a node's logs, as `podhold logs` shows it. It is made from the pods' notes and the journal.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::account::{LogResult, LossReason};
+use super::file::LogFile;
+use super::journal::{Fact, JournalEntry};
+use super::log_filter::LogFilter;
+use super::names::PodName;
+use super::pod_logs::PodLogs;
+use super::run::Run;
+use crate::pod::{Time, Uid, labels};
+
+/// A run's result, or why it has none.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(const_into_str, serialize_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
+pub enum ListedResult {
+    Read,
+    Late,
+    Unknown,
+    Skipped,
+    Lost,
+    Waiting,
+    NoShipper,
+    Running,
+}
+
+impl From<LogResult> for ListedResult {
+    fn from(result: LogResult) -> Self {
+        match result {
+            LogResult::Read => Self::Read,
+            LogResult::Late => Self::Late,
+            LogResult::Skipped => Self::Skipped,
+            LogResult::Unknown => Self::Unknown,
+            LogResult::Lost => Self::Lost,
+        }
+    }
+}
+
+/// One run of one container. Its fields are part of the JSON output of `podhold logs --list`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedLog {
+    pub namespace: Box<str>,
+    pub pod: Box<str>,
+    pub uid: Uid,
+    pub container: Box<str>,
+    pub restart: u32,
+    /// As `Kind/name`.
+    pub owner: Option<Box<str>>,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    /// On the node's disk, where each line also has its time.
+    pub bytes: Option<u64>,
+    pub result: ListedResult,
+    pub lost_because: Option<LossReason>,
+    /// Its text can be had.
+    pub kept: bool,
+    /// `None` while its pod is there, and the kubelet has it too.
+    pub kept_until: Option<Time>,
+    pub removed_because: Option<LossReason>,
+    /// Parts that were rotated are no longer kept.
+    pub partial: bool,
+    /// A hold has waited for a shipper to read it.
+    pub held: bool,
+    /// Where its container comes in the pod's spec, and which one `kubectl logs` would choose.
+    pub container_index: usize,
+    pub default_container: Option<Box<str>>,
+}
+
+impl ListedLog {
+    pub fn new(pod: &PodName, owner: Option<&str>, container: &str, restart: u32) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            pod: pod.name.clone(),
+            uid: pod.uid.clone(),
+            container: container.into(),
+            restart,
+            owner: owner.map(Into::into),
+            started_at: None,
+            ended_at: None,
+            bytes: None,
+            result: ListedResult::NoShipper,
+            lost_because: None,
+            kept: false,
+            kept_until: None,
+            removed_because: None,
+            partial: false,
+            held: false,
+            container_index: 0,
+            default_container: None,
+        }
+    }
+
+    pub fn pod_name(&self) -> PodName {
+        PodName {
+            uid: self.uid.clone(),
+            namespace: self.namespace.clone(),
+            name: self.pod.clone(),
+        }
+    }
+
+    /// Returns true if Kubernetes could have given these names. They are then safe in a path, and on a terminal.
+    pub fn has_valid_names(&self) -> bool {
+        let pod = self.pod_name();
+        let mut containers = self.default_container.iter().chain([&self.container]);
+        PodName::from_folder(&pod.folder()) == Some(pod)
+            && containers.all(|name| labels::is_dns_label(name))
+    }
+}
+
+struct Item {
+    log: ListedLog,
+    lost_at: Option<Time>,
+}
+
+pub struct Catalog<'a> {
+    filter: &'a LogFilter,
+    has_shipper: bool,
+    keep_logs_for: Option<Duration>,
+    items: BTreeMap<(Uid, Box<str>, u32), Item>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(filter: &'a LogFilter, has_shipper: bool, keep_logs_for: Option<Duration>) -> Self {
+        Self {
+            filter,
+            has_shipper,
+            keep_logs_for,
+            items: BTreeMap::new(),
+        }
+    }
+
+    fn item(
+        &mut self,
+        pod: &PodName,
+        owner: Option<&str>,
+        container: &str,
+        restart: u32,
+    ) -> &mut Item {
+        let key = (pod.uid.clone(), container.into(), restart);
+        self.items.entry(key).or_insert_with(|| Item {
+            log: ListedLog::new(pod, owner, container, restart),
+            lost_at: None,
+        })
+    }
+
+    /// Call for the journal's entries in their order, before any pod is added.
+    pub fn add_entry(&mut self, entry: JournalEntry) {
+        let owner = entry.owner.as_deref();
+        if !self.filter.selects_pod(&entry.pod, owner) {
+            return;
+        }
+        let Item { log, lost_at } = self.item(&entry.pod, owner, &entry.container, entry.restart);
+        log.ended_at.get_or_insert(entry.at);
+        match entry.fact {
+            Fact::Counted(result) => log.result = result.into(),
+            Fact::Lost(reason) => {
+                log.result = ListedResult::Lost;
+                log.lost_because = Some(reason);
+                *lost_at = Some(entry.at);
+            }
+            Fact::Removed {
+                reason,
+                started_at,
+                ended_at,
+                bytes,
+            } => {
+                log.removed_because = Some(reason);
+                log.started_at = started_at;
+                log.ended_at = ended_at.or(log.ended_at);
+                log.bytes = Some(bytes);
+            }
+        }
+    }
+
+    /// `size_of` returns the size of a file whose text can be had.
+    pub fn add_pod(&mut self, logs: &PodLogs, size_of: impl Fn(&Run, &LogFile) -> Option<u64>) {
+        let note = &logs.note;
+        let owner = note.owner.as_deref();
+        if !self.filter.selects_pod(&logs.name, owner) {
+            return;
+        }
+        let has_shipper = self.has_shipper || note.has_declared_shipper();
+        let keep_logs_for = self.keep_logs_for;
+        // The kubelet removes the logs of a pod that has gone within a minute.
+        let removal_due = note.gone_at.map(|_| self.filter.asked_at);
+        for run in &note.runs {
+            let Some(last) = run.originals().last() else {
+                continue;
+            };
+            let has_ended = run.has_ended || note.gone_at.is_some();
+            let sizes = run.originals().filter_map(|file| size_of(run, file));
+            let kept_bytes = sizes.reduce(u64::saturating_add);
+            let log = &mut self
+                .item(&logs.name, owner, &run.container, run.restart)
+                .log;
+            log.started_at = run.originals().find_map(|file| file.created);
+            log.ended_at = match has_ended {
+                true => last.ended_at.or(note.gone_at),
+                false => None,
+            };
+            log.result = result_of(run, has_ended, has_shipper);
+            log.bytes = kept_bytes.or(Some(last.size));
+            log.kept = kept_bytes.is_some();
+            let removed_at = last.removed_at().or(removal_due);
+            log.kept_until = removed_at.zip(keep_logs_for).map(|(at, time)| at + time);
+            // The journal may say that the last file has gone.
+            log.partial = run.lacks_part || log.removed_because.take().is_some();
+            if !note.keep_logs && !log.kept {
+                log.removed_because = Some(LossReason::KeepLogsOff);
+            }
+            log.held = note.was_held;
+            if let Some(containers) = &note.containers {
+                let mut names = containers.names.iter();
+                log.container_index = names.position(|name| *name == run.container).unwrap_or(0);
+                log.default_container = containers.names.get(containers.default).cloned();
+            }
+        }
+    }
+
+    pub fn into_logs(self) -> Vec<ListedLog> {
+        let is_selected = |item: &Item| self.filter.selects_log(&item.log, item.lost_at);
+        let selected = self.items.into_values().filter(is_selected);
+        selected.map(|item| item.log).collect()
+    }
+}
+
+fn result_of(run: &Run, has_ended: bool, has_shipper: bool) -> ListedResult {
+    match run.worst {
+        Some(LogResult::Lost) => ListedResult::Lost,
+        _ if !has_ended => ListedResult::Running,
+        Some(result) if run.is_done() => result.into(),
+        _ if !has_shipper => ListedResult::NoShipper,
+        // It had ended long before a rule selected its pod.
+        None if run.is_done() => ListedResult::Unknown,
+        _ => ListedResult::Waiting,
+    }
+}
