@@ -19,13 +19,16 @@ impl Scrape {
                 "/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics"
             ))
             .await?;
-        let text = String::from_utf8_lossy(&text);
+        Ok(Self::parse(&String::from_utf8_lossy(&text)))
+    }
+
+    pub fn parse(text: &str) -> Self {
         // Hundreds of these are kept at once, and the histograms are most of each.
         let samples = text
             .lines()
             .filter(|line| !line.contains("_bucket{"))
             .filter_map(|line| line.strip_prefix("podhold_"));
-        Ok(Self(samples.collect::<Vec<_>>().join("\n")))
+        Self(samples.collect::<Vec<_>>().join("\n"))
     }
 
     /// Reads a gauge that has no labels.

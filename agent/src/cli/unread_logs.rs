@@ -48,15 +48,14 @@ pub async fn announce(node: String, engine: EngineHandle, recorder: Rc<Recorder>
 /// Call before the holds are ended, since those that wait for a shipper tell too.
 pub async fn nodes(api: &Api) -> Result<BTreeSet<String>, ApiError> {
     let waits = |pod: Snapshot| {
-        let is_shipper = |name: &Box<str>| **name == *LOG_SHIPPERS;
-        let is_awaited = pod.hold.terms.known()?.wait_for.iter().any(is_shipper);
-        let is_unread = is_awaited && !pod.hold.acks.iter().any(is_shipper);
-        let is_left = is_unread && pod.hold.finalizer && pod.deletion.is_some();
-        if is_left {
-            pod.node.as_deref().map(String::from)
-        } else {
-            None
+        let hold = &pod.hold;
+        let shipper = LOG_SHIPPERS.into();
+        let is_unread =
+            hold.terms.known()?.wait_for.contains(&shipper) && !hold.acks.contains(&shipper);
+        if !is_unread || !hold.finalizer || pod.deletion.is_none() {
+            return None;
         }
+        pod.node.as_deref().map(String::from)
     };
     let mut nodes = BTreeSet::from_iter(find_pods::all(api, &PodScope::default(), waits).await?);
     let fields = format!("involvedObject.kind=Node,reason={LOGS_WAITING},{BY_PODHOLD}");

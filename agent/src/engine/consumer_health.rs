@@ -23,16 +23,10 @@ impl ConsumerHealth {
     /// Returns true if the contact is news.
     pub fn on_contact(&mut self, Contact { consumer, refusal }: Contact, now: Time) -> bool {
         self.last_contacts.insert(consumer.clone(), now);
-        let Some(consumer) = consumer else {
-            return std::mem::replace(&mut self.unknown_caller, refusal.clone()) != refusal;
-        };
-        let is_accepted = refusal.is_none();
-        let is_news = self.callers.insert(consumer, refusal.clone()) != Some(refusal);
-        // The caller that could not be named was most likely this one, which has now been put right.
-        if is_news && is_accepted {
-            self.unknown_caller = None;
+        match consumer {
+            Some(consumer) => self.callers.insert(consumer, refusal.clone()) != Some(refusal),
+            None => std::mem::replace(&mut self.unknown_caller, refusal.clone()) != refusal,
         }
-        is_news
     }
 
     /// A central consumer calls the sweeper, so the pods are all that this agent hears from it.
@@ -119,13 +113,6 @@ mod tests {
     use super::*;
     use crate::fixtures::{at, config};
 
-    fn contact(consumer: Option<&str>, is_refused: bool) -> Contact {
-        Contact {
-            consumer: consumer.map(Into::into),
-            refusal: is_refused.then(|| "wrong token".into()),
-        }
-    }
-
     fn refused(health: &ConsumerHealth, second: i64) -> Vec<Consumer> {
         let config = config("consumers: {a: , b: }");
         let all = health.refused(&config, Role::Agent, at(second));
@@ -137,17 +124,13 @@ mod tests {
     fn a_refusal_that_is_not_repeated_is_forgotten() {
         for (named, expected) in [(Some("a"), 1), (None, 2)] {
             let mut health = ConsumerHealth::default();
-            health.on_contact(contact(named, true), at(0));
+            let contact = Contact {
+                consumer: named.map(Into::into),
+                refusal: Some("wrong token".into()),
+            };
+            health.on_contact(contact, at(0));
             assert_eq!(refused(&health, 119).len(), expected);
             assert_eq!(refused(&health, 120), []);
         }
-    }
-
-    #[test]
-    fn a_caller_that_is_put_right_leaves_no_other_consumer_in_doubt() {
-        let mut health = ConsumerHealth::default();
-        health.on_contact(contact(None, true), at(0));
-        health.on_contact(contact(Some("a"), false), at(1));
-        assert_eq!(refused(&health, 1), []);
     }
 }

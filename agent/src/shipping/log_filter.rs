@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{ListedLog, ListedResult};
+use super::listed_log::{ListedLog, ListedResult};
 use super::names::PodName;
 use crate::pod::{Time, labels};
 

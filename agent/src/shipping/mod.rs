@@ -41,6 +41,7 @@ mod inputs;
 mod job;
 mod journal;
 mod keeping;
+mod listed_log;
 mod listing;
 mod log_filter;
 mod names;
@@ -67,13 +68,13 @@ mod text;
 mod timing;
 
 pub use account::{LogReport, LossReason};
-pub use catalog::{ListedLog, ListedResult};
 pub use checkpoint::CheckpointSpec;
 pub use disk::{Archive, LogStore, removal_command, uninstall};
 #[cfg(any(test, fuzzing))]
 pub use disk::{parse_line, search_wal};
 pub use inputs::{LogInput, LogTerms, ShippingSettings};
 pub use job::LogJob;
+pub use listed_log::{ListedLog, ListedResult};
 pub use log_filter::{LISTED_FOR, LogFilter, Target};
 pub use names::PodName;
 pub use record_format::RecordFormat;

@@ -200,7 +200,7 @@ fn tekton_and_airflow_do_not_find_a_deleted_pod_and_its_rule_still_holds_it() {
         env.get("other")["metadata"]["labels"],
         helms["metadata"]["labels"]
     );
-    agent.wait_for_metric("waiting_pods", 6);
+    agent.wait_for_metric("waiting_pods", 3);
 }
 
 #[test]

@@ -68,6 +68,7 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
             {"match": {"labelSelector": "hasty"}, "waitFor": ["cache"], "ackTimeout": "3s"},
         ],
         "ttl": [{"match": {"labelSelector": "tidy"}, "afterSuccess": "0s"}],
+        "pending": [{"match": {"labelSelector": "stuck"}, "timeout": "1s"}],
         "limits": {"removalsPerMinute": 1},
     });
     let values = json!({"config": config, "tokens": {"existingSecret": "tokens"}, "configCheck": {"enabled": false}});
@@ -99,6 +100,20 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
             .iter()
             .any(|name| explained(name).contains("waits for the rate limit"))
     });
+
+    let unplaceable = json!({"nodeName": null, "nodeSelector": {"none": "such"}});
+    env.create(
+        "stuck",
+        json!({"metadata": {"labels": {"stuck": ""}}, "spec": unplaceable}),
+    );
+    let check_in = |namespace: &str| env.podhold(&["check", "-n", namespace]).stdout;
+    let stuck = format!(
+        "1 pod stuck in Pending: {}/stuck (Unschedulable)",
+        env.namespace
+    );
+    until(&stuck, || check_in(&env.namespace).contains(&stuck));
+    assert!(check_in("podhold").contains(&stuck));
+    assert!(check_in("default").contains("no pod is stuck in Pending"));
 
     // The latest pod is not the only one that counts.
     for (name, labels) in [

@@ -44,6 +44,13 @@ pub fn metric(series: &str) -> usize {
     harness::metrics::sum(&probes, series) as usize
 }
 
+/// A log that begins before a shipper's first scan may have been skipped, and so is rightly `unknown`.
+pub fn wait_for_shipper() {
+    until("the agent has seen the shipper", || {
+        metric("log_shipper_present") == 1
+    });
+}
+
 pub fn install(values: Value) -> TestEnv {
     let env = TestEnv::with_node();
     install_on(&env, values);

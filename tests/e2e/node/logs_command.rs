@@ -8,7 +8,7 @@ use harness::{
 };
 
 use super::kept_logs::entries;
-use super::log_stories::{install, metric};
+use super::log_stories::{install, metric, wait_for_shipper};
 
 /// A line that the runtime splits, blank lines, a tab, UTF-8, and no newline at the end.
 const AWKWARD: &str = r"printf 'a\tb \n\n\n%040000d\né 日本 🚀\n stdout F \nlast' 7";
@@ -95,9 +95,7 @@ fn any_log_comes_back_after_its_pod_has_gone() {
     let env = install(json!({}));
     let options = r#"mode="polling" pollingInterval="1""#;
     let mut shipper = Shipper::rsyslog(&env.cluster, "/var/log/containers/*.log", options, "");
-    until("the agent has seen the shipper", || {
-        metric("log_shipper_present") == 1
-    });
+    wait_for_shipper();
 
     after_the_pods_and_the_agent_have_gone(&env);
     a_reader_is_not_taken_for_the_shipper(&env, &shipper);

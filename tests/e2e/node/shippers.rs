@@ -14,7 +14,7 @@ use harness::{
 use harness::shipper::{PlayedKind, PlayedSettings};
 
 use super::kept_logs::entries;
-use super::log_stories::{LINES_A_SECOND, Stories, install, install_on, metric};
+use super::log_stories::{LINES_A_SECOND, Stories, install, install_on, metric, wait_for_shipper};
 
 const CONTAINERS: &str = "/var/log/containers/*.log";
 
@@ -60,6 +60,7 @@ fn syslog_ng(env: &TestEnv, config: &Path, hook: &str) -> Process {
 fn with_rsyslog(pattern: &str, tail_options: &str) -> Stories {
     let env = with_programs(|| install(json!({})));
     let rsyslog = Shipper::rsyslog(&env.cluster, pattern, tail_options, "");
+    wait_for_shipper();
     let mut stories = Stories::new(env, rsyslog);
     // It can tell the pod only from a name in containers/.
     stories.has_metadata = pattern == CONTAINERS;
@@ -84,6 +85,7 @@ fn played(env: &TestEnv, kind: PlayedKind) -> Shipper {
 fn restarts_repeat_no_line_and_any_pods_log_is_saved() {
     let env = install(json!({}));
     let shipper = played(&env, PlayedKind::FluentBit);
+    wait_for_shipper();
     let mut stories = Stories::new(env, shipper);
     stories.has_metadata = false;
     stories.the_agent_restarts_and_another_pod_mounts_the_logs();
@@ -117,9 +119,7 @@ fn on_a_file_system_of_its_own_logs_are_saved_and_no_offer_gets_a_pod_evicted() 
         !entries(node, "/var/log/podhold", "_earlier_").is_empty()
     });
     let shipper = played(&env, PlayedKind::PodList);
-    until("the agent has seen the shipper", || {
-        metric("log_shipper_present") == 1
-    });
+    wait_for_shipper();
     let mut stories = Stories::new(env, shipper);
     stories.has_metadata = false;
     stories.already_tailed();

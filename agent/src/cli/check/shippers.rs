@@ -17,8 +17,8 @@ const MAX_UNREAD_SECONDS: u64 = 300;
 /// For a node on which logs wait for a declared shipper that podhold has not seen.
 const UNSEEN: &str = "the shipper";
 
-/// In the order in which they are shown.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// In the order in which they are shown. Those from `Checkpoint` on are ok.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum ShipperState {
     Behind,
     Stopped,
@@ -32,11 +32,8 @@ enum ShipperState {
 pub fn check(agents: &[&(&OwnPod, Scrape)], config: Option<&Config>) -> Vec<Finding> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for (own, scrape) in agents {
-        for (state, shipper) in on_node(scrape) {
-            let is_ok = state >= ShipperState::Checkpoint;
-            if !(is_ok && has_consumer_finding(scrape, config)) {
-                found.entry((state, shipper)).or_default().push(own.place());
-            }
+        for shipper in on_node(scrape, config) {
+            found.entry(shipper).or_default().push(own.place());
         }
     }
     let first = found.iter().take(MAX_SHIPPERS);
@@ -45,7 +42,7 @@ pub fn check(agents: &[&(&OwnPod, Scrape)], config: Option<&Config>) -> Vec<Find
         .collect()
 }
 
-fn on_node(scrape: &Scrape) -> Vec<(ShipperState, String)> {
+fn on_node(scrape: &Scrape, config: Option<&Config>) -> Vec<(ShipperState, String)> {
     let is_behind = scrape.sum("oldest_unread_log_seconds", "") > MAX_UNREAD_SECONDS;
     let mut shippers = vec![];
     for labels in scrape.labels("log_shipper_info") {
@@ -68,6 +65,9 @@ fn on_node(scrape: &Scrape) -> Vec<(ShipperState, String)> {
             ShipperState::Absent
         };
         shippers.push((state, UNSEEN.into()));
+    }
+    if has_consumer_finding(scrape, config) {
+        shippers.retain(|(state, _)| *state < ShipperState::Checkpoint);
     }
     shippers
 }
@@ -111,5 +111,34 @@ fn describe(shipper: &str, state: ShipperState, nodes: &[&str]) -> Finding {
             ok("it has no checkpoint that podhold can read, so podhold goes by what the kernel shows")
         }
         ShipperState::Candidate => ok("it mounts the log folders, and has not been seen to read a log yet"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHIPPER: &str =
+        "podhold_log_shipper_info{shipper=\"logging/fluent-bit\",evidence=\"checkpoint\"} 1";
+
+    #[test]
+    fn a_shipper_that_is_behind_is_not_also_ok() {
+        let states = |seconds: u64| {
+            let scrape = Scrape::parse(&format!(
+                "{SHIPPER}\npodhold_oldest_unread_log_seconds {seconds}"
+            ));
+            Vec::from_iter(on_node(&scrape, None).into_iter().map(|(state, _)| state))
+        };
+        assert_eq!(states(300), [ShipperState::Checkpoint]);
+        assert_eq!(states(301), [ShipperState::Behind]);
+    }
+
+    #[test]
+    fn a_shipper_that_has_missed_holds_is_left_to_the_check_of_consumers() {
+        let missed = "podhold_recent_holds{consumer=\"log-shippers\",result=\"missed\"} 1";
+        assert_eq!(
+            on_node(&Scrape::parse(&format!("{SHIPPER}\n{missed}")), None),
+            []
+        );
     }
 }
