@@ -103,6 +103,14 @@ impl Node {
         format!("/proc/{}/root{absolute}", self.sandbox.id()).into()
     }
 
+    /// Returns true if one of the node's processes has this argument.
+    pub fn runs(&self, argument: &str) -> bool {
+        let processes = fs::read_dir(self.path("/proc")).unwrap().flatten();
+        let mut commands =
+            processes.filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok());
+        commands.any(|command| command.split('\0').any(|own| own == argument))
+    }
+
     pub fn load_image(&self, name: &str, rootfs: &Path, entrypoint: &[&str]) {
         let mut load = self.command(repository().join("tests/scripts/node"));
         run(load

@@ -242,6 +242,11 @@ pub struct LogsArgs {
     /// Namespace that podhold runs in [default: wherever its pods are]
     #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
     pub podhold_namespace: Option<String>,
+    /// These two are kubectl's, and are taken only to say why they can't work.
+    #[arg(short, long, hide = true)]
+    pub follow: bool,
+    #[arg(short = 'l', long, hide = true, group = "what")]
+    pub selector: Option<String>,
 }
 
 #[derive(Args)]

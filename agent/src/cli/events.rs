@@ -32,6 +32,7 @@ pub struct EventMetadata {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Involved {
+    pub kind: String,
     pub name: String,
     pub uid: Uid,
 }

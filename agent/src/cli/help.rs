@@ -60,8 +60,9 @@ It needs no cluster, and opens no token file.";
 pub const STATUS: &str = "\
 With no POD it lists the pods that are held or stuck, or that show a refusal. It reads only pods
 and Events, so it works with no agent running. FOR is how long a held pod has been stopped, or a
-stuck one Pending. With -o json the pods are under `items`; with --watch too, each line is one
-object, which does not say why a hold waits.
+stuck one Pending. PHASE is DeadlineExceeded for a pod that was killed by its own or its Job's
+activeDeadlineSeconds. With -o json the pods are under `items`; with --watch too, each line is one
+object, which does not say why a hold waits, or that a deadline was exceeded.
 
 With POD it says which rule or annotation decides the pod's hold, its TTL and its time in Pending,
 what happens next, and what is in the way. With -o json that is under `why`, and several pods are

@@ -114,7 +114,7 @@ impl<'a> Catalog<'a> {
             if !note.keep_logs && !log.kept {
                 log.removed_because = Some(LossReason::KeepLogsOff);
             }
-            log.held = note.was_held;
+            log.held = note.is_awaited;
             if let Some(containers) = &note.containers {
                 let mut names = containers.names.iter();
                 log.container_index = names.position(|name| *name == run.container).unwrap_or(0);

@@ -69,7 +69,7 @@ pub struct ListedLog {
     pub removed_because: Option<LossReason>,
     /// Parts that were rotated are no longer kept.
     pub partial: bool,
-    /// A hold has waited for a shipper to read it.
+    /// Its rule holds its pod until a shipper has read it.
     pub held: bool,
     /// Where its container comes in the pod's spec, and which one `kubectl logs` would choose.
     pub container_index: usize,

@@ -100,6 +100,7 @@ fn any_log_comes_back_after_its_pod_has_gone() {
     after_the_pods_and_the_agent_have_gone(&env);
     a_reader_is_not_taken_for_the_shipper(&env, &shipper);
     a_whole_outage_is_saved_to_a_folder(&env);
+    a_reader_that_stops_early_leaves_nothing_behind(&env);
     what_cannot_be_had_gets_one_sentence(&env);
     an_uninstall_leaves_the_unread_logs_on_offer(&env, &mut shipper);
 }
@@ -211,7 +212,11 @@ fn after_the_pods_and_the_agent_have_gone(env: &TestEnv) {
     assert!((50..=60).contains(&minutes_left), "{row}");
     assert!(table.contains("Widget/\\u{1b}[2J") && !table.contains('\u{1b}'));
     let status = env.podhold(&["status", "-n", &env.namespace, &killed]).ok();
-    for words in ["Gone", "killed by its deadline", "main: read; kept for"] {
+    for words in [
+        "Gone",
+        "killed by its activeDeadlineSeconds",
+        "main: read; kept for",
+    ] {
         assert!(status.contains(words), "{status}");
     }
 }
@@ -231,6 +236,16 @@ fn a_reader_is_not_taken_for_the_shipper(env: &TestEnv, shipper: &Shipper) {
         assert_eq!(logs(env, &[pod]).ok(), format!("{pod}:1\n"));
     }
     until("the hold waits", || status().contains("log-shippers"));
+    let other = TestEnv::on(&env.cluster);
+    let killed = other.create_job(
+        "slow",
+        json!({"activeDeadlineSeconds": 4}),
+        pods::running(&format!("echo slow; {SLEEP}")),
+    );
+    until("status shows the deadline", || {
+        let table = env.podhold(&["status", "-n", &other.namespace]).ok();
+        table.contains(&killed) && table.contains("DeadlineExceeded")
+    });
 
     shipper.set_frozen(false);
     wait_for_result(env, "held", "read");
@@ -290,6 +305,27 @@ fn a_whole_outage_is_saved_to_a_folder(env: &TestEnv) {
     }
     assert_eq!(list(env, &["--since", "0s"]).len(), 1);
     remove(env, "running");
+}
+
+fn a_reader_that_stops_early_leaves_nothing_behind(env: &TestEnv) {
+    say("A log that fills every buffer on its way is piped into head.");
+    let node = env.cluster.node.as_ref().unwrap();
+    let uid = env.create("large", json!({}));
+    wait_for_result(env, "large", "read");
+    // The kubelet would rotate it if the container printed so much.
+    let log = node.path(&format!(
+        "/var/log/pods/{}_large_{uid}/main/0.log",
+        env.namespace
+    ));
+    let line = format!("2026-01-01T00:00:00Z stdout F {}\n", "x".repeat(999));
+    fs::write(&log, line.repeat(32_000)).unwrap();
+    assert!(node.runs("sweeper"));
+    let head = format!("podhold logs -n {} large | head -c 3", env.namespace);
+    assert_eq!(env.cluster.shell(&head).ok(), "xxx");
+    until("no process is left in the agent's pod", || {
+        !node.runs("serve-logs")
+    });
+    fs::write(&log, "").unwrap();
 }
 
 fn what_cannot_be_had_gets_one_sentence(env: &TestEnv) {

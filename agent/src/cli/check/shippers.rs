@@ -95,7 +95,7 @@ fn describe(shipper: &str, state: ShipperState, nodes: &[&str]) -> Finding {
     };
     match state {
         ShipperState::Behind => SHIPPERS.failed(
-            format!("{shipper} has left finished logs unread for over five minutes on {named}"),
+            format!("finished logs have waited over five minutes for {shipper} on {named}"),
             "See that it runs there, and read its log. podhold keeps the logs for limits.keepLogsFor.",
         ),
         ShipperState::Stopped => SHIPPERS.warning(

@@ -63,7 +63,7 @@ pub fn choose<'a>(
         containers.retain(|runs| *runs[0].log.container == *wanted);
         if containers.is_empty() {
             return Err(format!(
-                "pod {} has no log of container {wanted}; choose with -c from {}",
+                "pod {} has no log of container {wanted}, which may never have started; choose with -c from {}",
                 first.pod,
                 examples(&names)
             ));

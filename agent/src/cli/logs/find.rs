@@ -54,7 +54,9 @@ pub async fn find<'a>(
     let mut listed = Listed::default();
     for node in &nodes {
         if named.iter().all(|agent| agent.place() != node) {
-            listed.problems.push(why_no_agent(api, node).await);
+            listed
+                .problems
+                .push(why_no_agent(api, node, only_node.is_some()).await);
         }
     }
     listed.add_from(api, named, filter).await?;
@@ -100,11 +102,12 @@ async fn nodes_of(
     nodes
 }
 
-async fn why_no_agent(api: &Api, node: &str) -> String {
+async fn why_no_agent(api: &Api, node: &str, may_be_typo: bool) -> String {
     match api
         .get::<Object>(&collection("api/v1", None, "nodes"), node)
         .await
     {
+        Ok(None) if may_be_typo => format!("there is no node {node}"),
         Ok(None) => format!("node {node} has gone, and its logs with it"),
         Ok(Some(_)) => format!("no agent runs on node {node}"),
         Err(_) => format!("node {node} has no agent, or has gone"),

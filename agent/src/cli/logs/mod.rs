@@ -39,9 +39,22 @@ use crate::kube::Api;
 use crate::shipping::LogFilter;
 
 pub async fn run(api: &Api, args: &LogsArgs) -> CommandResult {
-    let install = match Install::find(api, args.podhold_namespace.as_deref()).await {
+    if args.follow {
+        return Err("only kubectl logs can follow a running log".into());
+    }
+    if args.selector.is_some() {
+        return Err(
+            "a pod's labels go with it, so name the pod, or its owner as in job/NAME".into(),
+        );
+    }
+    let own_namespace = args.podhold_namespace.as_deref();
+    let install = match Install::find(api, own_namespace).await {
         Ok(Some(install)) => install,
-        Ok(None) => return Err("podhold has no pods in this cluster, so no log can be had".into()),
+        Ok(None) => {
+            let place =
+                own_namespace.map_or("this cluster".into(), |name| format!("namespace {name}"));
+            return Err(format!("podhold has no pods in {place}, so no log can be had").into());
+        }
         Err(error) if error.code() == 403 => {
             return Err("you may not list podhold's pods: ask for list on pods, and create and get on pods/exec, in podhold's namespace, and name that with --podhold-namespace".into());
         }

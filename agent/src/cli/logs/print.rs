@@ -9,7 +9,7 @@ use super::list::{name_of, why_not_kept};
 use crate::cli::args::LogsArgs;
 use crate::cli::console::{CommandResult, Problems, examples};
 use crate::kube::Api;
-use crate::shipping::{LogFilter, TextOptions};
+use crate::shipping::{LogFilter, Target, TextOptions};
 
 pub async fn run(
     api: &Api,
@@ -87,6 +87,9 @@ fn why_none(found: &Found, filter: &LogFilter) -> String {
         }
         Some(_) if filter.uid.is_none() => {
             "podhold status says whether a rule selects it, and kubectl logs can show it".into()
+        }
+        None if filter.target.as_ref().is_some_and(Target::is_pod) => {
+            "no agent has kept one; if that is the name of a Job, write job/NAME".into()
         }
         _ => "no agent has kept one, or remembers one".into(),
     };

@@ -1,6 +1,7 @@
 //! `podhold serve-logs`: the half of `podhold logs` that runs on the node.
 
 use std::io::{self, BufWriter, Write};
+use std::sync::mpsc::{self, Receiver};
 
 use super::protocol::{DataFrames, END, ERROR, MAX_FRAME, Request, write_frame};
 use super::summary::Summary;
@@ -21,13 +22,26 @@ pub async fn serve(args: ServeLogsArgs) -> CommandResult {
         keep_logs_for: config.map(|config| config.limits.keep_logs_for),
     };
     let mut out = io::stdout().lock();
-    for request in io::stdin().lines() {
-        match answer(&archive, &request?, &mut out) {
+    for request in requests() {
+        match answer(&archive, &request, &mut out) {
             Ok(()) => write_frame(&mut out, END, &[])?,
             Err(error) => write_frame(&mut out, ERROR, error.to_string().as_bytes())?,
         }
     }
     Ok(())
+}
+
+/// Ends the process at the end of the input, even in the middle of an answer: once the caller has gone, the runtime
+/// leaves the output open and never reads it again.
+fn requests() -> Receiver<String> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    std::thread::spawn(move || {
+        for request in io::stdin().lines().map_while(Result::ok) {
+            _ = sender.send(request);
+        }
+        std::process::exit(0);
+    });
+    receiver
 }
 
 fn answer(archive: &Archive, request: &str, out: impl Write) -> io::Result<()> {

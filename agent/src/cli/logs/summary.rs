@@ -12,7 +12,7 @@ const MAX_OWNER_KINDS: usize = 8;
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
     pub results: BTreeMap<ListedResult, u64>,
-    /// For logs that were late because nothing held their pods: the owner's kind, or `""` with no owner, and one such pod.
+    /// For logs that were late because no rule holds their pods: the owner's kind, or `""` with no owner, and one such pod.
     pub late_owners: BTreeMap<String, String>,
 }
 

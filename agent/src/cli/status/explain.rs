@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::job_deadline::ExpiredJobs;
+use super::deadline::ExceededDeadlines;
 use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
 use crate::cli::events::ListedEvent;
@@ -82,9 +82,9 @@ impl Context {
             .as_ref()
             .map_or(Duration::MAX, |(config, _)| config.limits.max_hold);
         let mut status = PodStatus::of(&pod, max_hold, api.clock.now());
-        if pod.deletion.is_some() {
-            let expired_jobs = ExpiredJobs::find(api, Some(namespace)).await;
-            status.job_deadline_exceeded = expired_jobs.has_killed(&pod);
+        if pod.is_ending() {
+            let deadlines = ExceededDeadlines::find(api, Some(namespace)).await;
+            status.deadline_exceeded = deadlines.has_killed(&pod);
         }
         if let Some(node) = &pod.node {
             let logs = self.logs(api, namespace, name, Some(node)).await;
@@ -143,11 +143,9 @@ impl Context {
             let history = history.unwrap_or_default();
             return Err(format!("there is no pod {name} in namespace {namespace}{history}").into());
         };
+        let deadlines = ExceededDeadlines::find(api, Some(namespace)).await;
         let mut logs = status.logs.iter().flatten();
-        if let Some(owner) = logs.find_map(|item| item.log.owner.as_deref()) {
-            let expired_jobs = ExpiredJobs::find(api, Some(namespace)).await;
-            status.job_deadline_exceeded = expired_jobs.includes(owner);
-        }
+        status.deadline_exceeded = logs.any(|item| deadlines.has_ended(&item.log));
         let is_own = |event: &&ListedEvent| *event.involved_object.uid == status.uid;
         status.why = Some(Box::new(Explanation {
             removal: removal::latest(events.iter().filter(is_own)),

@@ -1,8 +1,8 @@
 //! `podhold status`. The list reads only pods and Events, so it works with no agent running.
 
 mod actor;
+mod deadline;
 mod explain;
-mod job_deadline;
 mod removal;
 mod render;
 mod report;
@@ -16,7 +16,7 @@ use super::console::{CommandResult, Problems, print, print_json};
 use super::find_pods::{self, PodScope};
 use super::{events, wait_reasons};
 use crate::{engine::Snapshot, kube::Api};
-use job_deadline::ExpiredJobs;
+use deadline::ExceededDeadlines;
 use report::PodStatus;
 
 pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
@@ -36,14 +36,14 @@ pub async fn run(api: &Api, args: &StatusArgs) -> CommandResult {
     if args.output == OutputFormat::Json && !args.watch {
         by_pod = events::or_warn(wait_reasons::of_waiting_pods(api, namespace).await);
     }
-    let expired_jobs = ExpiredJobs::find(api, namespace).await;
+    let deadlines = ExceededDeadlines::find(api, namespace).await;
     let pick = |mut pod: Snapshot| {
         has_pods = true;
         if let Some(reasons) = by_pod.remove(&pod.id.uid) {
             pod.hold.reasons = reasons;
         }
         report::is_listed(&pod).then(|| PodStatus {
-            job_deadline_exceeded: expired_jobs.has_killed(&pod),
+            deadline_exceeded: deadlines.has_killed(&pod),
             ..PodStatus::of(&pod, Duration::MAX, api.clock.now())
         })
     };

@@ -1,6 +1,6 @@
 //! The status for people to read.
 
-use super::job_deadline;
+use super::deadline;
 use super::report::{Explanation, PodStatus, Reason};
 use crate::cli::logs::describe;
 use crate::pod::{Time, countdown, whole_seconds};
@@ -31,8 +31,8 @@ pub fn row(pod: &PodStatus, now: Time) -> Vec<String> {
         pod.namespace.to_string(),
         pod.name.to_string(),
         pod.node.as_deref().unwrap_or("-").into(),
-        if pod.job_deadline_exceeded {
-            job_deadline::REASON
+        if pod.deadline_exceeded {
+            deadline::REASON
         } else if pod.deleting {
             "Terminating"
         } else {
@@ -81,10 +81,10 @@ pub fn explain(pod: &PodStatus, now: Time) -> String {
         ("Node:", pod.node.as_deref().unwrap_or("-").into()),
         ("Phase:", format!("{}{deleting}", pod.phase)),
     ];
-    if pod.job_deadline_exceeded {
+    if pod.deadline_exceeded {
         rows.push((
-            "Job:",
-            "killed by its deadline, activeDeadlineSeconds".into(),
+            "Deadline:",
+            "exceeded: the pod or its Job was killed by its activeDeadlineSeconds".into(),
         ));
     }
     if let Some(removal) = &why.removal {

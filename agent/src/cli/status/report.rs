@@ -20,8 +20,8 @@ pub struct PodStatus {
     pub node: Option<Box<str>>,
     pub phase: &'static str,
     pub deleting: bool,
-    /// Its Job has run past its `activeDeadlineSeconds`.
-    pub job_deadline_exceeded: bool,
+    /// It, or its Job, has run past its `activeDeadlineSeconds`.
+    pub deadline_exceeded: bool,
     #[serde(flatten)]
     pub hold: HoldSummary,
     pub stuck: Option<StuckStatus>,
@@ -105,7 +105,7 @@ impl PodStatus {
             node: Some(newest.node.clone()),
             phase: GONE,
             deleting: false,
-            job_deadline_exceeded: false,
+            deadline_exceeded: false,
             hold: HoldSummary::default(),
             stuck: None,
             refused: None,
@@ -146,7 +146,7 @@ impl PodStatus {
             node: pod.node.clone(),
             phase: pod.phase.into_str(),
             deleting: pod.deletion.is_some(),
-            job_deadline_exceeded: false,
+            deadline_exceeded: false,
             hold: HoldSummary::new(pod, &pod.hold, max_hold, now),
             stuck,
             refused: pod.refusal.as_deref().map(refused),

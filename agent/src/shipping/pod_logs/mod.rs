@@ -99,6 +99,7 @@ impl PodLogs {
 
     /// Takes the terms of the rule that selects the pod. They name only shippers.
     pub fn select(&mut self, terms: LogTerms) {
+        self.note.is_awaited |= !terms.wait_for.is_empty();
         let shippers = if terms.wait_for.is_empty() {
             vec![LOG_SHIPPERS.into()]
         } else {
@@ -118,7 +119,6 @@ impl PodLogs {
             self.hold = None;
             return;
         }
-        self.note.was_held = true;
         let hold = self.hold.get_or_insert_default();
         hold.awaited = terms.missing;
         hold.deadline = terms.deadline;

@@ -18,8 +18,8 @@ pub struct PodNote {
     pub keep_logs: bool,
     /// Present if the pod has several.
     pub containers: Option<Box<Containers>>,
-    /// A hold has waited for a shipper.
-    pub was_held: bool,
+    /// Its rule has the pod wait for a shipper.
+    pub is_awaited: bool,
     pub is_deleted: bool,
     pub gone_at: Option<Time>,
     pub has_lost: bool,
@@ -39,7 +39,7 @@ impl Default for PodNote {
             shippers: vec![LOG_SHIPPERS.into()],
             keep_logs: true,
             containers: None,
-            was_held: false,
+            is_awaited: false,
             is_deleted: false,
             gone_at: None,
             has_lost: false,

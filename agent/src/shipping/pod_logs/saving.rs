@@ -143,7 +143,7 @@ impl PodLogs {
         let mut hasher = DefaultHasher::new();
         let note = &self.note;
         (note.gone_at, note.has_lost, note.keep_logs, &note.shippers).hash(&mut hasher);
-        (&note.containers, note.was_held, note.is_deleted).hash(&mut hasher);
+        (&note.containers, note.is_awaited, note.is_deleted).hash(&mut hasher);
         for run in &note.runs {
             (
                 run.restart,

@@ -37,7 +37,7 @@ impl Shipping {
                 logs.pod.is_selected = selected.pod.is_selected;
                 logs.note.shippers = selected.note.shippers;
                 logs.note.keep_logs = selected.note.keep_logs;
-                logs.note.was_held |= selected.note.was_held;
+                logs.note.is_awaited |= selected.note.is_awaited;
                 logs.hold = selected.hold;
                 logs.records = selected.records;
             }
