@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{Activity, FileFacts, Holders};
 use super::shipper_status::{LogSigns, ShipperPhase, ShipperStatus, Start};
-use super::timing::{POLL_EVERY, POLL_IN_BURST, SLOWEST_SCAN, TAILER_AFTER};
+use super::timing::{POLL_EVERY, POLL_IN_BURST, SETTLE, SLOWEST_SCAN, TAILER_AFTER};
 use crate::pod::Time;
 
 /// A tailer gets at least this much with one read.
@@ -192,6 +192,11 @@ impl Tailing {
 
     pub fn is_closed(&self) -> bool {
         self.holders == Some(Holders::Nobody)
+    }
+
+    /// Returns true if a reader has had the file open only for as long as it needs to get through a usual log.
+    pub fn was_just_opened(&self, now: Time) -> bool {
+        self.holders == Some(Holders::Readers) && now < self.holders_since + SETTLE
     }
 
     pub fn findable_since(&self) -> Time {

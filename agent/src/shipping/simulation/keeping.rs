@@ -4,6 +4,7 @@ use super::job::{JOB, JobSpec, Rule};
 use super::shipper::*;
 use super::world::World;
 use super::{assert_all_once, assert_read, with_each};
+use crate::shipping::ShippingSettings;
 use crate::shipping::account::{LogResult, LossReason};
 
 #[test]
@@ -81,6 +82,21 @@ fn kill_with_lines(world: &mut World, lines: u64) -> usize {
     world.run(3.0);
     world.kill(job);
     job
+}
+
+#[test]
+fn a_log_that_the_shipper_has_just_opened_is_finished_before_it_makes_room() {
+    with_each(&[FLUENT_BIT], |world| {
+        let job = kill_with_lines(world, 1000);
+        while world.arrivals(job).missing == 1000 {
+            world.run(0.05);
+        }
+        let no_room = ShippingSettings::new(std::iter::empty(), 0, world.keep_logs_for);
+        world.agent.as_mut().unwrap().configure(no_room);
+        world.run(10.0);
+        assert_read(world, job);
+        assert_eq!(world.kept_lines(job), 0);
+    });
 }
 
 #[test]

@@ -196,18 +196,21 @@ fn enforce_budget(
         let Some(logs) = holders.min_by_key(|logs| logs.usage.turn(reason)) else {
             return;
         };
-        evict_one(logs, reason, poll, actions, out);
+        if !evict_one(logs, reason, poll, actions, out) {
+            return;
+        }
         take_effects(logs, poll, out, actions, outbox);
     }
 }
 
+/// Returns false if no file can go yet.
 fn evict_one(
     logs: &mut PodLogs,
     reason: LossReason,
     poll: &Poll,
     planned: &mut Vec<DiskAction>,
     out: &mut Effects,
-) {
+) -> bool {
     let mut candidates = vec![];
     for (run_index, run) in logs.note.runs.iter().enumerate() {
         for (file_index, file) in run.files.iter().enumerate() {
@@ -217,10 +220,16 @@ fn evict_one(
         }
     }
     let Some((_, run_index, file_index)) = candidates.into_iter().min() else {
-        return;
+        return false;
     };
     let has_shipper = logs.has_shipper(poll);
     let run = &mut logs.note.runs[run_index];
+    // Removing it would free nothing while it is open, and in a moment it will have its result.
+    if let Some(open) = &run.files[file_index].open
+        && open.tailing.was_just_opened(poll.now)
+    {
+        return false;
+    }
     let cancelled = run.files[file_index].planned_paths(run.name(&logs.name));
     planned.retain(|action| {
         action
@@ -229,4 +238,5 @@ fn evict_one(
     });
     run.discard(file_index, reason, &logs.name, logs.note.gone_at, out);
     run.account(has_shipper, out);
+    true
 }
