@@ -112,6 +112,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 # Source: podhold/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -184,6 +185,7 @@ spec:
         app.kubernetes.io/name: podhold
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+        karpenter.sh/do-not-disrupt: 1m
     spec:
       serviceAccountName: podhold-agent
       hostNetwork: true
@@ -232,6 +234,7 @@ spec:
             - --log-socket=/dev/shm/logs.sock
           env:
             - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: PODHOLD_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: PODHOLD_CONFIG, value: /etc/podhold/config/config.yaml}
             - {name: PODHOLD_DRY_RUN, value: "false"}
@@ -378,6 +381,8 @@ spec:
       expression: >-
         variables.old.metadata.?deletionGracePeriodSeconds.orValue(1) == 0 &&
         variables.old.metadata.?finalizers.orValue([]) == ["podhold.io/hold"]
+    - name: isOwn
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/pod-uid"].orValue([]) == [variables.old.metadata.uid]
     - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
     - {name: oldOwners, expression: "variables.old.metadata.?ownerReferences.orValue([])"}
     - {name: newOwners, expression: "variables.new.metadata.?ownerReferences.orValue([])"}
@@ -408,12 +413,20 @@ spec:
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?annotations.orValue({})].all(a, [variables.old.metadata.?annotations.orValue({})].all(b,
-        a.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (k in b && a[k] == b[k])) && b.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || k in a)))
+        a.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (variables.isOwn && k == "karpenter.sh/do-not-disrupt" && (!(k in a) || a[k].matches("^[0-9]+s$")) && !(k in b && b[k] == "true")) || (k in b && a[k] == b[k])) && b.all(k, (k.startsWith("podhold.io/state.") && !(k in a)) || (variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted") || (variables.isOwn && k == "karpenter.sh/do-not-disrupt" && (!(k in a) || a[k].matches("^[0-9]+s$")) && !(k in b && b[k] == "true")) || k in a)))
     - message: a podhold agent may change no labels but its own
       reason: Forbidden
       expression: >-
         [variables.new.metadata.?labels.orValue({})].all(a, [variables.old.metadata.?labels.orValue({})].all(b,
         a.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (variables.isAirflowWorker && (k in a ? k == "airflow_executor_done" && a[k] == "True" : k == "airflow-worker")) || (variables.isSparks && k == "spark-exec-inactive" && k in a && a[k] == "true") || (k in b && a[k] == b[k])) && b.all(k, k == "podhold.io/stuck" || (variables.isArgos && k == "workflows.argoproj.io/completed" && k in a && a[k] in ["true", "false"]) || (variables.isTektons && k == "app.kubernetes.io/managed-by" && !(k in a)) || (variables.isAirflows && k == "already_checked" && k in a && a[k] == "True") || (variables.isAirflowWorker && (k in a ? k == "airflow_executor_done" && a[k] == "True" : k == "airflow-worker")) || (variables.isSparks && k == "spark-exec-inactive" && k in a && a[k] == "true") || k in a)))
+    - message: a podhold agent may use its own pod only to keep its node
+      reason: Forbidden
+      expression: >-
+        !variables.isOwn || (request.operation != "DELETE" &&
+        variables.new.spec == variables.old.spec && variables.new.status.phase == variables.old.status.phase &&
+        variables.new.metadata.?finalizers.orValue([]).all(f, f in variables.old.metadata.?finalizers.orValue([])) &&
+        variables.new.metadata.?labels.orValue({}).all(k, k in variables.oldLabels && variables.new.metadata.labels[k] == variables.oldLabels[k]) &&
+        variables.new.status.?conditions.orValue([]).all(c, c in variables.old.status.?conditions.orValue([])))
     - message: a podhold agent may change no other metadata
       reason: Forbidden
       expression: >-

@@ -154,6 +154,7 @@ pub fn failed_reply(request: Request, failure: Failure) -> Reply {
         Request::ReadEvidence(lookup) => Reply::Evidence(lookup, Err(failed)),
         Request::ReadOwner(owner) => Reply::Owner(owner, Err(failed)),
         Request::ReadNode(_) => Reply::Node(Err(failed)),
+        Request::ReadLostLogs(_) => Reply::LostLogs(Err(failed)),
     }
 }
 

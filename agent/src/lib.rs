@@ -1,9 +1,10 @@
 //! The `podhold` binary. The crate has no library interface beyond its entry point.
 //!
-//! [`hold`], [`ttl`], [`pending`], [`shipping`] and [`rollouts`] are what podhold does, and [`engine`] joins them.
-//! CONTRIBUTING.md says which module may use which.
+//! [`hold`], [`ttl`], [`pending`], [`shipping`], [`autoscaler`] and [`rollouts`] are what podhold does, and
+//! [`engine`] joins them. CONTRIBUTING.md says which module may use which.
 #![allow(rustdoc::private_intra_doc_links)]
 
+mod autoscaler;
 mod cli;
 mod config;
 mod engine;

@@ -8,7 +8,14 @@ use std::{
 
 use syn::visit::{self, Visit};
 
-const FEATURES: &[&str] = &["hold", "ttl", "pending", "shipping", "rollouts"];
+const FEATURES: &[&str] = &[
+    "hold",
+    "ttl",
+    "pending",
+    "shipping",
+    "autoscaler",
+    "rollouts",
+];
 /// A folder may use only those of the layers before its own.
 const LAYERS: &[&[&str]] = &[
     &["pod"],
@@ -22,6 +29,7 @@ const LAYERS: &[&[&str]] = &[
 ];
 /// Outside the folders at the edges, only these do I/O or read a clock.
 const WITH_IO: &[&str] = &[
+    "autoscaler/send",
     "config/file",
     "config/reload",
     "engine/runner",
@@ -32,6 +40,7 @@ const WITH_IO: &[&str] = &[
     "pending/send",
     "rollouts/controller",
     "shipping/disk",
+    "shipping/read_node",
     "shipping/report",
     "ttl/read_owner",
     "ttl/report",

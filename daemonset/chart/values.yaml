@@ -63,6 +63,8 @@ agent:
   metricsPort: 9741
   # Where the kubelet keeps pods/ and containers/. With "", nothing is mounted, no log is kept, and the agent is not root.
   logRoot: /var/log
+  # Keeps Karpenter from removing a node while logs there wait for the shipper, and in the agent's first minute.
+  keepNode: true
   # The request covers a full node's pods, and the limit 12,000 pods or a flood of records.
   # A CPU limit would delay finalizers.
   resources:

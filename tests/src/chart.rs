@@ -11,22 +11,26 @@ pub const IMAGE: &str = "localhost/podhold";
 impl Cluster {
     /// Quicker than the Dockerfile, which has a test of its own.
     pub fn load_podhold_image(&self) {
-        let rootfs = self.workspace.path("podhold-image");
-        let libraries = run(std::process::Command::new("ldd").arg(binary())).stdout;
-        fs::create_dir(&rootfs).unwrap();
-        for library in libraries
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
-            let copy = rootfs.join(Path::new(library).strip_prefix("/").unwrap());
+        self.load_program_image(&format!("{IMAGE}:0.1.0"), &binary(), "/podhold");
+    }
+
+    /// Makes an image of one of this machine's programs, at `path`, and of the libraries that it needs.
+    pub fn load_program_image(&self, image: &str, program: &Path, path: &str) {
+        let rootfs = self.workspace.path(&self.workspace.unique("image"));
+        let add = |file: &Path, path: &str| {
+            let copy = rootfs.join(path.trim_start_matches('/'));
             fs::create_dir_all(copy.parent().unwrap()).unwrap();
-            fs::copy(library, copy).unwrap();
+            fs::copy(file, copy).unwrap();
+        };
+        let libraries = run(std::process::Command::new("ldd").arg(program)).stdout;
+        for library in libraries.split_whitespace() {
+            if library.starts_with('/') {
+                add(Path::new(library), library);
+            }
         }
-        fs::copy(binary(), rootfs.join("podhold")).unwrap();
-        self.node
-            .as_ref()
-            .unwrap()
-            .load_image(&format!("{IMAGE}:0.1.0"), &rootfs, &["/podhold"]);
+        add(program, path);
+        let node = self.node.as_ref().unwrap();
+        node.load_image(image, &rootfs, &[path]);
     }
 
     /// Installs or upgrades the release `podhold`. With a node, waits until it runs.

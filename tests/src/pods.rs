@@ -40,6 +40,12 @@ pub fn of_workflow() -> Value {
     )
 }
 
+pub fn of_daemon_set(name: &str) -> Value {
+    owned_by(
+        &json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name, "uid": name}}),
+    )
+}
+
 pub fn owned_by(owner: &Value) -> Value {
     let name = &owner["metadata"]["name"];
     let uid = &owner["metadata"]["uid"];

@@ -143,6 +143,9 @@ pub struct AgentArgs {
     /// Name of this agent's DaemonSet. If that is gone when the agent is stopped, it removes its files from the node
     #[arg(long, env = "PODHOLD_DAEMON_SET", value_name = "NAME", value_parser = object_name)]
     pub daemon_set: Option<String>,
+    /// UID of this agent's pod. With it, the agent keeps Karpenter from removing the node while logs wait for a shipper
+    #[arg(long, env = "PODHOLD_POD_UID", value_name = "UID", value_parser = object_name)]
+    pub pod_uid: Option<String>,
     #[command(flatten)]
     pub daemon: DaemonArgs,
 }

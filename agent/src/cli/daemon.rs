@@ -13,8 +13,8 @@ use super::console::{CommandResult, Problems};
 use super::{uninstall, unread_logs};
 use crate::config::{Config, ConfigFile};
 use crate::engine::{
-    Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, start_log_worker,
-    watch_pods,
+    Engine, EngineHandle, EngineOptions, EventLoop, RequestRunner, WatchKind, keep_node,
+    start_log_worker, watch_pods,
 };
 use crate::hook::{Auth, Hook, MAX_HOOK_CONNECTIONS, MAX_PROBE_CONNECTIONS, Probes, listen, serve};
 use crate::kube::{Api, ClusterChoice, Recorder};
@@ -138,6 +138,11 @@ pub async fn run(cluster: &ClusterChoice, process: Process<'_>) -> CommandResult
     }
     let recorder = Recorder::start(api.clone(), node, dry_run);
     if let Some(agent) = agent {
+        if let Some(uid) = agent.pod_uid.as_deref()
+            && !dry_run
+        {
+            spawn_local(keep_node(api.clone(), uid.into(), engine.clone()));
+        }
         let node = agent.node.clone();
         spawn_local(unread_logs::announce(
             node,

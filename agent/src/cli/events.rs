@@ -25,6 +25,7 @@ pub struct ListedEvent {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EventMetadata {
+    pub namespace: String,
     pub resource_version: String,
     pub annotations: HashMap<String, String>,
 }

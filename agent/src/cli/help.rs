@@ -28,14 +28,18 @@ Checks, and when each fails:
   late-logs         Never. An owner whose logs are late for lack of a hold gets a warning.
   consumers         A consumer was refused in the last 2 minutes, its checkpoint cannot be read,
                     or it has missed half of its holds in the last 15. Fewer get a warning.
+  autoscaler        Never. It names Karpenter or the Cluster Autoscaler. A Karpenter that is too old
+                    to keep a node for its logs gets a warning.
+  drains            Never. A shipper that would not outlast a drained node's pods gets a warning.
   hold-at-creation  Never. It says whether the cluster can use holdAtCreation.
 
 With -n, the lines about pods and logs are about that namespace alone.
 
-Rights: it must list podhold's pods. It also lists all pods, nodes and events, and in podhold's
-namespace it lists daemonsets, and gets configmaps and pods/proxy. What it may not read is marked
-as unchecked, which is no failure. `helm test` has all of these. Without the right that podhold logs
-needs, it counts the logs since the agents started, and names no owners.
+Rights: it must list podhold's pods. It also lists all pods, nodes and events, and the ConfigMaps
+named cluster-autoscaler-status. In podhold's namespace it lists daemonsets, and gets configmaps and
+pods/proxy. What it may not read is marked as unchecked, which is no failure. `helm test` has all of
+these. Without the right that podhold logs needs, it counts the logs since the agents started, and
+names no owners.
 
 With -o json it prints `ok`, and `checks` with `check`, `result`, `message` and `fix`.";
 
@@ -86,7 +90,8 @@ several pods fit, it takes the newest, and names the others on standard error.
 --list has each log that is kept, and each that ended or was lost in the last hour. RESULT is read,
 late, skipped, lost or unknown. Until there is one it is running, waiting or noShipper. KEPT FOR is
 a dash while the pod still has the log. With -o json the logs are under `items`, and the nodes
-that could not be asked under `problems`.
+that could not be asked under `problems`. If you may list Events, it also has the logs that were
+lost with their node.
 
 --output-dir writes NAMESPACE_POD_UID/CONTAINER/RESTART.log for each log that --list would show,
 and replaces any such file.

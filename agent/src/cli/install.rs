@@ -27,6 +27,7 @@ pub struct OwnPod {
     pub is_agent: bool,
     pub is_ready: bool,
     pub dry_run: bool,
+    pub keeps_node: bool,
     pub slack: Option<Duration>,
     pub metrics_port: Option<u64>,
     /// The flags that `serve-logs` needs. `None` if the agent keeps no logs, or is of an earlier release.
@@ -131,7 +132,8 @@ pub async fn agent_daemon_sets(
     .await
 }
 
-async fn list<T>(
+/// Keeps only what `read` makes of each item.
+pub async fn list<T>(
     api: &Api,
     collection: &kube::core::Request,
     params: &ListParams,
@@ -226,6 +228,7 @@ impl OwnPod {
                 && pod.deletion.is_none()
                 && (ready.is_null() || ready["status"] == "True"),
             dry_run: args().any(|arg| arg == "--dry-run") || dry_run.is_some_and(is_on),
+            keeps_node: item(&container["env"], "name", "PODHOLD_POD_UID").is_object(),
             slack: args().find_map(|arg| duration::parse(arg.strip_prefix("--slack=")?).ok()),
             metrics_port: item(&container["ports"], "name", "metrics")["containerPort"].as_u64(),
             config_map: config_map

@@ -7,7 +7,7 @@ use super::{refusal::Refusal, snapshot::Snapshot};
 use crate::config::{Config, IgnoredAnnotation};
 use crate::hold::WaitReasons;
 use crate::pod::{Consumer, PodRef, Role, Uid};
-use crate::shipping::{LogInput, LogJob, LogReport};
+use crate::shipping::{LogInput, LogJob, LogOnNode, LogReport};
 
 /// Pairs a call to the hook with its answer.
 pub type CallId = u64;
@@ -105,6 +105,8 @@ pub enum Report {
         since_stop: Option<Duration>,
         /// For a write that begins a hold or flags a pod: the rule that asks for it.
         rule: Box<str>,
+        /// For the sweeper's release. Of several sweepers, only the one whose write is stored tells of them.
+        lost_with_node: Box<[LogOnNode]>,
         /// A dry run held the write back.
         dry_run: bool,
     },

@@ -51,7 +51,9 @@ pub use outlook::Outlook;
 pub use refusal::{Attempt, Refusal};
 #[cfg(test)]
 pub use request::{Failed, Reply, Request};
-pub use runner::{EngineHandle, EventLoop, RequestRunner, read_pod, start_log_worker, watch_pods};
+pub use runner::{
+    EngineHandle, EventLoop, RequestRunner, keep_node, read_pod, start_log_worker, watch_pods,
+};
 pub use snapshot::{Details, Snapshot};
 pub use state::{Engine, EngineOptions};
 pub use views::{HoldItem, HoldsPage};

@@ -74,6 +74,7 @@ impl Engine {
                     write,
                     since_stop,
                     rule,
+                    lost_with_node: Box::default(),
                     dry_run: true,
                 }));
                 self.reconcile_and_enqueue(uid, now);

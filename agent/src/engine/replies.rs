@@ -47,6 +47,9 @@ impl Engine {
                     .pending
                     .on_kubelet(&tracked.pod.pending, result.ok(), now);
             }
+            Reply::LostLogs(result) if result.is_ok() || is_refused => {
+                tracked.lost_with_node = Some(result.unwrap_or_default().into());
+            }
             Reply::Owner(owner, result) => {
                 let waiting =
                     self.owners
@@ -55,7 +58,7 @@ impl Engine {
                     self.reconcile_and_enqueue(sibling, now);
                 }
             }
-            Reply::Pod(Err(_)) | Reply::Evidence(..) | Reply::Node(_) => {}
+            Reply::Pod(Err(_)) | Reply::Evidence(..) | Reply::Node(_) | Reply::LostLogs(_) => {}
         }
         self.reconcile_and_enqueue(uid, now);
     }

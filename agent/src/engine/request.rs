@@ -6,6 +6,7 @@ use super::refusal::{Attempt, Refusal};
 use super::snapshot::Snapshot;
 use crate::hold::{Detach, HoldWrite};
 use crate::pending::{Evidence, Lookup, PendingRequest, PendingWrite, Removal, RemovalMethod};
+use crate::shipping::{LogOnNode, UnreadOnNode};
 use crate::ttl::{TtlDeletion, TtlRequest};
 use crate::{kube::Failure, pod::AwaitedOwner};
 
@@ -17,6 +18,7 @@ pub enum Request {
     ReadEvidence(Lookup),
     ReadOwner(AwaitedOwner),
     ReadNode(Box<str>),
+    ReadLostLogs(UnreadOnNode),
 }
 
 /// Every write is bound to the pod's UID.
@@ -42,6 +44,8 @@ pub enum Reply {
     Owner(AwaitedOwner, Result<bool, Failed>),
     /// True if the node's kubelet is alive.
     Node(Result<bool, Failed>),
+    /// The logs that went with the node, if that has gone.
+    LostLogs(Result<Vec<LogOnNode>, Failed>),
 }
 
 #[derive(Debug)]
@@ -57,7 +61,8 @@ impl Reply {
             | Self::Pod(Err(failed))
             | Self::Evidence(_, Err(failed))
             | Self::Owner(_, Err(failed))
-            | Self::Node(Err(failed)) => Some(failed.failure),
+            | Self::Node(Err(failed))
+            | Self::LostLogs(Err(failed)) => Some(failed.failure),
             _ => None,
         }
     }

@@ -10,6 +10,7 @@ use crate::config::{Config, Feature, Policy};
 use crate::hold::{HoldTracker, StopObservation};
 use crate::pending::{PendingState, PendingWrite};
 use crate::pod::{ANNOTATION, Consumer, Role, Time};
+use crate::shipping::LogOnNode;
 
 pub struct TrackedPod {
     pub pod: Snapshot,
@@ -26,6 +27,8 @@ pub struct TrackedPod {
     /// Whom the hold lacked at the latest plan, or `None` if it was not on. A scrape reads this, since
     /// planning thousands of pods anew would stall the loop.
     pub missing_acks: Option<Vec<Consumer>>,
+    /// The logs to report with the sweeper's release. `None` until it has asked whether the node is still there.
+    pub lost_with_node: Option<Box<[LogOnNode]>>,
     /// The pod's key in the engine's `waiting`.
     pub position: Option<u64>,
     /// The pod's key in the engine's `timers`.
@@ -84,6 +87,7 @@ impl TrackedPod {
             callers: vec![],
             reported_annotations: vec![],
             missing_acks: None,
+            lost_with_node: None,
             position: None,
             wake: None,
         }
@@ -157,10 +161,15 @@ impl TrackedPod {
     pub fn report_write(&self, write: Write, config: &Config, now: Time) -> Action {
         let since_stop = self.since_stop(config, now);
         let rule = self.rule_for(&write, config);
+        let lost_with_node = match &write {
+            Write::Hold(write) if write.change.release().is_some() => self.lost_with_node.clone(),
+            _ => None,
+        };
         self.report(Report::Wrote {
             write,
             since_stop,
             rule,
+            lost_with_node: lost_with_node.unwrap_or_default(),
             dry_run: false,
         })
     }

@@ -1,7 +1,9 @@
-//! Read-only views of the engine, for the hook and for metrics.
+//! Read-only views of the engine, for the hook, for metrics and for keeping the node.
 
-use super::{snapshot::Snapshot, state::Engine, tracked_pod::RequestState};
-use crate::pod::{Phase, Role, Time, Uid};
+use super::tracked_pod::{RequestState, TrackedPod};
+use super::{snapshot::Snapshot, state::Engine};
+use crate::autoscaler::NodeState;
+use crate::pod::{Phase, Pod, PodRef, Role, Time, Uid};
 use crate::{hold::HoldStatus, telemetry::Metrics};
 
 pub struct HoldItem {
@@ -51,16 +53,26 @@ impl Engine {
 
     /// Returns true if the watch shows an agent's pod that is being deleted, and is still there.
     pub fn is_own_pod_terminating(&self) -> bool {
-        let is_agent = |pod: &Snapshot| {
-            pod.exempt
-                && pod
-                    .owner
-                    .as_ref()
-                    .is_some_and(|owner| owner.kind() == "DaemonSet")
-        };
+        let is_agent = |pod: &Snapshot| pod.exempt && is_of_daemon_set(pod);
         self.pods.values().any(|tracked| {
             !tracked.freshness.gone && tracked.pod.deletion.is_some() && is_agent(&tracked.pod)
         })
+    }
+
+    /// Returns `None` until the watch has shown the agent's pod.
+    pub fn own_pod_and_node(&self, own_uid: &Uid) -> Option<(PodRef, NodeState)> {
+        let own_pod = self.pods.get(own_uid)?.pod.id.clone();
+        // For Karpenter a node with only DaemonSets' pods is empty.
+        let keeps_node = |tracked: &TrackedPod| {
+            let is_running = !tracked.freshness.gone && !tracked.pod.is_ending();
+            is_running && tracked.is_held() && !is_of_daemon_set(&tracked.pod)
+        };
+        let node = NodeState {
+            awaited_until: self.shipping.awaited_until(),
+            is_busy: self.pods.values().any(|tracked| keeps_node(tracked)),
+            max_hold: self.config.limits.max_hold,
+        };
+        Some((own_pod, node))
     }
 
     pub fn is_shipper_behind(&self, now: Time) -> bool {
@@ -160,4 +172,10 @@ impl Engine {
             }
         }
     }
+}
+
+fn is_of_daemon_set(pod: &Pod) -> bool {
+    pod.owner
+        .as_ref()
+        .is_some_and(|owner| owner.kind() == "DaemonSet")
 }

@@ -67,6 +67,7 @@ pub enum LossReason {
     CannotKeep,
     Missing,
     PassedOver,
+    NodeGone,
 }
 
 impl LossReason {
@@ -95,6 +96,7 @@ impl LossReason {
             }
             Self::Missing => "the log was removed before an agent could keep it",
             Self::PassedOver => "the shipper read other parts of the log, and passed these over",
+            Self::NodeGone => "the node was removed while the log waited for its shipper",
         }
     }
 }

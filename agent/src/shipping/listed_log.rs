@@ -76,6 +76,14 @@ pub struct ListedLog {
     pub default_container: Option<Box<str>>,
 }
 
+/// One item of the JSON output of `podhold logs --list`. The sweeper's `LogsLost` Events have it as their details.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogOnNode {
+    #[serde(flatten)]
+    pub log: ListedLog,
+    pub node: Box<str>,
+}
+
 impl ListedLog {
     pub fn new(pod: &PodName, owner: Option<&str>, container: &str, restart: u32) -> Self {
         Self {

@@ -18,12 +18,15 @@
 //! `podhold logs` has a process of its own on the node, the [`Archive`]. It lists logs with `catalog`, from the pods'
 //! notes and the `journal`, and turns their files into `text`.
 //!
+//! The sweeper has one part here. Before it ends a hold that waits for a shipper, `read_node` asks whether the node is
+//! still there. If it is not, `node_gone` names the logs that went with it.
+//!
 //! # Guarantees
 //!
 //! - A file's bytes are kept whatever is believed of the shipper. So a wrong guess loses nothing.
 //! - Bytes are offered only on evidence that they are unread. In doubt the result is `unknown`.
 //!   The one exception is in `start_gaps`: a whole log that a shipper may have skipped at its start.
-//! - Only `disk` and `report` do I/O or read a clock. The simulation runs all the rest.
+//! - Only `disk`, `read_node` and `report` do I/O or read a clock. The simulation runs all the rest.
 //!
 //! # Caveats
 //!
@@ -45,11 +48,13 @@ mod listed_log;
 mod listing;
 mod log_filter;
 mod names;
+mod node_gone;
 mod offers;
 mod pod_logs;
 mod poll;
 mod probes;
 mod proofs;
+mod read_node;
 mod reading;
 mod record_format;
 mod records;
@@ -74,12 +79,15 @@ pub use disk::{Archive, LogStore, removal_command, uninstall};
 pub use disk::{parse_line, search_wal};
 pub use inputs::{LogInput, LogTerms, ShippingSettings};
 pub use job::LogJob;
-pub use listed_log::{ListedLog, ListedResult};
+pub use listed_log::{ListedLog, ListedResult, LogOnNode};
 pub use log_filter::{LISTED_FOR, LogFilter, Target};
 pub use names::PodName;
+pub use read_node::{UnreadOnNode, lost_with_node};
 pub use record_format::RecordFormat;
 pub use records::{Batch, Buffer, DecodeError, Encoding, MAX_BODY, RecordCounts};
+pub use report::LOGS_LOST;
 pub use state::{LogOutput, Shipping};
 #[cfg(any(test, fuzzing))]
 pub use tail::last_lines;
 pub use text::TextOptions;
+pub use timing::SLOWEST_SCAN;

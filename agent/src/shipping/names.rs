@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::{Uid, labels};
+use crate::pod::{PodRef, Uid, labels};
 
 pub const OWN_FOLDER: &str = "podhold";
 pub const NODE_NOTE: &str = "podhold/shippers.json";
@@ -114,6 +114,14 @@ impl fmt::Display for KeptName {
 }
 
 impl PodName {
+    pub fn of(pod: &PodRef) -> Self {
+        Self {
+            uid: pod.uid.clone(),
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+        }
+    }
+
     /// Returns the name of the pod's folder, both under `pods/` and in podhold's folder.
     pub fn folder(&self) -> String {
         format!("{}_{}_{}", self.namespace, self.name, self.uid)

@@ -4,24 +4,55 @@ use strum::VariantArray;
 use tracing::{info, warn};
 
 use super::account::{LogEvent, LogReport, LogResult, Loss, LossReason};
-use crate::{kube::Recorder, pod::PodRef};
+use super::listed_log::{ListedLog, LogOnNode};
+use crate::kube::{Event, Recorder};
+use crate::pod::PodRef;
+use crate::telemetry::Metrics;
+
+pub const LOGS_LOST: &str = "LogsLost";
+
+/// Returns the pod's namespace as a label of the account.
+fn namespace_label<'a>(metrics: &Metrics, pod: &'a PodRef) -> &'a str {
+    metrics.namespace(&pod.namespace, || {
+        let results = LogResult::VARIANTS.iter().map(|result| result.into_str());
+        let reasons = LossReason::VARIANTS.iter().map(|reason| reason.into_str());
+        [results.collect(), reasons.collect()]
+    })
+}
+
+fn name_log(container: &str, pod: &PodRef, owner: Option<&str>) -> String {
+    let owner = owner.map_or("no owner".into(), |owner| format!("owner {owner}"));
+    format!("log of container {container} in pod {pod} ({owner})")
+}
+
+impl LogOnNode {
+    /// Nobody knows how large the log was, or how far the shipper had got.
+    pub fn report_node_gone(&self, recorder: &Recorder, pod: &PodRef) {
+        let Self { log, node } = self;
+        let ListedLog {
+            container, restart, ..
+        } = log;
+        let owner = log.owner.as_deref();
+        let metrics = &recorder.metrics;
+        let namespace = namespace_label(metrics, pod);
+        let result = LogResult::Lost.into_str();
+        metrics.logs.with([namespace, result]).inc();
+        let reason = LossReason::NodeGone.into_str();
+        let why = LossReason::NodeGone.explain();
+        metrics.lost_log_bytes.init([[namespace, reason]]);
+        warn!(%pod, owner, container, restart, node, reason, "logs are lost: {why}");
+        let name = name_log(container, pod, owner);
+        let message = format!("The {name} went with node {node}: {why}");
+        let topic = format!("{container}/{restart}/{why}");
+        let details = serde_json::to_string(self).expect("plain data serializes");
+        recorder.send(Event::warning(pod, LOGS_LOST, &topic, &message).with_details(details));
+    }
+}
 
 impl LogReport {
     pub fn report(self, recorder: &Recorder, pod: &PodRef) {
         let metrics = &recorder.metrics;
-        let results = || {
-            LogResult::VARIANTS
-                .iter()
-                .map(|result| result.into_str())
-                .collect()
-        };
-        let reasons = || {
-            LossReason::VARIANTS
-                .iter()
-                .map(|reason| reason.into_str())
-                .collect()
-        };
-        let namespace = metrics.namespace(&pod.namespace, || [results(), reasons()]);
+        let namespace = namespace_label(metrics, pod);
         let owner = self.owner.as_deref();
         match self.event {
             LogEvent::Followed | LogEvent::Removed(_) => {}
@@ -68,13 +99,11 @@ impl LogReport {
                 let why = reason.explain();
                 warn!(%pod, owner, container, restart, bytes, reason = reason.into_str(), "logs are lost: {why}");
                 let amount = bytes.map_or("All".into(), |bytes| format!("{bytes} bytes"));
-                let owner = owner.map_or("no owner".into(), |owner| format!("owner {owner}"));
-                let message = format!(
-                    "{amount} of the log of container {container} in pod {pod} ({owner}) went unread: {why}"
-                );
+                let name = name_log(&container, pod, owner);
+                let message = format!("{amount} of the {name} went unread: {why}");
                 recorder.warn(
                     pod,
-                    "LogsLost",
+                    LOGS_LOST,
                     &format!("{container}/{restart}/{why}"),
                     &message,
                 );

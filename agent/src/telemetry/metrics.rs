@@ -123,6 +123,7 @@ metrics! {
         log_shipper_present: Gauge = "1 if the node has a log shipper";
         log_root_usable: Gauge = "0 while the log root is missing or cannot be written; always 0 on the sweeper";
         oldest_unread_log_seconds: Gauge = "How long the oldest finished log has waited for a shipper";
+        node_kept_seconds: Counter = "Seconds for which the agent kept Karpenter from removing its node";
         config_valid: Gauge = "0 while the file is bad and the last good configuration is in force";
         dry_run: Gauge = "1 if the counts are of writes that were held back";
     }

@@ -195,3 +195,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}
+
+{{- /* Empty unless the agent keeps its node for logs. Values reused from an earlier release have no keepNode. */}}
+{{- define "podhold.keepsNode" -}}
+{{- if and (dig "keepNode" true .Values.agent) (not .Values.dryRun) }}true{{ end }}
+{{- end }}

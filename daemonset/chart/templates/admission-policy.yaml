@@ -33,6 +33,8 @@ spec:
       expression: >-
         variables.old.metadata.?deletionGracePeriodSeconds.orValue(1) == 0 &&
         variables.old.metadata.?finalizers.orValue([]) == ["podhold.io/hold"]
+    - name: isOwn
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/pod-uid"].orValue([]) == [variables.old.metadata.uid]
     - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
     - {name: oldOwners, expression: "variables.old.metadata.?ownerReferences.orValue([])"}
     - {name: newOwners, expression: "variables.new.metadata.?ownerReferences.orValue([])"}
@@ -66,12 +68,25 @@ spec:
     {{- /* Format 1 of the state is in annotations, which the agent removes when it migrates a pod. */}}
     {{- $annotations := list `(k.startsWith("podhold.io/state.") && !(k in a))`
       `(variables.isArgos && k == "workflows.argoproj.io/node-id" && k in a && a[k] == "deleted")` }}
+    {{- /* Only a duration, since "true" would keep the node for ever. */}}
+    {{- if include "podhold.keepsNode" . }}
+    {{- $annotations = append $annotations `(variables.isOwn && k == "karpenter.sh/do-not-disrupt" && (!(k in a) || a[k].matches("^[0-9]+s$")) && !(k in b && b[k] == "true"))` }}
+    {{- end }}
     {{- range $field, $own := dict "labels" (join " || " $labels) "annotations" (join " || " $annotations) }}
     - message: a podhold agent may change no {{ $field }} but its own
       reason: Forbidden
       expression: >-
         {{- include "podhold.sameExcept" (list (printf "variables.new.metadata.?%s.orValue({})" $field) (printf "variables.old.metadata.?%s.orValue({})" $field) $own) | nindent 8 }}
     {{- end }}
+    {{- /* It may still take off a finalizer or a mark of podhold's that someone else has put there. */}}
+    - message: a podhold agent may use its own pod only to keep its node
+      reason: Forbidden
+      expression: >-
+        !variables.isOwn || (request.operation != "DELETE" &&
+        variables.new.spec == variables.old.spec && variables.new.status.phase == variables.old.status.phase &&
+        variables.new.metadata.?finalizers.orValue([]).all(f, f in variables.old.metadata.?finalizers.orValue([])) &&
+        variables.new.metadata.?labels.orValue({}).all(k, k in variables.oldLabels && variables.new.metadata.labels[k] == variables.oldLabels[k]) &&
+        variables.new.status.?conditions.orValue([]).all(c, c in variables.old.status.?conditions.orValue([])))
     - message: a podhold agent may change no other metadata
       reason: Forbidden
       expression: >-

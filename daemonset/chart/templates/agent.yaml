@@ -3,6 +3,12 @@
 {{- $checkpointFolders := include "podhold.checkpointFolders" . | fromYaml | keys | sortAlpha }}
 {{- /* Logs belong to root, and only its owner may link a file or ask who has it open. */}}
 {{- $user := ternary 65532 0 (empty $agent.logRoot) }}
+{{- /* The Cluster Autoscaler would evict the agent along with the pods that it must release. */}}
+{{- $annotations := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
+{{- /* On a new node, a short Job can end before the agent has started. */}}
+{{- if include "podhold.keepsNode" . }}
+{{- $_ := set $annotations "karpenter.sh/do-not-disrupt" "1m" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,8 +23,7 @@ spec:
     metadata:
       labels: {{- include "podhold.labels" (append $id $agent.podLabels) | nindent 8 }}
       annotations:
-        {{- /* The autoscaler would evict the agent along with the pods that it must release. */}}
-        {{- merge dict ($agent.podAnnotations | default dict) (dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false") | toYaml | nindent 8 }}
+        {{- merge dict ($agent.podAnnotations | default dict) $annotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "podhold.name" . }}-agent
       hostNetwork: {{ $agent.hostNetwork }}
@@ -41,6 +46,9 @@ spec:
             {{- end }}
           env:
             - {name: PODHOLD_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if include "podhold.keepsNode" . }}
+            - {name: PODHOLD_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            {{- end }}
             {{- include "podhold.daemonEnv" . | nindent 12 }}
           ports:
             - {name: hook, containerPort: {{ $agent.hookPort }}}

@@ -33,6 +33,10 @@
 {{- define "podhold.sweeperRules" -}}
 {{ include "podhold.rules" . }}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+{{- /* To tell of logs that went with their node. */}}
+{{- if not (include "podhold.needs" . | fromYaml).fail }}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- end }}
 {{- if (include "podhold.needs" . | fromYaml).analysisRuns }}
 - {apiGroups: [argoproj.io], resources: [analysisruns], verbs: [list, watch, patch]}
 {{- end }}

@@ -4,9 +4,13 @@
 - {apiGroups: [""], resources: [events], verbs: [list]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 {{- end }}
+{{- define "podhold.testClusterRules" -}}
+- {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+{{- end }}
 {{- /* Any other tool would run it at once, before an agent is ready. */}}
 {{- if include "podhold.isUnderHelm" . }}
-{{ include "podhold.account" (list . "test" "" `- {apiGroups: [""], resources: [pods, nodes], verbs: [list]}`) }}
+{{ include "podhold.account" (list . "test" "" (include "podhold.testClusterRules" .)) }}
 ---
 {{ include "podhold.role" (list . "test" "" (include "podhold.testRules" .)) }}
 ---

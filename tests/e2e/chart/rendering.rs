@@ -1,8 +1,12 @@
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    sync::{Arc, OnceLock},
+};
 
 use harness::{
-    RunOutput, TestEnv, Value, Workspace, json, locate, podhold, pods, repository, run, until,
-    yaml_documents,
+    Cluster, DO_NOT_DISRUPT, RunOutput, TestEnv, Value, Workspace, json, locate, podhold, pods,
+    repository, run, until, yaml_documents,
 };
 
 use crate::api::detaching::{airflow_task, airflow_worker, argo_step, spark_executor, tekton_task};
@@ -146,6 +150,17 @@ fn the_chart_can_carry_the_monitoring() {
 
 /// Sends a request as the agent of `node` would, and returns the status.
 pub fn as_agent(env: &TestEnv, node: &str, method: &str, path: &str, patch: Value) -> u16 {
+    as_agent_in_pod(env, node, "no-such-pod", method, path, patch)
+}
+
+fn as_agent_in_pod(
+    env: &TestEnv,
+    node: &str,
+    uid: &str,
+    method: &str,
+    path: &str,
+    patch: Value,
+) -> u16 {
     let headers = [
         (
             "Impersonate-User",
@@ -154,6 +169,10 @@ pub fn as_agent(env: &TestEnv, node: &str, method: &str, path: &str, patch: Valu
         (
             "Impersonate-Extra-authentication.kubernetes.io%2Fnode-name",
             node,
+        ),
+        (
+            "Impersonate-Extra-authentication.kubernetes.io%2Fpod-uid",
+            uid,
         ),
         (
             "Content-Type",
@@ -174,10 +193,68 @@ pub fn as_agent(env: &TestEnv, node: &str, method: &str, path: &str, patch: Valu
         .status
 }
 
+/// The tests of the default policy share one install, and each keeps to its namespace.
+fn with_default_chart() -> TestEnv {
+    static INSTALLED: OnceLock<Arc<Cluster>> = OnceLock::new();
+    TestEnv::on(INSTALLED.get_or_init(|| {
+        let cluster = Cluster::control_plane();
+        cluster.helm_install(json!({})).ok();
+        cluster
+    }))
+}
+
+#[test]
+fn the_admission_policy_lets_an_agent_keep_its_node_for_a_time_and_do_no_more_to_its_pod() {
+    let env = with_default_chart();
+    let keeping = |value: Value| pods::annotated(json!({DO_NOT_DISRUPT: value}));
+    let own = env.create("own", keeping(json!("1m")));
+    let for_ever = env.create("for-ever", keeping(json!("true")));
+    env.create("other", json!({}));
+    let patch = |uid: &str, path: &str, patch: &Value| {
+        as_agent_in_pod(&env, &env.node, uid, "PATCH", path, patch.clone())
+    };
+    let for_a_time = keeping(json!("104s"));
+    until("the policy is in force", || {
+        patch(&own, "own/status", &for_a_time) == 200
+            && patch(&own, "other/status", &for_a_time) == 403
+    });
+    let removal = keeping(Value::Null);
+    assert_eq!(patch(&own, "own/status", &removal), 200);
+    for change in [&for_a_time, &removal] {
+        assert_eq!(patch(&for_ever, "own/status", change), 403, "{change}");
+        assert_eq!(patch(&for_ever, "for-ever/status", change), 403, "{change}");
+    }
+    let refused = [
+        keeping(json!("true")),
+        pods::annotated(json!({"karpenter.sh/other": "104s"})),
+        json!({"metadata": {"finalizers": [pods::FINALIZER]}}),
+        json!({"metadata": {"labels": {"podhold.io/stuck": "Slow"}}}),
+        json!({"status": {"conditions": [{"type": "podhold.io/Hold", "status": "True"}]}}),
+        json!({"status": {"startTime": "2099-01-01T00:00:00Z"}}),
+        json!({"status": {"phase": "Failed"}}),
+    ];
+    for change in refused {
+        assert_eq!(patch(&own, "own/status", &change), 403, "{change}");
+    }
+    let image = json!({"spec": {"containers": [{"name": "main", "image": "other"}]}});
+    assert_eq!(patch(&own, "own", &image), 403);
+}
+
+#[test]
+fn one_value_or_a_dry_run_takes_all_keeping_of_nodes_out_of_the_chart() {
+    let mentions = |values: Value| {
+        let manifest = template(values).ok();
+        [DO_NOT_DISRUPT, "PODHOLD_POD_UID"].map(|name| manifest.contains(name))
+    };
+    assert_eq!(mentions(json!({})), [true; 2]);
+    assert_eq!(mentions(json!({"agent": {"keepNode": null}})), [true; 2]);
+    assert_eq!(mentions(json!({"agent": {"keepNode": false}})), [false; 2]);
+    assert_eq!(mentions(json!({"dryRun": true})), [false; 2]);
+}
+
 #[test]
 fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
-    let env = TestEnv::alone();
-    env.cluster.helm_install(json!({})).ok();
+    let env = with_default_chart();
     env.create(
         "job",
         json!({"metadata": {"finalizers": ["example.com/other"], "labels": {"l": "1"}, "annotations": {"a": "1"}}}),
@@ -257,8 +334,7 @@ fn the_admission_policy_keeps_an_agent_to_its_own_node_and_fields() {
 
 #[test]
 fn the_admission_policy_allows_detaching_only_on_a_pod_that_would_have_gone() {
-    let env = TestEnv::alone();
-    env.cluster.helm_install(json!({})).ok();
+    let env = with_default_chart();
     let held = json!({"metadata": {"finalizers": [pods::FINALIZER]}});
     for (name, pod) in [
         ("argo", argo_step()),
@@ -446,7 +522,7 @@ fn rights_to_remove_are_granted_only_when_they_are_used() {
     }
     assert_eq!(
         extra_rights(json!({"config": {"analysisRuns": true}}), "podhold-sweeper"),
-        "patch pods; get persistentvolumeclaims; list,watch,patch analysisruns"
+        "patch pods; get persistentvolumeclaims; get nodes; list,watch,patch analysisruns"
     );
     assert_eq!(
         extra_rights(

@@ -222,12 +222,18 @@ fn check_finds_each_fault_and_status_names_the_rate_limit() {
     check_with(
         "pods-only",
         "pods",
-        &["nodes", "metrics", "configuration", "consumers"],
+        &[
+            "nodes",
+            "metrics",
+            "configuration",
+            "consumers",
+            "autoscaler",
+        ],
     );
     let limited = check_with(
         "reader",
         "pods,events",
-        &["nodes", "metrics", "configuration"],
+        &["nodes", "metrics", "configuration", "autoscaler"],
     );
     assert!(limited.contains("typo.db"), "{limited}");
 

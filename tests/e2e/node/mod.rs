@@ -5,6 +5,7 @@ mod causes;
 mod check;
 mod config_check;
 mod container_image;
+mod going_away;
 mod hold_at_creation;
 pub mod holds;
 pub mod kept_logs;

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod creation;
 mod fleet;
+mod karpenter;
 mod latency;
 mod lines;
 mod logs;
@@ -15,8 +16,9 @@ mod shipper_cpu;
 mod trouble;
 
 fn main() {
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 12] = [
         ("lines", lines::run),
+        ("karpenter", karpenter::run),
         ("logs", logs::run),
         ("logs-command", logs_command::run),
         ("shipper-cpu", shipper_cpu::run),

@@ -14,7 +14,7 @@ use std::{
     sync::Arc,
 };
 
-pub use fluent_bit::{CHECKPOINT, TAIL_TABLE};
+pub use fluent_bit::{CHECKPOINT, TAIL_TABLE, install_fluent_bit};
 pub use played::{PlayedKind, PlayedSettings, PlayedTailer};
 use rustix::process::Signal;
 use serde_json::{Value, json};

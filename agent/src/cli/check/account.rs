@@ -5,7 +5,7 @@ use strum::VariantArray;
 use super::finding::{Check, Finding};
 use crate::cli::console::counted;
 use crate::cli::install::OwnPod;
-use crate::cli::logs::{Summary, summarize};
+use crate::cli::logs::{Summary, lost_on_gone_nodes, summarize};
 use crate::cli::scrape::Scrape;
 use crate::kube::Api;
 use crate::pod::{KnownOwner, OwnerKind, sanitize};
@@ -27,12 +27,15 @@ pub async fn check(
         ..LogFilter::default()
     };
     let pods = agents.iter().map(|(own, _)| *own).collect();
+    let on_gone_nodes = lost_on_gone_nodes(api, &filter).await;
     // The nodes' own account needs the right to read logs, which `helm test` does not have.
     let (mut summary, period) = match summarize(api, pods, filter).await {
         Ok(summary) => (summary, "in the last hour"),
         Err(_) => (from_metrics(namespace, agents), "since the agents started"),
     };
     summary.results.remove(&ListedResult::Running);
+    let on_gone_nodes: Vec<_> = on_gone_nodes.into_iter().map(|lost| lost.log).collect();
+    summary.add(Summary::of(&on_gone_nodes));
 
     let all: u64 = summary.results.values().sum();
     let mut message = format!("{} {period}", counted(all as usize, "log"));

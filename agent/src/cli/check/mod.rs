@@ -1,8 +1,10 @@
 //! `podhold check`: is podhold working? Each check says what it could not read, and each failure how to fix it.
 
 mod account;
+mod autoscaler;
 mod configuration;
 mod consumers;
+mod drains;
 mod finding;
 mod holds;
 mod logs;
@@ -90,6 +92,7 @@ async fn check_all(api: &Api, args: &CheckArgs) -> Result<Vec<Finding>, ApiError
     findings.extend(refusals::check(&shown.refusals, &scrapes));
     findings.extend(logs::check(api, namespace, config.as_ref(), &scrapes).await);
     findings.extend(consumers::check(config.as_ref(), &scrapes, &shown));
+    findings.extend(autoscaler::check(api, &install, &scrapes).await);
     findings.push(configuration::hold_at_creation(api).await);
     Ok(findings)
 }

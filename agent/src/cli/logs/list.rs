@@ -9,7 +9,7 @@ use super::find::Found;
 use crate::cli::args::OutputFormat;
 use crate::cli::console::{CommandResult, Problems, align, print, print_json};
 use crate::pod::Time;
-use crate::shipping::{ListedLog, LogFilter, LossReason};
+use crate::shipping::{ListedLog, LogFilter, LogOnNode, LossReason};
 
 const HEADER: [&str; 10] = [
     "NAMESPACE",
@@ -24,15 +24,7 @@ const HEADER: [&str; 10] = [
     "KEPT FOR",
 ];
 
-/// One item of the JSON output.
-#[derive(PartialEq, Serialize)]
-pub struct LogItem {
-    #[serde(flatten)]
-    pub log: ListedLog,
-    pub node: Box<str>,
-}
-
-impl From<NodeLog<'_>> for LogItem {
+impl From<NodeLog<'_>> for LogOnNode {
     fn from(NodeLog { agent, log }: NodeLog) -> Self {
         Self {
             log,
@@ -41,13 +33,20 @@ impl From<NodeLog<'_>> for LogItem {
     }
 }
 
-pub fn run(found: Found, filter: &LogFilter, output: OutputFormat, now: Time) -> CommandResult {
-    let items: Vec<_> = found.logs.into_iter().map(LogItem::from).collect();
+pub fn run(
+    found: Found,
+    on_gone_nodes: Vec<LogOnNode>,
+    filter: &LogFilter,
+    output: OutputFormat,
+    now: Time,
+) -> CommandResult {
+    let mut items: Vec<_> = found.logs.into_iter().map(LogOnNode::from).collect();
+    items.extend(on_gone_nodes);
     match (output, &filter.namespace) {
         (OutputFormat::Json, _) => {
             #[derive(Serialize)]
             struct List<'a> {
-                items: &'a [LogItem],
+                items: &'a [LogOnNode],
                 problems: &'a [String],
             }
             print_json(&List {
@@ -69,7 +68,7 @@ pub fn run(found: Found, filter: &LogFilter, output: OutputFormat, now: Time) ->
     Problems::or_ok(found.problems)
 }
 
-fn row(LogItem { log, node }: &LogItem, now: Time) -> Vec<String> {
+fn row(LogOnNode { log, node }: &LogOnNode, now: Time) -> Vec<String> {
     let kept_for = match log.kept_until {
         _ if !log.kept => "gone".into(),
         Some(until) => short_span(until.since(now)),
@@ -126,6 +125,7 @@ fn fate(log: &ListedLog) -> &'static str {
         Some(LossReason::DiskPressure) => "was given up, as the node's disk was nearly full",
         Some(LossReason::KeepLogsOff) => "was not kept, as its rule has keepLogs: false",
         Some(LossReason::Missing) => "was removed before an agent could keep it",
+        Some(LossReason::NodeGone) => "went with its node",
         Some(LossReason::CannotKeep | LossReason::PassedOver) | None => {
             "could not be kept; the agent's log says why"
         }

@@ -14,11 +14,13 @@
 //!
 //! # Caveats
 //!
-//! A node's logs can be had only while its agent runs.
+//! A node's logs can be had only while its agent runs. Once the node has gone, `gone_nodes` can still name those
+//! that were lost with it.
 
 mod agents;
 mod choose;
 mod find;
+mod gone_nodes;
 mod list;
 mod print;
 mod protocol;
@@ -28,7 +30,8 @@ mod summary;
 
 pub use agents::summarize;
 pub use find::find;
-pub use list::{LogItem, describe};
+pub use gone_nodes::lost_on_gone_nodes;
+pub use list::describe;
 pub use serve::serve;
 pub use summary::Summary;
 
@@ -78,7 +81,11 @@ pub async fn run(api: &Api, args: &LogsArgs) -> CommandResult {
     let found = find(api, &install, &filter, args.node.as_deref()).await?;
     match &args.output_dir {
         Some(folder) => save::run(api, found, folder, args.timestamps).await,
-        None if args.list => list::run(found, &filter, args.output, api.clock.now()),
+        None if args.list => {
+            let mut lost = lost_on_gone_nodes(api, &filter).await;
+            lost.retain(|log| args.node.as_deref().is_none_or(|node| *node == *log.node));
+            list::run(found, lost, &filter, args.output, api.clock.now())
+        }
         None => print::run(api, found, &filter, args).await,
     }
 }

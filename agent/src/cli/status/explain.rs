@@ -7,14 +7,13 @@ use super::report::{Explanation, PodStatus, Reason};
 use super::{actor::Actor, removal};
 use crate::cli::events::ListedEvent;
 use crate::cli::find_pods::{self, PodScope};
-use crate::cli::logs::{self, LogItem};
-use crate::cli::{check_config, events, lookups, wait_reasons};
+use crate::cli::{check_config, events, logs, lookups, wait_reasons};
 use crate::config::{Config, ConfigText, Feature};
 use crate::engine::{Outlook, Snapshot};
 use crate::hold::{HoldInputs, HoldSummary};
 use crate::pending::{Evidence, PendingAction};
 use crate::pod::{Explainer, whole_seconds};
-use crate::shipping::{LogFilter, Target};
+use crate::shipping::{LogFilter, LogOnNode, Target};
 use crate::{cli::args::StatusArgs, cli::console::CommandResult, cli::install::Install, kube::Api};
 
 /// What is the same for all the pods that are explained.
@@ -161,7 +160,7 @@ impl Context {
         namespace: &str,
         name: &str,
         node: Option<&str>,
-    ) -> Option<Vec<LogItem>> {
+    ) -> Option<Vec<LogOnNode>> {
         let filter = LogFilter {
             namespace: Some(namespace.into()),
             target: Some(Target::pod(name)),
@@ -174,7 +173,7 @@ impl Context {
         if found.logs.is_empty() && !found.problems.is_empty() {
             return None;
         }
-        Some(found.logs.into_iter().map(LogItem::from).collect())
+        Some(found.logs.into_iter().map(LogOnNode::from).collect())
     }
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::cli::logs::LogItem;
 use crate::engine::{Refusal, Snapshot};
 use crate::hold::HoldSummary;
 use crate::pod::{Phase, Time};
+use crate::shipping::LogOnNode;
 
 const GONE: &str = "Gone";
 
@@ -31,7 +31,7 @@ pub struct PodStatus {
     pub why: Option<Box<Explanation>>,
     /// The same, and only if the caller may read logs.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub logs: Option<Vec<LogItem>>,
+    pub logs: Option<Vec<LogOnNode>>,
 }
 
 /// Without a configuration, there is no `ttl` and no `pending`.
@@ -94,7 +94,7 @@ impl PodStatus {
     }
 
     /// For a pod that is known only by its logs. Of several with that name, it takes the newest.
-    pub fn of_logs(mut logs: Vec<LogItem>) -> Option<Self> {
+    pub fn of_logs(mut logs: Vec<LogOnNode>) -> Option<Self> {
         let newest = logs
             .iter()
             .max_by_key(|item| item.log.started_at.or(item.log.ended_at))?;

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use super::planner::{Planner, ReconcilePlan};
 use crate::engine::freshness::Freshness;
-use crate::engine::request::Request;
+use crate::engine::request::{Request, Write};
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::TrackedPod;
 use crate::hold;
 use crate::pod::{Decision, Responsibility, Time};
+use crate::shipping::UnreadOnNode;
 
 /// How long the sweeper may act on a pod that it has just read, though it has changed again.
 /// A pod that is edited without pause would otherwise never be released.
 const MAX_READ_AGE: Duration = Duration::from_secs(1);
+/// After so many the release gets a try, since it matters more than telling of a loss.
+const MAX_FAILED_READS: u32 = 5;
 
 impl Engine {
     pub fn sweeper_plan(&self, tracked: &TrackedPod, slack: Duration, now: Time) -> ReconcilePlan {
@@ -56,6 +59,28 @@ impl Engine {
             };
             plan.next = read.or(plan.next);
         }
-        planner.with_interruptions(plan)
+        let mut plan = planner.with_interruptions(plan);
+        if let Some(read) = self.read_before_release(tracked, &plan) {
+            plan.next.request = Some(read);
+        }
+        plan
+    }
+
+    /// Before a hold ends without its shipper, the sweeper asks whether the logs have gone with the node.
+    fn read_before_release(&self, tracked: &TrackedPod, plan: &ReconcilePlan) -> Option<Request> {
+        let Some(Request::Write(Write::Hold(write))) = &plan.next.request else {
+            return None;
+        };
+        let missing = &write.change.release()?.missing;
+        let lacks_shipper = missing.iter().any(|name| self.shipping.is_shipper(name));
+        if !lacks_shipper || tracked.lost_with_node.is_some() {
+            return None;
+        }
+        let read = Request::ReadLostLogs(UnreadOnNode {
+            node: tracked.pod.node.clone()?,
+            ack_timeout: tracked.pod.hold.terms.known()?.ack_timeout,
+        });
+        let failures = tracked.requests.backoff.failures_of(&read);
+        (failures < MAX_FAILED_READS).then_some(read)
     }
 }

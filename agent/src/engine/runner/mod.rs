@@ -3,6 +3,7 @@
 mod event_loop;
 mod handle;
 mod log_worker;
+mod node_keeper;
 mod report;
 mod requests;
 mod watches;
@@ -10,5 +11,6 @@ mod watches;
 pub use event_loop::EventLoop;
 pub use handle::EngineHandle;
 pub use log_worker::start_log_worker;
+pub use node_keeper::keep_node;
 pub use requests::RequestRunner;
 pub use watches::{read_pod, watch_pods};

@@ -13,10 +13,14 @@ pub fn report(recorder: &Recorder, pod: &PodRef, report: Report) {
             write,
             since_stop,
             rule,
+            lost_with_node,
             dry_run,
         } => match write {
             Write::Hold(write) => {
-                write.report(recorder, pod, &rule, since_stop, dry_run.then_some(true))
+                write.report(recorder, pod, &rule, since_stop, dry_run.then_some(true));
+                for log in &lost_with_node {
+                    log.report_node_gone(recorder, pod);
+                }
             }
             Write::Pending(write) => write.report(recorder, pod, &rule, dry_run.then_some(true)),
             Write::Ttl(deletion) => deletion.report(recorder, pod, dry_run.then_some(true)),

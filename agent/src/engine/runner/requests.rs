@@ -13,6 +13,7 @@ use crate::engine::snapshot::Snapshot;
 use crate::kube::{Api, ApiError, Failure, PodWriter};
 use crate::pending::{Unread, has_live_kubelet, read_evidence};
 use crate::pod::PodRef;
+use crate::shipping::lost_with_node;
 use crate::telemetry::LogThrottle;
 use crate::ttl::owner_has_finished;
 
@@ -90,6 +91,13 @@ impl RequestRunner {
                 let consequence = "only its kubelet can fail a pod that the kubelet has taken up";
                 let found = has_live_kubelet(api, &node).await;
                 Reply::Node(
+                    found.map_err(|error| self.unreadable(&pod, "nodes", consequence, error)),
+                )
+            }
+            Request::ReadLostLogs(unread) => {
+                let consequence = "logs that go with their node are not reported as lost";
+                let found = lost_with_node(api, &pod, &unread).await;
+                Reply::LostLogs(
                     found.map_err(|error| self.unreadable(&pod, "nodes", consequence, error)),
                 )
             }

@@ -34,6 +34,7 @@ impl Priority {
                 Self::Release
             }
             Request::Write(Write::Hold(write)) if !write.acks.is_empty() => Self::Release,
+            Request::ReadLostLogs(_) => Self::Release,
             Request::Write(Write::Detach(_)) => Self::Detach,
             Request::Write(write @ Write::Pending(_)) if write.counts_toward_limit() => {
                 Self::PendingAction

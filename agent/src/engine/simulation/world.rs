@@ -337,6 +337,7 @@ impl World {
                 );
             }
             Request::ReadNode(_) => self.reply(from, target.uid, Reply::Node(Ok(false))),
+            Request::ReadLostLogs(_) => self.reply(from, target.uid, Reply::LostLogs(Ok(vec![]))),
             _ => self.schedule(
                 latency,
                 SimEvent::Read {

@@ -179,7 +179,7 @@ impl Shipping {
                     ack_timeout: terms.ack_timeout,
                 }
             };
-            let mut logs = PodLogs::new(name_of(&pod.id), history);
+            let mut logs = PodLogs::new(PodName::of(&pod.id), history);
             logs.note.owner.clone_from(&pod.owner_name);
             logs.pod.selected_at = now;
             logs.into()
@@ -292,6 +292,24 @@ impl Shipping {
         self.usage().bytes
     }
 
+    /// Returns true if the consumer is a log shipper.
+    pub fn is_shipper(&self, consumer: &str) -> bool {
+        self.settings.shippers.contains_key(consumer)
+    }
+
+    /// Returns the latest deadline of the holds that wait for a shipper.
+    pub fn awaited_until(&self) -> Option<Time> {
+        // Until the first poll, it is not known whether the node has one.
+        if self.stage != Stage::Running {
+            return None;
+        }
+        let holds = self.pods.values().filter_map(|logs| logs.hold.as_ref());
+        holds
+            .filter(|hold| !hold.awaited.is_empty())
+            .filter_map(|hold| hold.deadline)
+            .max()
+    }
+
     /// Returns true if a finished log waits for a shipper that has stopped, or is far behind.
     pub fn is_shipper_behind(&self, now: Time) -> bool {
         let patience = match self.shippers.status(now).phase {
@@ -314,13 +332,5 @@ impl Shipping {
             .map(|logs| logs.longest_wait(now))
             .max()
             .unwrap_or_default()
-    }
-}
-
-fn name_of(pod: &PodRef) -> PodName {
-    PodName {
-        uid: pod.uid.clone(),
-        namespace: pod.namespace.clone(),
-        name: pod.name.clone(),
     }
 }
