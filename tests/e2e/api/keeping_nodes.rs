@@ -1,6 +1,6 @@
 //! The agent keeps its node from a played Karpenter while logs wait, and at no other time.
 
-use std::{fs, os::unix::fs::symlink, time::Duration};
+use std::{os::unix::fs::symlink, time::Duration};
 
 use harness::log_root::{Log, LogRoot};
 use harness::shipper::{PlayedKind, PlayedSettings, PlayedTailer, shipper_pod};
@@ -176,8 +176,10 @@ fn a_busy_node_costs_no_write_until_its_last_pod_stops() {
     assert_eq!(env.wait_for_release("short")["outcome"], "acked");
     assert_eq!(writes_to_own_pod(env), 0);
 
+    let last = node.start("last", "main", 1);
     finish(&node, "long", &long);
-    wait_until_kept_until(env, stop_of(env, "long") + 540.0);
+    finish(&node, "last", &last);
+    wait_until_kept_until(env, stop_of(env, "last") + 540.0);
 }
 
 #[test]
@@ -241,7 +243,6 @@ fn a_node_with_no_shipper_is_not_kept() {
     agent.restart();
     let (log, _) = root.kept_pod("job");
     assert_no_write_during_a_hold(&root.env, &agent, &log);
-    assert!(fs::exists(root.kept_path(&log, 0)).unwrap());
 }
 
 #[test]

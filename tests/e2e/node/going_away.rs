@@ -1,23 +1,27 @@
-//! The chart as it comes, on a node that a played Karpenter drains.
+//! The chart on a real node that is drained as Karpenter does it, and what the commands say of nodes that go.
 
 use std::time::Duration;
 
 use harness::shipper::{PlayedKind, PlayedSettings, PlayedTailer, shipper_pod};
 use harness::{
-    Backend, DO_NOT_DISRUPT, PlayedKarpenter, TestEnv, Value, blocks, json, pods, until, yaml,
+    Backend, DO_NOT_DISRUPT, PlayedKarpenter, TestEnv, Value, blocks, json, now, pods, until, yaml,
 };
 
 use super::log_stories::{install, metric};
 
 const LINES: usize = 10;
 
-/// A played tailer that scans only when it is told to, beside a pod with these values of Fluent Bit's chart.
-fn start_shipper(env: &TestEnv, name: &str, values: &Value) -> (PlayedTailer, Backend) {
+/// Takes values of Fluent Bit's chart.
+fn start_shipper_pod(env: &TestEnv, name: &str, values: &Value) {
     let mut pod = shipper_pod();
     pod["spec"]["containers"][0]["lifecycle"] = values["lifecycle"].clone();
     pod["spec"]["terminationGracePeriodSeconds"] = values["terminationGracePeriodSeconds"].clone();
     env.create(name, pod);
     env.wait_for_phase(name, "Running");
+}
+
+/// It scans only when it is told to.
+fn start_tailer(env: &TestEnv) -> (PlayedTailer, Backend) {
     let backend = Backend::start();
     let settings = PlayedSettings {
         kind: PlayedKind::FluentBit,
@@ -68,6 +72,7 @@ fn check_names_each_autoscaler_and_what_the_shipper_lacks(env: &TestEnv) {
     wait_for_finding(env, "warning", "Karpenter 1.9.0 ignores a duration");
     let stock = format!("{}/stock", env.namespace);
     wait_for_finding(env, "warning", &format!("Karpenter evicts {stock}"));
+    wait_for_finding(env, "ok", "/hooked read for up to 70s");
 
     let status = json!({"metadata": {"name": "cluster-autoscaler-status"}});
     env.api.post(&env.collection("configmaps"), &status).ok();
@@ -84,16 +89,18 @@ fn check_names_each_autoscaler_and_what_the_shipper_lacks(env: &TestEnv) {
 #[test]
 #[cfg_attr(not(has_root), ignore = "needs root")]
 fn after_a_spot_notice_only_the_shipper_with_the_manuals_hook_gets_the_drained_jobs_lines() {
-    let env = install(json!({}));
-    let (stock, stocks_backend) = start_shipper(&env, "stock", &json!({}));
+    let env = install(json!({"sweeper": {"slack": "1s"}}));
+    let [values] = blocks("docs/logs.md", "Outlasting a drain");
+    start_shipper_pod(&env, "hooked", &yaml(&values));
+    start_shipper_pod(&env, "stock", &json!({}));
+    let (hooked, backend) = start_tailer(&env);
+    let (stock, stocks_backend) = start_tailer(&env);
     until("the agent has seen the shipper", || {
         stock.scan_now();
+        hooked.scan_now();
         metric("log_shipper_present") == 1
     });
     check_names_each_autoscaler_and_what_the_shipper_lacks(&env);
-    let [values] = blocks("docs/logs.md", "Outlasting a drain");
-    let (hooked, backend) = start_shipper(&env, "hooked", &yaml(&values));
-    wait_for_finding(&env, "ok", "/hooked read for up to 70s");
 
     let last_words = format!("for n in $(seq {LINES}); do echo job:$n; done");
     let mut job = pods::running(&format!(
@@ -105,7 +112,7 @@ fn after_a_spot_notice_only_the_shipper_with_the_manuals_hook_gets_the_drained_j
 
     // Karpenter's order: the other pods, and once those have stopped the DaemonSets'.
     evict(&env, &job);
-    env.wait_for(&job, "has stopped", pods::has_stopped);
+    let stopped = env.wait_for(&job, "has stopped", pods::has_stopped);
     evict(&env, "hooked");
     evict(&env, "stock");
     until("the stock shipper has stopped", || {
@@ -128,4 +135,32 @@ fn after_a_spot_notice_only_the_shipper_with_the_manuals_hook_gets_the_drained_j
     assert_eq!(backend.records("job:").len(), LINES);
     assert_eq!(stocks_backend.records("job:").len(), 0);
     until("the node is free to go", || annotation().is_null());
+    the_commands_show_a_log_that_went_with_its_node(&env, pods::state(&stopped, "Hold"));
+}
+
+fn the_commands_show_a_log_that_went_with_its_node(env: &TestEnv, mut terms: Value) {
+    let held =
+        json!({"metadata": {"finalizers": [pods::FINALIZER]}, "spec": {"nodeName": "removed"}});
+    terms["uid"] = env
+        .create("orphan", pods::merge(held, pods::of_workflow()))
+        .into();
+    terms["ackTimeout"] = "1s".into();
+    let mut status = pods::finished("Succeeded", now());
+    status["containerStatuses"][0]["containerID"] = "containerd://1".into();
+    status["conditions"] =
+        json!([{"type": "podhold.io/Hold", "status": "True", "message": terms.to_string()}]);
+    env.set_status("orphan", status);
+    env.force_delete("orphan");
+    env.wait_for_event("orphan", "LogsLost");
+
+    let list = ["logs", "--list", "-A", "--result", "lost", "-o", "json"];
+    let lost: Value = serde_json::from_str(&env.podhold(&list).ok()).unwrap();
+    let [log] = &lost["items"].as_array().unwrap()[..] else {
+        panic!("{lost}")
+    };
+    assert_eq!(
+        [&log["pod"], &log["node"], &log["lostBecause"]],
+        ["orphan", "removed", "nodeGone"]
+    );
+    wait_for_finding(env, "", "1 lost");
 }
