@@ -132,12 +132,12 @@ fn live(number: usize, has_podhold: bool) -> Life {
     life
 }
 
-/// It prints its lines over a random time of up to a minute. Each life is the same with and without podhold.
+/// It runs for a random time of up to a minute, and a quarter of the Jobs for under 4 s. Each life is the same with and without podhold.
 fn job_of_life(number: usize) -> Value {
     let mut random = fastrand::Rng::with_seed(number as u64);
-    let pause = 60.0 * random.f64() / LINES_EACH as f64;
+    let pause = 60.0 * random.f64().powi(2) / (LINES_EACH - 1) as f64;
     pods::running(&format!(
-        "for n in $(seq {LINES_EACH}); do sleep {pause:.2}; echo line:$n; done"
+        "echo line:1; for n in $(seq 2 {LINES_EACH}); do sleep {pause:.2}; echo line:$n; done"
     ))
 }
 
