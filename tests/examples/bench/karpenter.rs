@@ -1,4 +1,4 @@
-//! Lives of a node under the real Karpenter: it comes for one Job, and goes as soon as it is empty.
+//! Lives of a node under the real Karpenter: it runs two Jobs in a row, and goes as soon as it is empty.
 
 use std::{collections::BTreeSet, path::PathBuf, process::Command, sync::Mutex};
 
@@ -13,6 +13,7 @@ use crate::lines;
 use crate::measure::show;
 
 const LIVES: usize = 20;
+const LINES_OF_LIFE: usize = 2 * LINES_EACH;
 const CLUSTERS_AT_ONCE: usize = 3;
 const GROUP: &str = "/apis/karpenter.sh/v1";
 
@@ -20,7 +21,7 @@ struct Life {
     lines: usize,
     repeats: usize,
     kept_seconds: f64,
-    /// From the Job's end to the node's.
+    /// From the last Job's end to the node's.
     outlived_job_by: f64,
     /// From the arrival of the last line to the node's end.
     outlived_lines_by: Option<f64>,
@@ -53,7 +54,7 @@ pub fn run() {
 fn report(what: &str, lives: &[Life]) {
     let sum = |figure: fn(&Life) -> usize| lives.iter().map(figure).sum::<usize>();
     show(
-        &format!("of {} lines, {what}", LIVES * LINES_EACH),
+        &format!("of {} lines, {what}", LIVES * LINES_OF_LIFE),
         format!(
             "{} arrived, {} twice",
             sum(|life| life.lines),
@@ -76,7 +77,7 @@ fn report(what: &str, lives: &[Life]) {
         spread(|life| Some(life.kept_seconds)),
     );
     show(
-        "  from the Job's end to the node's",
+        "  from the last Job's end to the node's",
         spread(|life| Some(life.outlived_job_by)),
     );
     show(
@@ -88,26 +89,35 @@ fn report(what: &str, lives: &[Life]) {
 fn live(number: usize, has_podhold: bool) -> Life {
     let env = TestEnv::with_node();
     let node = format!("/api/v1/nodes/{NODE}");
-    // The node registers anew once its pods wait for it. So the Job, the agent and the shipper start together.
+    // The node registers anew once its pods wait for it. So the first Job, the agent and the shipper start together.
     env.api.delete(&node).ok();
     create_node_pool(&env);
     let backend = install_fluent_bit(&env.cluster);
     if has_podhold {
         install_podhold(&env);
     }
-    let job = env.create_job("job", json!({}), job_of_life(number));
+    // Each life is the same with and without podhold. A quarter of the Jobs take under 4 s.
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    let mut run_job = |name: &str| {
+        let seconds = 60.0 * random.f64().powi(2);
+        env.create_job(name, json!({}), job(name, seconds))
+    };
+    let first = run_job("first");
     env.cluster.node.as_ref().unwrap().restart_kubelet();
     until("the node has registered", || {
         env.api.get(&node).status == 200
     });
     let mut karpenter = start_karpenter(&env);
 
+    env.wait_for_phase(&first, "Succeeded");
+    let last = run_job("last");
+
     let mut ended_at = None;
     let mut arrived_at = None;
     until_within(400, "Karpenter has removed the node", || {
         karpenter.assert_running();
-        ended_at = ended_at.or_else(|| end_of(&env.get(&job)));
-        if arrived_at.is_none() && distinct_lines(&backend) == LINES_EACH {
+        ended_at = ended_at.or_else(|| end_of(&env.get(&last)));
+        if arrived_at.is_none() && distinct_lines(&backend) == LINES_OF_LIFE {
             arrived_at = Some(now());
         }
         env.api.get(&node).status == 404
@@ -132,12 +142,11 @@ fn live(number: usize, has_podhold: bool) -> Life {
     life
 }
 
-/// It runs for a random time of up to a minute, and a quarter of the Jobs for under 4 s. Each life is the same with and without podhold.
-fn job_of_life(number: usize) -> Value {
-    let mut random = fastrand::Rng::with_seed(number as u64);
-    let pause = 60.0 * random.f64().powi(2) / (LINES_EACH - 1) as f64;
+/// Prints its first line at its start, and its last at its end.
+fn job(name: &str, seconds: f64) -> Value {
+    let pause = seconds / (LINES_EACH - 1) as f64;
     pods::running(&format!(
-        "echo line:1; for n in $(seq 2 {LINES_EACH}); do sleep {pause:.2}; echo line:$n; done"
+        "echo line:{name}:1; for n in $(seq 2 {LINES_EACH}); do sleep {pause:.2}; echo line:{name}:$n; done"
     ))
 }
 
