@@ -11,6 +11,8 @@ const TIME_TO_REMOVE: Duration = Duration::from_secs(45);
 pub struct NodeState {
     /// The latest deadline of the holds that wait for a shipper.
     pub awaited_until: Option<Time>,
+    /// When the latest log ended that is still unread. It can outlast its hold, as when the shipper starts late.
+    pub latest_unread_end: Option<Time>,
     /// A held pod still runs, which keeps the node by itself.
     pub is_busy: bool,
     pub max_hold: Duration,
@@ -38,7 +40,7 @@ impl Keeper {
         }
         self.chain
             .take_if(|chain| chain.last_kept_at + TIME_TO_REMOVE <= now);
-        let until = match node.awaited_until {
+        let until = match self.wanted(node, now) {
             None => None,
             Some(_) if node.is_busy => self.until,
             Some(deadline) => {
@@ -53,6 +55,17 @@ impl Keeper {
         self.until = until.filter(|until| now < *until);
         self.until
     }
+
+    fn wanted(&self, node: NodeState, now: Time) -> Option<Time> {
+        if node.awaited_until.is_some() {
+            return node.awaited_until;
+        }
+        let limit = node.latest_unread_end? + node.max_hold - TIME_TO_REMOVE;
+        // With no deadline left to go by, it is kept in short steps, so that an agent that dies soon lets it go.
+        let running = self.until.filter(|until| now < *until);
+        let until = running.unwrap_or(now + TIME_TO_REMOVE).min(limit);
+        (now < until).then_some(until)
+    }
 }
 
 #[cfg(test)]
@@ -63,6 +76,7 @@ mod tests {
     fn waiting(deadline: Option<i64>) -> NodeState {
         NodeState {
             awaited_until: deadline.map(at),
+            latest_unread_end: None,
             is_busy: false,
             max_hold: seconds(600),
         }
@@ -92,6 +106,22 @@ mod tests {
         assert_eq!(keeper.decide(waiting(Some(91)), at(1)), Some(at(91)));
         assert_eq!(keeper.decide(busy(Some(99)), at(9)), Some(at(91)));
         assert_eq!(keeper.decide(busy(None), at(30)), None);
+    }
+
+    #[test]
+    fn a_log_that_outlasts_its_hold_keeps_the_node_in_steps_and_not_past_max_hold() {
+        let unread = |deadline| NodeState {
+            latest_unread_end: Some(at(0)),
+            ..waiting(deadline)
+        };
+        let mut keeper = Keeper::default();
+        assert_eq!(keeper.decide(unread(Some(120)), at(0)), Some(at(120)));
+        assert_eq!(keeper.decide(unread(None), at(90)), Some(at(120)));
+        assert_eq!(keeper.decide(unread(None), at(120)), Some(at(165)));
+        for second in 121..2000 {
+            let is_kept = keeper.decide(unread(None), at(second)).is_some();
+            assert_eq!(is_kept, second < 555, "{second}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@
 //! # Guarantees
 //!
 //! - The annotation is a duration that runs out by itself. So an agent that has died keeps no node.
-//! - Holds that follow one another keep a node for at most `limits.maxHold`.
+//! - A log that stays unread, or holds that follow one another, keep a node for at most `limits.maxHold`.
 //! - A value that the user has set is never shortened.
 //! - Only `send` does I/O.
 //!

@@ -60,7 +60,7 @@ impl Engine {
     }
 
     /// Returns `None` until the watch has shown the agent's pod.
-    pub fn own_pod_and_node(&self, own_uid: &Uid) -> Option<(PodRef, NodeState)> {
+    pub fn own_pod_and_node(&self, own_uid: &Uid, now: Time) -> Option<(PodRef, NodeState)> {
         let own_pod = self.pods.get(own_uid)?.pod.id.clone();
         // For Karpenter a node with only DaemonSets' pods is empty.
         let keeps_node = |tracked: &TrackedPod| {
@@ -69,6 +69,7 @@ impl Engine {
         };
         let node = NodeState {
             awaited_until: self.shipping.awaited_until(),
+            latest_unread_end: self.shipping.latest_unread_end(now),
             is_busy: self.pods.values().any(|tracked| keeps_node(tracked)),
             max_hold: self.config.limits.max_hold,
         };

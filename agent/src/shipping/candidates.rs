@@ -17,6 +17,7 @@ pub struct Candidate {
     pub name: Box<str>,
     /// When its container started, by the node's clock. `None` while that is not running.
     pub started: Option<Time>,
+    pub has_finished: bool,
     pub is_fluent_bit: bool,
     pub has_collector_storage: bool,
 }
@@ -70,6 +71,7 @@ impl Candidates {
         let candidate = Candidate {
             name: format!("{}/{name}", pod.id.namespace).into(),
             started: access.started,
+            has_finished: pod.phase.is_terminal(),
             is_fluent_bit: access.image.contains("fluent-bit"),
             has_collector_storage: access.has_collector_storage,
         };
@@ -127,6 +129,14 @@ impl Candidates {
         self.pods
             .values()
             .any(|pod| !self.verdicts.tried.contains(&pod.name))
+    }
+
+    /// Returns true if a candidate has yet to start, or to run for long enough to show that it is no shipper.
+    pub fn has_new(&self, now: Time) -> bool {
+        self.pods.values().any(|pod| match pod.started {
+            Some(started) => now < started + CHANCE,
+            None => !pod.has_finished,
+        })
     }
 
     /// Call while a finished log waits for a candidate.

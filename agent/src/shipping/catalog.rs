@@ -110,7 +110,8 @@ impl<'a> Catalog<'a> {
             let removed_at = last.removed_at().or(removal_due);
             log.kept_until = removed_at.zip(keep_logs_for).map(|(at, time)| at + time);
             // The journal may say that the last file has gone.
-            log.partial = run.lacks_part || log.removed_because.take().is_some();
+            let has_lost_a_file = log.removed_because.take().is_some();
+            log.partial = run.lacks_part || has_lost_a_file;
             if !note.keep_logs && !log.kept {
                 log.removed_because = Some(LossReason::KeepLogsOff);
             }

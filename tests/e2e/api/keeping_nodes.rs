@@ -105,7 +105,7 @@ fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() 
     let root = with_karpenter();
     let env = &root.env;
     let mut agent = env
-        .unstarted_agent(&config("2m"))
+        .unstarted_agent(&config("18s"))
         .env("PODHOLD_LOG_ROOT", root.files.folder());
     let chart = render(json!({}));
     let template = &find(&chart, "DaemonSet", "podhold-agent")["spec"]["template"];
@@ -124,7 +124,13 @@ fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() 
     assert!(now() < by_template && by_template <= now() + 60.0);
 
     let _agent = agent.start();
-    wait_until_kept_until(env, stop_of(env, "job") + 120.0);
+    // The shipper starts only after the hold has ended.
+    env.wait_for_release("job");
+    env.wait_for(
+        OWN_POD,
+        "keeps the node past the template's minute",
+        |pod| blocks_disruption_until(pod).is_some_and(|until| until > by_template),
+    );
     let backend = Backend::start();
     let settings = PlayedSettings {
         scan_every: Duration::from_secs(1),

@@ -72,7 +72,7 @@ fn check_names_each_autoscaler_and_what_the_shipper_lacks(env: &TestEnv) {
     wait_for_finding(env, "warning", "Karpenter 1.9.0 ignores a duration");
     let stock = format!("{}/stock", env.namespace);
     wait_for_finding(env, "warning", &format!("Karpenter evicts {stock}"));
-    wait_for_finding(env, "ok", "/hooked read for up to 70s");
+    wait_for_finding(env, "ok", "/hooked read for at most 70s");
 
     let status = json!({"metadata": {"name": "cluster-autoscaler-status"}});
     env.api.post(&env.collection("configmaps"), &status).ok();

@@ -57,6 +57,9 @@ async fn karpenter(api: &Api, install: &Install) -> Finding {
         Some([major, minor, patch]) => format!("Karpenter {major}.{minor}.{patch}"),
         None => "Karpenter".into(),
     };
+    if install.agents().next().is_none() {
+        return AUTOSCALER.ok(name);
+    }
     if !install.agents().any(|agent| agent.keeps_node) {
         return AUTOSCALER.ok(format!(
             "{name}; no node is kept for its logs, since agent.keepNode is off or this is a dry run"

@@ -84,7 +84,7 @@ fn under_karpenter(shipper: &str, spec: &Value) -> Finding {
     if items(&spec["tolerations"]).any(tolerates_disruption) {
         return DRAINS.warning(
             format!("{shipper} tolerates the taint {DISRUPTED}, so Karpenter removes a drained node without waiting for it"),
-            format!("Let it tolerate only the taints of your nodes. Give it {PRE_STOP}."),
+            "Let it tolerate only the taints of your nodes.",
         );
     }
     let hooks: Vec<_> = items(&spec["containers"])
@@ -110,7 +110,7 @@ fn under_karpenter(shipper: &str, spec: &Value) -> Finding {
         );
     }
     DRAINS.ok(format!(
-        "after a drained node's last pods, a preStop hook lets {shipper} read for up to {delay}s"
+        "after a drained node's last pods, a preStop hook can let {shipper} read for at most {delay}s"
     ))
 }
 

@@ -83,6 +83,9 @@ impl<'a> Session<'a> {
             Ok(Err(error)) if error.code() == 403 && error.to_string().contains("pods/exec") => {
                 return Err(AgentError::Forbidden(agent.pod.id.namespace.clone()));
             }
+            Ok(Err(error)) if error.code() == 404 => {
+                return Err(silent(agent, "its pod or its node has gone"));
+            }
             Ok(Err(error)) => return Err(silent(agent, error)),
             Err(_) => return Err(timed_out(agent, START_TIMEOUT)),
         };

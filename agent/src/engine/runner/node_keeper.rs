@@ -30,7 +30,7 @@ pub async fn keep_node(api: Api, own_uid: Uid, engine: EngineHandle) {
         sleep(PAUSE.delay(failures)).await;
         annotator.count(&api);
         let uid = own_uid.clone();
-        let found = engine.query(move |engine, _| engine.own_pod_and_node(&uid));
+        let found = engine.query(move |engine, now| engine.own_pod_and_node(&uid, now));
         let Some((own_pod, node)) = found.await.flatten() else {
             continue;
         };

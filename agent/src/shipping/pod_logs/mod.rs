@@ -375,10 +375,12 @@ impl PodLogs {
 
     /// Returns how long the oldest finished log has waited for a shipper.
     pub fn longest_wait(&self, now: Time) -> Duration {
+        let oldest = self.ends_of_waiting_files().min();
+        oldest.map_or(Duration::ZERO, |time| now.since(time))
+    }
+
+    pub fn ends_of_waiting_files(&self) -> impl Iterator<Item = Time> {
         let waiting = self.files().filter(|file| file.is_waiting());
-        waiting
-            .filter_map(|file| file.ended_at)
-            .min()
-            .map_or(Duration::ZERO, |time| now.since(time))
+        waiting.filter_map(|file| file.ended_at)
     }
 }

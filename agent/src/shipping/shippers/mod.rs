@@ -163,6 +163,11 @@ impl Shippers {
         self.is_present(now) || self.candidates.has_untried()
     }
 
+    /// Returns true if the node has a shipper, or a pod that may yet turn out to be one.
+    pub fn may_read(&self, now: Time) -> bool {
+        self.is_present(now) || self.candidates.has_new(now)
+    }
+
     /// Returns the time of the latest sign of a shipper itself.
     pub fn worked_at(&self) -> Time {
         self.tailer_seen_at

@@ -310,6 +310,18 @@ impl Shipping {
             .max()
     }
 
+    /// Returns the end of the latest log whose pod was held for it, and that a shipper may still read.
+    pub fn latest_unread_end(&self, now: Time) -> Option<Time> {
+        if self.stage != Stage::Running {
+            return None;
+        }
+        let may_read = self.shippers.may_read(now);
+        let is_awaited =
+            |logs: &PodLogs| logs.note.is_awaited && (may_read || logs.note.has_declared_shipper());
+        let awaited = self.pods.values().filter(|logs| is_awaited(logs));
+        awaited.flat_map(|logs| logs.ends_of_waiting_files()).max()
+    }
+
     /// Returns true if a finished log waits for a shipper that has stopped, or is far behind.
     pub fn is_shipper_behind(&self, now: Time) -> bool {
         let patience = match self.shippers.status(now).phase {
