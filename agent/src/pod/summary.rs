@@ -107,6 +107,8 @@ pub struct HostAccess {
     /// These two are of the container that mounts one. The time is by the node's clock.
     pub image: Box<str>,
     pub started: Option<Time>,
+    /// The pod's creation, unless that container has been restarted.
+    pub first_run_due: Option<Time>,
     /// It mounts the folder in which the OpenTelemetry Collector's chart has it save its offsets.
     pub has_collector_storage: bool,
 }
@@ -297,10 +299,12 @@ fn host_access(pod: &WirePod) -> Option<HostAccess> {
         .iter()
         .find(|status| status.name == container.name);
     let started = status.and_then(|status| status.state.running.as_ref()?.started_at);
+    let is_first_run = status.is_none_or(|status| status.restart_count == 0);
     Some(HostAccess {
         paths,
         image: sanitize(&container.image, MAX_NAME).into(),
         started,
+        first_run_due: pod.metadata.creation_timestamp.filter(|_| is_first_run),
         has_collector_storage,
     })
 }

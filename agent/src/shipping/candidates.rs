@@ -17,9 +17,19 @@ pub struct Candidate {
     pub name: Box<str>,
     /// When its container started, by the node's clock. `None` while that is not running.
     pub started: Option<Time>,
+    /// When its pod was created, unless its container has been restarted.
+    pub first_run_due: Option<Time>,
     pub has_finished: bool,
     pub is_fluent_bit: bool,
+    pub is_collector: bool,
     pub has_collector_storage: bool,
+}
+
+impl Candidate {
+    /// Returns true if, as its chart comes, it begins at the end of the logs that it finds at its start.
+    pub fn skips_by_default(&self) -> bool {
+        self.is_fluent_bit || self.is_collector && !self.has_collector_storage
+    }
 }
 
 /// What is remembered of candidates across the agent's restarts.
@@ -71,8 +81,10 @@ impl Candidates {
         let candidate = Candidate {
             name: format!("{}/{name}", pod.id.namespace).into(),
             started: access.started,
+            first_run_due: access.first_run_due,
             has_finished: pod.phase.is_terminal(),
             is_fluent_bit: access.image.contains("fluent-bit"),
+            is_collector: access.image.contains("opentelemetry-collector"),
             has_collector_storage: access.has_collector_storage,
         };
         self.pods.insert(pod.id.uid.clone(), candidate);

@@ -6,7 +6,7 @@ use super::account::{Doubt, LogResult, LossReason};
 use super::file::{FileContext, LogFile, OpenFile, Storage};
 use super::inputs::ShipperKind;
 use super::poll::Effects;
-use super::shipper_status::ShipperPhase;
+use super::shipper_status::{ShipperPhase, ShipperStatus};
 use super::tailing::Reader;
 use super::timing::{CHANCE, MIN_PAUSE, POLL_IN_BURST, POLL_WHILE_BUSY, SETTLE};
 use crate::pod::{Consumer, Time};
@@ -59,9 +59,7 @@ impl LogFile {
         if self.size == 0 {
             return Verdict::Done(LogResult::Read);
         }
-        // A shipper whose start was cut short may never come back.
-        let awaits_start = poll.shipper.may_be_skipping && poll.shipper.phase != ShipperPhase::Down;
-        if self.gap.is_some() || awaits_start {
+        if self.may_have_gap(&poll.shipper) {
             return Verdict::Wait;
         }
         let done_at = terms
@@ -102,6 +100,12 @@ impl LogFile {
         Verdict::OutOfReach
     }
 
+    fn may_have_gap(&self, shipper: &ShipperStatus) -> bool {
+        // A shipper whose start was cut short may never come back.
+        let awaits_start = shipper.may_be_skipping && shipper.phase != ShipperPhase::Down;
+        self.gap.is_some() || awaits_start
+    }
+
     /// The kernel does not show who has the file open, or who reads it.
     fn blind_verdict(&self, open: &OpenFile, context: FileContext) -> Verdict {
         let shown_at = self
@@ -132,7 +136,7 @@ impl LogFile {
         if self.result().is_some() {
             return Some(Time::default());
         }
-        if self.ended_at.is_none() || self.gap.is_some() {
+        if self.ended_at.is_none() || self.may_have_gap(&context.poll.shipper) {
             return None;
         }
         let read_at = self

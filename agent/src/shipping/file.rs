@@ -94,8 +94,11 @@ pub struct LogFile {
     pub state: FileState,
     pub ended_at: Option<Time>,
     pub cursor: Cursor,
-    /// Bytes before the cursor that are unread, and have yet to be copied.
+    /// Bytes that the shipper has passed over, and that have yet to be copied.
     pub gap: Option<Range<u64>>,
+    /// Set if only the gap's lines up to this time, by the node's clock, were passed over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap_written_by: Option<Time>,
     pub proofs: Proofs,
     #[serde(skip)]
     pub storage: Storage,

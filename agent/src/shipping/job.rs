@@ -55,6 +55,8 @@ pub enum DiskAction {
     CopyPart {
         id: FileId,
         range: Range<u64>,
+        /// The copy ends before the first line that is later than this.
+        written_by: Option<Time>,
         path: String,
     },
     /// Puts a kept file where a shipper looks: as a link if it can, and otherwise as a copy.

@@ -68,7 +68,8 @@ impl LogFile {
             }
         };
         let facts = poll.seen.files.get(&id)?;
-        let is_rest = self.ended_at.is_some() && self.gap.take()?.end == self.size;
+        let is_head = self.gap_written_by.take().is_some();
+        let is_rest = self.ended_at.is_some() && self.gap.take()?.end == self.size && !is_head;
         self.gap = None;
         let mut copy = LogFile {
             number,
@@ -114,7 +115,12 @@ impl LogFile {
         }
         if let Some(range) = self.gap.clone() {
             let path = context.run.kept_path(*next_number, true);
-            out.actions.push(DiskAction::CopyPart { id, range, path });
+            out.actions.push(DiskAction::CopyPart {
+                id,
+                range,
+                written_by: self.gap_written_by,
+                path,
+            });
             open.copying = Some(*next_number);
             *next_number += 1;
         }

@@ -24,6 +24,11 @@ impl Poll<'_> {
     pub fn time_of(&self, node_time: Time) -> Time {
         self.now - self.seen.node_time.since(node_time)
     }
+
+    /// The reverse. A time that is still to come counts as now.
+    pub fn node_time_of(&self, time: Time) -> Time {
+        self.seen.node_time - self.now.since(time)
+    }
 }
 
 /// What a pod and its rule mean for its files.

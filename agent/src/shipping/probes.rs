@@ -405,6 +405,7 @@ impl Probes {
             before: scan.seen_at,
             position,
             was_watched: true,
+            awaited_since: None,
         });
     }
 

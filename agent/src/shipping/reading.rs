@@ -185,6 +185,7 @@ impl LogFile {
             .as_ref()
             .map_or(gap.start, |earlier| earlier.start.min(gap.start));
         self.gap = Some(start..gap.end);
+        self.gap_written_by = None;
     }
 
     pub fn offset_in(&self, checkpoint: &Checkpoint, context: FileContext) -> Option<u64> {
@@ -284,7 +285,10 @@ impl LogFile {
             .iter()
             .filter(has_offsets)
             .map(|name| self.proofs.offset_of(name));
-        let gap_end = self.gap.as_ref().map_or(0, |gap| gap.end);
+        let gap_end = match (&self.gap, self.gap_written_by) {
+            (Some(gap), None) => gap.end,
+            _ => 0,
+        };
         self.cursor.read_to = offsets.min().unwrap_or(offset).max(gap_end);
         self.cursor.moved_at = poll.now;
         self.cursor.reader = Reader::Shipper;

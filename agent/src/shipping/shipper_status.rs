@@ -70,6 +70,9 @@ pub struct Start {
     pub position: StartPosition,
     /// An agent was watching then.
     pub was_watched: bool,
+    /// Set if no probe showed the start, and this shipper skips by default. Its pod has waited to start since
+    /// this time, so nothing has read a log that began later.
+    pub awaited_since: Option<Time>,
 }
 
 /// Where a shipper begins in the files that it finds at its start, unless it has saved an offset.

@@ -2,17 +2,19 @@
 
 use super::account::Doubt;
 use super::file::{FileContext, LogFile};
-use super::job::FileFacts;
+use super::job::{FileFacts, Holders};
 use super::poll::{Effects, Finding};
 use super::reading::Access;
 use super::shipper_status::{Start, StartPosition};
 use super::tailing::BURST;
-use super::timing::POLL_IN_BURST;
+use super::timing::{FIRST_SCAN_WITHIN, POLL_IN_BURST};
 use crate::pod::Time;
 
 enum Skip {
     Nothing,
     Bytes(std::ops::Range<u64>),
+    /// Probably all that was written before the first scan.
+    Head,
     InDoubt(Doubt),
 }
 
@@ -22,6 +24,8 @@ struct AtStart {
     size: u64,
     written_at: Time,
     access: Access,
+    /// It began while the shipper's pod waited to start, and the shipper seems to have found it at once.
+    is_head_unread: bool,
 }
 
 impl LogFile {
@@ -39,7 +43,11 @@ impl LogFile {
         };
         let access = self.access(facts, context);
         let has_checkpoint = context.has_checkpoint();
-        let has_resumed = has_checkpoint && self.proofs.has_offset();
+        let began_at = facts.created.map(|created| poll.time_of(created));
+        let is_head_unread = context.terms.keep_logs
+            && began_at.is_some_and(|time| is_head_unread(time, facts, &start));
+        // An offset may have been saved by this very start, before the pod's status showed it.
+        let has_resumed = has_checkpoint && self.proofs.has_offset() && !is_head_unread;
         if has_resumed || self.was_not_found(facts, access, context) {
             return;
         }
@@ -48,10 +56,17 @@ impl LogFile {
             size,
             written_at: poll.time_of(facts.modified),
             access,
+            is_head_unread,
         };
         match self.skip(&at_start, has_checkpoint) {
             Skip::Nothing => {}
             Skip::Bytes(gap) => self.add_gap(gap, poll.now),
+            // The cursor stays, since nothing shows yet that the rest is read.
+            Skip::Head => {
+                self.gap = Some(0..size);
+                let scanned_by = start.before.max(start.after + FIRST_SCAN_WITHIN);
+                self.gap_written_by = Some(poll.node_time_of(scanned_by));
+            }
             Skip::InDoubt(doubt) => out.findings.push(Finding::Doubt(doubt)),
         }
     }
@@ -96,10 +111,11 @@ impl LogFile {
             }
             StartPosition::End => Skip::Bytes(cursor.read_to..size),
             StartPosition::UnknownUnlessRead if is_whole_log && has_seen_read => Skip::Nothing,
-            // The one case in which podhold offers bytes without evidence that they are unread.
+            // The two cases in which podhold offers bytes without evidence that they are unread.
             StartPosition::Unknown | StartPosition::UnknownUnlessRead if is_whole_log => {
                 Skip::Bytes(0..self.size)
             }
+            _ if at_start.is_head_unread && self.gap.is_none() => Skip::Head,
             _ if cursor.read_to < size || may_have_passed => Skip::InDoubt(Doubt::ShipperRestarted),
             _ => Skip::Nothing,
         }
@@ -124,6 +140,16 @@ impl LogFile {
             && !was_seen_read
             && !was_read_unseen
     }
+}
+
+fn is_head_unread(began_at: Time, facts: &FileFacts, start: &Start) -> bool {
+    let was_found = match facts.holders {
+        Some(Holders::Nobody) => false,
+        Some(Holders::Readers) => true,
+        // The runtime's hold on a running log hides that of a reader.
+        Some(Holders::Writer) | None => began_at < start.after || facts.was_accessed(),
+    };
+    was_found && start.awaited_since.is_some_and(|since| since <= began_at)
 }
 
 impl AtStart {

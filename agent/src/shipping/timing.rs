@@ -22,6 +22,8 @@ pub const PAUSED_AFTER: Duration = Duration::from_secs(3);
 /// The time that a shipper needs for one step of its own: to pass a line through its filters, or
 /// to get from its start to its first scan.
 pub const SETTLE: Duration = Duration::from_secs(5);
+/// On a busy node a shipper can take more than one step to get to its first scan.
+pub const FIRST_SCAN_WITHIN: Duration = Duration::from_secs(10);
 /// A pod's status shows the start of a container within this time.
 pub const STATUS_LAG: Duration = Duration::from_secs(2);
 /// By default, no known shipper takes longer than this to find a new log.

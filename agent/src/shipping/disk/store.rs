@@ -291,10 +291,15 @@ impl LogStore {
                 dir.write(name, |to| files.unseen(id, |from| copy_whole(from, to)))?;
                 files.add(&dir, &path).map(Some)
             }
-            DiskAction::CopyPart { id, range, path } => {
+            DiskAction::CopyPart {
+                id,
+                range,
+                written_by,
+                path,
+            } => {
                 let (dir, name) = root()?.parent_of(&path, true)?;
                 dir.write(name, |to| {
-                    files.unseen(id, |from| copy_part(from, range, to))
+                    files.unseen(id, |from| copy_part(from, range, written_by, to))
                 })?;
                 files.add(&dir, &path).map(Some)
             }

@@ -125,7 +125,9 @@ impl Uninstall {
             let whole = dir.read(whole_name)?;
             kept = name.kept_path(run.next_number.saturating_add(file.number), true);
             let (dir, copy_name) = self.root.parent_of(&kept, false)?;
-            dir.write(copy_name, |to| copy_part(&whole, start..file.size, to))?;
+            dir.write(copy_name, |to| {
+                copy_part(&whole, start..file.size, None, to)
+            })?;
         }
 
         for place in Place::BOTH {

@@ -412,7 +412,8 @@ impl Shippers {
             start: self.start,
             may_be_skipping: phase == ShipperPhase::Starting
                 || self.places.iter().any(Probes::has_cut_start)
-                || self.may_hide_start(now),
+                || self.may_hide_start(now)
+                || self.may_yet_probe_start(now),
             device_with_access_times: self
                 .used()
                 .find_map(|probes| probes.device_with_access_times),

@@ -2,9 +2,11 @@
 
 use super::Shippers;
 use crate::pod::Time;
-use crate::shipping::probes::Presence;
+use crate::shipping::probes::{Presence, Probes};
 use crate::shipping::shipper_status::{Start, StartPosition};
-use crate::shipping::timing::{POLL_EVERY, SETTLE, SLOWEST_SCAN, STATUS_LAG, TAILER_AFTER};
+use crate::shipping::timing::{
+    FIRST_SCAN_WITHIN, POLL_EVERY, REMEMBERED_FOR, SETTLE, SLOWEST_SCAN, STATUS_LAG, TAILER_AFTER,
+};
 
 impl Shippers {
     /// Returns true while the pod's status may lag behind a start that no agent saw. A checkpoint would show that start.
@@ -21,8 +23,7 @@ impl Shippers {
             true => Time::MAX,
             false => self.scanned_by,
         };
-        // A shipper on a busy node can take more than one step to get to its first scan.
-        let latest_scan = scanned_by.min(self.pod_start.at + 2 * SETTLE);
+        let latest_scan = scanned_by.min(self.pod_start.at + FIRST_SCAN_WITHIN);
         let (after, before) = match self.pod_start.on_node > self.known_start {
             true => (self.pod_start.at, self.unwatched.end.min(latest_scan)),
             false => (left_at, now),
@@ -39,6 +40,7 @@ impl Shippers {
                 position
             },
             was_watched: false,
+            awaited_since: None,
         }
     }
 
@@ -46,7 +48,12 @@ impl Shippers {
     pub(super) fn on_probed_start(&mut self, mut start: Start) {
         let is_first_sight = start.was_watched && start.left_at == Time::default();
         let has_pod = self.candidates.likely().any(|pod| pod.started.is_some());
-        if is_first_sight && has_pod && self.pod_start.at + SETTLE < self.unwatched.end {
+        // A shipper reads a probe that is younger than its start, wherever it began in older files.
+        let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
+        let is_later_scan = self.pod_start.at + SETTLE < self.unwatched.end
+            || self.pod_start.at + FIRST_SCAN_WITHIN < start.after
+                && start.position != StartPosition::End;
+        if has_pod && !is_probe_older && is_later_scan {
             // It has run all along, and has only now come to the agent's first probe.
             return;
         }
@@ -57,8 +64,6 @@ impl Shippers {
         if has_missed_events || may_hide_skip {
             start.position = StartPosition::Unknown;
         }
-        // A shipper reads a probe that is younger than its start, wherever it began in older files.
-        let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
         if start.was_watched && is_probe_older && !has_missed_events
             || start.position == StartPosition::End
         {
@@ -78,11 +83,29 @@ impl Shippers {
         self.known_start = self.pod_start.on_node;
     }
 
+    /// Gives [`Start::awaited_since`]. A start long ago is the node's past, as at podhold's install.
+    fn awaited_since(&self, now: Time) -> Option<Time> {
+        let mut pods = self.candidates.likely();
+        let started =
+            pods.find(|pod| pod.started == Some(self.pod_start.on_node) && pod.skips_by_default())?;
+        let is_recent = now < self.pod_start.at + REMEMBERED_FOR;
+        started.first_run_due.filter(|_| is_recent)
+    }
+
+    /// Returns true while a shipper that has started together with the agent may still show by a probe where it begins.
+    pub(super) fn may_yet_probe_start(&self, now: Time) -> bool {
+        let is_new = self.pod_start.on_node > self.known_start;
+        let may_be_scanning = now < self.pod_start.at + FIRST_SCAN_WITHIN
+            || self.places.iter().any(Probes::is_any_open);
+        is_new && self.used().count() == 0 && may_be_scanning && self.awaited_since(now).is_some()
+    }
+
     /// Finds out what it means that a pod which may be the shipper's has started.
     pub(super) fn explain_pod_start(&mut self, now: Time) {
         let started = self.pod_start.at;
         let was_unwatched = started <= self.unwatched.end;
         let is_sure = self.candidates.likely().count() == 1;
+        let awaited_since = self.awaited_since(now);
         let unseen = self.unseen_start(
             if is_sure {
                 self.position
@@ -106,8 +129,10 @@ impl Shippers {
             .find(|probes| probes.presence != Presence::Unseen);
         let Some(probes) = probes else {
             match was_unwatched {
+                true if self.may_yet_probe_start(now) => {}
                 true => self.on_start(Start {
                     position: StartPosition::Unknown,
+                    awaited_since,
                     ..unseen
                 }),
                 false => self.explain_start_by_logs(now),
@@ -134,6 +159,7 @@ impl Shippers {
             }
             Presence::Passing if was_unwatched => self.on_start(Start {
                 position: reopener_position,
+                awaited_since,
                 ..unseen
             }),
             // A pod's start is given in whole seconds.
@@ -146,6 +172,7 @@ impl Shippers {
                     before: silence.seen_at,
                     position: reopener_position,
                     was_watched: true,
+                    awaited_since,
                 });
             }
             Presence::Passing if probes.seen_at < started + SETTLE => {}
@@ -156,6 +183,7 @@ impl Shippers {
                 before: started + POLL_EVERY,
                 position: reopener_position,
                 was_watched: true,
+                awaited_since,
             }),
             // The shipper has run without a break, so it was another pod.
             Presence::Tailing | Presence::Passing => self.known_start = self.pod_start.on_node,
@@ -171,6 +199,7 @@ impl Shippers {
         else {
             return;
         };
+        let awaited_since = self.awaited_since(now);
         let reads_to_recognize =
             self.from_logs.reopened_at > opened_at + POLL_EVERY / 2 || self.is_fluent_bit();
         self.on_start(Start {
@@ -183,6 +212,7 @@ impl Shippers {
                 StartPosition::UnknownUnlessRead
             },
             was_watched: true,
+            awaited_since,
         });
     }
 }

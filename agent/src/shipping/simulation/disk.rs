@@ -40,6 +40,8 @@ impl File {
 pub struct Disk {
     pub now: Time,
     pub files: HashMap<FileId, File>,
+    /// When each line was written, by its number.
+    pub line_times: Vec<Time>,
     /// podhold's own names in `containers/` are here too, since their links lead nowhere else.
     pub names: BTreeMap<String, FileId>,
     /// The kubelet's links in `containers/`.
@@ -328,14 +330,22 @@ impl Disk {
                 let file = self.files[&id].clone();
                 return Some(self.write(&path, file));
             }
-            DiskAction::CopyPart { id, range, path } => {
+            DiskAction::CopyPart {
+                id,
+                range,
+                written_by,
+                path,
+            } => {
                 assert!(
                     self.watched.contains_key(&id),
                     "{path} is copied from a file that is not open"
                 );
                 let from = &self.files[&id];
-                let lines =
+                let mut lines =
                     from.lines[(range.start / LINE) as usize..(range.end / LINE) as usize].to_vec();
+                if let Some(time) = written_by {
+                    lines.retain(|line| self.line_times[*line as usize] <= time);
+                }
                 let variant = from.variant + u32::from(range.start == 0);
                 return Some(self.write(
                     &path,

@@ -5,6 +5,7 @@ mod disk;
 mod faults;
 mod job;
 mod keeping;
+mod new_node;
 mod reading;
 mod restarts;
 mod shipper;

@@ -33,7 +33,6 @@ pub struct World {
     shipper_changed: Option<Time>,
     pub agent: Option<Shipping>,
     agent_started: Time,
-    next_line: u64,
 }
 
 pub fn candidate(name: &str, started: Time) -> Pod {
@@ -48,6 +47,7 @@ pub fn candidate(name: &str, started: Time) -> Pod {
         paths: ["/var/log".into()].into(),
         image: name.into(),
         started: Some(started),
+        first_run_due: None,
         has_collector_storage: false,
     };
     pod.host_access = Some(access.into());
@@ -70,7 +70,6 @@ impl World {
             shipper_changed: None,
             agent: None,
             agent_started: at(0),
-            next_line: 0,
         };
         world.disk.now = at(1000);
         let access = world.candidates[0].host_access.as_mut().unwrap();
@@ -156,10 +155,11 @@ impl World {
     }
 
     pub fn print(&mut self, job: usize, count: u64) {
-        let lines = self.next_line..self.next_line + count;
-        self.next_line = lines.end;
+        let first = self.disk.line_times.len() as u64;
+        let lines = first..first + count;
         self.jobs[job].lines.extend(lines.clone());
         let now = self.disk.now;
+        self.disk.line_times.resize(lines.end as usize, now);
         let file = self.disk.file(self.jobs[job].current);
         file.lines.extend(lines);
         file.modified = now;
