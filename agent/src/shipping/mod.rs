@@ -25,7 +25,7 @@
 //!
 //! - A file's bytes are kept whatever is believed of the shipper. So a wrong guess loses nothing.
 //! - Bytes are offered only on evidence that they are unread. In doubt the result is `unknown`.
-//!   The one exception is in `start_gaps`: a whole log that a shipper may have skipped at its start.
+//!   The exception is in `start_gaps`: what a shipper may have skipped at its start, as on a new node.
 //! - Only `disk`, `read_node` and `report` do I/O or read a clock. The simulation runs all the rest.
 //!
 //! # Caveats

@@ -100,17 +100,18 @@ fn a_node_whose_last_job_ends_before_the_scan_stays_until_every_line_has_arrived
     assert_eq!(twin.agent.metric("node_kept_seconds_total"), 0.0);
 }
 
-#[test]
-fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() {
+/// Its Job has ended, and neither its agent nor its shipper has started.
+fn new_node(ack_timeout: &str) -> (LogRoot, Daemon) {
     let root = with_karpenter();
     let env = &root.env;
     let mut agent = env
-        .unstarted_agent(&config("18s"))
+        .unstarted_agent(&config(ack_timeout))
         .env("PODHOLD_LOG_ROOT", root.files.folder());
     let chart = render(json!({}));
     let template = &find(&chart, "DaemonSet", "podhold-agent")["spec"]["template"];
     give_own_pod(env, &mut agent, template["metadata"]["annotations"].clone());
-    let shipper = pods::merge(shipper_pod(), pods::of_daemon_set("shipper"));
+    let mut shipper = pods::merge(shipper_pod(), pods::of_daemon_set("shipper"));
+    shipper["spec"]["containers"][0]["image"] = "127.0.0.1:1/fluent-bit".into();
     env.create("shipper", shipper);
     env.create("job", pods::of_workflow());
     let log = root.log("job", "main", 0);
@@ -119,6 +120,40 @@ fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() 
         root.print(&log, "stdout F", &format!("job:{line}"));
     }
     env.set_status("job", log.pod_succeeded());
+    (root, agent)
+}
+
+/// It begins at the end of each log that is there.
+fn start_shipper(root: &LogRoot) -> (PlayedTailer, Backend) {
+    let backend = Backend::start();
+    let settings = PlayedSettings {
+        scan_every: Duration::from_secs(1),
+        kind: PlayedKind::FluentBit,
+    };
+    let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
+    let state = json!({"running": {"startedAt": timestamp(now())}});
+    let statuses = [pods::container_status("main", state)];
+    root.env.set_status(
+        "shipper",
+        json!({"phase": "Running", "containerStatuses": statuses}),
+    );
+    tailer.start();
+    (tailer, backend)
+}
+
+#[track_caller]
+fn assert_goes_after_its_lines(karpenter: PlayedKarpenter, backend: &Backend) {
+    until("the lines arrive", || backend.line_count() >= 10);
+    let arrived_at = now();
+    assert!(!karpenter.has_taken_node());
+    assert!(karpenter.wait_for_removal() < arrived_at + 45.0);
+    assert_eq!(backend.records("job:").len(), 10);
+}
+
+#[test]
+fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() {
+    let (root, agent) = new_node("18s");
+    let env = &root.env;
     let karpenter = PlayedKarpenter::when_empty(env);
     let by_template = blocks_disruption_until(&env.get(OWN_POD)).unwrap();
     assert!(now() < by_template && by_template <= now() + 60.0);
@@ -131,24 +166,17 @@ fn a_new_node_whose_job_ends_before_its_agent_and_its_shipper_start_stays_too() 
         "keeps the node past the template's minute",
         |pod| blocks_disruption_until(pod).is_some_and(|until| until > by_template),
     );
-    let backend = Backend::start();
-    let settings = PlayedSettings {
-        scan_every: Duration::from_secs(1),
-        kind: PlayedKind::FluentBit,
-    };
-    let tailer = PlayedTailer::new(root.files.folder().into(), backend.clone(), settings);
-    let state = json!({"running": {"startedAt": timestamp(now())}});
-    let statuses = [pods::container_status("main", state)];
-    env.set_status(
-        "shipper",
-        json!({"phase": "Running", "containerStatuses": statuses}),
-    );
-    tailer.start();
-    until("the lines arrive", || backend.line_count() >= 10);
-    let arrived_at = now();
-    assert!(!karpenter.has_taken_node());
-    assert!(karpenter.wait_for_removal() < arrived_at + 45.0);
-    assert_eq!(backend.records("job:").len(), 10);
+    let (_tailer, backend) = start_shipper(&root);
+    assert_goes_after_its_lines(karpenter, &backend);
+}
+
+#[test]
+fn a_new_node_stays_for_a_log_that_its_shipper_has_skipped_before_its_agent_started() {
+    let (root, agent) = new_node("2m");
+    let karpenter = PlayedKarpenter::when_empty(&root.env);
+    let (_tailer, backend) = start_shipper(&root);
+    let _agent = agent.start();
+    assert_goes_after_its_lines(karpenter, &backend);
 }
 
 #[test]
