@@ -247,7 +247,7 @@ impl Shippers {
     /// The third step of a poll, after the checkpoints.
     pub fn conclude(&mut self, now: Time) {
         if let Some(start) = self.places.iter_mut().find_map(Probes::take_finished_start) {
-            self.on_probed_start(start);
+            self.on_probed_start(start, now);
         } else if self.pod_start.on_node > self.known_start {
             self.explain_pod_start(now);
         }

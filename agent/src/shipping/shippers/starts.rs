@@ -40,21 +40,21 @@ impl Shippers {
                 position
             },
             was_watched: false,
-            awaited_since: None,
+            awaited_since: self.awaited_since(now),
         }
     }
 
     /// Corrects what a probe showed of a start by what the pods show.
-    pub(super) fn on_probed_start(&mut self, mut start: Start) {
+    pub(super) fn on_probed_start(&mut self, mut start: Start, now: Time) {
         let is_first_sight = start.was_watched && start.left_at == Time::default();
         let has_pod = self.candidates.likely().any(|pod| pod.started.is_some());
         // A shipper reads a probe that is younger than its start, wherever it began in older files.
         let is_probe_older = !is_first_sight || self.unwatched.end + SETTLE < self.pod_start.at;
-        let is_later_scan = self.pod_start.at + SETTLE < self.unwatched.end
-            || self.pod_start.at + FIRST_SCAN_WITHIN < start.after
-                && start.position != StartPosition::End;
-        if has_pod && !is_probe_older && is_later_scan {
+        if has_pod && !is_probe_older && self.may_be_later_scan(&start) {
             // It has run all along, and has only now come to the agent's first probe.
+            if self.pod_start.on_node > self.known_start {
+                self.on_start(self.unseen_start(StartPosition::Unknown, now));
+            }
             return;
         }
         let has_missed_events = start.was_watched && self.unwatched.end > start.after;
@@ -70,6 +70,16 @@ impl Shippers {
             self.position = start.position;
         }
         self.on_start(start);
+    }
+
+    /// Returns true if the scan that found the agent's first probe need not have been the shipper's first.
+    fn may_be_later_scan(&self, probed: &Start) -> bool {
+        let started = self.pod_start.at;
+        match probed.position {
+            // Only a first scan skips a probe, but a shipper that is paused reads none either.
+            StartPosition::End => started + SETTLE < self.unwatched.end,
+            _ => started <= self.unwatched.end || started + FIRST_SCAN_WITHIN < probed.after,
+        }
     }
 
     fn is_fluent_bit(&self) -> bool {
@@ -132,7 +142,6 @@ impl Shippers {
                 true if self.may_yet_probe_start(now) => {}
                 true => self.on_start(Start {
                     position: StartPosition::Unknown,
-                    awaited_since,
                     ..unseen
                 }),
                 false => self.explain_start_by_logs(now),
@@ -159,7 +168,6 @@ impl Shippers {
             }
             Presence::Passing if was_unwatched => self.on_start(Start {
                 position: reopener_position,
-                awaited_since,
                 ..unseen
             }),
             // A pod's start is given in whole seconds.

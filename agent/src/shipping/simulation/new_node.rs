@@ -10,9 +10,11 @@ use crate::shipping::account::LogResult;
 /// All times here are in tenths of a second since the node's pods were created.
 const SHIPPER_STARTS: u32 = 50;
 const AGENT_STARTS: [u32; 12] = [0, 30, 45, 49, 50, 51, 53, 57, 62, 90, 200, 500];
-const SKIPPING: [(Model, &str); 3] = [
+const SKIPPING: [(Model, &str); 5] = [
     (FLUENT_BIT, "fluent/fluent-bit"),
     (FLUENT_BIT_WITH_DB, "fluent/fluent-bit"),
+    (scanning_every(1, FLUENT_BIT), "fluent/fluent-bit"),
+    (scanning_every(7, FLUENT_BIT_WITH_DB), "fluent/fluent-bit"),
     (COLLECTOR, "otel/opentelemetry-collector-k8s"),
 ];
 const NOT_SKIPPING: [(Model, &str); 4] = [
@@ -21,6 +23,13 @@ const NOT_SKIPPING: [(Model, &str); 4] = [
     (COLLECTOR_WITH_STORAGE, "otel/opentelemetry-collector-k8s"),
     (BY_POD_LIST, "timberio/vector"),
 ];
+
+const fn scanning_every(seconds: u64, model: Model) -> Model {
+    Model {
+        scan_every: std::time::Duration::from_secs(seconds),
+        ..model
+    }
+}
 
 fn new_node((model, image): (Model, &str)) -> World {
     let mut world = World::new(model);
