@@ -101,7 +101,7 @@ impl Run {
                     .is_none_or(|(created, started)| started + POLL_EVERY < created);
         }
         if has_lost_track && history != History::Followed {
-            self.doubt(Doubt::UnseenRotation, poll.shipper.is_present, out);
+            self.doubt(Doubt::UnseenRotation, out);
         }
     }
 

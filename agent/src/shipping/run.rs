@@ -200,7 +200,7 @@ impl Run {
         for finding in std::mem::take(&mut out.findings) {
             match finding {
                 Finding::Wanted => self.is_wanted = true,
-                Finding::Doubt(doubt) => self.doubt(doubt, has_shipper, out),
+                Finding::Doubt(doubt) => self.doubt(doubt, out),
                 Finding::Offered => out.events.push(LogEvent::Offered {
                     container: self.container.clone(),
                 }),
@@ -236,9 +236,9 @@ impl Run {
         self.worst = self.worst.max(Some(result));
     }
 
-    /// The first doubt about a run is told, if anyone awaits its result.
-    pub fn doubt(&mut self, doubt: Doubt, has_shipper: bool, out: &mut Effects) {
-        if has_shipper && !self.is_counted && self.worst < Some(LogResult::Unknown) {
+    /// The first doubt about a run is told. A shipper that has yet to be seen may still get it counted.
+    pub fn doubt(&mut self, doubt: Doubt, out: &mut Effects) {
+        if !self.is_counted && self.worst < Some(LogResult::Unknown) {
             out.events.push(LogEvent::InDoubt {
                 container: self.container.clone(),
                 restart: self.restart,

@@ -136,9 +136,15 @@ fn live(number: usize, has_podhold: bool) -> Life {
         outlived_lines_by: arrived_at.map(|arrived_at| removed_at - arrived_at),
     };
     println!(
-        "life {number}: {lines} lines, kept for {} s",
-        life.kept_seconds
+        "life {number}: {lines} lines, {} twice, kept for {} s",
+        life.repeats, life.kept_seconds
     );
+    if has_podhold && lines < LINES_OF_LIFE {
+        // With the node gone, the API server can't give the agent's log.
+        let mut shell = env.cluster.node.as_ref().unwrap().command("sh");
+        shell.args(["-c", "cat /var/log/pods/podhold_podhold-agent-*/*/*.log"]);
+        shell.status().unwrap();
+    }
     life
 }
 

@@ -375,12 +375,14 @@ impl PodLogs {
 
     /// Returns how long the oldest finished log has waited for a shipper.
     pub fn longest_wait(&self, now: Time) -> Duration {
-        let oldest = self.ends_of_waiting_files().min();
+        let waiting = self.files().filter(|file| file.is_waiting());
+        let oldest = waiting.filter_map(|file| file.ended_at).min();
         oldest.map_or(Duration::ZERO, |time| now.since(time))
     }
 
-    pub fn ends_of_waiting_files(&self) -> impl Iterator<Item = Time> {
-        let waiting = self.files().filter(|file| file.is_waiting());
-        waiting.filter_map(|file| file.ended_at)
+    /// A file that has just been read is among them, since its lines have yet to pass the shipper's filters.
+    pub fn ends_of_files_without_result(&self) -> impl Iterator<Item = Time> {
+        let undecided = self.files().filter(|file| file.result().is_none());
+        undecided.filter_map(|file| file.ended_at)
     }
 }

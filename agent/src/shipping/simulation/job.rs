@@ -50,6 +50,7 @@ pub struct Job {
     pub results: Vec<LogResult>,
     pub losses: Vec<Loss>,
     pub offers: u32,
+    pub doubts: u32,
     /// The lines that had not arrived when it was first counted.
     pub missing_when_counted: usize,
 }
@@ -82,6 +83,7 @@ impl Job {
             results: vec![],
             losses: vec![],
             offers: 0,
+            doubts: 0,
             missing_when_counted: 0,
         }
     }

@@ -1,7 +1,7 @@
 //! A new node, where a Job, the shipper and the agent start in any order.
 
 use super::assert_read;
-use super::job::JOB;
+use super::job::{JOB, JobSpec};
 use super::shipper::*;
 use super::world::{Arrivals, World};
 use crate::fixtures::at;
@@ -66,6 +66,8 @@ fn live(mut world: World, job_runs: std::ops::Range<u32>, agent_starts: u32) -> 
         world.run(0.1);
     }
     world.run(100.0);
+    let is_unknown = world.jobs[0].results == [LogResult::Unknown];
+    assert_eq!(world.jobs[0].doubts > 0, is_unknown, "the reason is told");
     world
 }
 
@@ -106,6 +108,31 @@ fn a_log_that_begins_after_fluent_bits_first_scan_arrives_once() {
             }
         }
     }
+}
+
+#[test]
+fn a_log_whose_hold_has_ended_keeps_the_node_until_its_lines_have_had_time_to_leave() {
+    let mut world = new_node(SKIPPING[0]);
+    world.start_agent();
+    let job = world.start_job(JobSpec {
+        lingers: true,
+        ..JOB
+    });
+    world.print(job, 9);
+    world.end(job);
+    world.run(100.0);
+    assert!(!world.jobs[job].is_held);
+    world.start_shipper();
+    let keeps_node = |world: &World| {
+        let agent = world.agent.as_ref().unwrap();
+        agent.latest_unread_end(world.disk.now).is_some()
+    };
+    for _ in 0..800 {
+        assert_eq!(keeps_node(&world), world.jobs[job].results.is_empty());
+        world.run(0.1);
+    }
+    assert_eq!(world.arrivals(job), Arrivals::default());
+    assert!(!keeps_node(&world));
 }
 
 #[test]

@@ -352,9 +352,9 @@ impl World {
             }
             LogEvent::Lost(loss) => job.losses.push(loss),
             LogEvent::Offered { .. } => job.offers += 1,
+            LogEvent::InDoubt { .. } => job.doubts += 1,
             LogEvent::Followed
             | LogEvent::Removed(_)
-            | LogEvent::InDoubt { .. }
             | LogEvent::Dropped(_)
             | LogEvent::KeepingFailed
             | LogEvent::Unreadable(_) => {}

@@ -319,7 +319,9 @@ impl Shipping {
         let is_awaited =
             |logs: &PodLogs| logs.note.is_awaited && (may_read || logs.note.has_declared_shipper());
         let awaited = self.pods.values().filter(|logs| is_awaited(logs));
-        awaited.flat_map(|logs| logs.ends_of_waiting_files()).max()
+        awaited
+            .flat_map(|logs| logs.ends_of_files_without_result())
+            .max()
     }
 
     /// Returns true if a finished log waits for a shipper that has stopped, or is far behind.
