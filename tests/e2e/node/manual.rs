@@ -57,18 +57,16 @@ fn a_newcomers_commands_run_as_written() {
     let [preview] = blocks("docs/getting-started.md", "2. Preview a TTL");
     let [turn_on] = blocks("docs/getting-started.md", "3. Turn it on");
     let [uninstall] = blocks("docs/getting-started.md", "4. Uninstall");
-    let script = [
-        readme_install(&env),
-        kill,
-        helm_test,
-        own_logs,
-        hold,
-        preview,
-        turn_on,
-        uninstall,
-    ]
-    .concat();
-    let output = cluster.shell(&script).ok();
+    let run = |blocks: &[String]| {
+        let script = format!("cd; IMAGE=localhost/podhold\n{}", blocks.concat());
+        cluster.shell(&script).ok()
+    };
+    let mut output = run(&[readme_install(&env), kill, helm_test, own_logs]);
+    // These two steps show holds, which would be over if the shipper were quicker than the commands.
+    shipper.set_frozen(true);
+    output += &run(&[hold, preview]);
+    shipper.set_frozen(false);
+    output += &run(&[turn_on, uninstall]);
     println!("{output}");
     let mut rest = output.as_str();
     for words in [

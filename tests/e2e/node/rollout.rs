@@ -119,7 +119,13 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
         &job,
         "-ojson",
     ];
-    let before = env.kubectl(&status).ok();
+    let read_hold = || {
+        let mut shown: Value = serde_json::from_str(&env.kubectl(&status).ok()).unwrap();
+        // It is not stored. Each agent says in an Event, after ten seconds, what it has heard of the consumer.
+        shown["problems"].take();
+        shown
+    };
+    let before = read_hold();
     let old_agent = cluster.agent_pod();
     env.kubectl(&[
         "--namespace=podhold",
@@ -130,10 +136,8 @@ fn the_chart_installs_rolls_drains_sweeps_and_uninstalls() {
     .ok();
     cluster.wait_for_rollout();
     assert_ne!(pods::uid(&cluster.agent_pod()), pods::uid(&old_agent));
-    assert!(
-        before.contains("\"deadline\": \"") && env.kubectl(&status).ok() == before,
-        "{before}"
-    );
+    assert!(before["deadline"].is_string(), "{before}");
+    assert_eq!(read_hold(), before);
     assert!(acknowledge_from_a_pod(&env, "$NODE_ADDRESS", "b", "b", &uid).contains("stored"));
     env.wait_until_gone(&job);
 
