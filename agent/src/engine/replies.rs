@@ -74,6 +74,9 @@ impl Engine {
             return;
         };
         tracked.requests.detach_has_failed |= result.is_err() && matches!(write, Write::Detach(_));
+        if result.is_err() && matches!(&write, Write::Hold(write) if write.mark_only) {
+            tracked.requests.failed_marks += 1;
+        }
         if let Some(lasting) = tracked
             .requests
             .refusals

@@ -1,4 +1,5 @@
 mod finalizer_conflict;
+mod gone_nodes;
 mod isolation;
 mod owners;
 

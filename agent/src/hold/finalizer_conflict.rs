@@ -24,7 +24,7 @@ pub struct FinalizerConflict {
 
 impl FinalizerConflict {
     pub fn on_write(&mut self, write: &HoldWrite, now: Time) {
-        let Some(is_add) = write.change.finalizer() else {
+        let Some(is_add) = write.finalizer() else {
             return;
         };
         self.adds_in_a_row = if is_add {

@@ -16,7 +16,7 @@ impl HoldWrite {
             wake_argo(writer).await?;
         }
         let mut patch = json!({"metadata": {}});
-        match self.change.finalizer() {
+        match self.finalizer() {
             Some(true) => patch["metadata"]["finalizers"] = json!([FINALIZER]),
             Some(false) => {
                 patch["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!([FINALIZER]);

@@ -125,6 +125,8 @@ pub struct HoldWrite {
     pub reasons: Option<Box<WaitReasons>>,
     /// Write the finalizer alone: the pod takes no more conditions.
     pub finalizer_only: bool,
+    /// Store a release's mark, and leave the finalizer to the next write.
+    pub mark_only: bool,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,
     /// The write is valid only while the pod is exactly as it was seen.
@@ -149,17 +151,22 @@ impl HoldWrite {
         *self == empty
     }
 
+    /// Returns whether the finalizer goes on or off, if it changes.
+    pub fn finalizer(&self) -> Option<bool> {
+        self.change.finalizer().filter(|_| !self.mark_only)
+    }
+
     pub fn begins(&self) -> bool {
-        self.change.finalizer() == Some(true)
+        self.finalizer() == Some(true)
     }
 
     pub fn ends(&self) -> bool {
-        self.change.finalizer() == Some(false)
+        self.finalizer() == Some(false)
     }
 
     /// Does what the API server does with this write.
     pub fn apply(&self, state: &mut HoldState) {
-        state.finalizer = self.change.finalizer().unwrap_or(state.finalizer);
+        state.finalizer = self.finalizer().unwrap_or(state.finalizer);
         if self.finalizer_only {
             return;
         }

@@ -82,6 +82,8 @@ pub use job::LogJob;
 pub use listed_log::{ListedLog, ListedResult, LogOnNode};
 pub use log_filter::{LISTED_FOR, LogFilter, Target};
 pub use names::PodName;
+#[cfg(test)]
+pub use node_gone::lost_logs;
 pub use read_node::{UnreadOnNode, lost_with_node};
 pub use record_format::RecordFormat;
 pub use records::{Batch, Buffer, DecodeError, Encoding, MAX_BODY, RecordCounts};
