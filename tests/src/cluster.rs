@@ -24,10 +24,11 @@ const USERS: [(&str, &str); 3] = [
 ];
 /// A benchmark is built with optimisation. Its etcd syncs to disk as a real one does, and its audit log is shorter.
 const IS_BENCHMARK: bool = !cfg!(debug_assertions);
-/// A test's Go programs trade memory for CPU, of which the suite has less. A benchmark's run as real ones do.
-const GO_SETTINGS: &[(&str, &str)] = match IS_BENCHMARK {
+/// The suite is short of CPU. So a test's Go programs collect garbage less often, and have no threads that spin while
+/// they wait for work. A benchmark's run as real ones do.
+pub(crate) const GO_SETTINGS: &[(&str, &str)] = match IS_BENCHMARK {
     true => &[],
-    false => &[("GOGC", "400"), ("GOMEMLIMIT", "1GiB")],
+    false => &[("GOGC", "400"), ("GOMEMLIMIT", "1GiB"), ("GOMAXPROCS", "1")],
 };
 const BETA_ADMISSION: &str = "admissionregistration.k8s.io/v1beta1";
 
@@ -375,6 +376,7 @@ impl Cluster {
             + &std::env::var("PATH").unwrap();
         let mut shell = Command::new("sh");
         shell
+            .envs(GO_SETTINGS.iter().copied())
             .env("PATH", path)
             .env("KUBECONFIG", self.kubeconfig("admin"))
             .env("HOME", self.workspace.folder());

@@ -10,7 +10,9 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    Process, Workspace, debian_packages, locate, repository, run,
+    Process, Workspace,
+    cluster::GO_SETTINGS,
+    debian_packages, locate, repository, run,
     tools::{script, try_locate},
     until,
 };
@@ -59,6 +61,7 @@ impl Node {
         write_settings(workspace);
         let mut start = script("node");
         start
+            .envs(GO_SETTINGS.iter().copied())
             .arg("start")
             .arg(workspace.folder())
             .arg(locate("kubelet"))
