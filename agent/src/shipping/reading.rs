@@ -128,14 +128,15 @@ impl LogFile {
 
     /// Unlike the kernel's events, the access time is still there after a time with no agent.
     pub fn access(&self, facts: &FileFacts, context: FileContext) -> Access {
-        // The kubelet reads a rotated file to compress it, and then removes it.
-        let may_be_compressed =
-            self.is_rotated && self.removed_at().is_some() && self.copy_of.is_none();
         let poll = context.poll;
+        let accessed = poll.time_of(facts.accessed);
+        // The kubelet reads a rotated file to compress it, and then removes it.
+        let precedes_removal = self.removed_at().is_some_and(|time| accessed <= time);
+        let may_be_compressed = self.is_rotated && precedes_removal && self.copy_of.is_none();
         match facts.shows_read() {
             _ if poll.shipper.device_with_access_times != Some(self.id.device) => Access::Unknown,
             true if may_be_compressed => Access::Unknown,
-            true => Access::At(poll.time_of(facts.accessed)),
+            true => Access::At(accessed),
             false => Access::Never,
         }
     }
@@ -232,11 +233,14 @@ impl LogFile {
             open.tailing.on_checkpoint();
         }
         let proof = self.proofs.entry(shipper);
-        proof.is_listed = true;
+        let was_listed = std::mem::replace(&mut proof.is_listed, true);
         // A first offset that appears around a start may come from a skip.
         let may_be_starting = poll.shipper.may_be_skipping
             || poll.shipper.phase == ShipperPhase::Down && poll.shipper.scan.is_some();
-        if proof.offset == 0 && may_be_starting {
+        // The checkpoint is read last. So a first scan can show there one poll before it shows on a probe.
+        let may_precede_probe =
+            !was_listed && poll.shipper.scan.is_none() && context.terms.is_built_in;
+        if proof.offset == 0 && (may_be_starting || may_precede_probe) {
             return;
         }
         let is_untouched = self

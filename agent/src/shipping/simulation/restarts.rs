@@ -555,3 +555,52 @@ fn what_a_shipper_reads_after_a_pause_is_on_record_before_both_stop_a_moment_lat
         assert_read(&world, job);
     }
 }
+
+#[test]
+fn a_skip_that_shows_in_the_checkpoint_before_any_probe_is_opened_is_made_good() {
+    let mut world = World::new(Model {
+        opening_takes: std::time::Duration::ZERO,
+        ..FLUENT_BIT_WITH_DB
+    });
+    world.start_agent();
+    world.run(2.0);
+    world.stop_shipper();
+    let job = world.start_job(JOB);
+    world.print(job, 1100);
+    world.run(2.0);
+    // A file that has ended makes the agent read the checkpoint at each poll.
+    world.rotate(job);
+    world.print(job, 1100);
+    world.run(4.0);
+    world.show_shipper_started();
+    world.starts_during_job = true;
+    world.run(10.0);
+    world.end(job);
+    world.run(130.0);
+    assert_all_once(&world, job, LogResult::Read);
+}
+
+#[test]
+fn a_rotated_file_that_was_read_as_an_offer_just_before_both_restart_is_not_offered_again() {
+    let mut world = World::new(FLUENT_BIT_WITH_DB);
+    world.warm_up();
+    let job = world.start_job(JOB);
+    for _ in 0..2 {
+        world.print(job, 2000);
+        world.run(2.0);
+        world.rotate(job);
+    }
+    world.run(4.0);
+    assert!(world.jobs[job].offers > 0);
+    world.kill_agent();
+    world.run(60.0);
+    assert_eq!(world.arrivals(job), Arrivals::default());
+    world.stop_shipper();
+    world.run(3.0);
+    world.start_shipper();
+    world.run(3.0);
+    world.start_agent();
+    world.end(job);
+    world.run(130.0);
+    assert_eq!(world.arrivals(job), Arrivals::default());
+}

@@ -25,6 +25,8 @@ pub struct World {
     pub candidates: Vec<Pod>,
     /// An earlier shipper has left it.
     pub stale_checkpoint: Option<Checkpoint>,
+    /// The shipper starts after the agent has next measured the files, and before it reads the checkpoint.
+    pub starts_during_job: bool,
     pub jobs: Vec<Job>,
     pub max_kept_bytes: u64,
     pub keep_logs_for: Duration,
@@ -63,6 +65,7 @@ impl World {
             second_shipper: None,
             candidates: vec![candidate("shipper", at(1))],
             stale_checkpoint: None,
+            starts_during_job: false,
             jobs: vec![],
             max_kept_bytes: 1 << 30,
             keep_logs_for: seconds(3600),
@@ -183,6 +186,10 @@ impl World {
                 self.disk.open(plain);
                 self.disk.read(plain);
                 self.disk.close(plain);
+                // This read comes before the removal, so the next one sets the access time again.
+                let now = self.disk.now;
+                let file = self.disk.file(plain);
+                file.accessed = file.accessed.min(now);
                 self.disk
                     .create(&format!("{}.gz", rotated(1)), File::default());
             }
@@ -307,6 +314,10 @@ impl World {
             match output {
                 LogOutput::Job(job) => {
                     let mut seen = self.disk.perform(&job);
+                    if !job.checkpoints.is_empty() && std::mem::take(&mut self.starts_during_job) {
+                        self.shipper.is_up = true;
+                        self.shipper.step(&mut self.disk, Vec::new);
+                    }
                     for (consumer, _) in job.checkpoints {
                         let own = self
                             .shipper
