@@ -74,8 +74,8 @@ impl Engine {
             return;
         };
         tracked.requests.detach_has_failed |= result.is_err() && matches!(write, Write::Detach(_));
-        if result.is_err() && matches!(&write, Write::Hold(write) if write.mark_only) {
-            tracked.requests.failed_marks += 1;
+        if let (Write::Hold(write), Err(failed)) = (&write, &result) {
+            tracked.hold.on_failed(write, failed.failure);
         }
         if let Some(lasting) = tracked
             .requests
@@ -114,11 +114,9 @@ impl Engine {
                     .push_back(tracked.report_write(write, &self.config, now))
             }
             Err(failure) => {
-                if let Write::Hold(write) = &write {
-                    tracked.hold.on_failed(write, failure);
-                    if !write.acks.is_empty() && !tracked.freshness.gone {
-                        tracked.refuse_acks(&mut self.outbox);
-                    }
+                let has_acks = matches!(&write, Write::Hold(write) if !write.acks.is_empty());
+                if has_acks && !tracked.freshness.gone {
+                    tracked.refuse_acks(&mut self.outbox);
                 }
                 if matches!(failure, Failure::Unavailable { .. }) {
                     tracked.requests.unconfirmed = Some(Box::new(write));

@@ -44,8 +44,6 @@ pub struct RequestState {
     pub backoff: PodBackoff,
     pub refusals: Refusals,
     pub detach_has_failed: bool,
-    /// How often a write of a release's mark alone has not been stored, conflicts included.
-    pub failed_marks: u8,
     pub removal: Option<RemovalState>,
     pub hold_preview: Option<HoldPreview>,
 }

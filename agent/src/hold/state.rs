@@ -113,6 +113,17 @@ impl HoldChange {
     }
 }
 
+/// How much of a write is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+pub enum WritePart {
+    #[default]
+    Whole,
+    /// For a pod that takes no more conditions.
+    Finalizer,
+    /// Stores a release's mark, and leaves the finalizer to the next write.
+    Conditions,
+}
+
 /// One write to a pod's hold: a change, and the facts that go in with it.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct HoldWrite {
@@ -123,10 +134,7 @@ pub struct HoldWrite {
     pub migrated: Option<Box<MigratedFacts>>,
     /// Why a release lacks acknowledgements. It goes into the Event, and is not stored.
     pub reasons: Option<Box<WaitReasons>>,
-    /// Write the finalizer alone: the pod takes no more conditions.
-    pub finalizer_only: bool,
-    /// Store a release's mark, and leave the finalizer to the next write.
-    pub mark_only: bool,
+    pub part: WritePart,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,
     /// The write is valid only while the pod is exactly as it was seen.
@@ -153,7 +161,10 @@ impl HoldWrite {
 
     /// Returns whether the finalizer goes on or off, if it changes.
     pub fn finalizer(&self) -> Option<bool> {
-        self.change.finalizer().filter(|_| !self.mark_only)
+        match self.part {
+            WritePart::Whole | WritePart::Finalizer => self.change.finalizer(),
+            WritePart::Conditions => None,
+        }
     }
 
     pub fn begins(&self) -> bool {
@@ -167,7 +178,7 @@ impl HoldWrite {
     /// Does what the API server does with this write.
     pub fn apply(&self, state: &mut HoldState) {
         state.finalizer = self.finalizer().unwrap_or(state.finalizer);
-        if self.finalizer_only {
+        if self.part == WritePart::Finalizer {
             return;
         }
         if let Some(terms) = self.change.terms() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::settings::Terms;
-use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms};
+use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms, WritePart};
 use super::wait_reasons::WaitReasons;
 use crate::pod::{
     Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
@@ -233,7 +233,7 @@ impl HoldWrite {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             missing: &'a [Consumer],
         }
-        if self.finalizer_only {
+        if self.part == WritePart::Finalizer {
             return vec![];
         }
         let mut acks = self.acks.clone();

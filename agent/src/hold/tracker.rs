@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use super::decide::{HoldDecision, HoldInputs, HoldStatus};
 use super::finalizer_conflict::FinalizerConflict;
-use super::state::{HoldChange, HoldState, HoldWrite};
+use super::state::{HoldChange, HoldState, HoldWrite, WritePart};
 use super::stop::{StopObservation, StopSource, StopTime, date_stop, redate_stop};
 use super::wait_reasons::WaitReasons;
 use crate::kube::Failure;
 use crate::pod::{Consumer, Pod, Time, earliest};
 
 const MAX_REFUSED_RELEASES: u8 = 5;
+/// After so many the whole release gets a try, since it matters more than who tells of a loss.
+/// These tries take longer than a sweeper trusts its copy of a pod, so another sweeper's mark is seen first.
+const MAX_FAILED_MARKS: u8 = 10;
 
 #[derive(Clone, Copy)]
 struct SeenStop {
@@ -37,6 +40,8 @@ pub struct HoldTracker {
     /// The pod has no room for another condition.
     is_full: bool,
     refused_releases: u8,
+    /// How often a release's mark alone has not been stored, conflicts included.
+    failed_marks: u8,
     /// It is not tried again, so that it holds up nothing else that the pod needs.
     pub is_migration_refused: bool,
     last_reasons: Option<Box<WaitReasons>>,
@@ -100,6 +105,9 @@ impl HoldTracker {
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
         let is_refused = matches!(failure, Failure::Refused | Failure::TooLarge);
         self.is_migration_refused |= is_refused && write.migrated.is_some();
+        if write.part == WritePart::Conditions {
+            self.failed_marks += 1;
+        }
         match failure {
             Failure::Refused if write.ends() => {
                 self.refused_releases = self.refused_releases.saturating_add(1)
@@ -169,11 +177,8 @@ impl HoldTracker {
                 .cloned()
                 .collect();
         }
-        // A pod with no room for the release's mark would refuse it for ever. One that is going needs none.
-        let refuses_mark =
-            self.is_full || pod.deletion.is_some() && self.refused_releases >= MAX_REFUSED_RELEASES;
-        if refuses_mark && write.change.release().is_some() {
-            write.finalizer_only = true;
+        if self.refuses_mark(pod) && write.change.release().is_some() {
+            write.part = WritePart::Finalizer;
             if !stored.finalizer {
                 *write = HoldWrite::default();
             }
@@ -185,6 +190,21 @@ impl HoldTracker {
             write.change = HoldChange::Keep;
             *wake = earliest(*wake, Some(until));
         }
+    }
+
+    /// Makes a release one that only one process can make. The write that lets a deleted pod go is never stored, so
+    /// the API server can accept it from several. It accepts a conditional write of the mark from only one.
+    pub fn mark_before_release(&self, pod: &Pod, write: &mut HoldWrite) {
+        let may_try = !self.refuses_mark(pod) && self.failed_marks < MAX_FAILED_MARKS;
+        if may_try && write.change.release().is_some() {
+            write.part = WritePart::Conditions;
+            write.conditional = true;
+        }
+    }
+
+    /// A pod with no room for a release's mark would refuse it for ever. One that is going needs none.
+    fn refuses_mark(&self, pod: &Pod) -> bool {
+        self.is_full || pod.deletion.is_some() && self.refused_releases >= MAX_REFUSED_RELEASES
     }
 }
 

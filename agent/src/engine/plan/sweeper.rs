@@ -7,7 +7,7 @@ use crate::engine::freshness::Freshness;
 use crate::engine::request::{Request, Write};
 use crate::engine::state::Engine;
 use crate::engine::tracked_pod::TrackedPod;
-use crate::hold::{self, HoldWrite};
+use crate::hold;
 use crate::pod::{Decision, Responsibility, Time};
 use crate::shipping::UnreadOnNode;
 
@@ -16,8 +16,6 @@ use crate::shipping::UnreadOnNode;
 const MAX_READ_AGE: Duration = Duration::from_secs(1);
 /// After so many the release gets a try, since it matters more than telling of a loss.
 const MAX_FAILED_READS: u32 = 5;
-/// The same for the mark. These tries take longer than `MAX_READ_AGE`, so another sweeper's mark is seen first.
-const MAX_FAILED_MARKS: u8 = 10;
 
 impl Engine {
     pub fn sweeper_plan(&self, tracked: &TrackedPod, slack: Duration, now: Time) -> ReconcilePlan {
@@ -43,7 +41,15 @@ impl Engine {
                     .is_some_and(|left| !left.detach.relabels.is_empty());
                 let needs_terms =
                     needs_relabel && !planner.may_only_end_hold() && !self.config.is_fallback;
-                planner.join(hold::sweep(&planner.hold_inputs(), slack, needs_terms, now))
+                let mut hold = hold::sweep(&planner.hold_inputs(), slack, needs_terms, now);
+                // Of several sweepers, only one may tell of a loss.
+                let lost_logs = tracked.lost_with_node.as_deref().unwrap_or_default();
+                if !lost_logs.is_empty() {
+                    tracked
+                        .hold
+                        .mark_before_release(&tracked.pod, &mut hold.write);
+                }
+                planner.join(hold)
             }
         };
         // The metadata shows a change and not what it was. Most such pods are gone within the slack, and cost no read.
@@ -65,9 +71,6 @@ impl Engine {
         if let Some(read) = self.read_before_release(tracked, &plan) {
             plan.next.request = Some(read);
         }
-        if let Some(Request::Write(Write::Hold(write))) = &mut plan.next.request {
-            mark_before_release(tracked, write);
-        }
         plan
     }
 
@@ -87,17 +90,5 @@ impl Engine {
         });
         let failures = tracked.requests.backoff.failures_of(&read);
         (failures < MAX_FAILED_READS).then_some(read)
-    }
-}
-
-/// Of several sweepers, only one may tell of a loss. The write that lets a deleted pod go is never stored, so the API
-/// server can accept it from each. It accepts a conditional write of the mark from only one.
-fn mark_before_release(tracked: &TrackedPod, write: &mut HoldWrite) {
-    let lost_logs = tracked.lost_with_node.as_deref().unwrap_or_default();
-    let has_mark = write.change.release().is_some() && !write.finalizer_only;
-    if has_mark && !lost_logs.is_empty() && tracked.requests.failed_marks < MAX_FAILED_MARKS {
-        write.mark_only = true;
-        write.conditional = true;
-        write.wakes_argo = false;
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::request::{Reply, Request, Write};
 use crate::fixtures::{failed_reply, seconds};
-use crate::hold::{Detach, HoldChange, HoldWrite, Lingering, StoredTerms};
+use crate::hold::{Detach, HoldChange, HoldWrite, Lingering, StoredTerms, WritePart};
 use crate::pending::{Flag, PendingWrite, RemovalMethod};
 use crate::pod::{Consumer, Phase, PodRef, Time, Uid};
 use crate::{engine::snapshot::Snapshot, kube::Failure};
@@ -142,7 +142,8 @@ impl ApiServer {
                 Failure::Terminating,
             ),
             (
-                sim.is_full && matches!(write, Write::Hold(change) if !change.finalizer_only),
+                sim.is_full
+                    && matches!(write, Write::Hold(change) if change.part != WritePart::Finalizer),
                 "full",
                 Failure::TooLarge,
             ),
@@ -217,8 +218,10 @@ fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
         HoldChange::Cancel => (Some(false), Some(StoredTerms::Absent), None),
         HoldChange::RemoveFinalizer => (Some(false), None, None),
     };
-    hold.finalizer = finalizer.unwrap_or(hold.finalizer);
-    if write.finalizer_only {
+    if write.part != WritePart::Conditions {
+        hold.finalizer = finalizer.unwrap_or(hold.finalizer);
+    }
+    if write.part == WritePart::Finalizer {
         return;
     }
     if let Some(terms) = terms {

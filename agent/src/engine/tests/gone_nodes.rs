@@ -74,3 +74,13 @@ fn a_pod_that_never_takes_the_mark_is_released_all_the_same() {
         assert_eq!(reported_losses(&test.store(&mut pod, &actions)), 1);
     }
 }
+
+#[test]
+fn no_mark_names_a_version_from_before_a_restore_of_etcd() {
+    let (mut test, _, _) = sweeper_with_lost_log();
+    let relist = WatchEvent::ListStarted { rewound: true };
+    test.input(Input::Watch(WatchKind::Held, relist));
+    assert_eq!(test.fail("u1", Failure::Conflict), []);
+    test.now = test.now + seconds(30);
+    assert_eq!(test.actions(), []);
+}
