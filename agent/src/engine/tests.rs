@@ -242,6 +242,29 @@ fn a_release_that_is_answered_with_the_pod_as_it_was_is_not_repeated() {
 }
 
 #[test]
+fn a_release_that_removes_the_pod_sends_no_condition_and_needs_no_pod_in_reply() {
+    let mut test = TestEngine::new(WAIT_FOR_A);
+    let pod = edited(test.hold(finished(0)), |pod| {
+        pod.deletion = Some(at(0));
+        pod.hold.is_last_obstacle = true;
+        pod.id.resource_version = 9;
+    });
+    test.see(&pod);
+    let actions = test.ack("u1");
+    let [Write::Hold(release)] = writes(&actions)[..] else {
+        panic!("{actions:?}")
+    };
+    assert!(release.ends() && release.conditions("u1").is_empty());
+
+    let reply = Reply::Write(Write::Hold(release.clone()), Ok(None));
+    let actions = test.input(Input::Reply("u1".into(), reply));
+    assert!(actions.contains(&Action::Answer(7, AckResult::Stored)));
+    assert_eq!(reports(&actions).len(), 1);
+    assert!(writes(&actions).is_empty());
+    assert_eq!(test.see(&pod), []);
+}
+
+#[test]
 fn a_release_whose_reply_is_lost_is_still_reported_once() {
     let mut test = TestEngine::new(WAIT_FOR_A);
     test.hold(finished(0));

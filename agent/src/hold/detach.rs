@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use super::state::FINALIZER;
+use super::state::is_kept_only_by_hold;
 use crate::pod::{ARGO, BY_MARKER, KNOWN_OWNERS, KnownOwner, MAX_UID, Relabel, Time, WireMetadata};
 
 /// Argo takes a pod for the step that this annotation names.
@@ -38,9 +38,7 @@ impl Detach {
 impl Lingering {
     pub fn read(metadata: &WireMetadata) -> Option<Self> {
         // Until then the pod would be there anyway, and its owner may still need it.
-        let is_kept_only_by_hold =
-            metadata.deletion_grace_period_seconds == Some(0) && metadata.finalizers == [FINALIZER];
-        if !is_kept_only_by_hold {
+        if !is_kept_only_by_hold(metadata) {
             return None;
         }
         let label = |key: &str| metadata.label(key);

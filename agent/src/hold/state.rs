@@ -4,9 +4,15 @@ use std::hash::Hash;
 
 use super::settings::Terms;
 use super::wait_reasons::WaitReasons;
-use crate::pod::{Consumer, Time};
+use crate::pod::{Consumer, Time, WireMetadata};
 
 pub const FINALIZER: &str = "podhold.io/hold";
+
+/// Returns true if the pod is deleted, and would have gone but for podhold's finalizer.
+/// That lasts until the pod goes: a deleted pod takes no new finalizer, and its grace period only shrinks.
+pub fn is_kept_only_by_hold(metadata: &WireMetadata) -> bool {
+    metadata.deletion_grace_period_seconds == Some(0) && metadata.finalizers == [FINALIZER]
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StoredTerms {
@@ -49,6 +55,8 @@ pub struct Release {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HoldState {
     pub finalizer: bool,
+    /// See [`is_kept_only_by_hold`].
+    pub is_last_obstacle: bool,
     pub terms: StoredTerms,
     pub acks: Vec<Consumer>,
     /// When podhold first saw the stop, where the status gives no time to trust.
@@ -122,6 +130,9 @@ pub enum WritePart {
     Finalizer,
     /// Stores a release's mark, and leaves the finalizer to the next write.
     Conditions,
+    /// The API server removes the pod at this write, and stores none of it. So only the finalizer is sent, which is
+    /// quicker, and the rest counts as stored.
+    Removal,
 }
 
 /// One write to a pod's hold: a change, and the facts that go in with it.
@@ -162,7 +173,7 @@ impl HoldWrite {
     /// Returns whether the finalizer goes on or off, if it changes.
     pub fn finalizer(&self) -> Option<bool> {
         match self.part {
-            WritePart::Whole | WritePart::Finalizer => self.change.finalizer(),
+            WritePart::Whole | WritePart::Finalizer | WritePart::Removal => self.change.finalizer(),
             WritePart::Conditions => None,
         }
     }

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::settings::Terms;
-use super::state::{FINALIZER, HoldState, HoldWrite, Release, StoredTerms, WritePart};
+use super::state::{
+    FINALIZER, HoldState, HoldWrite, Release, StoredTerms, WritePart, is_kept_only_by_hold,
+};
 use super::wait_reasons::WaitReasons;
 use crate::pod::{
     Consumer, MAX_CONSUMERS, STATE_PREFIX, Time, WirePod, is_consumer_name, parse_variant,
@@ -136,6 +138,7 @@ impl HoldState {
         let metadata = &pod.metadata;
         let mut state = Self {
             finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
+            is_last_obstacle: is_kept_only_by_hold(metadata),
             ..Self::default()
         };
         let is_sealed = has_sealed_terms(pod);
@@ -233,7 +236,7 @@ impl HoldWrite {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             missing: &'a [Consumer],
         }
-        if self.part == WritePart::Finalizer {
+        if matches!(self.part, WritePart::Finalizer | WritePart::Removal) {
             return vec![];
         }
         let mut acks = self.acks.clone();

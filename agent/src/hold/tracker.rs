@@ -158,7 +158,7 @@ impl HoldTracker {
         self.reports = self.reports.saturating_add(1);
     }
 
-    /// Fits the write to what has come of earlier ones.
+    /// Fits the write to what the pod can still store, and to what has come of earlier ones.
     pub fn adjust(&self, inputs: &HoldInputs, decision: &mut HoldDecision, now: Time) {
         let HoldInputs { pod, stored, .. } = inputs;
         let HoldDecision {
@@ -182,6 +182,9 @@ impl HoldTracker {
             if !stored.finalizer {
                 *write = HoldWrite::default();
             }
+        }
+        if write.ends() && stored.is_last_obstacle {
+            write.part = WritePart::Removal;
         }
         // Another writer keeps removing the finalizer. Acknowledgements are still stored.
         if write.begins()

@@ -1,7 +1,7 @@
 //! Sends writes that can hit only the pod that they were made for.
 
 use bytes::Bytes;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions, ValidationDirective};
 use serde_json::{Value, json};
 
 use super::client::{Api, Verb, pod_collection};
@@ -22,6 +22,8 @@ impl PodWriter<'_> {
         let name = &self.pod.name;
         let params = PatchParams {
             field_manager: Some(self.manager.into()),
+            // The search for unknown fields costs the API server time, and gives only warnings that nobody reads.
+            field_validation: Some(ValidationDirective::Ignore),
             ..PatchParams::default()
         };
         patch["metadata"]["uid"] = (*self.pod.uid).into();

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::client::{Api, BuiltRequest, ListMeta, MAX_OBJECT, Verb};
+use super::client::{Api, BuiltRequest, MAX_OBJECT, Verb};
 use super::error::ApiError;
 use crate::{pod::Backoff, telemetry::LogThrottle};
 
@@ -81,7 +81,7 @@ impl WatchSpec {
 pub enum RawEvent<'a> {
     ListStarted { rewound: bool },
     Present(&'a [u8]),
-    Absent(&'a [u8]),
+    Absent { uid: &'a str, json: &'a [u8] },
     ListDone,
     Healthy(bool),
 }
@@ -284,15 +284,24 @@ async fn deliver(line: &[u8], sink: &mut impl AsyncFnMut(RawEvent)) -> Result<St
     #[derive(Deserialize)]
     struct WireObject {
         #[serde(default)]
-        metadata: ListMeta,
+        metadata: WireIdentity,
         code: Option<u16>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct WireIdentity {
+        uid: String,
+        resource_version: String,
     }
     let event: WireEvent = serde_json::from_slice(line)?;
     let json = event.object.get().as_bytes();
     let object: WireObject = serde_json::from_slice(json)?;
     match event.r#type {
         "ADDED" | "MODIFIED" => sink(RawEvent::Present(json)).await,
-        "DELETED" => sink(RawEvent::Absent(json)).await,
+        "DELETED" => {
+            let uid = &object.metadata.uid;
+            sink(RawEvent::Absent { uid, json }).await
+        }
         "BOOKMARK" => {}
         _ => {
             return Err(ApiError::from_response(

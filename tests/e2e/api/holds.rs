@@ -35,6 +35,27 @@ fn the_usual_pod_costs_two_writes_and_no_event() {
 }
 
 #[test]
+fn a_deleted_pod_that_outlives_its_release_shows_the_acknowledgement_and_the_mark() {
+    let env = TestEnv::shared();
+    let agent = env.agent(WAIT_FOR_A);
+    let other_finalizer = json!({"metadata": {"finalizers": ["example.com/other"]}});
+    let long_grace = json!({"spec": {"terminationGracePeriodSeconds": 600}});
+    let kept = env.create_held("kept", other_finalizer);
+    env.finish("kept");
+    env.delete("kept");
+    let graceful = env.create_held("graceful", long_grace);
+    env.delete("graceful");
+    env.finish("graceful");
+    agent.wait_for_metric("waiting_pods", 2);
+
+    for (name, uid) in [("kept", kept), ("graceful", graceful)] {
+        assert_eq!(agent.ack("a", &uid).ok()["code"], "stored");
+        assert_eq!(env.wait_for_release(name)["outcome"], "acked");
+        assert_eq!(pods::state(&env.get(name), "Acked.a")["uid"], uid);
+    }
+}
+
+#[test]
 fn a_delay_ends_the_hold_for_good_and_spares_other_finalizers() {
     let env = TestEnv::shared();
     let mut agent = env.agent("hold: [{delay: 3s}]");

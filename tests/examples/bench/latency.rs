@@ -15,7 +15,8 @@ pub fn run() {
 }
 
 fn acknowledgement(env: &TestEnv) {
-    const PODS: usize = 500;
+    // With fewer, chance moves the ratio of the medians by several hundredths.
+    const PODS: usize = 2000;
     const REST: Duration = Duration::from_millis(20);
     let agent = env.agent(WAIT_FOR_A);
     let timeline = Timeline::start(env);

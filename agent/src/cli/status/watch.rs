@@ -44,11 +44,11 @@ pub async fn follow(api: &Api, scope: &PodScope<'_>, output: OutputFormat, first
     let watch = list_and_watch(api, spec, async |event| {
         let now = api.clock.now();
         match event {
-            RawEvent::Present(json) | RawEvent::Absent(json) => {
+            RawEvent::Present(json) | RawEvent::Absent { json, .. } => {
                 let Ok(pod) = Snapshot::read(json, None) else {
                     return;
                 };
-                let is_gone = matches!(event, RawEvent::Absent(_));
+                let is_gone = matches!(event, RawEvent::Absent { .. });
                 let is_listed =
                     !is_gone && report::is_listed(&pod) && selector.matches(&pod.labels);
                 let mut status = PodStatus::of(&pod, Duration::MAX, now);

@@ -112,7 +112,7 @@ impl RequestRunner {
             pod,
         };
         let answer = match write {
-            Write::Hold(write) => Some(write.send(&writer).await?),
+            Write::Hold(write) => write.send(&writer).await?,
             Write::Detach(detach) => detach.send(&writer).await?,
             Write::Pending(write) => write.send(&writer).await?,
             Write::Ttl(_) => writer.delete_if_unchanged().await.map(|()| None)?,

@@ -71,9 +71,7 @@ pub async fn watch_pods(
                 true => WatchEvent::Seen(Snapshot::new(&pod, api.own_namespace()).into()),
                 false => WatchEvent::Gone(pod.metadata.uid.into()),
             }),
-            RawEvent::Absent(json) => {
-                read(json).map(|pod| WatchEvent::Gone(pod.metadata.uid.into()))
-            }
+            RawEvent::Absent { uid, .. } => Some(WatchEvent::Gone(uid.into())),
             RawEvent::ListDone => Some(WatchEvent::ListDone),
             RawEvent::Healthy(healthy) => Some(WatchEvent::Healthy(healthy)),
         };

@@ -94,6 +94,7 @@ impl ApiServer {
             sim.terms_in_force.push(sim.pod.hold.terms.clone());
         }
         let would_be_gone = sim.pod.deletion.is_some() && sim.stopped.is_some();
+        sim.pod.hold.is_last_obstacle = would_be_gone;
         if would_be_gone && !std::mem::replace(&mut sim.has_lingered, true) {
             let detach = Detach {
                 relabels: vec![],
@@ -129,6 +130,10 @@ impl ApiServer {
         let before = sim.pod.clone();
         let adds_finalizer =
             matches!(write, Write::Hold(change) if change.begins()) && !before.hold.finalizer;
+        let part = match write {
+            Write::Hold(change) => Some(change.part),
+            _ => None,
+        };
         let refusals = [
             (before.id.uid != target.uid, "successor", Failure::Gone),
             (
@@ -142,8 +147,7 @@ impl ApiServer {
                 Failure::Terminating,
             ),
             (
-                sim.is_full
-                    && matches!(write, Write::Hold(change) if change.part != WritePart::Finalizer),
+                sim.is_full && matches!(part, Some(WritePart::Whole | WritePart::Conditions)),
                 "full",
                 Failure::TooLarge,
             ),
@@ -175,6 +179,13 @@ impl ApiServer {
         };
         self.count(what);
         match write {
+            _ if part == Some(WritePart::Removal) => {
+                assert!(
+                    !self.pods.contains_key(&target.name),
+                    "{write:?} left the pod, without its conditions"
+                );
+                Reply::Write(write.clone(), Ok(None))
+            }
             _ if write.is_delete() => Reply::Write(write.clone(), Ok(None)),
             _ => Reply::Write(write.clone(), Ok(Some(Box::new(stored.unwrap_or(before))))),
         }
