@@ -31,7 +31,7 @@ paths:
                 - {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Ack"}}
       responses:
         "200":
-          description: Stored on the pod, or nothing is left to store. An array gets a result for each item, in order.
+          description: It is stored on the pod, or it has let the pod go, or nothing is left to store. An array gets a result for each item, in order.
           content:
             application/json:
               schema:

@@ -8,7 +8,7 @@ use super::console::{CommandResult, Problems, print};
 use super::find_pods::{self, PodScope, RETRY};
 use super::{args::ReleaseArgs, policy_probe};
 use crate::engine::Snapshot;
-use crate::hold::{HoldChange, HoldWrite, WritePart};
+use crate::hold::{HoldChange, HoldWrite, WriteMode};
 use crate::kube::{Api, ApiError, Failure, PodWriter};
 use crate::pod::{PodRef, Uid};
 
@@ -199,7 +199,7 @@ async fn release(api: &Api, pod: &PodRef, write: &HoldWrite) -> Result<bool, Api
         // The mark alone may be what the pod has no room for, or what a policy forbids.
         Err(error) if matches!(error.failure(), Failure::TooLarge | Failure::Refused) => {
             send(HoldWrite {
-                part: WritePart::Finalizer,
+                mode: WriteMode::FinalizerOnly,
                 ..write.clone()
             })
             .await?;

@@ -280,7 +280,7 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     };
     let problem = || {
         D::Error::custom(format!(
-            "{} is not a size; write it like 512Mi or 2Gi",
+            "{} is not a size; write a whole number and a unit, like 512Mi or 2Gi",
             quoted(&text)
         ))
     };

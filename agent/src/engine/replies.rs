@@ -5,7 +5,7 @@ use super::{
     freshness::SeenVia, messages::Report, snapshot::Snapshot, state::Engine,
     tracked_pod::RemovalState,
 };
-use crate::hold::WritePart;
+use crate::hold::WriteMode;
 use crate::kube::Failure;
 use crate::pod::{Time, Uid};
 
@@ -88,11 +88,11 @@ impl Engine {
         }
         match result.map_err(|failed| failed.failure) {
             Ok(mut pod) => {
-                // When a write lets the pod go, the API server answers with the pod as it was before.
-                // If that was foreseen, the answer is not even parsed.
-                if matches!(&write, Write::Hold(write) if write.part == WritePart::Removal) {
+                // This reply comes with no pod, so the copy stands in for it.
+                if matches!(&write, Write::Hold(write) if write.mode == WriteMode::LetsPodGo) {
                     pod = Some(Box::new(tracked.pod.clone()));
                 }
+                // When a write lets the pod go, the API server answers with the pod as it was before.
                 if let Some(pod) = pod
                     .as_mut()
                     .filter(|pod| write.can_remove() && pod.deletion.is_some())

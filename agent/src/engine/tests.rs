@@ -246,7 +246,7 @@ fn a_release_that_removes_the_pod_sends_no_condition_and_needs_no_pod_in_reply()
     let mut test = TestEngine::new(WAIT_FOR_A);
     let pod = edited(test.hold(finished(0)), |pod| {
         pod.deletion = Some(at(0));
-        pod.hold.is_last_obstacle = true;
+        pod.hold.is_kept_only_by_hold = true;
         pod.id.resource_version = 9;
     });
     test.see(&pod);

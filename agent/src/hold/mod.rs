@@ -46,7 +46,7 @@ pub use explain::{HoldSummary, consumer_names};
 pub use report::{init_metrics, report_conflict, report_missed, report_waiting};
 pub use settings::{HoldSettings, Terms};
 pub use slow_holds::SlowHold;
-pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms, WritePart};
+pub use state::{FINALIZER, HoldChange, HoldState, HoldWrite, StoredTerms, WriteMode};
 #[cfg(test)]
 pub use state::{Outcome, Release};
 #[cfg(any(test, fuzzing))]

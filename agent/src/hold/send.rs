@@ -5,13 +5,13 @@ use kube::api::GetParams;
 use serde_json::{Value, json};
 
 use super::detach::{ARGO_NODE_ID, DELETED_NODE, Detach};
-use super::state::{FINALIZER, HoldWrite, WritePart};
+use super::state::{FINALIZER, HoldWrite};
 use crate::kube::{ApiError, Failure, PodWriter, Verb, pod_collection};
 use crate::pod::ARGO_COMPLETED;
 
 impl HoldWrite {
-    /// Returns the pod as the API server now has it, or `None` if the write was known to remove it.
-    pub async fn send(&self, writer: &PodWriter<'_>) -> Result<Option<Bytes>, ApiError> {
+    /// Returns the pod as the API server now has it.
+    pub async fn send(&self, writer: &PodWriter<'_>) -> Result<Bytes, ApiError> {
         if self.wakes_argo {
             wake_argo(writer).await?;
         }
@@ -30,12 +30,11 @@ impl HoldWrite {
         for key in self.outdated_annotations() {
             patch["metadata"]["annotations"][key] = Value::Null;
         }
-        let pod = if self.conditional {
-            writer.patch_if_unchanged(patch).await?
+        if self.conditional {
+            writer.patch_if_unchanged(patch).await
         } else {
-            writer.patch(patch).await?
-        };
-        Ok((self.part != WritePart::Removal).then_some(pod))
+            writer.patch(patch).await
+        }
     }
 }
 

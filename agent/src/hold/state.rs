@@ -55,8 +55,7 @@ pub struct Release {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HoldState {
     pub finalizer: bool,
-    /// See [`is_kept_only_by_hold`].
-    pub is_last_obstacle: bool,
+    pub is_kept_only_by_hold: bool,
     pub terms: StoredTerms,
     pub acks: Vec<Consumer>,
     /// When podhold first saw the stop, where the status gives no time to trust.
@@ -121,18 +120,18 @@ impl HoldChange {
     }
 }
 
-/// How much of a write is sent.
+/// What the patch for a write has in it, and what counts as done afterwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
-pub enum WritePart {
+pub enum WriteMode {
     #[default]
     Whole,
-    /// For a pod that takes no more conditions.
-    Finalizer,
-    /// Stores a release's mark, and leaves the finalizer to the next write.
-    Conditions,
-    /// The API server removes the pod at this write, and stores none of it. So only the finalizer is sent, which is
-    /// quicker, and the rest counts as stored.
-    Removal,
+    /// The pod has no room for conditions, or keeps refusing them. So they are given up.
+    FinalizerOnly,
+    /// Stores a release's mark. The finalizer stays until the next write.
+    ConditionsOnly,
+    /// The API server removes the pod at this write, and would store none of it. So only the finalizer is sent, which
+    /// is quicker. The rest counts as done, since no pod is left that could lack it.
+    LetsPodGo,
 }
 
 /// One write to a pod's hold: a change, and the facts that go in with it.
@@ -145,7 +144,7 @@ pub struct HoldWrite {
     pub migrated: Option<Box<MigratedFacts>>,
     /// Why a release lacks acknowledgements. It goes into the Event, and is not stored.
     pub reasons: Option<Box<WaitReasons>>,
-    pub part: WritePart,
+    pub mode: WriteMode,
     /// First show the pod to Argo again, so that Argo sees it go.
     pub wakes_argo: bool,
     /// The write is valid only while the pod is exactly as it was seen.
@@ -172,9 +171,11 @@ impl HoldWrite {
 
     /// Returns whether the finalizer goes on or off, if it changes.
     pub fn finalizer(&self) -> Option<bool> {
-        match self.part {
-            WritePart::Whole | WritePart::Finalizer | WritePart::Removal => self.change.finalizer(),
-            WritePart::Conditions => None,
+        match self.mode {
+            WriteMode::Whole | WriteMode::FinalizerOnly | WriteMode::LetsPodGo => {
+                self.change.finalizer()
+            }
+            WriteMode::ConditionsOnly => None,
         }
     }
 
@@ -186,10 +187,10 @@ impl HoldWrite {
         self.finalizer() == Some(false)
     }
 
-    /// Does what the API server does with this write.
+    /// Changes the state to what counts once the API server has taken this write.
     pub fn apply(&self, state: &mut HoldState) {
         state.finalizer = self.finalizer().unwrap_or(state.finalizer);
-        if self.part == WritePart::Finalizer {
+        if self.mode == WriteMode::FinalizerOnly {
             return;
         }
         if let Some(terms) = self.change.terms() {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::settings::Terms;
 use super::state::{
-    FINALIZER, HoldState, HoldWrite, Release, StoredTerms, WritePart, is_kept_only_by_hold,
+    FINALIZER, HoldState, HoldWrite, Release, StoredTerms, WriteMode, is_kept_only_by_hold,
 };
 use super::wait_reasons::WaitReasons;
 use crate::pod::{
@@ -138,7 +138,7 @@ impl HoldState {
         let metadata = &pod.metadata;
         let mut state = Self {
             finalizer: metadata.finalizers.iter().any(|name| name == FINALIZER),
-            is_last_obstacle: is_kept_only_by_hold(metadata),
+            is_kept_only_by_hold: is_kept_only_by_hold(metadata),
             ..Self::default()
         };
         let is_sealed = has_sealed_terms(pod);
@@ -236,7 +236,7 @@ impl HoldWrite {
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             missing: &'a [Consumer],
         }
-        if matches!(self.part, WritePart::Finalizer | WritePart::Removal) {
+        if matches!(self.mode, WriteMode::FinalizerOnly | WriteMode::LetsPodGo) {
             return vec![];
         }
         let mut acks = self.acks.clone();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::decide::{HoldDecision, HoldInputs, HoldStatus};
 use super::finalizer_conflict::FinalizerConflict;
-use super::state::{HoldChange, HoldState, HoldWrite, WritePart};
+use super::state::{HoldChange, HoldState, HoldWrite, WriteMode};
 use super::stop::{StopObservation, StopSource, StopTime, date_stop, redate_stop};
 use super::wait_reasons::WaitReasons;
 use crate::kube::Failure;
@@ -105,7 +105,7 @@ impl HoldTracker {
     pub fn on_failed(&mut self, write: &HoldWrite, failure: Failure) {
         let is_refused = matches!(failure, Failure::Refused | Failure::TooLarge);
         self.is_migration_refused |= is_refused && write.migrated.is_some();
-        if write.part == WritePart::Conditions {
+        if write.mode == WriteMode::ConditionsOnly {
             self.failed_marks += 1;
         }
         match failure {
@@ -178,13 +178,14 @@ impl HoldTracker {
                 .collect();
         }
         if self.refuses_mark(pod) && write.change.release().is_some() {
-            write.part = WritePart::Finalizer;
+            write.mode = WriteMode::FinalizerOnly;
             if !stored.finalizer {
                 *write = HoldWrite::default();
             }
         }
-        if write.ends() && stored.is_last_obstacle {
-            write.part = WritePart::Removal;
+        // A mark that goes ahead of its release does not end the hold, so it is still stored.
+        if write.ends() && stored.is_kept_only_by_hold {
+            write.mode = WriteMode::LetsPodGo;
         }
         // Another writer keeps removing the finalizer. Acknowledgements are still stored.
         if write.begins()
@@ -200,7 +201,7 @@ impl HoldTracker {
     pub fn mark_before_release(&self, pod: &Pod, write: &mut HoldWrite) {
         let may_try = !self.refuses_mark(pod) && self.failed_marks < MAX_FAILED_MARKS;
         if may_try && write.change.release().is_some() {
-            write.part = WritePart::Conditions;
+            write.mode = WriteMode::ConditionsOnly;
             write.conditional = true;
         }
     }

@@ -10,6 +10,7 @@ use crate::engine::messages::Input;
 use crate::engine::refusal::REFUSED_CONDITION;
 use crate::engine::request::{Failed, Reply, Request, Write};
 use crate::engine::snapshot::Snapshot;
+use crate::hold::WriteMode;
 use crate::kube::{Api, ApiError, Failure, PodWriter};
 use crate::pending::{Unread, has_live_kubelet, read_evidence};
 use crate::pod::PodRef;
@@ -112,7 +113,12 @@ impl RequestRunner {
             pod,
         };
         let answer = match write {
-            Write::Hold(write) => write.send(&writer).await?,
+            // The pod has gone, so the answer is not worth parsing.
+            Write::Hold(write) if write.mode == WriteMode::LetsPodGo => {
+                write.send(&writer).await?;
+                None
+            }
+            Write::Hold(write) => Some(write.send(&writer).await?),
             Write::Detach(detach) => detach.send(&writer).await?,
             Write::Pending(write) => write.send(&writer).await?,
             Write::Ttl(_) => writer.delete_if_unchanged().await.map(|()| None)?,

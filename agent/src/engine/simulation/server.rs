@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::request::{Reply, Request, Write};
 use crate::fixtures::{failed_reply, seconds};
-use crate::hold::{Detach, HoldChange, HoldWrite, Lingering, StoredTerms, WritePart};
+use crate::hold::{Detach, HoldChange, HoldWrite, Lingering, StoredTerms, WriteMode};
 use crate::pending::{Flag, PendingWrite, RemovalMethod};
 use crate::pod::{Consumer, Phase, PodRef, Time, Uid};
 use crate::{engine::snapshot::Snapshot, kube::Failure};
@@ -94,7 +94,7 @@ impl ApiServer {
             sim.terms_in_force.push(sim.pod.hold.terms.clone());
         }
         let would_be_gone = sim.pod.deletion.is_some() && sim.stopped.is_some();
-        sim.pod.hold.is_last_obstacle = would_be_gone;
+        sim.pod.hold.is_kept_only_by_hold = would_be_gone;
         if would_be_gone && !std::mem::replace(&mut sim.has_lingered, true) {
             let detach = Detach {
                 relabels: vec![],
@@ -130,8 +130,8 @@ impl ApiServer {
         let before = sim.pod.clone();
         let adds_finalizer =
             matches!(write, Write::Hold(change) if change.begins()) && !before.hold.finalizer;
-        let part = match write {
-            Write::Hold(change) => Some(change.part),
+        let mode = match write {
+            Write::Hold(change) => Some(change.mode),
             _ => None,
         };
         let refusals = [
@@ -147,7 +147,7 @@ impl ApiServer {
                 Failure::Terminating,
             ),
             (
-                sim.is_full && matches!(part, Some(WritePart::Whole | WritePart::Conditions)),
+                sim.is_full && matches!(mode, Some(WriteMode::Whole | WriteMode::ConditionsOnly)),
                 "full",
                 Failure::TooLarge,
             ),
@@ -179,7 +179,7 @@ impl ApiServer {
         };
         self.count(what);
         match write {
-            _ if part == Some(WritePart::Removal) => {
+            _ if mode == Some(WriteMode::LetsPodGo) => {
                 assert!(
                     !self.pods.contains_key(&target.name),
                     "{write:?} left the pod, without its conditions"
@@ -229,10 +229,10 @@ fn patch_hold(sim: &mut SimPod, write: &HoldWrite) {
         HoldChange::Cancel => (Some(false), Some(StoredTerms::Absent), None),
         HoldChange::RemoveFinalizer => (Some(false), None, None),
     };
-    if write.part != WritePart::Conditions {
+    if write.mode != WriteMode::ConditionsOnly {
         hold.finalizer = finalizer.unwrap_or(hold.finalizer);
     }
-    if write.part == WritePart::Finalizer {
+    if write.mode == WriteMode::FinalizerOnly {
         return;
     }
     if let Some(terms) = terms {
