@@ -19,6 +19,8 @@ use super::timing::{
 };
 use crate::pod::Time;
 
+/// A new probe has at most this many bytes.
+const NEW_SIZE: u64 = 1;
 /// A probe is replaced at this size. Twice as much is still less than any shipper's longest line.
 const MAX_SIZE: u64 = 4000;
 /// Whoever opens and closes a probe in so many polls, with no long pause, does so at each scan.
@@ -111,6 +113,8 @@ pub struct Probes {
     pub presence: Presence,
     pub passes: Passes,
     pub scan: Scan,
+    /// When the shipper opened a probe that the agent before this one never saw open.
+    pub unseen_scan_at: Option<Time>,
     /// The file system on which the shipper's reads of a probe set its access time.
     pub device_with_access_times: Option<u64>,
     /// The latest sign of a shipper here.
@@ -130,6 +134,7 @@ impl Probes {
             presence: Presence::Unseen,
             passes: Passes::default(),
             scan: Scan::default(),
+            unseen_scan_at: None,
             device_with_access_times: None,
             seen_at: Time::default(),
             stopped_at: Time::default(),
@@ -150,6 +155,10 @@ impl Probes {
                 probe.state = ProbeState::Open;
                 if facts.was_surely_accessed() && style != Some(Style::Reopens) {
                     self.device_with_access_times = Some(id.device);
+                }
+                // It has had no ping, so its access time is still that of the first read.
+                if facts.size <= NEW_SIZE && facts.was_surely_accessed() {
+                    self.unseen_scan_at = Some(now - seen.node_time.since(facts.accessed));
                 }
             }
             self.probes.push(probe);

@@ -25,6 +25,8 @@ pub struct ShipperStatus {
     pub scan: Option<Scan>,
     /// A probe has lain unopened since this time, so there has been no scan.
     pub unscanned_since: Option<Time>,
+    /// When it opened a probe that the agent before this one never saw open.
+    pub unseen_scan_at: Option<Time>,
     /// These two stand in for probes: when a log was last read, and when a tailer last found one.
     pub read_a_log_at: Time,
     pub found_a_log_at: Time,

@@ -24,6 +24,8 @@ struct AtStart {
     size: u64,
     written_at: Time,
     access: Access,
+    /// The shipper before this one made a scan that no agent saw, and may have read the file then.
+    follows_unseen_scan: bool,
     /// It began while the shipper's pod waited to start, and the shipper seems to have found it at once.
     is_head_unread: bool,
 }
@@ -51,11 +53,13 @@ impl LogFile {
         if has_resumed || self.was_not_found(facts, access, context) {
             return;
         }
+        let unseen_scan_at = poll.shipper.unseen_scan_at.filter(|_| !start.was_watched);
         let at_start = AtStart {
             start,
             size,
             written_at: poll.time_of(facts.modified),
             access,
+            follows_unseen_scan: unseen_scan_at.is_some_and(|time| time < start.after),
             is_head_unread,
         };
         match self.skip(&at_start, has_checkpoint) {
@@ -153,10 +157,12 @@ fn is_head_unread(began_at: Time, facts: &FileFacts, start: &Start) -> bool {
 }
 
 impl AtStart {
-    /// Returns true if a shipper has been at the last bytes, and not only to skip them.
+    /// Returns true if a shipper may have been at the last bytes, and not only to skip them.
     fn may_be_read(&self) -> bool {
-        let Access::At(time) = self.access else {
-            return false;
+        let time = match self.access {
+            Access::At(time) => time,
+            Access::Never => return false,
+            Access::Unknown => return self.follows_unseen_scan,
         };
         let is_by_earlier_shipper = !self.start.was_watched && time < self.start.after;
         let is_as_they_came = time < self.written_at + POLL_IN_BURST;

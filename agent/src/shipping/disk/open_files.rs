@@ -204,6 +204,11 @@ impl OpenFiles {
         Some(facts)
     }
 
+    pub fn access_time(&self, id: FileId) -> Option<Time> {
+        let metadata = self.files.get(&id)?.file.metadata().ok()?;
+        to_time(metadata.accessed())
+    }
+
     pub fn take_activity(&mut self, id: FileId) -> Option<Activity> {
         Some(std::mem::take(&mut self.activity_of(id)?.activity))
     }

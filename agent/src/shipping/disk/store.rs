@@ -116,6 +116,10 @@ impl LogStore {
             job.wanted.entry(id.inode).or_default();
         }
         for probe in job.pings {
+            // An answer that came after the measuring would otherwise seem to have left the access time alone.
+            if let Some(facts) = seen.files.get_mut(&probe) {
+                facts.accessed = self.files.access_time(probe).unwrap_or(facts.accessed);
+            }
             if let Err(error) = self.files.ping(probe) {
                 self.warn("cannot write to a probe", &error);
             }

@@ -405,6 +405,7 @@ impl Shippers {
                 [Some(_), Some(_)] => Some(Time::default()),
                 _ => self.used().find_map(Probes::unscanned_since),
             },
+            unseen_scan_at: self.used().find_map(|probes| probes.unseen_scan_at),
             read_a_log_at: self.from_logs.read_at,
             found_a_log_at: self.from_logs.found_at,
             reopens,

@@ -604,3 +604,56 @@ fn a_rotated_file_that_was_read_as_an_offer_just_before_both_restart_is_not_offe
     world.run(130.0);
     assert_eq!(world.arrivals(job), Arrivals::default());
 }
+
+#[test]
+fn a_burst_that_the_shipper_reads_unseen_just_before_both_restart_is_not_offered() {
+    for model in [FLUENT_BIT, FLUENT_BIT_WITH_DB] {
+        let mut world = World::new(Model {
+            opening_takes: std::time::Duration::ZERO,
+            lines_per_step: 1000,
+            ..model
+        });
+        world.warm_up();
+        // So that the agent knows where this shipper begins.
+        world.stop_shipper();
+        world.run(3.0);
+        world.start_shipper();
+        world.run(10.0);
+        let offered = world.start_job(JOB);
+        for _ in 0..2 {
+            world.print(offered, 1400);
+            world.run(2.0);
+            world.rotate(offered);
+        }
+        let running = world.start_job(JOB);
+        world.print(running, 1400);
+        world.run(4.0);
+        assert!(world.jobs[offered].offers > 0);
+
+        world.kill_agent();
+        while world.arrivals(running).missing == 1400 {
+            world.run(0.1);
+        }
+        world.stop_shipper();
+        // The kubelet's compressing hides the shipper's read.
+        for _ in 0..2 {
+            world.run(3.0);
+            world.rotate(running);
+            world.print(running, 1);
+        }
+        world.show_shipper_started();
+        world.run(0.5);
+        world.shipper.is_up = true;
+        world.run(0.2);
+        world.start_agent();
+        world.run(10.0);
+        for job in [offered, running] {
+            world.end(job);
+        }
+        world.run(130.0);
+        for job in [offered, running] {
+            assert_eq!(world.arrivals(job).repeated, 0);
+            assert_eq!(world.jobs[job].results, [LogResult::Unknown]);
+        }
+    }
+}
