@@ -133,6 +133,7 @@ impl Shippers {
             true => StartPosition::LikelyBeginning,
             false => StartPosition::Unknown,
         };
+        let has_opened_probe = self.places.iter().any(Probes::is_any_open);
         let probes = self
             .places
             .iter_mut()
@@ -144,6 +145,8 @@ impl Shippers {
                     position: StartPosition::Unknown,
                     ..unseen
                 }),
+                // The probe will tell more than the logs can.
+                false if has_opened_probe => {}
                 false => self.explain_start_by_logs(now),
             }
             return;

@@ -657,3 +657,37 @@ fn a_burst_that_the_shipper_reads_unseen_just_before_both_restart_is_not_offered
         }
     }
 }
+
+#[test]
+fn a_start_is_left_to_the_probe_that_it_has_opened_though_a_rotation_draws_out_its_scan() {
+    let mut world = World::new(Model {
+        opening_takes: std::time::Duration::ZERO,
+        ..FLUENT_BIT_WITH_DB
+    });
+    world.start_agent();
+    world.run(1.0);
+    world.stop_shipper();
+    let short = world.start_job(JOB);
+    let rotated = world.start_job(JOB);
+    world.print(short, 9);
+    world.print(rotated, 1100);
+    world.run(2.0);
+    world.show_shipper_started();
+    world.shipper.is_up = true;
+    world.shipper.step(&mut world.disk, Vec::new);
+    // The shipper reads this line, which must not count for the nine that it has skipped.
+    world.print(short, 1);
+    world.end(short);
+    world.run(0.5);
+    world.shipper.is_frozen = true;
+    world.rotate(rotated);
+    world.run(0.7);
+    world.shipper.is_frozen = false;
+    world.run(10.0);
+    world.end(rotated);
+    world.run(130.0);
+    for job in [short, rotated] {
+        assert_eq!(world.arrivals(job).missing, 0);
+        assert_eq!(world.jobs[job].results, [LogResult::Read]);
+    }
+}
