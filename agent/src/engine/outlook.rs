@@ -5,7 +5,7 @@ use crate::config::{Config, Policy};
 use crate::hold::{self, HoldInputs, HoldStatus};
 use crate::pending::{Evidence, PendingOutlook};
 use crate::pod::{Phase, Time};
-use crate::ttl::TtlOutlook;
+use crate::ttl::{Miss, TtlOutlook};
 
 pub struct Outlook<'a> {
     pub policy: Policy<'a>,
@@ -37,15 +37,20 @@ impl<'a> Outlook<'a> {
             now,
         )
         .status;
-        let (missed_acks, hold_end) = match &hold {
-            HoldStatus::Held(hold) => (!hold.missing.is_empty(), hold.end),
-            HoldStatus::Ended { missed_acks } => (*missed_acks, None),
-            HoldStatus::Free | HoldStatus::Missed => (false, None),
+        let miss = match &hold {
+            HoldStatus::Held(_) if pod.hold.has_lost_logs => Miss::Certain,
+            HoldStatus::Held(hold) if !hold.missing.is_empty() => Miss::Possible,
+            HoldStatus::Ended { missed_anything } if *missed_anything => Miss::Certain,
+            _ => Miss::None,
+        };
+        let hold_end = match &hold {
+            HoldStatus::Held(hold) => hold.end,
+            _ => None,
         };
         let ttl = policy
             .ttl
             .as_ref()
-            .map(|ttl| TtlOutlook::new(pod, ttl, inputs.stop.time(), missed_acks, hold_end));
+            .map(|ttl| TtlOutlook::new(pod, ttl, inputs.stop.time(), miss, hold_end));
         let pending = match &policy.pending {
             Some(pending) if pod.phase == Phase::Pending => {
                 PendingOutlook::new(pod, &pod.pending, pending, evidence, now)
@@ -85,6 +90,29 @@ mod tests {
         assert_eq!(
             due("hold: [{waitFor: [a]}]", 200),
             (at(600), TtlBound::MissedAck)
+        );
+    }
+
+    #[test]
+    fn a_lost_log_delays_the_deletion_whatever_is_acknowledged() {
+        let plan_line = |rule: &str, now| {
+            let config = config(&format!(
+                "consumers: {{a: }}\nttl: [{{afterSuccess: 30}}]\nhold: [{rule}]\nlimits: {{maxHold: 1h}}"
+            ));
+            let mut pod = Snapshot::from(finished(0));
+            pod.hold.finalizer = true;
+            pod.hold.has_lost_logs = true;
+            let outlook = Outlook::of(&pod, &config, &Evidence::default(), at(now));
+            outlook.ttl.unwrap().describe(&pod, true).unwrap()
+        };
+        let after_missed_ack = (Some(at(600)), "afterMissedAck".into());
+        assert_eq!(plan_line("{delay: 90}", 1), after_missed_ack);
+        // The hold is over, and its release is not stored yet.
+        assert_eq!(plan_line("{delay: 90}", 100), after_missed_ack);
+        assert_eq!(plan_line("{waitFor: [a]}", 1), after_missed_ack);
+        assert_eq!(
+            plan_line("{delay: 900}", 1),
+            (Some(at(900)), "after its hold".into())
         );
     }
 

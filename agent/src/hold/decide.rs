@@ -147,7 +147,7 @@ pub enum HoldStatus {
     Missed,
     Ended {
         /// A consumer did not acknowledge, or a log was lost. A TTL then waits for `afterMissedAck`.
-        missed_acks: bool,
+        missed_anything: bool,
     },
 }
 
@@ -212,7 +212,7 @@ pub fn decide(inputs: &HoldInputs, now: Time) -> HoldDecision {
     let has_passed = |time: Option<Time>| time.is_some_and(|time| time <= now || is_turned_off);
     let is_over = has_passed(hold.end);
     let ended = HoldStatus::Ended {
-        missed_acks: !hold.missing.is_empty(),
+        missed_anything: !hold.missing.is_empty() || inputs.stored.has_lost_logs,
     };
     if !inputs.is_held {
         let was_never_held = inputs.stored.terms == StoredTerms::Absent;
@@ -256,8 +256,8 @@ fn after_release(stored: &HoldState, release: &Release) -> HoldDecision {
         .missing
         .iter()
         .any(|consumer| !stored.acks.contains(consumer));
-    let missed_acks = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
-    HoldDecision::settled(HoldStatus::Ended { missed_acks }, change.into())
+    let missed_anything = release.outcome.is_none() || is_any_missing || stored.has_lost_logs;
+    HoldDecision::settled(HoldStatus::Ended { missed_anything }, change.into())
 }
 
 /// Decides what an agent would have `slack` ago, but only for a hold that blocks a deletion.

@@ -10,7 +10,7 @@ pub struct TtlInputs<'a, 'rule> {
     pub policy: &'a TtlPolicy<'rule>,
     pub stopped: Option<Time>,
     /// The pod's hold ended without some consumer's acknowledgement, or a log was lost.
-    pub missed_acks: bool,
+    pub missed_anything: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +43,7 @@ impl<'rule> TtlInputs<'_, 'rule> {
             pod,
             policy,
             stopped,
-            missed_acks,
+            missed_anything,
         } = *self;
         if pod.deletion.is_some() {
             return Err(NotDue::Deleting);
@@ -52,7 +52,9 @@ impl<'rule> TtlInputs<'_, 'rule> {
             return Err(NotDue::Unfinished);
         }
         let stopped = stopped.ok_or(NotDue::Unfinished)?;
-        let (ttl, rule) = policy.after(pod.phase, missed_acks).ok_or(NotDue::Never)?;
+        let (ttl, rule) = policy
+            .after(pod.phase, missed_anything)
+            .ok_or(NotDue::Never)?;
         if pod.labels.get(ARGO_COMPLETED) == Some("false") {
             Err(NotDue::UnreadByArgo)
         } else {
@@ -97,13 +99,13 @@ mod tests {
         "ttl: [{afterCompletion: 60, afterSuccess: 5}]\nannotations: {allow: [hold, ttl]}";
 
     /// The second at which a pod that stopped at 0 is deleted.
-    fn deleted_at(yaml: &str, pod: &Pod, missed_acks: bool) -> Option<i64> {
+    fn deleted_at(yaml: &str, pod: &Pod, missed_anything: bool) -> Option<i64> {
         let config = config(yaml);
         let inputs = TtlInputs {
             pod,
             policy: &Policy::of(pod, &config).ttl?,
             stopped: Some(at(0)),
-            missed_acks,
+            missed_anything,
         };
         let decision = |now| inputs.decide(OwnerStatus::Finished, now);
         let due = decision(Time(-1)).wake?;

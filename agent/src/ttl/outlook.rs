@@ -11,9 +11,19 @@ pub struct TtlOutlook<'a> {
     pub due: Result<(Time, &'a str), NotDue>,
     pub set_by: TtlBound,
     pub is_dry_run: bool,
-    missed_acks: bool,
+    miss: Miss,
     /// The pod's TTL if it succeeds, and if it fails.
     ttls: [Option<Duration>; 2],
+}
+
+/// Whether the TTL will wait for `afterMissedAck`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Miss {
+    None,
+    /// The hold lasts, and the missing acknowledgement may yet come.
+    Possible,
+    /// A log is lost, or the hold has ended without an acknowledgement.
+    Certain,
 }
 
 /// The last of the things that a deletion waits for.
@@ -25,38 +35,44 @@ pub enum TtlBound {
 }
 
 impl<'a> TtlOutlook<'a> {
-    /// While the pod is held, `hold_end` is when that ends, and `missed_acks` says whether any are still missing.
+    /// While the pod is held, `hold_end` is when that ends.
     pub fn new(
         pod: &Pod,
         policy: &TtlPolicy<'a>,
         stopped: Option<Time>,
-        missed_acks: bool,
+        miss: Miss,
         hold_end: Option<Time>,
     ) -> Self {
-        let [plain, due] = [false, missed_acks].map(|missed_acks| {
+        let due_if = |missed_anything| {
             TtlInputs {
                 pod,
                 policy,
                 stopped,
-                missed_acks,
+                missed_anything,
             }
             .due()
-        });
-        let (due, set_by) = match (plain, due, hold_end) {
-            // While the hold lasts, the missing acknowledgement may yet come.
-            (Ok((plain, _)), Ok((at, rule)), Some(end)) if plain < end => {
-                (Ok((at.max(end), rule)), TtlBound::Hold)
-            }
-            (Ok((plain, _)), Ok((at, _)), _) if plain < at => (due, TtlBound::MissedAck),
-            _ => (due, TtlBound::Ttl),
         };
+        let plain = due_if(false);
+        let earliest = due_if(miss == Miss::Certain);
+        let mut due = due_if(miss != Miss::None);
+        let mut set_by = match (plain, due) {
+            (Ok((plain, _)), Ok((at, _))) if plain < at => TtlBound::MissedAck,
+            _ => TtlBound::Ttl,
+        };
+        if let Some(end) = hold_end
+            && earliest.is_ok_and(|(at, _)| at < end)
+            && let Ok((at, rule)) = due
+        {
+            due = Ok((at.max(end), rule));
+            set_by = TtlBound::Hold;
+        }
         let ttls = [Phase::Succeeded, Phase::Failed]
             .map(|phase| policy.after(phase, false).map(|(ttl, _)| ttl));
         Self {
             due,
             set_by,
             is_dry_run: policy.is_dry_run(),
-            missed_acks,
+            miss,
             ttls,
         }
     }
@@ -136,7 +152,7 @@ impl<'a> TtlOutlook<'a> {
             (Ok((at, _)), _) => {
                 let detail = match self.set_by {
                     TtlBound::Ttl => "its TTL",
-                    TtlBound::Hold if self.missed_acks => {
+                    TtlBound::Hold if self.miss == Miss::Possible => {
                         "after its hold and afterMissedAck; sooner if it is acknowledged"
                     }
                     TtlBound::Hold => "after its hold",

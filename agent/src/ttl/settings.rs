@@ -63,14 +63,14 @@ impl<'a> TtlPolicy<'a> {
     }
 
     /// Returns the TTL of a pod that ends in this phase, and the rule that gave it. `None` is never.
-    pub fn after(&self, phase: Phase, missed_acks: bool) -> Option<(Duration, &'a str)> {
+    pub fn after(&self, phase: Phase, missed_anything: bool) -> Option<(Duration, &'a str)> {
         let for_phase = self.0.get(|ttl| match phase {
             Phase::Succeeded => ttl.after_success,
             _ => ttl.after_failure,
         });
         let (Timeout(ttl), rule) = for_phase.or_else(|| self.0.get(|ttl| ttl.after_completion))?;
         let ttl = ttl?;
-        if !missed_acks {
+        if !missed_anything {
             return Some((ttl, rule));
         }
         let Timeout(at_least) = self

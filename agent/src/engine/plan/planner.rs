@@ -245,16 +245,16 @@ impl<'a> Planner<'a> {
             Some(policy) if self.responsibility == Responsibility::Primary => policy,
             _ => return Decision::IDLE,
         };
-        let missed_acks = match hold {
+        let missed_anything = match hold {
             HoldStatus::Free => false,
-            HoldStatus::Ended { missed_acks } => *missed_acks,
+            HoldStatus::Ended { missed_anything } => *missed_anything,
             HoldStatus::Held(_) | HoldStatus::Missed => return Decision::IDLE,
         };
         let inputs = TtlInputs {
             pod,
             policy,
             stopped: self.stop.time(),
-            missed_acks,
+            missed_anything,
         };
         let mut decision = inputs
             .decide(self.engine.owners.status(pod), self.now)

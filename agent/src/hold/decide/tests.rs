@@ -108,7 +108,12 @@ fn acknowledging_a_running_pod_does_not_release_it() {
 fn a_pod_first_seen_after_its_deadline_gets_no_write() {
     let decision = decision(&finished(0).into(), Some(&terms(&["a"], 0, 120)), &[], 120);
     assert!(decision.write.is_empty());
-    assert_eq!(decision.status, HoldStatus::Ended { missed_acks: true });
+    assert_eq!(
+        decision.status,
+        HoldStatus::Ended {
+            missed_anything: true
+        }
+    );
 }
 
 #[test]
