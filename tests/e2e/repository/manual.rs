@@ -102,6 +102,39 @@ fn each_command_in_a_sentence_exists_with_its_flags() {
     assert!(commands.len() > 10, "{commands:?}");
 }
 
+/// Returns the keys that a JSON schema allows, at any depth.
+fn keys_of(schema: &Value) -> Vec<&str> {
+    let mut keys = vec![];
+    for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
+        keys.push(key.as_str());
+        keys.extend(keys_of(inner));
+    }
+    for inner in [&schema["items"], &schema["additionalProperties"]] {
+        if inner.is_object() {
+            keys.extend(keys_of(inner));
+        }
+    }
+    keys
+}
+
+#[test]
+fn the_manual_names_each_setting() {
+    let schema: Value = serde_json::from_str(&text("daemonset/chart/values.schema.json")).unwrap();
+    let settings = keys_of(&schema["properties"]["config"]);
+    assert!(settings.contains(&"ackTimeout"), "{settings:?}");
+    let all: String = pages().iter().map(|page| text(page)).collect();
+    let code = all.split('`').skip(1).step_by(2);
+    let words: Vec<_> = code
+        .flat_map(|code| code.split(|c: char| !c.is_alphanumeric()))
+        .collect();
+    for setting in settings {
+        assert!(
+            words.contains(&setting),
+            "add `{setting}` to docs/configuration.md"
+        );
+    }
+}
+
 #[test]
 fn each_link_leads_to_a_file_and_its_heading() {
     let anchor = |heading: &str| {
