@@ -9,11 +9,16 @@
 //!    delay has passed and nobody is missing, or else at the deadline.
 //! 5. `tracker` fits that write to what came of earlier ones, `send` makes it, and `report` tells of it.
 //!
-//! If no rule selects a running pod any more, its hold is cancelled. If the agent is away, the sweeper calls
-//! [`sweep`], which makes the same decision a little later, and only for a pod that is being deleted.
+//! A hold can end in three more ways:
 //!
-//! Meanwhile `detach` makes a deleted pod look gone to its owner, and `slow_holds` has an Event say why a hold is
-//! slow. `state_format` reads and writes the pod's conditions, and `migration` moves older formats into them.
+//! - If the agent is away, the sweeper calls [`sweep`]. That makes the same decision a little later, and only for a
+//!   pod that is being deleted.
+//! - `podhold release` writes [`HoldState::manual_release`].
+//! - It is cancelled, which leaves no mark, so the pod can be held again. `decide` cancels the hold of a running pod
+//!   that no rule selects any more, or if `maxHold` is `0s`. The uninstall's `podhold cleanup` cancels every hold.
+//!
+//! While a hold lasts, `detach` makes a deleted pod look gone to its owner, and `slow_holds` has an Event say why
+//! it is slow. `state_format` reads and writes the pod's conditions, and `migration` moves older formats into them.
 //!
 //! # Guarantees
 //!

@@ -41,7 +41,7 @@ pub enum Outcome {
     Expired,
     Swept,
     Manual,
-    /// The configuration stopped selecting the pod. Never stored: the pod may be held again.
+    /// The rules stopped selecting a running pod, or `maxHold` is `0s`. Never stored: the pod may be held again.
     Cancelled,
 }
 

@@ -226,11 +226,11 @@ impl LogFile {
                 self.lose(reason, out);
             }
         }
-        self.release(run, out);
+        self.remove(run, out);
     }
 
     /// Takes the file off the disk, and tells nobody.
-    pub fn release(mut self, run: RunName, out: &mut Effects) {
+    pub fn remove(mut self, run: RunName, out: &mut Effects) {
         self.withdraw_offers(out);
         if self.is_kept() {
             out.actions.push(DiskAction::Remove(self.kept_path(run)));

@@ -146,12 +146,13 @@ impl Run {
             }
         }
         if let History::Selected { ack_timeout } = history {
-            let is_history = match file.is_rotated {
+            let ended_long_ago = match file.is_rotated {
                 true => poll.time_of(facts.modified) + ack_timeout < poll.now,
                 false => self.is_counted,
             };
-            if is_history {
-                // It is kept, but neither awaited nor offered.
+            if ended_long_ago {
+                // It is kept, but neither awaited nor offered. A run gets its worst file's result,
+                // so `Read` changes nothing there.
                 file.state = FileState::Done(LogResult::Read);
                 file.ended_at = Some(poll.now);
             }

@@ -181,8 +181,8 @@ impl PodLogs {
         run.id = Some(id.clone());
         run.has_ended = true;
         let has_shipper = self.has_shipper(poll);
-        let is_history = matches!(self.history, History::Selected { .. });
-        if is_history {
+        let ended_before_selection = matches!(self.history, History::Selected { .. });
+        if ended_before_selection {
             run.is_counted = true;
         } else if self.is_unreadable(container) {
             run.add_result(LogResult::Unknown);
@@ -242,7 +242,7 @@ impl PodLogs {
                 .extract_if(.., |file| file.removed_at().is_none())
                 .collect();
             for file in files {
-                file.release(run.name(&self.name), out);
+                file.remove(run.name(&self.name), out);
                 run.is_counted = true;
             }
         }
