@@ -110,6 +110,9 @@ pub enum Doubt {
     NoSignOfEnd,
     Blind,
     Dropped,
+    GoneBeforeShipper,
+    NotInNote,
+    Unreadable,
 }
 
 impl Doubt {
@@ -123,6 +126,11 @@ impl Doubt {
             Self::NoSignOfEnd => "the shipper read it, but nothing shows that it got to the end",
             Self::Blind => "the kernel does not show who reads it, and no checkpoint does",
             Self::Dropped => "podhold had to give it up while the shipper may have been reading it",
+            Self::GoneBeforeShipper => "a part of it was removed before podhold had seen a shipper",
+            Self::NotInNote => {
+                "an earlier agent kept it, and left no record of how far it was read"
+            }
+            Self::Unreadable => "podhold could not open it",
         }
     }
 }

@@ -6,7 +6,7 @@ use super::account::{Doubt, LogResult};
 use super::file::{FileState, Location, LogFile};
 use super::job::{FileId, Holders};
 use super::names::KubeletFile;
-use super::poll::{Effects, Poll};
+use super::poll::Poll;
 use super::run::Run;
 use super::tailing::Reader;
 use super::timing::{MIN_ROTATION_INTERVAL, POLL_EVERY};
@@ -54,7 +54,7 @@ impl Entry<'_> {
 }
 
 impl Run {
-    pub fn merge(&mut self, listing: RunListing, history: History, poll: &Poll, out: &mut Effects) {
+    pub fn merge(&mut self, listing: RunListing, history: History, poll: &Poll) {
         let is_first_listing = self.next_number == 0;
         let mut new = listing.entries;
         let mut vanished = None;
@@ -101,7 +101,7 @@ impl Run {
                     .is_none_or(|(created, started)| started + POLL_EVERY < created);
         }
         if has_lost_track && history != History::Followed {
-            self.doubt(Doubt::UnseenRotation, out);
+            self.doubt(Doubt::UnseenRotation);
         }
     }
 

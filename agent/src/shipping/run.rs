@@ -31,6 +31,9 @@ pub struct Run {
     pub is_counted: bool,
     /// A rotated file is no longer kept.
     pub lacks_part: bool,
+    /// Why it is `unknown`, until `account` has told that.
+    #[serde(skip)]
+    pub untold_doubt: Option<Doubt>,
 }
 
 /// A run's pod, at one poll.
@@ -200,7 +203,7 @@ impl Run {
         for finding in std::mem::take(&mut out.findings) {
             match finding {
                 Finding::Wanted => self.is_wanted = true,
-                Finding::Doubt(doubt) => self.doubt(doubt, out),
+                Finding::Doubt(doubt) => self.doubt(doubt),
                 Finding::Offered => out.events.push(LogEvent::Offered {
                     container: self.container.clone(),
                 }),
@@ -223,6 +226,13 @@ impl Run {
             let bytes = std::mem::take(&mut self.skipped_bytes);
             self.lose(Some(bytes), LossReason::PassedOver, has_shipper, out);
         }
+        if let Some(doubt) = self.untold_doubt.take() {
+            out.events.push(LogEvent::InDoubt {
+                container: self.container.clone(),
+                restart: self.restart,
+                doubt,
+            });
+        }
         if has_shipper && self.is_done() {
             self.count(out);
         }
@@ -236,14 +246,10 @@ impl Run {
         self.worst = self.worst.max(Some(result));
     }
 
-    /// The first doubt about a run is told. A shipper that has yet to be seen may still get it counted.
-    pub fn doubt(&mut self, doubt: Doubt, out: &mut Effects) {
+    /// Makes the run `unknown`. Its first doubt is told, even with no shipper, since one may yet come.
+    pub fn doubt(&mut self, doubt: Doubt) {
         if !self.is_counted && self.worst < Some(LogResult::Unknown) {
-            out.events.push(LogEvent::InDoubt {
-                container: self.container.clone(),
-                restart: self.restart,
-                doubt,
-            });
+            self.untold_doubt = Some(doubt);
         }
         self.add_result(LogResult::Unknown);
     }
@@ -260,8 +266,8 @@ impl Run {
             if reason.is_lack_of_room() {
                 out.events.push(LogEvent::Dropped(reason));
             }
-            self.add_result(LogResult::Unknown);
             self.is_counted |= self.is_done();
+            self.doubt(Doubt::GoneBeforeShipper);
             return;
         }
         out.events.push(LogEvent::Lost(Loss {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::PodLogs;
 use crate::pod::Container;
-use crate::shipping::account::{LogEvent, LogResult, LossReason};
+use crate::shipping::account::{Doubt, LogEvent, LossReason};
 use crate::shipping::file::Location;
 use crate::shipping::job::{DiskAction, FileId, Listing};
 use crate::shipping::listing::{Entry, History, RunListing};
@@ -121,7 +121,7 @@ impl PodLogs {
                     .any(|(name, _)| KubeletFile::is_compressed(name, run.restart)),
                 started_at: status.and_then(|status| status.started_at),
             };
-            run.merge(listing, self.history, poll, out);
+            run.merge(listing, self.history, poll);
         }
     }
 
@@ -185,7 +185,7 @@ impl PodLogs {
         if ended_before_selection {
             run.is_counted = true;
         } else if self.is_unreadable(container) {
-            run.add_result(LogResult::Unknown);
+            run.doubt(Doubt::Unreadable);
             // With the log out of sight, a candidate that opens no probe can't show itself.
             run.account(has_shipper || poll.shipper.has_candidate, out);
             run.is_counted = true;

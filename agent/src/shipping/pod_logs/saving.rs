@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::PodLogs;
 use super::note::PodNote;
 use crate::pod::Time;
-use crate::shipping::account::LogResult;
+use crate::shipping::account::Doubt;
 use crate::shipping::file::{LogFile, Storage};
 use crate::shipping::job::{ActionResult, DiskAction, KeptFile};
 use crate::shipping::listing::History;
@@ -58,8 +58,7 @@ impl PodLogs {
                 for earlier in &mut run.files {
                     earlier.is_rotated |= earlier.number < kept.name.number;
                 }
-                // Nothing says what became of the rest of the run.
-                run.add_result(LogResult::Unknown);
+                run.doubt(Doubt::NotInNote);
                 run.add_file(LogFile {
                     number: kept.name.number,
                     ..LogFile::default()

@@ -7,7 +7,7 @@ use super::job::{ACK_TIMEOUT, Job, JobSpec};
 use super::shipper::{Model, Shipper};
 use crate::fixtures::{at, running, seconds};
 use crate::pod::{HostAccess, Phase, Pod, Time, Uid};
-use crate::shipping::account::LogEvent;
+use crate::shipping::account::{LogEvent, LogResult};
 use crate::shipping::checkpoint::{Checkpoint, CheckpointRead};
 use crate::shipping::{LogInput, LogOutput, Shipping, ShippingSettings};
 
@@ -356,6 +356,8 @@ impl World {
         let job = &mut self.jobs[number];
         match event {
             LogEvent::Counted { result, .. } => {
+                let is_explained = result != LogResult::Unknown || job.doubts > 0;
+                assert!(is_explained, "job {number} is unknown, with no reason told");
                 if job.results.is_empty() {
                     job.missing_when_counted = missing;
                 }
