@@ -43,7 +43,7 @@ pub fn run(args: &ConfigArgs) -> CommandResult {
     for rule in config
         .hold
         .iter()
-        .filter(|rule| rule.settings.delay.max(rule.settings.ack_timeout) > Some(max_hold))
+        .filter(|rule| rule.settings.is_cut_by(max_hold))
     {
         print(&format!(
             "note: limits.maxHold cuts the holds of {} to {}",

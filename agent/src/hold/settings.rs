@@ -26,7 +26,13 @@ pub struct HoldSettings {
 }
 
 impl HoldSettings {
+    /// Returns true if the rule sets a time that is longer than `limits.maxHold`.
+    pub fn is_cut_by(&self, max_hold: Duration) -> bool {
+        self.delay.max(self.ack_timeout) > Some(max_hold)
+    }
+
     /// Returns true if there is nobody to wait for, and no time to wait. Logs are then only kept.
+    /// The chart's `hold-at-creation.yaml` makes the same choice in the API server.
     pub fn holds_nothing(settings: &Settings<Self>) -> bool {
         let wait_for = settings.get_or(|hold| hold.wait_for.as_ref().map(Vec::len), 0);
         wait_for == 0 && settings.get_or(|hold| hold.delay, DEFAULT_DELAY).is_zero()
@@ -46,7 +52,8 @@ impl HoldSettings {
     ];
 }
 
-/// A hold's terms are stored on the pod in this form, so a new field needs `#[serde(default)]`.
+/// A hold's terms are stored on the pod in this form. A new field needs `#[serde(default)]`, so that older terms
+/// can be read, and `skip_serializing_if`, so that the pod stays small.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Terms {
