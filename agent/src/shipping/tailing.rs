@@ -401,10 +401,11 @@ impl Tailing {
         let is_shippers = match cursor.reader {
             Reader::Anyone => {
                 let opened_at = opened_at.unwrap_or(self.findable.start);
-                has_tailer
-                    && shipper
-                        .unscanned_since
-                        .is_none_or(|since| opened_at < since)
+                // The poll that made the probe also shows the opens that came before it.
+                let may_be_from_scan = shipper
+                    .unscanned_since
+                    .is_none_or(|since| opened_at <= since);
+                has_tailer && may_be_from_scan
             }
             Reader::AfterScan => has_tailer || is_in_use,
             Reader::Shipper => true,

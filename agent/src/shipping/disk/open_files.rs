@@ -164,14 +164,19 @@ impl OpenFiles {
         id: FileId,
         work: impl FnOnce(&File) -> io::Result<T>,
     ) -> io::Result<T> {
+        let accessed = self.access_time(id);
         self.drain();
         let before = self.activity_of(id).copied().unwrap_or_default();
         let result = work(&self.get(id)?.file);
         self.drain();
+        // The events don't tell another's read from podhold's, but only the other moves the access time.
+        let was_read =
+            self.access_time(id) != accessed && kernel::leaves_access_time(&self.get(id)?.file);
         if let Some(log) = self.activity_of(id) {
             // A process that opened it meanwhile has most likely read it too.
             let new_opens = log.activity.opens - before.activity.opens;
-            log.activity.reads = log.activity.reads.min(before.activity.reads + new_opens);
+            let new_reads = new_opens.max(was_read.into());
+            log.activity.reads = log.activity.reads.min(before.activity.reads + new_reads);
             log.is_unlinked &= before.is_unlinked;
         }
         result
@@ -207,6 +212,23 @@ impl OpenFiles {
     pub fn access_time(&self, id: FileId) -> Option<Time> {
         let metadata = self.files.get(&id)?.file.metadata().ok()?;
         to_time(metadata.accessed())
+    }
+
+    /// Completes what `measure` returned, with the events that `drain` has taken in since the last poll.
+    pub fn add_activity(&mut self, id: FileId, facts: &mut FileFacts) {
+        let activity = self.take_activity(id);
+        facts.add_activity(activity);
+        if activity.unwrap_or_default() == Activity::default() {
+            return;
+        }
+        // A line may have been written and read since the measuring. No later event would show that read.
+        if let Some(open) = self.files.get(&id)
+            && let Ok(metadata) = open.file.metadata()
+            && metadata.len() > facts.size
+        {
+            facts.size = metadata.len();
+            facts.tail = None;
+        }
     }
 
     pub fn take_activity(&mut self, id: FileId) -> Option<Activity> {
@@ -245,26 +267,86 @@ fn raise_descriptor_limit() -> u64 {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use std::io::Read;
+
     use super::*;
+
+    const LINE: &str = "2026-01-01T00:00:00Z stdout F hello\n";
+
+    /// A log of one line, which podhold watches and a tailer has open.
+    struct Fixture {
+        folder: tempfile::TempDir,
+        tailer: File,
+        files: OpenFiles,
+        query: FileQuery,
+    }
+
+    impl Fixture {
+        fn new() -> Self {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("0.log");
+            std::fs::write(&path, LINE).unwrap();
+            let tailer = File::open(&path).unwrap();
+            let long_ago = std::fs::FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH);
+            tailer.set_times(long_ago).unwrap();
+            let mut files = OpenFiles::new(folder.path().into());
+            let dir = Dir::root(folder.path()).unwrap();
+            let query = FileQuery {
+                id: files.add(&dir, "./0.log").unwrap(),
+                needs_tail: true,
+            };
+            Self {
+                folder,
+                tailer,
+                files,
+                query,
+            }
+        }
+    }
+
+    fn read_on(mut tailer: &File) -> usize {
+        tailer.read_to_end(&mut vec![]).unwrap()
+    }
 
     #[test]
     fn podholds_own_read_leaves_no_sign() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("0.log");
-        std::fs::write(&path, "2026-01-01T00:00:00Z stdout F hello\n").unwrap();
-        let long_ago = std::fs::FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH);
-        File::open(&path).unwrap().set_times(long_ago).unwrap();
-        let mut files = OpenFiles::new(folder.path().into());
-        let id = files
-            .add(&Dir::root(folder.path()).unwrap(), "./0.log")
-            .unwrap();
+        let mut log = Fixture::new();
 
-        let query = FileQuery {
-            id,
-            needs_tail: true,
+        assert!(log.files.measure(log.query).unwrap().tail.is_some());
+        assert!(!log.files.measure(log.query).unwrap().shows_read());
+        assert_eq!(
+            log.files.take_activity(log.query.id),
+            Some(Activity::default())
+        );
+    }
+
+    #[test]
+    fn a_tailers_read_shows_even_if_it_comes_during_podholds_own() {
+        let mut log = Fixture::new();
+
+        let both_read = |own: &File| {
+            read_tail(own, LINE.len() as u64);
+            Ok(read_on(&log.tailer))
         };
-        assert!(files.measure(query).unwrap().tail.is_some());
-        assert!(!files.measure(query).unwrap().shows_read());
-        assert_eq!(files.take_activity(id), Some(Activity::default()));
+        log.files.unseen(log.query.id, both_read).unwrap();
+
+        assert_eq!(log.files.take_activity(log.query.id).unwrap().reads, 1);
+    }
+
+    #[test]
+    fn a_read_covers_a_line_that_was_written_after_the_measuring() {
+        let mut log = Fixture::new();
+        let mut facts = log.files.measure(log.query).unwrap();
+
+        let path = log.folder.path().join("0.log");
+        let mut runtime = File::options().append(true).open(path).unwrap();
+        runtime.write_all(LINE.as_bytes()).unwrap();
+        let bytes_read = read_on(&log.tailer);
+        log.files.drain();
+        log.files.add_activity(log.query.id, &mut facts);
+
+        assert!(facts.activity.unwrap().reads > 0);
+        assert_eq!(facts.size, bytes_read as u64);
+        assert_eq!(facts.tail, None, "it is no longer the file's end");
     }
 }

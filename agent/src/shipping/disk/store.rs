@@ -112,7 +112,7 @@ impl LogStore {
         // After the sizes, so that a read of what they show is not put off to the next poll.
         self.files.drain();
         for (id, facts) in &mut seen.files {
-            facts.add_activity(self.files.take_activity(*id));
+            self.files.add_activity(*id, facts);
             job.wanted.entry(id.inode).or_default();
         }
         for probe in job.pings {
