@@ -237,7 +237,7 @@ impl LogFile {
         // A first offset that appears around a start may come from a skip.
         let may_be_starting = poll.shipper.may_be_skipping
             || poll.shipper.phase == ShipperPhase::Down && poll.shipper.scan.is_some();
-        // The checkpoint is read last. So a first scan can show there one poll before it shows on a probe.
+        // A first scan may reach this file one poll before it reaches a probe.
         let may_precede_probe =
             !was_listed && poll.shipper.scan.is_none() && context.terms.is_built_in;
         if proof.offset == 0 && (may_be_starting || may_precede_probe) {

@@ -165,6 +165,7 @@ impl OpenFiles {
         work: impl FnOnce(&File) -> io::Result<T>,
     ) -> io::Result<T> {
         let accessed = self.access_time(id);
+        let links = self.link_count(id);
         self.drain();
         let before = self.activity_of(id).copied().unwrap_or_default();
         let result = work(&self.get(id)?.file);
@@ -172,12 +173,16 @@ impl OpenFiles {
         // The events don't tell another's read from podhold's, but only the other moves the access time.
         let was_read =
             self.access_time(id) != accessed && kernel::leaves_access_time(&self.get(id)?.file);
+        // A new name shows as the same event as a lost one.
+        let has_only_new_name = self.link_count(id) > links;
         if let Some(log) = self.activity_of(id) {
             // A process that opened it meanwhile has most likely read it too.
             let new_opens = log.activity.opens - before.activity.opens;
             let new_reads = new_opens.max(was_read.into());
             log.activity.reads = log.activity.reads.min(before.activity.reads + new_reads);
-            log.is_unlinked &= before.is_unlinked;
+            if has_only_new_name {
+                log.is_unlinked &= before.is_unlinked;
+            }
         }
         result
     }
@@ -212,6 +217,10 @@ impl OpenFiles {
     pub fn access_time(&self, id: FileId) -> Option<Time> {
         let metadata = self.files.get(&id)?.file.metadata().ok()?;
         to_time(metadata.accessed())
+    }
+
+    fn link_count(&self, id: FileId) -> Option<u64> {
+        Some(self.files.get(&id)?.file.metadata().ok()?.nlink())
     }
 
     /// Completes what `measure` returned, with the events that `drain` has taken in since the last poll.
@@ -331,6 +340,28 @@ mod tests {
         log.files.unseen(log.query.id, both_read).unwrap();
 
         assert_eq!(log.files.take_activity(log.query.id).unwrap().reads, 1);
+    }
+
+    #[test]
+    fn the_kubelets_removal_shows_even_if_it_comes_during_podholds_linking() {
+        for is_removed in [false, true] {
+            let mut log = Fixture::new();
+            let path = log.folder.path().join("0.log");
+
+            let link = |_: &File| {
+                std::fs::hard_link(&path, path.with_extension("kept"))?;
+                if is_removed {
+                    std::fs::remove_file(&path)?;
+                }
+                Ok(())
+            };
+            log.files.unseen(log.query.id, link).unwrap();
+            drop(log.tailer);
+            log.files.drain();
+
+            let activity = log.files.take_activity(log.query.id).unwrap();
+            assert_eq!(activity.closed_after_unlink, is_removed);
+        }
     }
 
     #[test]
