@@ -74,6 +74,13 @@ impl PlayedNode {
         self.root.env.force_delete(name);
     }
 
+    /// Only a probe that the tailer has not yet found shows podhold whether a log was opened by a scan.
+    pub fn wait_for_fresh_probe(&self) {
+        until("there is a probe that the tailer has not found", || {
+            self.root.own_links("probe").len() == 2
+        });
+    }
+
     pub fn scan_once_offered(&self, name: &str, offers: usize) {
         until("it is offered", || {
             self.root.own_links(name).len() == offers

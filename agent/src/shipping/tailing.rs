@@ -401,11 +401,10 @@ impl Tailing {
         let is_shippers = match cursor.reader {
             Reader::Anyone => {
                 let opened_at = opened_at.unwrap_or(self.findable.start);
-                // The poll that made the probe also shows the opens that came before it.
-                let may_be_from_scan = shipper
-                    .unscanned_since
-                    .is_none_or(|since| opened_at <= since);
-                has_tailer && may_be_from_scan
+                has_tailer
+                    && shipper
+                        .unscanned_since
+                        .is_none_or(|since| opened_at < since)
             }
             Reader::AfterScan => has_tailer || is_in_use,
             Reader::Shipper => true,

@@ -33,9 +33,7 @@ fn with_no_shipper_a_log_is_kept_and_neither_awaited_nor_counted() {
 fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_nothing() {
     let node = PlayedNode::new(CONFIG, FluentBit);
     let log = node.start("job", "main", 10);
-    until("there is a probe that the tailer has not found", || {
-        node.root.own_links("probe").len() == 2
-    });
+    node.wait_for_fresh_probe();
     // A reader that has read to the end, and is slow to let go.
     let mut follower = fs::File::open(&log.path).unwrap();
     std::io::copy(&mut follower, &mut std::io::sink()).unwrap();
@@ -59,6 +57,7 @@ fn a_pod_that_is_killed_before_a_scan_is_offered_and_kubectl_logs_acknowledges_n
 fn a_pod_that_is_already_tailed_is_not_offered_and_costs_two_writes() {
     let node = PlayedNode::new(CONFIG, FluentBit);
     let log = node.start("job", "main", 9);
+    node.wait_for_fresh_probe();
     node.tailer.scan_now();
     node.root.print(&log, "stdout F", "job:last words");
     node.kill("job", &log);

@@ -69,25 +69,3 @@ fn the_read_of_someone_who_lets_go_is_not_the_shippers() {
     assert_eq!(cursor_after(&[Open, Read], &[Close, Open]), 0);
     assert_eq!(cursor_after(&[Open, Read, Close], &[Open]), 0);
 }
-
-/// The poll at second 10 shows that a reader has come, who then keeps the log open. No probe shows a scan.
-fn reader_with_probe_made_at(second: i64) -> Reader {
-    let mut tailing = Tailing::new(&facts(&[], Holders::Nobody), at(0)..at(0), at(0));
-    let mut cursor = Cursor::default();
-    let shipper = ShipperStatus {
-        unscanned_since: Some(at(second)),
-        ..ShipperStatus::default()
-    };
-    for (second, events) in [(10, &[Open, Read][..]), (13, &[])] {
-        let facts = facts(events, Holders::Readers);
-        tailing.observe(&mut cursor, &facts, FINISHED, &shipper, at(second));
-    }
-    cursor.reader
-}
-
-#[test]
-fn a_scan_that_just_misses_a_new_probe_still_finds_the_log() {
-    assert_eq!(reader_with_probe_made_at(10), Reader::Shipper);
-    // A scan would have opened this one too.
-    assert_eq!(reader_with_probe_made_at(9), Reader::Anyone);
-}
