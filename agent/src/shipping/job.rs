@@ -266,6 +266,8 @@ pub struct Observation {
     pub is_blind: bool,
     /// A checkpoint that has failed only once or twice, as one does while it is rewritten, is left out.
     pub checkpoints: Vec<CheckpointRead>,
+    /// These were opened after their activity was taken. The checkpoints, which are read later, may show that already.
+    pub opened_since: Vec<FileId>,
     pub space: Option<DiskSpace>,
     pub leftovers: Option<Leftovers>,
 }

@@ -237,7 +237,7 @@ impl LogFile {
         // A first offset that appears around a start may come from a skip.
         let may_be_starting = poll.shipper.may_be_skipping
             || poll.shipper.phase == ShipperPhase::Down && poll.shipper.scan.is_some();
-        // A first scan may reach this file one poll before it reaches a probe.
+        // The checkpoint is read last. So a first scan can show there one poll before it shows on a probe.
         let may_precede_probe =
             !was_listed && poll.shipper.scan.is_none() && context.terms.is_built_in;
         if proof.offset == 0 && (may_be_starting || may_precede_probe) {
@@ -254,8 +254,14 @@ impl LogFile {
             && !self.was_unwatched
             && context.terms.is_built_in
         {
-            // The entry is left from a start that no agent saw, and the shipper would go on from it.
-            self.add_gap(self.cursor.read_to..self.size, poll.now);
+            let is_just_opened = self
+                .copied_offers()
+                .chain([self.id])
+                .any(|id| poll.seen.opened_since.contains(&id));
+            if !is_just_opened {
+                // The entry is left from a start that no agent saw, and the shipper would go on from it.
+                self.add_gap(self.cursor.read_to..self.size, poll.now);
+            }
             return;
         }
         let has_moved = offset > proof.offset;

@@ -164,22 +164,17 @@ impl OpenFiles {
         id: FileId,
         work: impl FnOnce(&File) -> io::Result<T>,
     ) -> io::Result<T> {
-        let accessed = self.access_time(id);
         let links = self.link_count(id);
         self.drain();
         let before = self.activity_of(id).copied().unwrap_or_default();
         let result = work(&self.get(id)?.file);
         self.drain();
-        // The events don't tell another's read from podhold's, but only the other moves the access time.
-        let was_read =
-            self.access_time(id) != accessed && kernel::leaves_access_time(&self.get(id)?.file);
         // A new name shows as the same event as a lost one.
         let has_only_new_name = self.link_count(id) > links;
         if let Some(log) = self.activity_of(id) {
             // A process that opened it meanwhile has most likely read it too.
             let new_opens = log.activity.opens - before.activity.opens;
-            let new_reads = new_opens.max(was_read.into());
-            log.activity.reads = log.activity.reads.min(before.activity.reads + new_reads);
+            log.activity.reads = log.activity.reads.min(before.activity.reads + new_opens);
             if has_only_new_name {
                 log.is_unlinked &= before.is_unlinked;
             }
@@ -223,8 +218,8 @@ impl OpenFiles {
         Some(self.files.get(&id)?.file.metadata().ok()?.nlink())
     }
 
-    /// Completes what `measure` returned, with the events that `drain` has taken in since the last poll.
-    pub fn add_activity(&mut self, id: FileId, facts: &mut FileFacts) {
+    /// Adds the events that `drain` has taken in to what `measure` returned, and brings the size up to them.
+    pub fn complete(&mut self, id: FileId, facts: &mut FileFacts) {
         let activity = self.take_activity(id);
         facts.add_activity(activity);
         if activity.unwrap_or_default() == Activity::default() {
@@ -238,6 +233,17 @@ impl OpenFiles {
             facts.size = metadata.len();
             facts.tail = None;
         }
+    }
+
+    /// Returns the files that were opened after their activity was taken. The events stay for the next poll.
+    pub fn opened_since(&mut self) -> Vec<FileId> {
+        self.drain();
+        let is_opened = |open: &OpenFile| {
+            let log = open.watch.and_then(|watch| self.activity.get(&watch));
+            log.is_some_and(|log| log.activity.opens > 0)
+        };
+        let opened = self.files.iter().filter(|(_, open)| is_opened(open));
+        opened.map(|(id, _)| *id).collect()
     }
 
     pub fn take_activity(&mut self, id: FileId) -> Option<Activity> {
@@ -330,19 +336,6 @@ mod tests {
     }
 
     #[test]
-    fn a_tailers_read_shows_even_if_it_comes_during_podholds_own() {
-        let mut log = Fixture::new();
-
-        let both_read = |own: &File| {
-            read_tail(own, LINE.len() as u64);
-            Ok(read_on(&log.tailer))
-        };
-        log.files.unseen(log.query.id, both_read).unwrap();
-
-        assert_eq!(log.files.take_activity(log.query.id).unwrap().reads, 1);
-    }
-
-    #[test]
     fn the_kubelets_removal_shows_even_if_it_comes_during_podholds_linking() {
         for is_removed in [false, true] {
             let mut log = Fixture::new();
@@ -365,6 +358,17 @@ mod tests {
     }
 
     #[test]
+    fn a_late_open_shows_at_once_and_again_in_the_next_poll() {
+        let mut log = Fixture::new();
+        assert_eq!(log.files.opened_since(), []);
+
+        File::open(log.folder.path().join("0.log")).unwrap();
+
+        assert_eq!(log.files.opened_since(), [log.query.id]);
+        assert_eq!(log.files.take_activity(log.query.id).unwrap().opens, 1);
+    }
+
+    #[test]
     fn a_read_covers_a_line_that_was_written_after_the_measuring() {
         let mut log = Fixture::new();
         let mut facts = log.files.measure(log.query).unwrap();
@@ -374,7 +378,7 @@ mod tests {
         runtime.write_all(LINE.as_bytes()).unwrap();
         let bytes_read = read_on(&log.tailer);
         log.files.drain();
-        log.files.add_activity(log.query.id, &mut facts);
+        log.files.complete(log.query.id, &mut facts);
 
         assert!(facts.activity.unwrap().reads > 0);
         assert_eq!(facts.size, bytes_read as u64);

@@ -109,15 +109,11 @@ impl LogStore {
                 &mut seen,
             );
         }
-        for id in seen.files.keys() {
-            job.wanted.entry(id.inode).or_default();
-        }
-        seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
-        // The events come last, so that they show each read behind the sizes and the offsets.
-        // An offset in a file that nobody seems to have opened counts as a skip.
+        // After the sizes, so that a read of what they show is not put off to the next poll.
         self.files.drain();
         for (id, facts) in &mut seen.files {
-            self.files.add_activity(*id, facts);
+            self.files.complete(*id, facts);
+            job.wanted.entry(id.inode).or_default();
         }
         for probe in job.pings {
             // An answer that came after the measuring would otherwise seem to have left the access time alone.
@@ -130,6 +126,8 @@ impl LogStore {
         }
         seen.has_lost_events = self.files.take_lost_events();
         seen.is_blind = root.is_none() || self.files.is_blind();
+        seen.checkpoints = self.checkpoints.read_all(job.checkpoints, &job.wanted);
+        seen.opened_since = self.files.opened_since();
         seen.space = root.and_then(|root| root.space().ok());
         seen.took = cpu_time().saturating_sub(started);
         seen.node_time = system_time();

@@ -178,6 +178,12 @@ impl Disk {
         self.notify(id, FileEvent::Close);
     }
 
+    pub fn opened_since(&self) -> Vec<FileId> {
+        let watched = self.watched.iter();
+        let opened = watched.filter(|(_, log)| log.activity.opens > 0);
+        opened.map(|(id, _)| *id).collect()
+    }
+
     pub fn perform(&mut self, job: &LogJob) -> Observation {
         let mut seen = Observation {
             node_time: self.now,

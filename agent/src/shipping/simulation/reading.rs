@@ -66,6 +66,27 @@ fn a_deleted_pod_that_the_shipper_tails_is_released_within_eight_seconds() {
 }
 
 #[test]
+fn an_offer_that_shows_in_the_checkpoint_before_its_opening_does_arrives_once() {
+    let mut world = World::new(Model {
+        opening_takes: std::time::Duration::ZERO,
+        ..FLUENT_BIT_WITH_DB
+    });
+    world.warm_up();
+    // It keeps its files open, and is due for a scan when it goes on.
+    world.shipper.is_up = false;
+    let job = world.start_job(JOB);
+    world.print(job, 9);
+    world.run(2.0);
+    world.kill(job);
+    world.run(62.0);
+    assert_eq!(world.jobs[job].offers, 1);
+
+    world.starts_during_job = true;
+    world.run(100.0);
+    assert_read(&world, job);
+}
+
+#[test]
 fn a_pod_that_is_not_held_has_every_line_shipped_late() {
     with_each(
         &[FLUENT_BIT, FLUENT_BIT_WITH_DB, FLUENTD, BY_POD_LIST],

@@ -317,6 +317,7 @@ impl World {
                     if !job.checkpoints.is_empty() && std::mem::take(&mut self.starts_during_job) {
                         self.shipper.is_up = true;
                         self.shipper.step(&mut self.disk, Vec::new);
+                        seen.opened_since = self.disk.opened_since();
                     }
                     for (consumer, _) in job.checkpoints {
                         let own = self
