@@ -92,6 +92,11 @@ pub fn leave_access_time(file: &File) {
     _ = fcntl_getfl(file).and_then(|flags| fcntl_setfl(file, flags | OFlags::NOATIME));
 }
 
+/// Returns true if `leave_access_time` has worked for the file.
+pub fn leaves_access_time(file: &File) -> bool {
+    fcntl_getfl(file).is_ok_and(|flags| flags.contains(OFlags::NOATIME))
+}
+
 /// Only podhold writes to a probe.
 pub fn holders_of_probe(file: &File) -> Option<Holders> {
     match gets_lease(file, libc::F_WRLCK)? {

@@ -32,6 +32,10 @@ pub fn holders_of_log(_: &File) -> Option<Holders> {
 
 pub fn leave_access_time(_: &File) {}
 
+pub fn leaves_access_time(_: &File) -> bool {
+    false
+}
+
 pub fn holders_of_probe(_: &File) -> Option<Holders> {
     None
 }

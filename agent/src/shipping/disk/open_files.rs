@@ -165,16 +165,23 @@ impl OpenFiles {
         work: impl FnOnce(&File) -> io::Result<T>,
     ) -> io::Result<T> {
         let links = self.link_count(id);
+        let accessed = self.access_time(id);
         self.drain();
         let before = self.activity_of(id).copied().unwrap_or_default();
         let result = work(&self.get(id)?.file);
         self.drain();
         // A new name shows as the same event as a lost one.
         let has_only_new_name = self.link_count(id) > links;
+        // Another's read shows as the same event as podhold's. On most mounts it also moves the access time.
+        let was_accessed =
+            self.access_time(id) != accessed && kernel::leaves_access_time(&self.get(id)?.file);
         if let Some(log) = self.activity_of(id) {
             // A process that opened it meanwhile has most likely read it too.
             let new_opens = log.activity.opens - before.activity.opens;
-            log.activity.reads = log.activity.reads.min(before.activity.reads + new_opens);
+            // Just after an open, the access may be that of a shipper that has skipped to the end.
+            let has_read_on = was_accessed && log.activity.opens == 0;
+            let new_reads = new_opens + u32::from(has_read_on);
+            log.activity.reads = log.activity.reads.min(before.activity.reads + new_reads);
             if has_only_new_name {
                 log.is_unlinked &= before.is_unlinked;
             }
@@ -282,7 +289,7 @@ fn raise_descriptor_limit() -> u64 {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use std::io::Read;
+    use std::io::{Read, Seek, SeekFrom};
 
     use super::*;
 
@@ -317,6 +324,16 @@ mod tests {
                 query,
             }
         }
+
+        /// `other` reads on while podhold reads the file too.
+        fn reads_seen_with_own(&mut self, other: &File) -> u32 {
+            let both_read = |own: &File| {
+                read_tail(own, LINE.len() as u64);
+                Ok(read_on(other))
+            };
+            self.files.unseen(self.query.id, both_read).unwrap();
+            self.files.take_activity(self.query.id).unwrap().reads
+        }
     }
 
     fn read_on(mut tailer: &File) -> usize {
@@ -333,6 +350,23 @@ mod tests {
             log.files.take_activity(log.query.id),
             Some(Activity::default())
         );
+    }
+
+    #[test]
+    fn a_tailers_read_shows_even_if_it_comes_during_podholds_own() {
+        let mut log = Fixture::new();
+        let tailer = log.tailer.try_clone().unwrap();
+
+        assert_eq!(log.reads_seen_with_own(&tailer), 1);
+    }
+
+    #[test]
+    fn a_skip_during_podholds_own_read_is_no_read() {
+        let mut log = Fixture::new();
+        let mut skipper = File::open(log.folder.path().join("0.log")).unwrap();
+        skipper.seek(SeekFrom::End(0)).unwrap();
+
+        assert_eq!(log.reads_seen_with_own(&skipper), 0);
     }
 
     #[test]
