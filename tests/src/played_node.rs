@@ -11,6 +11,7 @@ pub struct PlayedNode {
     pub agent: Daemon,
     pub tailer: PlayedTailer,
     pub backend: Backend,
+    kind: PlayedKind,
 }
 
 impl PlayedNode {
@@ -44,6 +45,7 @@ impl PlayedNode {
             agent,
             tailer,
             backend,
+            kind,
         }
     }
 
@@ -85,6 +87,10 @@ impl PlayedNode {
         until("it is offered", || {
             self.root.own_links(name).len() == offers
         });
+        // A real shipper would scan again, and so end the doubt.
+        if self.kind == PlayedKind::FluentBit {
+            self.wait_for_fresh_probe();
+        }
         self.tailer.scan_now();
     }
 
