@@ -125,6 +125,9 @@ fn what_a_shipper_skips_at_its_start_is_offered_and_never_called_read_unread() {
         node.root
             .print(&running, "stdout F", "running:after the restart");
         node.tailer.scan_now();
+        until("the last line has arrived", || {
+            node.backend.has_text("running:after the restart")
+        });
         node.root.env.set_status("running", running.pod_succeeded());
         node.assert_account("read", 2);
         node.assert_arrived_once("finished", 10);
